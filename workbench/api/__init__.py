@@ -1,0 +1,1 @@
+"""What clients and the controller say to each other, and how they meet."""

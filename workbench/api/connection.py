@@ -1,0 +1,147 @@
+"""A client's end of the controller's socket. It starts the controller when there is none."""
+
+import os
+import socket
+import sys
+import threading
+import time
+from typing import Any
+
+import msgspec
+
+from workbench.api import paths
+from workbench.api.wire import ERRORS, LENGTHS, PROTOCOL, Call, Reply, frame
+from workbench.core.config import Cluster
+from workbench.core.errors import InputError, Unavailable, WorkbenchError
+
+START_TIMEOUT_S = 60
+READY = b"ready"
+"""What a starting controller writes to its parent in place of an error, also when another one won the race."""
+
+
+class Connection:
+    """Safe to share between threads: each gets a socket of its own, so a waiting call blocks no other."""
+
+    def __init__(self, cluster: Cluster, start: bool = True) -> None:
+        self._cluster = cluster
+        self._start = start
+        self._sockets: dict[int, socket.socket] = {}
+
+    def call(self, operation: str, arguments: dict[str, Any], blob: bytes = b"", *, repeatable: bool) -> tuple[bytes, bytes]:
+        """Return the result as JSON, and the bytes that came with it.
+
+        If the controller dies before it answers, a `repeatable` call is sent to the next one.
+        """
+        try:
+            message = frame(Call(PROTOCOL, operation, arguments, os.environ.get("SSH_AUTH_SOCK")), blob)
+        except UnicodeEncodeError as error:
+            raise InputError(f"{error.object!a} is not valid UTF-8. Rename it, or pass it in a staged file.") from None
+        retries = 3 if repeatable else 0
+        while True:
+            try:
+                reply, data = self._exchange(message)
+                break
+            except OSError:
+                retries -= 1
+                if retries < 0:
+                    raise Unavailable(
+                        f"The controller stopped before it answered. See {paths.log_path(self._cluster.state_dir)}."
+                    ) from None
+        if reply.error is not None:
+            if reply.error == "Stopped":
+                self._start = False  # A command that is still waiting must not undo `down`.
+            raise ERRORS.get(reply.error, Unavailable if reply.error == "Stopped" else WorkbenchError)(reply.message)
+        return bytes(reply.result), data
+
+    def close(self) -> None:
+        """Also ends calls that other threads are waiting in."""
+        self._start = False
+        while self._sockets:
+            _, sock = self._sockets.popitem()
+            try:
+                sock.shutdown(socket.SHUT_RDWR)
+            except OSError:
+                pass
+            finally:
+                sock.close()
+
+    def ensure_running(self) -> None:
+        self._connect(start=True).close()
+
+    def is_running(self) -> bool:
+        sock = self._try_connect()
+        if sock is not None:
+            sock.close()
+        return sock is not None
+
+    def _exchange(self, message: bytes) -> tuple[Reply, bytes]:
+        thread = threading.get_ident()
+        sock = self._sockets.get(thread)
+        try:
+            if sock is not None:
+                try:
+                    sock.sendall(message)
+                except BrokenPipeError:  # Left over from a controller that has gone since; it saw nothing of this.
+                    sock.close()
+                    sock = None
+            if sock is None:
+                sock = self._sockets[thread] = self._connect(self._start)
+                sock.sendall(message)
+            header_size, blob_size = LENGTHS.unpack(_receive(sock, LENGTHS.size))
+            return msgspec.json.decode(_receive(sock, header_size), type=Reply), _receive(sock, blob_size)
+        except BaseException:
+            # After Ctrl-C too: the reply that is still on its way must not answer the next call.
+            self._sockets.pop(thread, None)
+            if sock is not None:
+                sock.close()
+            raise
+
+    def _try_connect(self) -> socket.socket | None:
+        path = paths.socket_path(self._cluster.state_dir)
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            sock.connect(path)
+        except OSError as error:
+            sock.close()
+            if isinstance(error, PermissionError):
+                raise Unavailable(f"You may not use the controller at {path}: it belongs to another user.") from None
+            return None
+        return sock
+
+    def _connect(self, start: bool) -> socket.socket:
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while (sock := self._try_connect()) is None:
+            if not start:
+                raise Unavailable(f"The controller of {self._cluster.name} is not running. Start it with `workbench up`.")
+            if time.monotonic() > deadline:
+                raise Unavailable(f"The controller did not start. See {paths.log_path(self._cluster.state_dir)}.")
+            start_controller(self._cluster)
+        return sock
+
+
+def start_controller(cluster: Cluster, *, take_over: bool = False) -> None:
+    """Start a detached controller and wait for its first word. The lock lets only one of several live."""
+    import subprocess
+
+    command = [sys.executable, "-P", "-m", "workbench", *(["-c", cluster.path] if cluster.path else []), "serve"]
+    command += ["--detach", *(["--take-over"] if take_over else [])]
+    environment = {name: value for name, value in os.environ.items() if name != "WORKBENCH_CLUSTER"}
+    if "PYTHONPATH" in environment:  # The controller leaves this folder, so relative entries would lose their meaning.
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, environment["PYTHONPATH"].split(os.pathsep)))
+    started = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, cwd="/", start_new_session=True
+    )
+    if started.stdout != READY:
+        words = (started.stdout or started.stderr).decode(errors="replace").strip()
+        raise Unavailable(words or f"The controller did not start. See {paths.log_path(cluster.state_dir)}.")
+
+
+def _receive(sock: socket.socket, size: int) -> bytes:
+    pieces = []
+    while size:
+        piece = sock.recv(min(size, 2**20))
+        if not piece:
+            raise ConnectionResetError
+        pieces.append(piece)
+        size -= len(piece)
+    return b"".join(pieces)

@@ -1,0 +1,252 @@
+"""What the controller reports. These are the objects of `--json` and of `Client`, so fields are only ever added."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+Number = int | float
+
+ENDED_STATES = frozenset({"succeeded", "failed", "cancelled", "timed_out"})
+
+
+class View(Struct, kw_only=True, gc=False):
+    pass
+
+
+class Resources(View, kw_only=True):
+    cpus: Number = 0
+    mem_mb: int = 0
+    gpus: Number = 0
+
+
+class Status(View, kw_only=True):
+    pid: int
+    version: str
+    state_dir: str
+    socket: str
+    cluster: str
+    cluster_file: str | None
+    started_at: datetime
+    hosts: int
+    hosts_up: int
+    total: Resources
+    """Over the hosts that are up or draining, as is `free`."""
+    free: Resources
+    tasks_running: int
+    tasks_waiting: int
+    warnings: list[str] = []
+
+
+class Host(View, kw_only=True):
+    name: str
+    state: str
+    """connecting, up, unreachable, draining or drained."""
+    reason: str | None
+    cpus: Number | None
+    """None until the host has answered once, unless the cluster file states it."""
+    mem_mb: int | None
+    gpus: int | None
+    free: Resources
+    free_until: datetime | None
+    """When a booking next takes some of what is free. None if nothing will."""
+    attributes: dict[str, str]
+    transport: str
+    partitions: list[str]
+    tasks: int
+    used_cpus: float | None = None
+    """Measured on the host, whoever uses it, as is `used_mem_mb`."""
+    used_mem_mb: int | None = None
+    last_contact: datetime | None = None
+    runner_pid: int | None = None
+
+
+class Offer(View, kw_only=True):
+    id: int
+    host: str
+    role: str
+    cpus: Number
+    mem_mb: int
+    gpus: Number
+    until: datetime | None
+    state: str
+    """open, accepted, declined or rescinded. An open offer to the role `*` is what is free now."""
+    reason: str | None
+    job: int | None
+    made_at: datetime
+
+
+class Segment(View, kw_only=True):
+    kind: str
+    start: datetime
+    end: datetime
+
+
+class Lease(View, kw_only=True):
+    id: int
+    kind: str
+    state: str
+    """queued, booked, active, suspended, done or cancelled."""
+    job: int | None
+    tasks: list[str]
+    name: str
+    user: str
+    role: str
+    hosts: list[str]
+    nodes: int
+    cpus: Number
+    """For each node, as are `mem_mb` and `gpus`."""
+    mem_mb: int
+    gpus: Number
+    start: datetime | None
+    end: datetime | None
+    open_ended: bool
+    """True if the work has no time limit, so that `end` is only what the calendar assumes."""
+    segments: list[Segment]
+    reason: str | None = None
+
+
+class Job(View, kw_only=True):
+    id: int | None
+    """None only from a dry run."""
+    name: str
+    user: str
+    role: str
+    partition: str | None
+    state: str
+    reason: str | None
+    cpus: Number
+    mem_mb: int | None
+    gpus: Number
+    nodes: int
+    time_s: int | None
+    nice: int
+    comment: str | None
+    submitted_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    counts: dict[str, int]
+    """Tasks by state. States with no task are left out."""
+    exit_code: int | None
+    """Once ended: 0, or that of the first task that failed."""
+    command: list[str] | str
+    exclusive: bool
+    array: str | None
+    retries: int
+    after: list[int]
+    hosts: list[str]
+    """The hosts that it may use. Empty means any."""
+    env: dict[str, str]
+    export: bool
+    setup: str | None
+    workdir: str | None
+    submit_dir: str | None
+    starts_in: str
+    """In words, the folder that its tasks start in."""
+    stage: list[str]
+    stage_bytes: int
+    collect: list[str]
+    notes: list[str] = []
+    """What the submitter should be told."""
+
+
+class Task(View, kw_only=True):
+    id: str
+    job: int
+    index: int
+    attempt: int
+    """Counts from 1; 0 until the first launch."""
+    state: str
+    host: str | None = None
+    reason: str | None = None
+    exit_code: int | None = None
+    """128 + N for a task that signal N ended."""
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    workdir: str | None = None
+    sandbox: str | None = None
+    staged_bytes: int | None = None
+    """While files travel to its host: how much of `staging_bytes` has arrived."""
+    staging_bytes: int | None = None
+
+
+class Event(View, kw_only=True):
+    id: int
+    at: datetime
+    kind: str
+    """Such as `job.submitted`, `task.failed` or `host.unreachable`."""
+    message: str
+    user: str | None = None
+    job: int | None = None
+    task: str | None = None
+    host: str | None = None
+    lease: int | None = None
+
+
+class Obstacle(View, kw_only=True):
+    reason: str
+    hosts: list[str]
+
+
+class Why(View, kw_only=True):
+    job: int
+    state: str
+    reason: str | None
+    obstacles: list[Obstacle]
+    """The hosts that cannot take it now, grouped by cause."""
+    expected_start: datetime | None
+
+
+class Changes(View, kw_only=True):
+    """The rows that changed since a cursor. Each replaces the row with the same id."""
+
+    cursor: str
+    complete: bool
+    """True if these are all the rows, so that any others should be dropped."""
+    status: Status
+    hosts: list[Host] = []
+    jobs: list[Job] = []
+    tasks: list[Task] = []
+    leases: list[Lease] = []
+    offers: list[Offer] | None = None
+    """Unlike the other lists, always all of them. None if not asked for."""
+    events: list[Event] = []
+
+
+class LogPosition(View, kw_only=True):
+    """Where a piece of a log lies."""
+
+    attempt: int
+    offset: int
+    size: int
+    """Of the whole log so far."""
+    ended: bool
+    """True once this attempt will write no more."""
+    task_ended: bool
+    """True if no later attempt will follow either."""
+
+
+class ResultFile(View, kw_only=True):
+    path: str
+    """Relative to the folder that the task ran in. It comes from the host, so check it before use."""
+    size: int
+    mode: int
+
+
+class HostKey(View, kw_only=True):
+    """A host key that awaits the user's approval."""
+
+    host: str
+    key_type: str
+    fingerprint: str
+
+
+class Finding(View, kw_only=True):
+    """One result of `doctor`."""
+
+    host: str | None
+    level: str
+    """ok, warning or error."""
+    message: str
+    unknown_key: HostKey | None = None
+    shares_disk: bool | None = None
+    """Whether the host sees the controller's files. None if that was not tested."""

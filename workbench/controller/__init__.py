@@ -1,0 +1,1 @@
+"""Feeds events to the core, stores the changes, carries out the effects and serves clients."""

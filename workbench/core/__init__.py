@@ -1,0 +1,1 @@
+"""Decides what runs where and when. No I/O, clock or threads."""

@@ -1,0 +1,88 @@
+"""A cluster as its file describes it. Quantities are integers: thousandths of a CPU or GPU, MiB and seconds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Transport = Literal["ssh", "local"]
+
+
+class Amounts(Struct, frozen=True, omit_defaults=True):
+    cpus_milli: int = 0
+    mem_mb: int = 0
+    gpus_milli: int = 0
+
+
+class SshSettings(Struct, frozen=True, kw_only=True):
+    """What overrides the user's ssh configuration. Paths are absolute."""
+
+    user: str | None = None
+    identity_file: str | None = None
+    known_hosts: str | None = None
+    config: str | None = None
+
+
+class HostConfig(Struct, frozen=True, kw_only=True):
+    name: str
+    transport: Transport = "ssh"
+    address: str | None = None
+    port: int | None = None
+    ssh: SshSettings = SshSettings()
+    work_dir: str | None = None
+    """A path on the host, where `~` and relative paths count from the home folder."""
+    cpus_milli: int | None = None
+    """A stated figure overrides the discovered one, as do `mem_mb` and `gpus`."""
+    mem_mb: int | None = None
+    gpus: int | None = None
+    attributes: dict[str, str] = {}
+    reserved: dict[str, Amounts] = {}
+    """Resources that only the named role may use."""
+
+
+class Partition(Struct, frozen=True, kw_only=True):
+    hosts: tuple[str, ...] = ()
+    default: bool = False
+    default_time_s: int | None = None
+    max_time_s: int | None = None
+
+
+class Role(Struct, frozen=True, kw_only=True):
+    weight: float = 1.0
+    max_cpus_milli: int | None = None
+    max_mem_mb: int | None = None
+    max_gpus_milli: int | None = None
+
+
+class Scheduling(Struct, frozen=True, kw_only=True):
+    order: Literal["fair", "fifo"] = "fair"
+    backfilling: int | None = 1
+    """How many waiting leases of a partition may hold a future booking: 0 is off, None is conservative."""
+    assumed_time_s: int = 24 * 3600
+    preemption: bool = True
+    suspension: Literal["all", "serial-only", "none"] = "all"
+    suspend_rate: float = 200
+    """MB/s, as is `resume_rate`."""
+    resume_rate: float = 200
+    suspendresume_exclusion: Literal["local", "global"] = "local"
+    threshold_factor: float = 1
+    checkpoint_time_s: int = 60
+    migration: bool = True
+    migration_bandwidth: float = 1000
+    """Mbit/s, as is `transfer_bandwidth`."""
+    shutdown_time_s: int = 10
+    enactment_overhead_s: int = 0
+    transfer: Literal["none", "unicast", "multicast"] = "none"
+    transfer_bandwidth: float = 1000
+    transfer_cache_mb: int = 0
+
+
+class Cluster(Struct, frozen=True, kw_only=True):
+    name: str
+    state_dir: str
+    path: str | None = None
+    """The file that this was read from. None for the built-in cluster of one machine."""
+    shared_disk: bool = True
+    hosts: tuple[HostConfig, ...] = ()
+    partitions: dict[str, Partition] = {}
+    roles: dict[str, Role] = {}
+    scheduling: Scheduling = Scheduling()

@@ -1,0 +1,66 @@
+"""A job as it was asked for. What was not asked for stays unset; defaults apply on admission."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+LARGEST = 2**40
+"""Above any real quantity, and small enough that sums of them fit the calendar's lanes."""
+
+Positive = Annotated[int, Meta(gt=0, le=LARGEST)]
+Count = Annotated[int, Meta(ge=0, le=LARGEST)]
+
+
+class Array(Struct, frozen=True, omit_defaults=True):
+    text: str
+    """As typed, such as `0-99%8`."""
+    ranges: Annotated[tuple[tuple[Count, Count, Positive], ...], Meta(min_length=1)]
+    """Arguments for `range`, ascending, with no index in two of them."""
+    throttle: Positive | None = None
+
+
+class Dependency(Struct, frozen=True):
+    job: int
+    kind: Literal["ok"] = "ok"
+
+
+class Staged(Struct, frozen=True):
+    """Files captured at submission. The manifest lists them and is itself stored content."""
+
+    manifest: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+    files: Count
+    size_bytes: Count
+    sources: tuple[str, ...] = ()
+
+
+class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    command: tuple[str, ...] | str
+    """Words that reach the program unchanged, or one string for the shell."""
+    name: str | None = None
+
+    cpus_milli: Positive | None = None
+    mem_mb: Positive | None = None
+    exclusive: bool = False
+    array: Array | None = None
+    time_s: Positive | None = None
+
+    hosts: tuple[str, ...] = ()
+    """The hosts that it may use. Empty means any."""
+    partition: str | None = None
+
+    role: str | None = None
+    nice: Annotated[int, Meta(ge=-(2**31), le=2**31)] | None = None
+    comment: str | None = None
+    after: tuple[Dependency, ...] = ()
+    retries: Count | None = None
+    hold: bool = False
+
+    env: dict[str, str] = {}
+    export: bool = False
+    submitter_env: dict[str, str] = {}
+    """Given to the task with `export`, and on `local` hosts."""
+    setup: str | None = None
+    workdir: str | None = None
+    submit_dir: str | None = None
+    staged: Staged | None = None
+    collect: tuple[str, ...] = ()

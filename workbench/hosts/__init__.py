@@ -1,0 +1,1 @@
+"""Reaches a host and speaks to its runner."""

@@ -1,0 +1,19 @@
+"""What a link tells its owner. Every call is made on the event loop."""
+
+from typing import Protocol
+
+from workbench.runner.messages import Facts, Report, Sample
+
+
+class LinkListener(Protocol):
+    def connected(self, host: str, facts: Facts) -> None:
+        """The runner answers. Orders given while the link was down were dropped, so ask for reports."""
+
+    def disconnected(self, host: str, reason: str) -> None:
+        """The link broke, or an attempt to make it failed. It keeps trying."""
+
+    def reported(self, host: str, report: Report) -> None: ...
+
+    def sampled(self, host: str, sample: Sample) -> None: ...
+
+    def staging(self, host: str, key: str, sent_bytes: int, total_bytes: int) -> None: ...

@@ -1,0 +1,72 @@
+"""What the controller and a runner say to each other. Times are durations, because clocks differ."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+
+class ManifestEntry(TypedDict, total=False):
+    """One staged item. A manifest is a JSON list of these, stored by its SHA-256 like any other content."""
+
+    path: str  # Relative, with forward slashes and no `..`.
+    kind: str  # file, folder or link.
+    hash: str  # A file's SHA-256, in hex.
+    size: int
+    mode: int
+    target: str  # A link's target, as written.
+
+
+class Launch(TypedDict, total=False):
+    key: str  # Names one attempt of one task. However often it is sent, it starts once.
+    task: str  # The same for every attempt of a task. They share a checkpoint folder.
+    command: list[str] | str
+    setup: str | None
+    env: dict[str, str]  # Laid over the login environment. The runner adds the variables that name its folders.
+    workdir: str | None
+    submit_dir: str | None
+    manifest: str | None
+    time_s: float | None  # Time spent suspended does not count.
+    mem_mb: int | None
+    grace_s: float  # Between SIGTERM and SIGKILL.
+
+
+class Report(TypedDict, total=False):
+    """The state of one attempt. The same news may arrive more than once."""
+
+    key: str
+    state: str  # unknown (never launched here), starting, running, suspended or ended.
+    workdir: str
+    sandbox: str
+    started_ago_s: float
+    # The rest comes with `ended`, which is sent only once every process of the attempt is gone.
+    ended_ago_s: float
+    exit_code: int | None  # 128 + N after signal N; 127 and 126 as a shell gives them; None if it never ran or is lost.
+    cause: str  # exited, stopped, checkpointed, time_limit, memory_limit, launch_failed or lost.
+    detail: str | None  # For the user: what failed, or how much memory was used.
+
+
+class Facts(TypedDict):
+    """What a runner finds out about its host."""
+
+    cpus: int
+    mem_mb: int
+    attributes: dict[str, str]
+    pid: int
+    warnings: list[str]
+
+
+class Sample(TypedDict):
+    used_cpus: float
+    used_mem_mb: int
+
+
+class LogPiece(TypedDict):
+    offset: int
+    size: int
+    ended: bool
+
+
+class FileEntry(TypedDict):
+    path: str
+    size: int
+    mode: int
