@@ -1,5 +1,6 @@
 """A client's end of the controller's socket. It starts the controller when there is none."""
 
+import contextlib
 import os
 import socket
 import sys
@@ -58,12 +59,8 @@ class Connection:
         self._start = False
         while self._sockets:
             _, sock = self._sockets.popitem()
-            try:
+            with sock, contextlib.suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
-            except OSError:
-                pass
-            finally:
-                sock.close()
 
     def ensure_running(self) -> None:
         self._connect(start=True).close()
@@ -73,6 +70,13 @@ class Connection:
         if sock is not None:
             sock.close()
         return sock is not None
+
+    def await_exit(self) -> None:
+        """Wait for a controller that agreed to stop. It keeps this thread's socket open until it has let go of its lock."""
+        sock = self._sockets.pop(threading.get_ident())
+        with sock, contextlib.suppress(OSError):
+            sock.settimeout(START_TIMEOUT_S)
+            sock.recv(1)
 
     def _exchange(self, message: bytes) -> tuple[Reply, bytes]:
         thread = threading.get_ident()

@@ -37,6 +37,11 @@ class Status(View, kw_only=True):
     warnings: list[str] = []
 
 
+class Stopped(View, kw_only=True):
+    silent_hosts: list[str]
+    """Hosts that did not confirm that their cancelled tasks are gone."""
+
+
 class Host(View, kw_only=True):
     name: str
     state: str

@@ -1,0 +1,253 @@
+"""The public Python API, and the only way into the controller."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self, TypeVar, cast
+
+import msgspec
+
+from workbench.api import views
+from workbench.api.connection import Connection, start_controller
+from workbench.api.wire import CHUNK_BYTES
+from workbench.core.errors import InputError, Refused, Unavailable
+from workbench.formats.cluster import find_cluster
+
+T = TypeVar("T")
+Path = str | os.PathLike[str]
+Target = int | str
+"""A job id, or a task as `JOB.INDEX`."""
+Progress = Callable[[int, int], None]
+"""Called with the bytes done and the bytes in all."""
+
+PAGE_ROWS = 5000
+LONG_POLL_S = 30.0
+
+
+class Client:
+    """A method for each command, with its flags as keywords. Safe to share between threads.
+
+    `cluster` is a cluster file, found as the command line finds it if left out. The controller starts on the first
+    call, unless `start` is false. Failures raise a `WorkbenchError`.
+    """
+
+    def __init__(self, cluster: Path | None = None, *, start: bool = True) -> None:
+        self._cluster = find_cluster(None if cluster is None else os.fspath(cluster))
+        self._connection = Connection(self._cluster, start)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    # The controller
+
+    def up(self, *, take_over: bool = False) -> views.Status:
+        """Start the controller if need be. `take_over` breaks a lock that a dead machine left."""
+        if take_over and not self._connection.is_running():
+            start_controller(self._cluster, take_over=True)
+        self._connection.ensure_running()
+        return self.status()
+
+    def status(self) -> views.Status:
+        return self._call("status", views.Status)
+
+    def down(self, *, cancel: bool = False) -> bool:
+        """Stop the controller; tasks go on unless `cancel`. Return whether there was anything to stop."""
+        if not cancel and not self._connection.is_running():
+            return False
+        stopped = self._call("down", views.Stopped, cancel=cancel)
+        self._connection.await_exit()
+        if stopped.silent_hosts:
+            raise Unavailable(
+                f"The controller is down, but tasks may still run on {', '.join(stopped.silent_hosts)}, which did not "
+                "answer. They are stopped when a controller next reaches them."
+            )
+        return True
+
+    def reload(self) -> views.Status:
+        """Reread the cluster file. A bad file changes nothing."""
+        self._cluster = find_cluster(self._cluster.path)
+        return self._call("reload", views.Status, path=self._cluster.path)
+
+    def doctor(self, *, hosts: Sequence[str] = ()) -> list[views.Finding]:
+        return self._call("doctor", list[views.Finding], hosts=hosts)
+
+    def trust(self, key: views.HostKey) -> None:
+        """Approve a key that `doctor` reported. Refused if the host shows another key by now."""
+        self._call("trust", bool, host=key.host, fingerprint=key.fingerprint)
+
+    # Looking
+
+    def hosts(self) -> list[views.Host]:
+        return self._call("hosts", list[views.Host])
+
+    def offers(self, *, all: bool = False) -> list[views.Offer]:
+        return self._call("offers", list[views.Offer], all=all)
+
+    def leases(self, *, all: bool = False) -> list[views.Lease]:
+        return self._pages("leases", list[views.Lease], all=all)
+
+    def jobs(self, *, all: bool = False) -> list[views.Job]:
+        return self._pages("jobs", list[views.Job], all=all)
+
+    def tasks(self, job: int | None = None, *, all: bool = False) -> list[views.Task]:
+        return self._pages("tasks", list[views.Task], job=job, all=all)
+
+    def show(self, job: int) -> views.Job:
+        return self._call("show", views.Job, job=job)
+
+    def why(self, job: int) -> views.Why:
+        return self._call("why", views.Why, job=job)
+
+    def events(self, *, follow: bool = False, job: int | None = None, limit: int = 100) -> Iterator[views.Event]:
+        """The last `limit` events, oldest first, and with `follow` each one after them."""
+        batch = self._call("events", list[views.Event], job=job, limit=limit)
+        last = batch[-1].id if batch else 0
+        yield from batch
+        while follow:
+            batch = self._call("events", list[views.Event], job=job, limit=PAGE_ROWS, after=last, wait_s=LONG_POLL_S)
+            last = batch[-1].id if batch else last
+            yield from batch
+
+    def changes(
+        self,
+        cursor: str | None = None,
+        *,
+        kinds: Iterable[str] = ("hosts", "jobs"),
+        tasks_of: int | None = None,
+        timeout: float = LONG_POLL_S,
+    ) -> views.Changes:
+        """Wait for rows to change after `cursor`; without one, return them all at once.
+
+        `kinds` holds any of hosts, jobs, leases, offers and events. Start without a cursor when you change it.
+        """
+        return self._call("changes", views.Changes, cursor=cursor, kinds=list(kinds), tasks_of=tasks_of, wait_s=timeout)
+
+    def logs(
+        self, job: Target, *, follow: bool = False, stderr: bool = False, attempt: int | None = None
+    ) -> Iterator[bytes]:
+        """A task's output, in pieces. `follow` waits for it to start and end, through retries and broken links."""
+        from workbench.api.following import read_whole_log
+
+        return read_whole_log(self.read_log, job, follow=follow, stderr=stderr, attempt=attempt)
+
+    def read_log(
+        self,
+        job: Target,
+        *,
+        stderr: bool = False,
+        attempt: int | None = None,
+        offset: int = 0,
+        limit: int = CHUNK_BYTES,
+        timeout: float = 0,
+    ) -> tuple[views.LogPosition, bytes]:
+        """One piece of a log; a negative `offset` counts from its end. Waits up to `timeout` for there to be any."""
+        arguments = {"target": str(job), "stderr": stderr, "attempt": attempt, "offset": offset, "limit": limit}
+        result, data = self._connection.call("read_log", arguments | {"wait_s": timeout}, repeatable=True)
+        return msgspec.json.decode(result, type=views.LogPosition), data
+
+    # Jobs
+
+    def submit(
+        self,
+        command: Sequence[str] | str | None = None,
+        *,
+        file: Path | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+        **flags: Any,
+    ) -> views.Job:
+        """Queue a job. `command` is a list of words, or a string for the shell. `flags` override the job `file`."""
+        from workbench.api.submission import prepare_submission
+
+        submission = prepare_submission(command, file, flags, shared_disk=self._cluster.shared_disk)
+        # The token makes a repeat harmless, should the controller die between storing the job and saying so.
+        arguments = {"request": submission.request, "token": os.urandom(12).hex()}
+        if dry_run or submission.request.staged:  # A refusal should come before a long upload.
+            job = self._call("submit", views.Job, **arguments, dry_run=True)
+        if not dry_run:
+            submission.upload(self._connection, progress)
+            job = self._call("submit", views.Job, **arguments)
+        job.notes[:0] = submission.notes
+        return job
+
+    def run(self, command: Sequence[str] | str | None = None, **flags: Any) -> views.Job:
+        """Submit, copy the output to this process's, collect, and return the ended job. Ctrl-C cancels it."""
+        from workbench.api.following import attend
+
+        return attend(self, self.submit(command, **flags))
+
+    def wait(self, job: int, *, timeout: float | str | None = None) -> views.Job:
+        """Return the job once it has ended, however it did. Raises `TimeoutError` if `timeout` passes first."""
+        from workbench.formats.units import parse_duration
+
+        timeout_s = parse_duration(timeout) if isinstance(timeout, str) else timeout
+        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        while True:
+            found = self._call("show", views.Job, job=job, wait_s=max(0, min(LONG_POLL_S, deadline - time.monotonic())))
+            if found.state in views.ENDED_STATES:
+                return found
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"Job {job} is still {found.state}.")
+
+    def cancel(self, *jobs: Target) -> list[views.Job]:
+        return self._change_jobs("cancel", jobs)
+
+    def hold(self, *jobs: Target) -> list[views.Job]:
+        """Keep the tasks that have not started from starting."""
+        return self._change_jobs("hold", jobs)
+
+    def release(self, *jobs: Target) -> list[views.Job]:
+        return self._change_jobs("release", jobs)
+
+    def retry(self, *jobs: Target) -> list[views.Job]:
+        """Queue again the tasks that failed, timed out or were cancelled."""
+        return self._change_jobs("retry", jobs)
+
+    def collect(
+        self,
+        job: Target,
+        dir: Path = ".",
+        *,
+        collect: Sequence[str] = (),
+        progress: Progress | None = None,
+    ) -> list[str]:
+        """Copy results into `dir` and return their paths. The patterns in `collect` replace the job's own."""
+        from workbench.api.results import download_results
+
+        return download_results(self._connection, str(job), os.fspath(dir), collect, progress)
+
+    # Hosts
+
+    def drain(self, *hosts: str, reason: str | None = None) -> list[views.Host]:
+        """Start nothing new on these hosts. What runs there goes on."""
+        return self._call("drain", list[views.Host], hosts=hosts, reason=reason)
+
+    def undrain(self, *hosts: str) -> list[views.Host]:
+        return self._call("undrain", list[views.Host], hosts=hosts)
+
+    def _change_jobs(self, operation: str, jobs: Sequence[Target]) -> list[views.Job]:
+        if not jobs:
+            raise InputError(f"Name at least one job to {operation}.")
+        return self._call(operation, list[views.Job], repeatable=operation != "retry", targets=[str(job) for job in jobs])
+
+    def _call(self, operation: str, returns: type[T], *, repeatable: bool = True, **arguments: Any) -> T:
+        result, _ = self._connection.call(operation, arguments, repeatable=repeatable)
+        try:
+            return msgspec.json.decode(result, type=returns)
+        except msgspec.ValidationError as error:
+            raise Refused(f"The controller is of another version ({error}). Run `workbench down` and try again.") from None
+
+    def _pages(self, operation: str, returns: type[list[T]], **arguments: Any) -> list[T]:
+        rows: list[T] = []
+        while True:
+            after = str(cast(Any, rows[-1]).id) if rows else None
+            page = self._call(operation, returns, after=after, limit=PAGE_ROWS, **arguments)
+            rows += page
+            if len(page) < PAGE_ROWS:
+                return rows
