@@ -1,0 +1,23 @@
+"""Text from outside, made safe to show."""
+
+import re
+
+# Control characters, line separators, the overrides that reorder text, and bytes that were not valid UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_SPELT = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+
+
+def plain(text: str) -> str:
+    """Return `text` on one line, with each character that a terminal would act on spelt as an escape."""
+    return text if text.isprintable() else _UNSAFE.sub(_spell, text)
+
+
+def _spell(match: re.Match[str]) -> str:
+    character = match[0]
+    code = ord(character)
+    return _SPELT.get(character) or (f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}")
+
+
+def quoted(text: str) -> str:
+    """A user's value as an error message repeats it: in quotes, and cut if it is long."""
+    return f"'{plain(text if len(text) <= 80 else text[:77] + '...')}'"

@@ -1,0 +1,45 @@
+"""Users' text files, however their editor saved them."""
+
+import codecs
+
+from workbench.core.errors import InputError
+
+MAX_TEXT_BYTES = 4 * 2**20
+
+# UTF-32 comes first, because its little-endian mark starts like UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: str, limit_bytes: int = MAX_TEXT_BYTES) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limit_bytes + 1)
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Name a file.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except ValueError:
+        raise InputError(f"{path!a} is not a file name.") from None
+    if len(data) > limit_bytes:
+        raise InputError(f"{path} is larger than {limit_bytes // 2**20} MiB. Is it the right file?")
+    return decode_text(data, path)
+
+
+def decode_text(data: bytes, source: str) -> str:
+    """Text with no byte order mark and with `\\n` between lines."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{source} holds NUL bytes, so it is not UTF-8 text. Save the file as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
