@@ -1,0 +1,12 @@
+dark: true
+background: "#000000"
+surface: "#1c1c1c"
+selection: "#0030a0"
+border: "#c0c0c0"
+text: "#ffffff"
+muted: "#d0d0d0"
+accent: "#ffff00"
+busy: "#00ffff"
+good: "#40ff40"
+warning: "#ffc040"
+bad: "#ff9090"

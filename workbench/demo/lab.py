@@ -1,0 +1,90 @@
+"""A cluster of `local` hosts in a temporary folder, which leaves nothing behind."""
+
+import json
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+from workbench.client import Client
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+HOSTS = (
+    ("node1", 8, "32G", {"rack": "a"}),
+    ("node2", 8, "32G", {"rack": "a"}),
+    ("node3", 4, "16G", {"rack": "b"}),
+    ("bigmem", 16, "128G", {"rack": "b", "disk": "nvme"}),
+)
+"""Names, CPUs, memory and attributes. The figures are only stated; the demo's jobs use next to nothing."""
+
+
+def write_cluster_file(folder: Path) -> Path:
+    cluster = {
+        "name": "demo-lab",
+        "state_dir": "state",
+        "hosts": [
+            {
+                "name": name,
+                "transport": "local",
+                "cpus": cpus,
+                "mem": mem,
+                "attributes": attributes,
+                "work_dir": str(folder / "hosts" / name),
+            }
+            for name, cpus, mem, attributes in HOSTS
+        ],
+        "roles": {"vision": {"weight": 2}, "speech": {"weight": 1}, "ci": {"weight": 1}},
+        "scheduling": {"shutdown_time": "2s"},
+    }
+    path = folder / "cluster.yaml"
+    path.write_text(json.dumps(cluster, indent=2, ensure_ascii=False), encoding="utf-8")  # JSON is YAML too.
+    return path
+
+
+@contextmanager
+def throwaway_lab() -> Iterator[Path]:
+    """Yield the cluster file of a running lab. Ctrl-C, SIGTERM and SIGHUP leave the block as `SystemExit`."""
+    caught: list[int] = []
+    interruptible = False
+
+    def on_signal(number: int, _: FrameType | None) -> None:
+        nonlocal interruptible
+        caught.append(number)
+        # Setting up and clearing away must run to their end, or a controller would be left that nobody knows of.
+        if interruptible:
+            interruptible = False
+            raise SystemExit(128 + number)
+
+    before = {number: signal.signal(number, on_signal) for number in ENDING_SIGNALS}
+    try:
+        with _running_lab() as cluster_file:
+            try:
+                interruptible = True
+                if caught:
+                    raise SystemExit(128 + caught[0])
+                yield cluster_file
+            finally:
+                interruptible = False
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _running_lab() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="workbench-demo-"))
+    try:
+        cluster_file = write_cluster_file(folder)
+        with Client(cluster_file) as client:
+            client.up()
+        try:
+            yield cluster_file
+        finally:
+            with Client(cluster_file) as client:
+                client.down(cancel=True)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

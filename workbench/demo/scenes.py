@@ -1,0 +1,78 @@
+"""The demo's script. Each scene shows one feature with real jobs that mostly sleep."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from workbench.client import Client
+
+
+@dataclass(frozen=True)
+class Scene:
+    play: Callable[[Client], object]
+    pause_s: float
+    """How long until the next scene."""
+
+
+def _training(epochs: int) -> str:
+    """Coloured lines, a progress bar that redraws itself, and a warning on standard error."""
+    return (
+        'printf "\\033[1mtraining on %s\\033[0m, job %s\\n" "$WORKBENCH_HOST" "$WORKBENCH_JOB_ID"; '
+        'echo "warning: no validation set given; holding out 10%" >&2; '
+        f"e=1; while [ $e -le {epochs} ]; do "
+        'for bar in "#" "####" "#######"; do '
+        f'printf "\\repoch %2d/{epochs}  [%-10s]" $e $bar; sleep 1; done; '
+        f'printf "\\repoch %2d/{epochs}  loss \\033[33m0.%03d\\033[0m  accuracy \\033[32m%d%%\\033[0m\\n" '
+        "$e $((1800 / (e + 1))) $((97 - 90 / (e + 1))); e=$((e + 1)); done; echo saved model.pt"
+    )
+
+
+def train_then_evaluate(client: Client) -> None:
+    training = client.submit(_training(14), name="train-resnet", role="vision", cpus=6, mem="24G", time="2m")
+    evaluation = 'echo "evaluating model.pt"; sleep 8; echo "top-1 accuracy 91%"'
+    client.submit(evaluation, name="evaluate", role="vision", cpus=2, mem="4G", time="1m", after=training.id)
+
+
+def sweep(client: Client) -> None:
+    trial = (
+        'i=$WORKBENCH_TASK_INDEX; echo "trial $i: learning rate 0.00$((i % 9 + 1))"; '
+        'sleep $((4 + i % 5)); echo "word error rate $((9 + i * 7 % 11))%"'
+    )
+    client.submit(trial, name="lr-sweep", role="speech", array="0-23%6", cpus=2, mem="4G", time="30s")
+
+
+def flaky_download(client: Client) -> None:
+    download = (
+        'echo "fetching shard 7, attempt $WORKBENCH_ATTEMPT"; sleep 4; '
+        'if [ "$WORKBENCH_ATTEMPT" = 1 ]; then echo "connection reset by peer" >&2; exit 1; fi; echo fetched'
+    )
+    client.submit(download, name="fetch-data", role="speech", cpus=0.5, mem="512M", retries=1, time="30s")
+
+
+def two_that_need_the_big_host(client: Client) -> None:
+    for name in ("build-index", "embed-corpus"):
+        work = 'for part in 1 2 3 4 5; do echo "part $part of 5"; sleep 4; done'
+        client.submit(work, name=name, role="speech", cpus=10, mem="96G", time="40s")
+
+
+def failing_tests(client: Client) -> None:
+    tests = (
+        'for name in loader model export; do sleep 1; printf "test_%s \\033[32mpassed\\033[0m\\n" $name; done; '
+        'printf "test_resume \\033[31mFAILED\\033[0m\\n"; echo "AssertionError: step 0 != 500" >&2; exit 1'
+    )
+    client.submit(tests, name="unit-tests", role="ci", cpus=1, mem="1G", time="1m")
+
+
+def open_ended_training(client: Client) -> None:
+    client.submit(_training(9), name="finetune", role="vision", cpus=4, mem="12G")
+
+
+SCENES = (
+    Scene(train_then_evaluate, pause_s=0),
+    Scene(two_that_need_the_big_host, pause_s=0),
+    Scene(sweep, pause_s=2),
+    Scene(flaky_download, pause_s=3),
+    Scene(failing_tests, pause_s=15),
+    Scene(open_ended_training, pause_s=10),
+    Scene(flaky_download, pause_s=15),
+)
+"""Played in this order, over and over."""

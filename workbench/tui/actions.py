@@ -1,0 +1,47 @@
+"""Actions on the selected or marked rows. A view lists its actions; keys, footer, help and confirmation follow."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from textual.binding import Binding
+
+from workbench.client import Client
+from workbench.tui.dialogs.confirm import Confirm, Question
+from workbench.tui.shell import Shell
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class RowAction(Generic[R]):
+    id: str
+    key: str
+    label: str
+    help: str
+    applies: Callable[[R], bool]
+    perform: Callable[[Client, Sequence[R]], str]
+    """Runs off the UI loop, and returns what to tell the user."""
+    question: Callable[[Sequence[R]], Question] | None = None
+    """For an action that must be confirmed."""
+
+    @property
+    def binding(self) -> Binding:
+        return Binding(self.key, f"act({self.id!r})", self.label, tooltip=self.help, id=self.id)
+
+    def start(self, shell: Shell, targets: Sequence[R], done: Callable[[], None]) -> None:
+        """Act on those of the targets that it applies to. They are fixed now, whatever the table does meanwhile."""
+        rows = [row for row in targets if self.applies(row)]
+
+        def succeeded(message: str) -> None:
+            shell.toast(message)
+            done()
+
+        def answered(confirmed: bool | None) -> None:
+            if confirmed:
+                shell.background.call(shell, lambda client: self.perform(client, rows), succeeded, shell.complain)
+
+        if self.question:
+            shell.push_screen(Confirm(self.question(rows)), answered)
+        else:
+            answered(True)

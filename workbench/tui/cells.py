@@ -1,0 +1,154 @@
+"""The vocabulary of every screen: toned text, states, meters and times.
+
+Views describe what to show as `Line`s. Whatever draws a line cleans its text, so none of it is ever markup.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from textual.content import Content
+from textual.style import Style
+
+from workbench.formats.plain import plain
+from workbench.formats.units import format_duration, format_size
+
+Span = tuple[str, str]
+"""Text and its tone: one of `themes.TONES`."""
+Line = list[Span]
+Cell = str | Line
+
+NOTHING: Line = [("-", "muted")]
+
+STATES: dict[str, tuple[str, str]] = {
+    "held": ("‖", "warning"),
+    "waiting": ("○", "warning"),
+    "starting": ("◐", "busy"),
+    "running": ("●", "busy"),
+    "suspended": ("‖", "warning"),
+    "stopping": ("◑", "warning"),
+    "succeeded": ("✓", "good"),
+    "failed": ("✗", "bad"),
+    "timed_out": ("✗", "bad"),
+    "cancelled": ("⊘", "muted"),
+    "connecting": ("◐", "warning"),
+    "up": ("●", "good"),
+    "unreachable": ("✗", "bad"),
+    "draining": ("◑", "warning"),
+    "drained": ("‖", "muted"),
+    "open": ("○", "busy"),
+    "accepted": ("✓", "good"),
+    "declined": ("✗", "warning"),
+    "rescinded": ("⊘", "muted"),
+    "queued": ("○", "warning"),
+    "booked": ("◇", "accent"),
+    "active": ("●", "busy"),
+    "done": ("✓", "good"),
+}
+"""The glyph and tone of each state of a job, task, host, offer or lease."""
+
+
+def as_line(cell: Cell) -> Line:
+    return [(cell, "text")] if isinstance(cell, str) else cell
+
+
+def muted(text: str) -> Line:
+    return [(text, "muted")]
+
+
+def to_content(cell: Cell) -> Content:
+    return Content.assemble(*((plain(text), f"$tone-{tone}") for text, tone in as_line(cell)))
+
+
+def clickable(content: Content, action: str) -> Content:
+    return content.stylize(Style.from_meta({"@click": action}))
+
+
+def state_look(name: str) -> tuple[str, str]:
+    return STATES.get(name, ("·", "text"))
+
+
+def state(name: str) -> Line:
+    glyph, tone = state_look(name)
+    return [(f"{glyph} {name.replace('_', ' ')}", tone)]
+
+
+def reason(state_name: str, text: str | None) -> Line:
+    """A row's reason, which stands out only where the state is one of trouble or waiting."""
+    tone = state_look(state_name)[1]
+    return [(text or "", tone if tone in ("bad", "warning") else "muted")]
+
+
+def bar(parts: Iterable[tuple[float, str]], total: float, width: int) -> Line:
+    """Amounts and their tones, stacked. A part that is not zero always shows, and only the whole fills the bar."""
+    shown = [(amount, tone) for amount, tone in parts if amount > 0 and total > 0]
+    usable = width if sum(amount for amount, _ in shown) >= total else width - 1
+    line: Line = []
+    filled, so_far = 0, 0.0
+    for position, (amount, tone) in enumerate(shown, 1):
+        so_far += amount
+        end = min(max(round(width * so_far / total), filled + 1), usable - (len(shown) - position))
+        line.append(("■" * (end - filled), tone))
+        filled = end
+    return [*line, ("·" * (width - filled), "muted")]
+
+
+def meter(used: float, total: float, width: int = 8, tone: str = "accent") -> Line:
+    return bar([(used, tone)], total, width)
+
+
+def percent(used: float, total: float) -> str:
+    return f"{used / total:.0%}" if total else "-"
+
+
+def number(value: float) -> str:
+    return f"{value:.3f}".rstrip("0").rstrip(".")
+
+
+def size(mem_mb: int) -> str:
+    return format_size(mem_mb) if mem_mb else "0"
+
+
+def resources(cpus: float, mem_mb: int | None, gpus: float = 0) -> str:
+    return " ".join(
+        [f"{number(cpus)} cpu", *([size(mem_mb)] if mem_mb else []), *([f"{number(gpus)} gpu"] * bool(gpus))]
+    )
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    """A length of time in at most two units."""
+    whole = max(0, int(seconds))
+    return format_duration(whole - whole % (1 if whole < 600 else 60 if whole < 86400 else 3600))
+
+
+def seconds_between(start: datetime | None, end: datetime | None = None) -> float:
+    """Until now if there is no end, and 0 if there is no start."""
+    return ((end or datetime.now(UTC)) - start).total_seconds() if start else 0
+
+
+def elapsed(start: datetime | None, end: datetime | None = None) -> Cell:
+    return span(seconds_between(start, end)) if start else NOTHING
+
+
+def age(instant: datetime | None) -> Line:
+    """In one unit, so that an idle screen seldom needs repainting."""
+    if instant is None:
+        return NOTHING
+    seconds = max(0, int(seconds_between(instant)))
+    unit = next(unit for unit in (86400, 3600, 60, 1) if seconds >= unit or unit == 1)
+    return muted(format_duration(seconds - seconds % unit))
+
+
+def clock(instant: datetime | None) -> str:
+    """Local time, with the date unless it is today."""
+    if instant is None:
+        return "-"
+    local = instant.astimezone()
+    return local.strftime("%H:%M:%S" if local.date() == datetime.now().date() else "%b %d %H:%M")
+
+
+def instant_order(instant: datetime | None) -> float:
+    return instant.timestamp() if instant else float("inf")

@@ -1,0 +1,1 @@
+"""The tabs below a table, which describe its selected row."""

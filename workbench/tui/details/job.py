@@ -1,0 +1,78 @@
+"""The tabs that describe a job, or a task of one."""
+
+import re
+import shlex
+
+from workbench.api.views import Job, Task
+from workbench.client import Client
+from workbench.formats.hostnames import compress
+from workbench.formats.units import format_bytes, format_duration
+from workbench.tui import cells
+from workbench.tui.cells import Cell
+from workbench.tui.details.pane import Facts
+
+HISTORY_EVENTS = 200
+
+
+def job_id(work: Job | Task) -> int:
+    return work.job if isinstance(work, Task) else work.id or 0
+
+
+def logged_task(work: Job | Task) -> str:
+    """The task whose log stands for the row: of an array, the first."""
+    if isinstance(work, Task):
+        return work.id
+    starts = re.findall(r"(?:^|,)\s*([0-9]+)", work.array or "")
+    return f"{work.id}.{min(map(int, starts), default=0)}"
+
+
+def fetch_why(client: Client, work: Job | Task) -> Facts:
+    why = client.why(job_id(work))
+    reason = work.reason or (why.reason if work.state == why.state else None)
+    facts: list[tuple[Cell, Cell | None]] = [(cells.state(work.state), reason or cells.muted("nothing holds it up"))]
+    if isinstance(work, Task) and work.state != "waiting":
+        return facts
+    if why.expected_start:
+        wait = cells.span(-cells.seconds_between(why.expected_start))
+        facts.append(("Expected start", f"{cells.clock(why.expected_start)}, in {wait}"))
+    for obstacle in why.obstacles:
+        hosts = (f"  {compress(obstacle.hosts)}", "muted")
+        facts.append((cells.count(len(obstacle.hosts), "host"), [(obstacle.reason, "text"), hosts]))
+    return facts
+
+
+def fetch_history(client: Client, work: Job | Task) -> Facts:
+    """Newest first, so that the latest news needs no scrolling."""
+    events = list(client.events(job=job_id(work), limit=HISTORY_EVENTS))
+    facts: list[tuple[Cell, Cell | None]] = []
+    for event in reversed(events):
+        if isinstance(work, Job) or event.task in (None, work.id):
+            tone = cells.state_look(event.kind.rpartition(".")[2])[1]
+            facts.append(([(f"{cells.clock(event.at)}  ", "muted"), (event.kind, tone)], event.message))
+    if len(events) == HISTORY_EVENTS:
+        facts.append(("…", cells.muted("`workbench events` has the earlier ones.")))
+    return facts or [("", cells.muted("No events are kept for it."))]
+
+
+def describe_spec(job: Job, task: Task | None = None) -> Facts:
+    each = cells.resources(job.cpus, job.mem_mb, job.gpus) + (", a whole host" if job.exclusive else "")
+    limit = f"for at most {format_duration(job.time_s)}" if job.time_s else "with no time limit"
+    return [
+        ("Job", f"{job.id} {job.name}"),
+        ("Command", job.command if isinstance(job.command, str) else shlex.join(job.command)),
+        ("Each task", f"{each}, {limit}"),
+        ("Array", job.array),
+        ("Owner", f"{job.user}, role {job.role}" + (f", nice {job.nice}" if job.nice else "")),
+        ("Submitted", cells.clock(job.submitted_at) + (f" from {job.submit_dir}" if job.submit_dir else "")),
+        ("Starts in", task.workdir if task and task.workdir else job.starts_in),
+        ("Sandbox", task.sandbox if task else None),
+        ("Hosts", compress(job.hosts)),
+        ("Partition", job.partition),
+        ("After", ", ".join(f"job {other}" for other in job.after)),
+        ("Retries", str(job.retries) if job.retries else None),
+        ("Setup", job.setup),
+        ("Env", shlex.join(f"{name}={value}" for name, value in job.env.items())),
+        ("Staged", f"{shlex.join(job.stage)} ({format_bytes(job.stage_bytes)})" if job.stage else None),
+        ("Collect", shlex.join(job.collect)),
+        ("Comment", job.comment),
+    ]

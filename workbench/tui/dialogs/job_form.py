@@ -1,0 +1,115 @@
+"""The submit form's text, apart from its widgets: to flags, to a command line, and back from a job."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from workbench.api.views import Job
+from workbench.core.errors import InputError
+from workbench.formats.hostnames import compress
+from workbench.formats.jobfile import FIELDS, Field, read_job
+from workbench.formats.units import format_duration, format_size, parse_duration, parse_size
+from workbench.tui.cells import number
+
+Form = Mapping[str, str | bool]
+"""What was typed or ticked, by the name of the flag, and the `command`."""
+
+_FIELDS = {field.name: field for field in FIELDS}
+_QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
+_PLAIN_WORDS = re.compile(r"[\w@%+:,./-]+( [\w@%+=:,./ -]*)?")
+_SHELL_WORDS = frozenset({".", "source", "exit", "exec", "cd", "export", "ulimit", "umask", "time", "eval", ":"})
+
+
+def command_of(form: Form) -> list[str] | str:
+    """Words if that is all there is, so that no shell is involved; else the line, for the shell."""
+    line = str(form.get("command", "")).strip()
+    if _PLAIN_WORDS.fullmatch(_QUOTED.sub("_", line)) and line.split()[0] not in _SHELL_WORDS:
+        return shlex.split(line)
+    return line
+
+
+def flags_of(form: Form) -> dict[str, Any]:
+    return {name: _flag(_FIELDS[name], value) for name, value in _filled(form).items()}
+
+
+def _filled(form: Form) -> Form:
+    return {name: value for name, value in form.items() if name != "command" and value and str(value).strip()}
+
+
+def _flag(field: Field, value: str | bool) -> object:
+    if isinstance(value, bool):
+        return value
+    if field.kind != "list" or field.metavar == "COMMAND":
+        return value.strip()
+    try:
+        return shlex.split(value)
+    except ValueError:
+        raise InputError("A quote is not closed, or a backslash ends the line.") from None
+
+
+def check(form: Form) -> dict[str, str]:
+    """What is wrong with each field, by the rules that `submit` applies."""
+    errors = {} if command_of(form) else {"command": "Type the command to run."}
+    for name, value in _filled(form).items():
+        try:
+            read_job("true", None, flags_of({name: value}))
+        except InputError as error:
+            errors[name] = re.sub(rf"^`?(--)?{name}(\[\d+\])?`?: ", "", str(error))
+    return errors
+
+
+def command_line(form: Form) -> str:
+    """The same submission, as typed at a shell."""
+    words = ["workbench", "submit"]
+    for name, typed in _filled(form).items():
+        try:
+            value = _flag(_FIELDS[name], typed)
+        except InputError:
+            value = typed
+        for one in value if isinstance(value, list) else [value]:
+            words += [f"--{name.replace('_', '-')}", *([] if one is True else [str(one)])]
+    command = command_of(form)
+    if not command:
+        return shlex.join(words) + " -- COMMAND"
+    return shlex.join([*words, "--", *(["sh", "-c", command] if isinstance(command, str) else command)])
+
+
+def form_of(job: Job) -> Form:
+    """A form that asks for what `job` did. It is neither held nor waiting on what the original was."""
+    return {
+        "command": job.command if isinstance(job.command, str) else shlex.join(job.command),
+        "name": job.name,
+        "cpus": number(job.cpus),
+        "mem": _exact_size(job.mem_mb) if job.mem_mb else "",
+        "time": _exact_duration(job.time_s) if job.time_s else "",
+        "array": job.array or "",
+        "exclusive": job.exclusive,
+        "host": compress(job.hosts),
+        "partition": job.partition or "",
+        "role": "" if job.role == job.user else job.role,
+        "nice": str(job.nice or ""),
+        "comment": job.comment or "",
+        "retries": str(job.retries or ""),
+        "env": shlex.join(f"{name}={value}" for name, value in job.env.items()),
+        "export": job.export,
+        "setup": job.setup or "",
+        "workdir": job.workdir or _original_folder(job),
+        "stage": shlex.join(os.path.join(job.submit_dir or "", path) for path in job.stage),
+        "collect": shlex.join(job.collect),
+    }
+
+
+def _original_folder(job: Job) -> str:
+    """The clone is submitted from this folder, so its relative paths would otherwise name other files."""
+    elsewhere = job.submit_dir and not job.stage and os.path.realpath(job.submit_dir) != os.path.realpath(".")
+    return job.submit_dir or "" if elsewhere else ""
+
+
+def _exact_size(mem_mb: int) -> str:
+    return text if parse_size(text := format_size(mem_mb)) == mem_mb else f"{mem_mb}M"
+
+
+def _exact_duration(seconds: int) -> str:
+    return text if parse_duration(text := format_duration(seconds)) == seconds else f"{seconds}s"

@@ -1,0 +1,102 @@
+"""A table in its frame: breadcrumb, filter and count."""
+
+from typing import Generic, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Vertical
+from textual.widgets import Input
+
+from workbench.tui.cells import Line, to_content
+from workbench.tui.rows import Listing
+from workbench.tui.table import Table
+
+R = TypeVar("R")
+
+
+class FilterInput(Input):
+    BINDINGS = [
+        Binding("enter,down", "submit", "keep the filter", id="filter.keep"),
+        Binding("escape", "drop", "clear it", id="filter.clear"),
+    ]
+
+    async def action_drop(self) -> None:
+        self.value = ""
+        await self.action_submit()
+
+    def on_blur(self) -> None:
+        self.display = False
+
+
+class Pane(Vertical, Generic[R]):
+    BINDINGS = [Binding("slash", "filter", "filter", tooltip="show the rows that hold some words", id="table.filter")]
+
+    def __init__(self, listing: Listing[R], *, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self.table = Table(listing)
+        self._filter = FilterInput(placeholder="words to look for", compact=True, select_on_focus=False)
+        self._filter.display = False
+        self._filter.cursor_blink = False
+        self._breadcrumb = [listing.title]
+        self._remark = ""
+        self._title: Line = []
+
+    def compose(self) -> ComposeResult:
+        yield self.table
+        yield self._filter
+
+    def on_mount(self) -> None:
+        self._retitle()
+
+    def set_breadcrumb(self, *names: str) -> None:
+        self._breadcrumb = list(names)
+        self._retitle()
+
+    def set_remark(self, remark: str) -> None:
+        self._remark = remark
+        self._retitle()
+
+    def back_out(self) -> bool:
+        """Drop the marks, else the filter. Return whether there was either."""
+        if self.table.marked:
+            self.table.clear_marks()
+        elif self.table.rows.query:
+            self.clear_filter()
+        else:
+            return False
+        return True
+
+    def clear_filter(self) -> None:
+        self._filter.value = ""
+        self.table.filter("")
+
+    def action_filter(self) -> None:
+        self._filter.display = True
+        self.screen.set_focus(self._filter)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if event.value == self._filter.value:  # Skip the keystrokes that later ones have overtaken.
+            self.table.filter(event.value)
+
+    def on_input_submitted(self) -> None:
+        self.screen.set_focus(self.table)
+
+    def on_table_changed(self) -> None:
+        self._retitle()
+
+    def _retitle(self) -> None:
+        rows = self.table.rows
+        title: Line = [(f"{name} › ", "muted") for name in self._breadcrumb[:-1]]
+        title.append((self._breadcrumb[-1], "accent"))
+        notes = [
+            (f"/{rows.query}" if rows.query else "", "warning"),
+            (f"{len(rows.shown):,} of {len(rows.by_id):,}" if rows.query else f"{len(rows.by_id):,}", "muted"),
+            (f"{len(self.table.marked):,} marked" if self.table.marked else "", "accent"),
+            (self._remark, "warning"),
+        ]
+        for note in notes:
+            if note[0]:
+                title += [(" ── ", "border"), note]
+        if title != self._title:
+            self._title = title
+            self.border_title = to_content(title)

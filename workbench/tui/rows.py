@@ -1,0 +1,129 @@
+"""A table's rows and columns, apart from any drawing: merging, filtering, sorting and fitting."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from workbench.tui.cells import Cell
+
+R = TypeVar("R")
+
+GAP = 2
+
+
+@dataclass(frozen=True)
+class Column(Generic[R]):
+    title: str
+    width: int
+    cell: Callable[[R], Cell]
+    sort: Callable[[R], Any] | None = None
+    """The key that orders rows by this column. It must not depend on the time."""
+    grow: int = 0
+    """Its share of any spare width."""
+    minor: int = 0
+    """Where width is short, columns go from the highest `minor` down. Those with 0 stay."""
+    right: bool = False
+
+
+@dataclass(frozen=True)
+class Listing(Generic[R]):
+    """All that the one table widget needs to know about a kind of row."""
+
+    title: str
+    columns: Sequence[Column[R]]
+    identify: Callable[[R], Hashable]
+    words: Callable[[R], Iterable[object]]
+    """What the filter searches."""
+    order: Callable[[R], Any]
+    """The key that orders rows until a column is chosen, and breaks ties after."""
+    empty: str
+    """Shown when there are no rows. It says how to get some."""
+
+
+def natural(name: str) -> str:
+    """A sort key that puts gpu2 before gpu10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold())
+
+
+def fit_columns(columns: Sequence[Column[R]], width: int) -> list[tuple[Column[R], int]]:
+    """The columns that fit, each with its width."""
+    kept = list(columns)
+    while (spare := width + GAP - sum(column.width + GAP for column in kept)) < 0:
+        least = max(kept, key=lambda column: column.minor)
+        if not least.minor:
+            break
+        kept.remove(least)
+    shares = sum(column.grow for column in kept) or 1
+    return [(column, column.width + max(0, spare) * column.grow // shares) for column in kept]
+
+
+class Rows(Generic[R]):
+    """Rows by id, and the plain list of ids on show. A change that moves no row costs nothing for the others."""
+
+    def __init__(self, listing: Listing[R]) -> None:
+        self._listing = listing
+        self.by_id: dict[Hashable, R] = {}
+        self.shown: list[Hashable] = []
+        self.query = ""
+        self.sorted_by: Column[R] | None = None
+        self.descending = False
+        self._terms: list[str] = []
+        self._sorted: list[Hashable] = []
+        self._texts: dict[Hashable, str] = {}
+
+    def update(self, rows: Iterable[R], *, complete: bool) -> None:
+        """Replace the rows that have the same ids; with `complete`, drop all others."""
+        identify = self._listing.identify
+        if complete:
+            self.by_id, self._texts = {identify(row): row for row in rows}, {}
+            self._sort()
+            return
+        moved = rematched = False
+        for row in rows:
+            row_id = identify(row)
+            old = self.by_id.get(row_id)
+            matched = old is not None and self._matches(row_id)
+            self.by_id[row_id] = row
+            self._texts.pop(row_id, None)
+            moved = moved or old is None or self._place(old) != self._place(row)
+            rematched = rematched or matched != self._matches(row_id)
+        if moved:
+            self._sort()
+        elif rematched:
+            self._filter()
+
+    def set_query(self, query: str) -> None:
+        """Show the rows that hold every word, in any letter case."""
+        self.query, self._terms = query.strip(), query.casefold().split()
+        self._filter()
+
+    def set_sort(self, column: Column[R] | None, *, descending: bool = False) -> None:
+        self.sorted_by, self.descending = column, descending
+        self._sort()
+
+    def _place(self, row: R) -> tuple[Any, Any]:
+        key = self.sorted_by and self.sorted_by.sort
+        return key(row) if key else None, self._listing.order(row)
+
+    def _sort(self) -> None:
+        rows = sorted(self.by_id.values(), key=self._listing.order)
+        if self.sorted_by and self.sorted_by.sort:
+            rows.sort(key=self.sorted_by.sort, reverse=self.descending)
+        self._sorted = list(map(self._listing.identify, rows))
+        self._filter()
+
+    def _filter(self) -> None:
+        self.shown = self._sorted
+        known = self._texts.get
+        for term in self._terms:
+            self.shown = [row_id for row_id in self.shown if term in (known(row_id) or self._text(row_id))]
+
+    def _matches(self, row_id: Hashable) -> bool:
+        return all(term in self._text(row_id) for term in self._terms)
+
+    def _text(self, row_id: Hashable) -> str:
+        if row_id not in self._texts:
+            words = self._listing.words(self.by_id[row_id])
+            self._texts[row_id] = " ".join([str(word) for word in words if word is not None]).casefold()
+        return self._texts[row_id]

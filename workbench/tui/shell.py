@@ -1,0 +1,33 @@
+"""What the app offers to the views, details and dialogs inside it."""
+
+from textual.app import App
+from textual.dom import DOMNode
+from textual.notifications import SeverityLevel
+
+from workbench.api.views import Job
+from workbench.formats.plain import plain
+from workbench.tui.background import Background
+
+
+class Shell(App[None], inherit_bindings=False):
+    background: Background
+
+    def toast(self, message: str, severity: SeverityLevel = "information") -> None:
+        text = "\n".join(map(plain, message.split("\n")))
+        self.notify(text, severity=severity, timeout=4 if severity == "information" else 15, markup=False)
+
+    def complain(self, message: str) -> None:
+        self.toast(message, "error")
+
+    def resubscribe(self) -> None:
+        """Ask the visible view again what it needs, and send it all of that."""
+        raise NotImplementedError
+
+    def show_job(self, job: Job) -> None:
+        """Go to the job's row."""
+        raise NotImplementedError
+
+
+def shell_of(node: DOMNode) -> Shell:
+    assert isinstance(node.app, Shell)
+    return node.app

@@ -1,0 +1,259 @@
+"""The one table. It formats only the lines in sight, so its cost does not grow with its rows."""
+
+from collections.abc import Hashable, Iterable
+from functools import cache
+from typing import Generic, TypeVar
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.binding import Binding
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from workbench.formats.plain import plain
+from workbench.tui.cells import Line, as_line, muted
+from workbench.tui.rows import GAP, Column, Listing, Rows, fit_columns
+
+R = TypeVar("R")
+
+GUTTER = 2
+"""Cells before the first column: the cursor and the mark."""
+
+
+class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
+    BINDINGS = [
+        Binding("up,k", "move(-1)", "previous row", show=False, id="table.up"),
+        Binding("down,j", "move(1)", "next row", show=False, id="table.down"),
+        Binding("pageup", "page(-1)", "previous page", show=False, id="table.page_up"),
+        Binding("pagedown", "page(1)", "next page", show=False, id="table.page_down"),
+        Binding("home,g", "jump(0)", "first row", show=False, id="table.first"),
+        Binding("end,G", "jump(-1)", "last row", show=False, id="table.last"),
+        Binding("space", "mark", "mark", show=False, tooltip="mark the row; actions take all marked", id="table.mark"),
+        Binding("s", "sort", "sort", show=False, tooltip="sort by the next column", id="table.sort"),
+        Binding("S", "reverse", "reverse the sort", show=False, id="table.reverse"),
+    ]
+
+    class Changed(Message):
+        """The rows, the selection, the marks or the order changed."""
+
+        def can_replace(self, message: Message) -> bool:
+            return isinstance(message, Table.Changed)
+
+    class Opened(Message):
+        """The selected row was double-clicked."""
+
+    def __init__(self, listing: Listing[R]) -> None:
+        super().__init__()
+        self.listing = listing
+        self.rows = Rows(listing)
+        self.marked: set[Hashable] = set()
+        self._loaded = False
+        self._cursor = 0
+        self._selected_id: Hashable = None
+        self._columns: list[tuple[Column[R], int]] = []
+        self._drawn: dict[int, list[Line]] = {}
+        self._fitted_to = Size(0, 0)
+
+    @property
+    def selected(self) -> R | None:
+        return self.rows.by_id[self.rows.shown[self._cursor]] if self.rows.shown else None
+
+    @property
+    def targets(self) -> list[R]:
+        """What an action applies to: the marked rows that the filter shows, else the selected one."""
+        if self.marked and (marked := [self.rows.by_id[row] for row in self.rows.shown if row in self.marked]):
+            return marked
+        return [] if (selected := self.selected) is None else [selected]
+
+    def update(self, rows: Iterable[R], *, complete: bool) -> None:
+        self._loaded = True
+        self.rows.update(rows, complete=complete)
+        if complete:
+            self.marked &= self.rows.by_id.keys()
+        self._rearranged()
+
+    def reset(self) -> None:
+        """Forget the rows and the selection, until the next update."""
+        self._selected_id, self._cursor = None, 0
+        self.update([], complete=True)
+        self._loaded = False
+
+    def filter(self, query: str) -> None:
+        self.rows.set_query(query)
+        self._rearranged(reveal=True)
+
+    def select(self, row_id: Hashable) -> None:
+        self._selected_id = row_id
+        self._rearranged(reveal=True)
+
+    def clear_marks(self) -> None:
+        self.marked.clear()
+        self._rearranged()
+
+    def repaint_changed(self) -> None:
+        """Repaint the lines whose text is no longer right, as ages are after a second."""
+        for y, cells in self._drawn.items():
+            if cells != self._cells(y):
+                self.refresh(Region(0, y, self.size.width, 1))
+
+    def _rearranged(self, *, reveal: bool = False) -> None:
+        shown, before = self.rows.shown, self._cursor
+        reveal = reveal or 0 <= before - self.scroll_offset.y < self._page
+        if before >= len(shown) or shown[before] != self._selected_id:
+            try:
+                self._cursor = shown.index(self._selected_id)
+            except ValueError:
+                self._cursor = max(0, min(before, len(shown) - 1))
+        if shown:
+            self._selected_id = shown[self._cursor]
+        self.virtual_size = Size(0, len(shown) + 1)
+        if reveal:
+            self._reveal_cursor()
+        self.refresh()
+        self.post_message(self.Changed())
+
+    # Keys and mouse
+
+    @property
+    def _page(self) -> int:
+        return max(1, self.size.height - 1)
+
+    def _move_to(self, index: int) -> None:
+        if self.rows.shown:
+            self._cursor = max(0, min(index, len(self.rows.shown) - 1))
+            self.select(self.rows.shown[self._cursor])
+
+    def _reveal_cursor(self) -> None:
+        top = min(self._cursor, max(self.scroll_offset.y, self._cursor - self._page + 1))
+        if self.size.height and top != self.scroll_offset.y:
+            self.scroll_to(y=top, animate=False, force=True, immediate=True)
+
+    def action_move(self, step: int) -> None:
+        self._move_to(self._cursor + step)
+
+    def action_page(self, step: int) -> None:
+        self._move_to(self._cursor + step * self._page)
+
+    def action_jump(self, index: int) -> None:
+        self._move_to(index % max(1, len(self.rows.shown)))
+
+    def action_mark(self) -> None:
+        if self.rows.shown:
+            self.marked ^= {self._selected_id}
+            self.action_move(1)
+
+    def action_sort(self) -> None:
+        choices = [None, *(column for column, _ in self._columns if column.sort)]
+        current = choices.index(self.rows.sorted_by) if self.rows.sorted_by in choices else 0
+        self._sort(choices[(current + 1) % len(choices)], descending=False)
+
+    def action_reverse(self) -> None:
+        column = self.rows.sorted_by or next((column for column, _ in self._columns if column.sort), None)
+        self._sort(column, descending=not self.rows.descending)
+
+    def _sort(self, column: Column[R] | None, *, descending: bool) -> None:
+        self.rows.set_sort(column, descending=descending)
+        self._rearranged(reveal=True)
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset is None:
+            return
+        if offset.y == 0:
+            self._click_heading(offset.x)
+        elif (index := self.scroll_offset.y + offset.y - 1) < len(self.rows.shown):
+            self._move_to(index)
+            if event.chain == 2:
+                self.post_message(self.Opened())
+
+    def _click_heading(self, x: int) -> None:
+        edge = GUTTER
+        for column, width in self._columns:
+            edge += width + GAP
+            if x < edge:
+                if column.sort:
+                    self._sort(column, descending=column is self.rows.sorted_by and not self.rows.descending)
+                return
+
+    def on_resize(self) -> None:
+        self._columns = fit_columns(self.listing.columns, self.scrollable_content_region.width - GUTTER)
+        self._drawn.clear()
+        self.refresh()
+        if self.size != self._fitted_to:  # More rows count as a resize too.
+            self._fitted_to = self.size
+            self._reveal_cursor()
+
+    def on_focus(self) -> None:
+        self.refresh()
+
+    def on_blur(self) -> None:
+        self.refresh()
+
+    # Drawing
+
+    def render_line(self, y: int) -> Strip:
+        index = self.scroll_offset.y + y - 1
+        ground, bold = "background", y == 0
+        if y == 0:
+            parts = [(muted(""), GUTTER, False)]
+            parts += [(self._heading(column), width, column.right) for column, width in self._columns]
+        elif index < len(self.rows.shown):
+            at_cursor, marked = index == self._cursor, self.rows.shown[index] in self.marked
+            if at_cursor:
+                ground = "selection" if self.has_focus else "surface"
+            parts = [([("▌" if at_cursor else " ", "accent"), ("◆" if marked else " ", "accent")], GUTTER, False)]
+            self._drawn[y], bold = self._cells(y), marked
+            for cell, (column, width) in zip(self._drawn[y], self._columns, strict=True):
+                parts.append((cell, width, column.right))
+        else:
+            self._drawn.pop(y, None)
+            notice = self._notice() if y == min(2, self.size.height - 1) and not self.rows.shown else ""
+            parts = [(muted(""), GUTTER, False), (muted(notice), self.size.width - GUTTER, False)]
+        return self._paint(parts, ground, bold)
+
+    def _cells(self, y: int) -> list[Line]:
+        index = self.scroll_offset.y + y - 1
+        if index >= len(self.rows.shown):
+            return []
+        row = self.rows.by_id[self.rows.shown[index]]
+        return [as_line(column.cell(row)) for column, _ in self._columns]
+
+    def _heading(self, column: Column[R]) -> Line:
+        if column is self.rows.sorted_by:
+            return [(column.title + ("▼" if self.rows.descending else "▲"), "accent")]
+        return muted(column.title)
+
+    def _notice(self) -> str:
+        if self.rows.by_id:
+            return f"Nothing matches “{self.rows.query}”. Esc clears the filter."
+        return self.listing.empty if self._loaded else "Waiting for the controller…"
+
+    def _paint(self, parts: list[tuple[Line, int, bool]], ground: str, bold: bool) -> Strip:
+        colours = self.app.current_theme.variables
+        styles = {tone: colours[f"tone-{tone}"] for line, _, _ in parts for _, tone in line}
+        paper = colours[f"tone-{ground}"]
+        blank = _style(colours["tone-text"], paper, False)
+        segments: list[Segment] = []
+        for position, (line, width, right) in enumerate(parts):
+            pieces = [Segment(plain(text[:1000]), _style(styles[tone], paper, bold)) for text, tone in line]
+            segments += _fit(pieces, width, right, blank)
+            if position:
+                segments.append(Segment(" " * GAP, blank))
+        return Strip(segments).adjust_cell_length(self.size.width, blank)
+
+
+@cache
+def _style(colour: str, paper: str, bold: bool) -> Style:
+    return Style(color=colour, bgcolor=paper, bold=bold)
+
+
+def _fit(pieces: list[Segment], width: int, right: bool, blank: Style) -> list[Segment]:
+    spare = width - sum(cell_len(piece.text) for piece in pieces)
+    if spare < 0:
+        return [*Segment.adjust_line_length(pieces, max(0, width - 1), blank), Segment("…", pieces[-1].style)]
+    padding = Segment(" " * spare, blank)
+    return [padding, *pieces] if right else [*pieces, padding]

@@ -1,0 +1,10 @@
+"""The numbered views. To add one, write a `View` in a file of its own and list it here."""
+
+from workbench.tui.view import View
+from workbench.tui.views.hosts import HostsView
+from workbench.tui.views.jobs import JobsView
+from workbench.tui.views.leases import LeasesView
+from workbench.tui.views.offers import OffersView
+
+VIEWS: tuple[type[View], ...] = (HostsView, OffersView, LeasesView, JobsView)
+OPENING_VIEW = JobsView

@@ -1,0 +1,116 @@
+"""How jobs and tasks look as rows."""
+
+from workbench.api.views import ENDED_STATES, Job, Task
+from workbench.formats.units import format_bytes
+from workbench.tui import cells
+from workbench.tui.cells import NOTHING, Cell, Line
+from workbench.tui.rows import Column, Listing
+
+Work = Job | Task
+
+_BAR_ORDER = ("succeeded", "failed", "timed_out", "cancelled", "stopping", "running", "starting")
+_STATE_ORDER = {name: rank for rank, name in enumerate(cells.STATES)}
+
+
+def tasks_in(work: Work, *states: str) -> int:
+    counts = work.counts if isinstance(work, Job) else {work.state: 1}
+    return sum(counts.get(state, 0) for state in states)
+
+
+def tally(job: Job) -> str:
+    """Such as `3 waiting, 2 running`."""
+    states = sorted(job.counts, key=lambda state: _STATE_ORDER.get(state, 0))
+    return ", ".join(f"{job.counts[state]:,} {state.replace('_', ' ')}" for state in states)
+
+
+def _done_share(job: Job) -> float:
+    return tasks_in(job, *ENDED_STATES) / max(1, sum(job.counts.values()))
+
+
+def _progress(job: Job) -> Line:
+    total, done = sum(job.counts.values()), tasks_in(job, *ENDED_STATES)
+    parts = [(job.counts.get(state, 0), cells.state_look(state)[1]) for state in _BAR_ORDER]
+    figure = f"{done}/{total}" if total < 1000 else f"{done * 100 // total}%"
+    return [*cells.bar(parts, total, 8), (f" {figure}", "text" if total > 1 else "muted")]
+
+
+def _job_note(job: Job) -> Line:
+    if sum(job.counts.values()) == 1 or len(job.counts) == 1:
+        return cells.reason(job.state, job.reason or job.comment)
+    counts = [
+        (f"{glyph}{job.counts[state]:,} ", tone) for state, (glyph, tone) in cells.STATES.items() if state in job.counts
+    ]
+    return [*counts, (" ", "text"), *cells.reason(job.state, job.reason)]
+
+
+def _task_note(task: Task) -> Line:
+    if task.staging_bytes and task.state == "starting":
+        return [
+            (f"copying files: {format_bytes(task.staged_bytes or 0)} of {format_bytes(task.staging_bytes)}", "busy")
+        ]
+    return cells.reason(task.state, task.reason)
+
+
+def _time(work: Work) -> Cell:
+    return cells.elapsed(work.started_at, work.ended_at)
+
+
+def _by_time(work: Work) -> tuple[int, float]:
+    """Work that has not started, then ended work by its length, then running work by its length."""
+    if work.started_at is None:
+        return 0, 0
+    return (
+        (1, cells.seconds_between(work.started_at, work.ended_at))
+        if work.ended_at
+        else (2, -work.started_at.timestamp())
+    )
+
+
+def _by_state(work: Work) -> int:
+    return _STATE_ORDER.get(work.state, 0)
+
+
+JOBS = Listing[Job](
+    title="Jobs",
+    columns=[
+        Column("ID", 5, lambda job: str(job.id), lambda job: job.id, right=True),
+        Column("NAME", 12, lambda job: job.name, lambda job: job.name.casefold(), grow=1),
+        Column("STATE", 11, lambda job: cells.state(job.state), _by_state),
+        Column("PROGRESS", 16, _progress, _done_share),
+        Column("ROLE", 8, lambda job: job.role, lambda job: job.role, minor=2),
+        Column("EACH", 12, lambda j: cells.muted(cells.resources(j.cpus, j.mem_mb, j.gpus)), lambda j: j.cpus, minor=3),
+        Column("TIME", 6, _time, _by_time, minor=1, right=True),
+        Column("NOTE", 23, _job_note, grow=6),
+    ],
+    identify=lambda job: job.id,
+    words=lambda job: (job.id, job.name, job.state.replace("_", " "), job.user, job.role, job.reason, job.comment),
+    order=lambda job: (job.state in ENDED_STATES, -(job.id or 0)),
+    empty="No jobs yet. Press n to submit one.",
+)
+
+TASKS = Listing[Task](
+    title="tasks",
+    columns=[
+        Column("TASK", 10, lambda task: task.id, lambda task: task.index),
+        Column("STATE", 11, lambda task: cells.state(task.state), _by_state),
+        Column("HOST", 10, lambda task: task.host or NOTHING, lambda task: task.host or "", grow=1),
+        Column("TRY", 4, lambda t: str(t.attempt) if t.attempt else NOTHING, lambda t: t.attempt, right=True),
+        Column(
+            "STARTED", 12, lambda t: cells.clock(t.started_at), lambda t: cells.instant_order(t.started_at), minor=2
+        ),
+        Column("TIME", 6, _time, _by_time, right=True),
+        Column(
+            "EXIT",
+            5,
+            lambda task: NOTHING if task.exit_code is None else str(task.exit_code),
+            lambda task: -1 if task.exit_code is None else task.exit_code,
+            minor=1,
+            right=True,
+        ),
+        Column("NOTE", 23, _task_note, grow=8),
+    ],
+    identify=lambda task: task.id,
+    words=lambda task: (task.id, task.state.replace("_", " "), task.host, task.reason),
+    order=lambda task: task.index,
+    empty="This job has no tasks. Esc goes back.",
+)

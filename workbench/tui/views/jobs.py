@@ -1,0 +1,106 @@
+"""Jobs, one row each, and the tasks of the one that is opened."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from textual.binding import Binding
+
+from workbench.api.views import Changes, Job, Task
+from workbench.tui.details.job import describe_spec, fetch_history, fetch_why, logged_task
+from workbench.tui.details.log import LogTab
+from workbench.tui.details.pane import Details, Facts, FactsTab, FetchedTab
+from workbench.tui.dialogs.job_form import form_of
+from workbench.tui.dialogs.submit import SubmitForm
+from workbench.tui.feed import Subscription
+from workbench.tui.pane import Pane
+from workbench.tui.shell import shell_of
+from workbench.tui.view import TableView
+from workbench.tui.views.job_actions import JOB_ACTIONS
+from workbench.tui.views.job_rows import JOBS, TASKS, Work
+
+
+class JobsView(TableView):
+    TITLE = "Jobs"
+    ACTIONS = JOB_ACTIONS
+    BINDINGS = [
+        Binding("enter", "open", "open", tooltip="list the job's tasks", id="jobs.open"),
+        Binding("l", "details('Logs')", "logs", tooltip="the log; again to zoom", id="jobs.logs"),
+        Binding("e", "switch_stream", "stdout/err", tooltip="switch stdout and stderr", id="jobs.stream"),
+        Binding("w", "details('Why')", "why", tooltip="why it waits", id="jobs.why"),
+        Binding("y", "details('History')", "history", show=False, tooltip="its history", id="jobs.history"),
+        Binding("i", "details('Spec')", "spec", show=False, tooltip="what it asked for", id="jobs.spec"),
+        *(action.binding for action in ACTIONS),
+        Binding("c", "clone", "clone", tooltip="submit a job like it", id="jobs.clone"),
+    ]
+
+    def __init__(self) -> None:
+        self._jobs, self._tasks = Pane(JOBS), Pane(TASKS)
+        self._log_tab = LogTab("Logs", logged_task)
+        details = Details(
+            self._log_tab,
+            FetchedTab("Why", fetch_why, lambda work: work.id),
+            FetchedTab("History", fetch_history, lambda work: work.id),
+            FactsTab("Spec", self._describe),
+        )
+        super().__init__([self._jobs, self._tasks], details)
+        self._opened: Job | None = None
+
+    def subscription(self) -> Subscription:
+        return Subscription(("jobs",), tasks_of=self._opened.id if self._opened else None)
+
+    def receive(self, changes: Changes) -> None:
+        self._jobs.table.update(changes.jobs, complete=changes.complete)
+        if self._opened:
+            self._tasks.table.update(changes.tasks, complete=changes.complete)
+
+    def point_at(self, job: Job) -> None:
+        self.go_up()
+        self._jobs.clear_filter()
+        if job.id not in self._jobs.table.rows.by_id:
+            self._jobs.table.update([job], complete=False)
+        self._jobs.table.select(job.id)
+
+    def visible_panes(self) -> Sequence[Pane[Any]]:
+        return [self._tasks if self._opened else self._jobs]
+
+    def can_go_up(self) -> bool:
+        return self._opened is not None
+
+    def go_up(self) -> None:
+        if self._opened:
+            self._open(None)
+
+    def _open(self, job: Job | None) -> None:
+        self._opened = job
+        self._tasks.clear_filter()
+        self._tasks.table.reset()
+        if job:
+            self._tasks.set_breadcrumb("Jobs", f"{job.id} {job.name}", "tasks")
+        self.pane = self.visible_panes()[0]
+        self.zoom_to(None)
+        shell_of(self).resubscribe()
+
+    def _describe(self, work: Work) -> Facts:
+        if isinstance(work, Task):
+            return describe_spec(self._opened, work) if self._opened else []
+        return describe_spec(work)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        if action == "switch_stream":
+            return self.details.display and self.details.tab is self._log_tab and self.pane.table.selected is not None
+        if action == "clone":
+            return self.pane.table.selected is not None
+        return super().check_action(action, parameters)
+
+    def action_open(self) -> None:
+        if self._opened:
+            super().action_open()
+        else:
+            self._open(self._jobs.table.selected)
+
+    def action_switch_stream(self) -> None:
+        self._log_tab.switch_stream()
+
+    def action_clone(self) -> None:
+        if job := self._opened or self._jobs.table.selected:
+            self.app.push_screen(SubmitForm(form_of(job), f"New job like {job.id}"))

@@ -1,0 +1,104 @@
+"""Offers: what is free now and until when, above what the scheduler lately offered to whom."""
+
+from textual.binding import Binding
+
+from workbench.api.views import Changes, Offer
+from workbench.tui import cells
+from workbench.tui.cells import NOTHING, Cell
+from workbench.tui.details.pane import Details, Facts, FactsTab
+from workbench.tui.feed import Subscription
+from workbench.tui.pane import Pane
+from workbench.tui.rows import Column, Listing, natural
+from workbench.tui.view import TableView
+
+
+def _is_free_now(offer: Offer) -> bool:
+    return offer.state == "open" and offer.role == "*"
+
+
+def _free_for(offer: Offer) -> Cell:
+    if offer.until is None:
+        return cells.muted("no booking ahead")
+    return [(cells.clock(offer.until), "text"), (f"  in {cells.span(-cells.seconds_between(offer.until))}", "muted")]
+
+
+def _until(offer: Offer) -> Cell:
+    return cells.clock(offer.until) if offer.until else NOTHING
+
+
+_HOST = Column[Offer]("HOST", 10, lambda offer: offer.host, lambda offer: natural(offer.host), grow=1)
+_CPUS = Column[Offer]("CPUS", 5, lambda offer: cells.number(offer.cpus), lambda offer: offer.cpus, right=True)
+_MEM = Column[Offer]("MEM", 6, lambda offer: cells.size(offer.mem_mb), lambda offer: offer.mem_mb, right=True)
+_GPUS = Column[Offer](
+    "GPUS", 5, lambda o: cells.number(o.gpus) if o.gpus else NOTHING, lambda o: o.gpus, minor=3, right=True
+)
+
+FREE = Listing[Offer](
+    title="Free now",
+    columns=[_HOST, _CPUS, _MEM, _GPUS, Column("UNTIL", 24, _free_for, lambda o: cells.instant_order(o.until), grow=9)],
+    identify=lambda offer: offer.host,  # The id changes whenever the amount does.
+    words=lambda offer: (offer.host,),
+    order=lambda offer: natural(offer.host),
+    empty="Nothing is free. Press 1 to see the hosts, or 3 to see who holds them.",
+)
+
+RECENT = Listing[Offer](
+    title="Recent offers",
+    columns=[
+        _HOST,
+        _CPUS,
+        _MEM,
+        _GPUS,
+        Column("UNTIL", 12, _until, lambda offer: cells.instant_order(offer.until), minor=2),
+        Column("ROLE", 8, lambda offer: offer.role, lambda offer: offer.role),
+        Column("JOB", 5, lambda o: NOTHING if o.job is None else str(o.job), lambda o: o.job or 0, minor=1, right=True),
+        Column("AGE", 4, lambda offer: cells.age(offer.made_at), lambda offer: -offer.id, minor=4, right=True),
+        Column("OUTCOME", 11, lambda offer: cells.state(offer.state), lambda offer: offer.state),
+        Column("REASON", 17, lambda offer: cells.reason(offer.state, offer.reason), grow=8),
+    ],
+    identify=lambda offer: offer.id,
+    words=lambda offer: (offer.host, offer.role, offer.job, offer.state, offer.reason),
+    order=lambda offer: -offer.id,
+    empty="No offers yet. They are made when work waits: press n to submit a job.",
+)
+
+
+def _describe(offer: Offer) -> Facts:
+    amount = f"{cells.resources(offer.cpus, offer.mem_mb, offer.gpus)} on {offer.host}"
+    if _is_free_now(offer):
+        return [("Free", amount), ("Until", _free_for(offer)), ("For", "any role")]
+    return [
+        ("Offered", f"{amount} to {offer.role}, at {cells.clock(offer.made_at)}"),
+        ("Until", cells.clock(offer.until) if offer.until else cells.muted("no booking ahead")),
+        ("Outcome", [*cells.state(offer.state), ("" if offer.job is None else f"  job {offer.job}", "text")]),
+        ("Reason", offer.reason),
+    ]
+
+
+class OffersView(TableView):
+    TITLE = "Offers"
+    BINDINGS = [Binding("p", "pause", "pause", tooltip="hold the recent offers still, or go on", id="offers.pause")]
+
+    def __init__(self) -> None:
+        self._free, self._recent = Pane(FREE, id="free"), Pane(RECENT)
+        super().__init__([self._free, self._recent], Details(FactsTab("Offer", _describe)))
+        self._latest: list[Offer] = []
+        self._paused = False
+
+    def subscription(self) -> Subscription:
+        return Subscription(("offers",))
+
+    def receive(self, changes: Changes) -> None:
+        if changes.offers is not None:
+            self._latest = changes.offers
+            self._free.table.update(filter(_is_free_now, self._latest), complete=True)
+            self._show_recent()
+
+    def _show_recent(self) -> None:
+        if not self._paused:
+            self._recent.table.update((offer for offer in self._latest if not _is_free_now(offer)), complete=True)
+
+    def action_pause(self) -> None:
+        self._paused = not self._paused
+        self._recent.set_remark("‖ paused; p goes on" if self._paused else "")
+        self._show_recent()
