@@ -19,6 +19,10 @@ Target = int | str
 """A job id, or a task as `JOB.INDEX`."""
 Progress = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""
+Note = Callable[[str], None]
+"""Called with what the command line would say on standard error."""
+Approval = bool | Callable[[views.HostKey], bool]
+"""Whether to trust unknown host keys, or a function that decides for each."""
 
 PAGE_ROWS = 5000
 LONG_POLL_S = 30.0
@@ -43,6 +47,47 @@ class Client:
 
     def close(self) -> None:
         self._connection.close()
+
+    @classmethod
+    def init(
+        cls,
+        *hosts: str,
+        cluster: Path | None = None,
+        force: bool = False,
+        accept_host_keys: Approval = False,
+        **settings: Any,
+    ) -> list[views.Finding]:
+        """Write a cluster file for `hosts`, check them as `doctor` does, and record whether they share our disk.
+
+        `settings` are name, user, port, identity_file, known_hosts and ssh_config.
+        """
+        from workbench.formats.newcluster import NewCluster
+
+        new = NewCluster(None if cluster is None else os.fspath(cluster), hosts, settings, force=force)
+        if new.replaces is not None:
+            with cls(new.replaces.path, start=False) as old:
+                old._retire()
+        new.write(shared_disk=False)
+        with cls(new.path) as client:
+            client.reload()
+            findings = client.doctor(accept_host_keys=accept_host_keys)
+            sharing = {finding.host for finding in findings if finding.shares_disk}
+            if all(host.name in sharing for host in client._cluster.hosts):
+                new.write(shared_disk=True)
+                client.reload()
+        return findings
+
+    def _retire(self) -> None:
+        """Stop a controller that no command will find any more."""
+        if not self._connection.is_running():
+            return
+        status = self.status()
+        if status.tasks_running or status.tasks_waiting:
+            raise Refused(
+                f"The cluster in use now, {status.cluster}, still has jobs, and the new file would hide them. "
+                "Wait for them, stop them with `workbench down --cancel`, or write another file with -c."
+            )
+        self.down()
 
     # The controller
 
@@ -74,8 +119,20 @@ class Client:
         self._cluster = find_cluster(self._cluster.path)
         return self._call("reload", views.Status, path=self._cluster.path)
 
-    def doctor(self, *, hosts: Sequence[str] = ()) -> list[views.Finding]:
-        return self._call("doctor", list[views.Finding], hosts=hosts)
+    def doctor(self, *, hosts: Sequence[str] = (), accept_host_keys: Approval = False) -> list[views.Finding]:
+        """Check the hosts. Approving a jump host's key may bring up the keys behind it, which are offered in turn."""
+        seen: set[tuple[str, str]] = set()
+        while True:
+            findings = self._call("doctor", list[views.Finding], hosts=hosts)
+            approved = False
+            for key in (finding.unknown_key for finding in findings):
+                if key is not None and (key.host, key.fingerprint) not in seen:
+                    seen.add((key.host, key.fingerprint))
+                    if accept_host_keys(key) if callable(accept_host_keys) else accept_host_keys:
+                        self.trust(key)
+                        approved = True
+            if not approved:
+                return findings
 
     def trust(self, key: views.HostKey) -> None:
         """Approve a key that `doctor` reported. Refused if the host shows another key by now."""
@@ -129,12 +186,18 @@ class Client:
         return self._call("changes", views.Changes, cursor=cursor, kinds=list(kinds), tasks_of=tasks_of, wait_s=timeout)
 
     def logs(
-        self, job: Target, *, follow: bool = False, stderr: bool = False, attempt: int | None = None
+        self,
+        job: Target,
+        *,
+        follow: bool = False,
+        stderr: bool = False,
+        attempt: int | None = None,
+        note: Note | None = None,
     ) -> Iterator[bytes]:
         """A task's output, in pieces. `follow` waits for it to start and end, through retries and broken links."""
-        from workbench.api.following import read_whole_log
+        from workbench.api.logcursor import read_whole_log
 
-        return read_whole_log(self.read_log, job, follow=follow, stderr=stderr, attempt=attempt)
+        return read_whole_log(self, job, follow=follow, stderr=stderr, attempt=attempt, note=note)
 
     def read_log(
         self,
@@ -165,7 +228,9 @@ class Client:
         """Queue a job. `command` is a list of words, or a string for the shell. `flags` override the job `file`."""
         from workbench.api.submission import prepare_submission
 
-        submission = prepare_submission(command, file, flags, shared_disk=self._cluster.shared_disk)
+        submission = prepare_submission(
+            command, file, flags, shared_disk=self._cluster.shared_disk, state_dir=self._cluster.state_dir
+        )
         # The token makes a repeat harmless, should the controller die between storing the job and saying so.
         arguments = {"request": submission.request, "token": os.urandom(12).hex()}
         if dry_run or submission.request.staged:  # A refusal should come before a long upload.
@@ -216,11 +281,12 @@ class Client:
         *,
         collect: Sequence[str] = (),
         progress: Progress | None = None,
+        note: Note | None = None,
     ) -> list[str]:
         """Copy results into `dir` and return their paths. The patterns in `collect` replace the job's own."""
         from workbench.api.results import download_results
 
-        return download_results(self._connection, str(job), os.fspath(dir), collect, progress)
+        return download_results(self._connection, str(job), os.fspath(dir), collect, progress, note)
 
     # Hosts
 
@@ -234,14 +300,18 @@ class Client:
     def _change_jobs(self, operation: str, jobs: Sequence[Target]) -> list[views.Job]:
         if not jobs:
             raise InputError(f"Name at least one job to {operation}.")
-        return self._call(operation, list[views.Job], repeatable=operation != "retry", targets=[str(job) for job in jobs])
+        return self._call(
+            operation, list[views.Job], repeatable=operation != "retry", targets=[str(job) for job in jobs]
+        )
 
     def _call(self, operation: str, returns: type[T], *, repeatable: bool = True, **arguments: Any) -> T:
         result, _ = self._connection.call(operation, arguments, repeatable=repeatable)
         try:
             return msgspec.json.decode(result, type=returns)
         except msgspec.ValidationError as error:
-            raise Refused(f"The controller is of another version ({error}). Run `workbench down` and try again.") from None
+            raise Refused(
+                f"The controller is of another version ({error}). Run `workbench down` and try again."
+            ) from None
 
     def _pages(self, operation: str, returns: type[list[T]], **arguments: Any) -> list[T]:
         rows: list[T] = []

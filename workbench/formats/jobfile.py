@@ -10,7 +10,7 @@ from workbench.core.request import LARGEST, Dependency, JobRequest
 from workbench.formats import hostnames
 from workbench.formats.arrays import parse_array
 from workbench.formats.nodes import Node, Reader, from_python, positive
-from workbench.formats.plain import quoted
+from workbench.formats.plain import plain, quoted
 
 
 class Field(NamedTuple):
@@ -27,10 +27,16 @@ class Field(NamedTuple):
     aliases: tuple[str, ...] = ()
 
 
+class StagePath(NamedTuple):
+    source: str
+    """An absolute path on this machine."""
+    lands_at: str
+    """Its path in the sandbox. Empty for the sandbox itself."""
+
+
 class JobSpec(NamedTuple):
     request: JobRequest
-    stage: tuple[str, ...] = ()
-    """Absolute paths on this machine."""
+    stage: tuple[StagePath, ...] = ()
 
 
 def _command(node: Node) -> tuple[str, ...] | str:
@@ -73,11 +79,19 @@ def _setup(node: Node) -> str:
     return "\n".join(line.text() for line in node.one_or_more())
 
 
-def _stage(node: Node) -> tuple[str, ...]:
-    for entry in node.one_or_more():
-        if not os.path.lexists(entry.path()):
-            raise entry.error(f"{entry.path()}: no such file or folder.")
-    return tuple(dict.fromkeys(entry.path() for entry in node.one_or_more()))
+def _stage(node: Node) -> tuple[StagePath, ...]:
+    return tuple(dict.fromkeys(map(_stage_path, node.one_or_more())))
+
+
+def _stage_path(entry: Node) -> StagePath:
+    source = entry.path()
+    if not os.path.exists(source):
+        raise entry.error(f"{plain(source)}: no such file or folder.")
+    if source == os.path.abspath(entry.folder):
+        return StagePath(source, "")
+    written = os.path.normpath(os.path.expanduser(entry.text()))
+    leads_out = os.path.isabs(written) or written.split("/")[0] == ".."
+    return StagePath(source, os.path.basename(source) if leads_out else written)
 
 
 def read_patterns(node: Node) -> tuple[str, ...]:

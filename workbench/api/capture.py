@@ -1,0 +1,160 @@
+"""Listing and hashing the files that a job carries to its hosts."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from workbench.api.wire import CHUNK_BYTES
+from workbench.core.errors import InputError
+from workbench.formats.gitignore import IgnoreRules, rules_above
+from workbench.formats.jobfile import StagePath
+from workbench.formats.nodes import is_utf8
+from workbench.formats.plain import plain
+
+_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+
+
+class TooLarge(Exception):
+    """The files passed the limit that the caller set."""
+
+
+class Item(NamedTuple):
+    source: str
+    kind: str
+    mode: int
+    size: int
+
+
+class Content(NamedTuple):
+    hash: str
+    size: int
+    source: str | bytes
+    """A file's path, or the bytes themselves."""
+
+
+class Listing:
+    """What a sandbox is to hold, by path."""
+
+    def __init__(self, submit_dir: str | None, state_dir: str | None, limit_bytes: float = float("inf")) -> None:
+        self.items: dict[str, Item] = {}
+        self.special: list[str] = []
+        """Sockets, pipes and devices, which cannot travel."""
+        self.ignored: list[str] = []
+        self._submit_dir = submit_dir
+        self._state_dir = state_dir and os.path.realpath(state_dir)
+        self._bytes_left = limit_bytes
+
+    def add(self, path: StagePath) -> None:
+        """A link that is named outright is followed. Links inside a folder stay links."""
+        try:
+            source, lands_at = path
+            while "/" in lands_at:
+                source, lands_at = os.path.dirname(source), os.path.dirname(lands_at)
+                self._put(lands_at, source, os.stat(source))
+            if self._put(path.lands_at, path.source, os.stat(path.source)) == "folder":
+                self._walk(path, rules_above(path.source, self._submit_dir))
+        except OSError as error:
+            raise _unreadable(error.filename or path.source, error) from None
+
+    def _walk(self, root: StagePath, inherited: IgnoreRules) -> None:
+        pending = [(root, inherited)]
+        while pending:
+            folder, rules = pending.pop()
+            rules = rules.entering(folder.source)
+            for name in sorted(os.listdir(folder.source)):
+                path = StagePath(os.path.join(folder.source, name), os.path.join(folder.lands_at, name))
+                try:
+                    found = os.lstat(path.source)
+                except FileNotFoundError:  # An editor's temporary file, say, that has gone since the listing.
+                    continue
+                is_folder = stat.S_ISDIR(found.st_mode)
+                if name == ".git" or (is_folder and os.path.realpath(path.source) == self._state_dir):
+                    continue
+                if rules.ignores(path.source, is_folder):
+                    self.ignored.append(path.lands_at)
+                elif self._put(path.lands_at, path.source, found) == "folder":
+                    pending.append((path, rules))
+
+    def _put(self, path: str, source: str, found: os.stat_result) -> str | None:
+        kind = _KINDS.get(stat.S_IFMT(found.st_mode))
+        if kind is None:
+            self.special.append(path)
+            return None
+        if not is_utf8(path):
+            raise InputError(f"The name {plain(source)} is not valid UTF-8. Rename it, or list it in .gitignore.")
+        earlier = self.items.get(path)
+        if earlier and earlier.source != source and not earlier.kind == kind == "folder":
+            raise InputError(
+                f"{plain(earlier.source)} and {plain(source)} would both be staged as {plain(path)}. Rename one."
+            )
+        if path and (earlier is None or earlier.kind == "link"):
+            size = found.st_size if kind == "file" else 0
+            self.items[path] = Item(source, kind, found.st_mode & 0o777, size)
+            self._bytes_left -= size
+            if self._bytes_left <= 0:
+                raise TooLarge
+        return kind
+
+    def links_leading_out(self) -> list[str]:
+        links = {path: os.readlink(item.source) for path, item in self.items.items() if item.kind == "link"}
+        ends = {path: os.path.normpath(os.path.join(os.path.dirname(path), link)) for path, link in links.items()}
+        return [path for path, end in ends.items() if end.split("/")[0] in ("", "..")]
+
+
+def capture(items: dict[str, Item]) -> list[Content]:
+    """Hash the files. Return each distinct content once, with the manifest last."""
+    entries: list[dict[str, str | int]] = []
+    contents: dict[str, Content] = {}
+    for path, item in sorted(items.items()):
+        entry: dict[str, str | int] = {"path": path, "kind": item.kind}
+        if item.kind == "link":
+            entry["target"] = target = os.readlink(item.source)
+            if not is_utf8(target):
+                raise InputError(f"The target of the link {plain(item.source)} is not valid UTF-8. Rename it.")
+        else:
+            entry["mode"] = item.mode
+        if item.kind == "file":
+            digest = _hash(read_chunks(item.source, item.size))
+            entry |= {"hash": digest, "size": item.size}
+            contents.setdefault(digest, Content(digest, item.size, item.source))
+        entries.append(entry)
+    manifest = msgspec.json.encode(entries)
+    return [*contents.values(), Content(_hash([manifest]), len(manifest), manifest)]
+
+
+def read_chunks(path: str, size: int) -> Iterator[bytes]:
+    """The first `size` bytes, so that a log that keeps growing is staged as it was when it was listed."""
+    try:
+        with open(path, "rb") as file:
+            while size:
+                chunk = file.read(min(size, CHUNK_BYTES))
+                if not chunk:
+                    raise changed(path)
+                size -= len(chunk)
+                yield chunk
+    except FileNotFoundError:
+        raise changed(path) from None
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def changed(path: str) -> InputError:
+    return InputError(
+        f"{plain(path)} changed while it was being staged, so nothing was submitted. "
+        "Try again once it is still, or list it in .gitignore."
+    )
+
+
+def _unreadable(path: str, error: OSError) -> InputError:
+    return InputError(f"{plain(path)} cannot be staged: {error.strerror}. Make it readable, or list it in .gitignore.")
+
+
+def _hash(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()

@@ -1,0 +1,251 @@
+"""Staying with a job until it ends, as `run` does.
+
+Threads wait on the controller and hand what they learn to the calling thread, which alone writes.
+"""
+
+import contextlib
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from workbench.api import views
+from workbench.api.logcursor import LogCursor, LogSource
+from workbench.api.progress import StatusLine
+from workbench.core.errors import Refused
+from workbench.formats.hostnames import compress
+
+READERS = 8
+POLL_S = 5.0
+EXPLAIN_AFTER_S = 1.5
+LONGEST_LINE_BYTES = 2**16
+
+
+class JobSource(LogSource, Protocol):
+    """The part of `Client` that this needs."""
+
+    def wait(self, job: int, *, timeout: float | None = None) -> views.Job: ...
+
+    def why(self, job: int) -> views.Why: ...
+
+    def cancel(self, *jobs: int | str) -> list[views.Job]: ...
+
+    def collect(
+        self, job: int | str, *, progress: Callable[[int, int], None] | None, note: Callable[[str], None] | None
+    ) -> list[str]: ...
+
+
+def attend(client: JobSource, job: views.Job) -> views.Job:
+    """Copy the job's output to ours, collect its results and return it ended.
+
+    Ctrl-C or SIGTERM cancels the job, and takes its usual effect once the job has stopped or when it comes again.
+    """
+    if job.id is None:
+        return job
+    with StatusLine() as status:
+        attendance = _Attendance(client, job.id, job.array is not None, status)
+        with _handling_signals(attendance.interrupt):
+            for note in job.notes:
+                status.say(note)
+            ended = attendance.run()
+        if attendance.signal_number is not None:
+            status.say(f"Job {job.id} {'was cancelled' if ended.state == 'cancelled' else 'had ended already'}.")
+            raise _exit_for(attendance.signal_number)
+        if ended.collect and ended.started_at is not None:
+            paths = client.collect(job.id, progress=status.transfer("Collecting"), note=status.say)
+            if paths:
+                status.say(f"Collected {paths[0]}" + (f" and {len(paths) - 1:,} more." if paths[1:] else "."))
+    return ended
+
+
+def _exit_for(signal_number: int) -> BaseException:
+    return KeyboardInterrupt() if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
+
+
+@contextlib.contextmanager
+def _handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
+
+
+class _Stream(NamedTuple):
+    cursor: LogCursor
+    prefix: bytes
+    unfinished_line: bytearray
+
+    def format(self, data: bytes) -> bytes:
+        """With a prefix, only whole lines pass, so that tasks do not write into each other's."""
+        if not self.prefix:
+            return data
+        *lines, rest = (bytes(self.unfinished_line) + data).split(b"\n")
+        if rest and (self.cursor.done or len(rest) > LONGEST_LINE_BYTES):
+            lines.append(rest)
+            rest = b""
+        self.unfinished_line[:] = rest
+        return b"".join(self.prefix + line + b"\n" for line in lines)
+
+
+class _Attendance:
+    def __init__(self, client: JobSource, job: int, is_array: bool, status: StatusLine) -> None:
+        self.signal_number: int | None = None
+        self._client = client
+        self._job = job
+        self._is_array = is_array
+        self._status = status
+        self._inbox: queue.Queue[Callable[[], None]] = queue.Queue(maxsize=2 * READERS)
+        self._unread: queue.SimpleQueue[_Stream | None] = queue.SimpleQueue()
+        self._left = threading.Event()
+        self._readers = 0
+        self._open_streams = 0
+        self._attempts: dict[str, int] = {}
+        self._staging: dict[str, tuple[int, int]] = {}
+        self._ended: views.Job | None = None
+        self._explained = False
+
+    def run(self) -> views.Job:
+        self._spawn(self._watch)
+        try:
+            while self._ended is None or self._open_streams:
+                self._inbox.get()()
+            return self._ended
+        except BaseException:
+            if self._ended is None and self.signal_number is None:
+                self._status.say(f"Job {self._job} goes on. `workbench cancel {self._job}` stops it.")
+            raise
+        finally:
+            self._left.set()
+            for _ in range(self._readers):
+                self._unread.put(None)
+
+    def interrupt(self, signal_number: int, _frame: object) -> None:
+        if self.signal_number is not None or self._ended is not None:
+            raise _exit_for(signal_number)
+        self.signal_number = signal_number
+        # Not a daemon, so that the request goes out even if a second Ctrl-C follows at once.
+        self._spawn(self._cancel, daemon=False)
+
+    # In the calling thread
+
+    def _on_tasks(self, tasks: list[views.Task]) -> None:
+        for task in tasks:
+            self._staging.pop(task.id, None)
+            if task.state == "starting" and task.staging_bytes:
+                self._staging[task.id] = task.staged_bytes or 0, task.staging_bytes
+            if task.attempt > self._attempts.get(task.id, 0):
+                self._on_new_attempt(task)
+        if self._staging:
+            self._status.transfer("Staging")(*map(sum, zip(*self._staging.values(), strict=True)))
+        else:
+            self._status.clear()
+
+    def _on_new_attempt(self, task: views.Task) -> None:
+        if task.id not in self._attempts:
+            if self._explained and not self._attempts:
+                self._status.say(f"Job {self._job} starts on {task.host}.")
+            self._open(task, stderr=False)
+            self._open(task, stderr=True)
+        self._attempts[task.id] = task.attempt
+        if task.attempt > 1:
+            self._status.say(f"Task {task.id} runs again, as attempt {task.attempt}.")
+
+    def _open(self, task: views.Task, stderr: bool) -> None:
+        note = None if stderr else self._post_note
+        cursor = LogCursor(self._client, task.id, stderr=stderr, attempt=1, onwards=True, note=note)
+        self._open_streams += 1
+        self._unread.put(_Stream(cursor, b"[%d] " % task.index if self._is_array else b"", bytearray()))
+        if self._readers < min(READERS, self._open_streams):
+            self._readers += 1
+            self._spawn(self._read)
+
+    def _on_output(self, data: bytes, stderr: bool, done: bool) -> None:
+        self._open_streams -= done
+        if not data:
+            return
+        self._status.clear()
+        stream = sys.stderr if stderr else sys.stdout
+        if hasattr(stream, "buffer"):
+            stream.flush()
+            stream.buffer.write(data)
+        else:  # A notebook's output takes only text.
+            stream.write(data.decode(errors="replace"))
+        stream.flush()
+
+    def _on_waiting(self, why: views.Why) -> None:
+        self._explained = True
+        self._status.say(f"Job {self._job} is {why.state}" + (f": {why.reason}" if why.reason else "."))
+        for obstacle in why.obstacles[:5]:
+            self._status.say(f"  {compress(obstacle.hosts)}: {obstacle.reason}")
+
+    def _on_end(self, job: views.Job) -> None:
+        self._ended = job
+
+    # In other threads
+
+    def _spawn(self, work: Callable[[], None], daemon: bool = True) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self._post(partial(_raise, error))
+
+        threading.Thread(target=guarded, daemon=daemon).start()
+
+    def _post(self, action: Callable[[], None]) -> None:
+        while not self._left.is_set():
+            with contextlib.suppress(queue.Full):
+                return self._inbox.put(action, timeout=1)
+        return None
+
+    def _post_note(self, message: str) -> None:
+        self._post(partial(self._status.say, message))
+
+    def _watch(self) -> None:
+        cursor: str | None = None
+        explain_at: float | None = time.monotonic() + EXPLAIN_AFTER_S
+        ended: views.Job | None = None
+        live: set[str] = set()
+        while not self._left.is_set():
+            timeout_s = 0 if ended else POLL_S if explain_at is None else max(0, explain_at - time.monotonic())
+            changes = self._client.changes(cursor, kinds=(), tasks_of=self._job, timeout=timeout_s)
+            cursor = changes.cursor
+            self._post(partial(self._on_tasks, changes.tasks))
+            if ended is not None:  # Only now, so that the last tasks' logs are open before the end is known.
+                return self._post(partial(self._on_end, ended))
+            for task in changes.tasks:
+                (live.discard if task.state in views.ENDED_STATES else live.add)(task.id)
+                explain_at = None if task.attempt else explain_at
+            if explain_at is not None and time.monotonic() >= explain_at:
+                explain_at = None
+                self._post(partial(self._on_waiting, self._client.why(self._job)))
+            if not live or not changes.tasks or changes.complete:
+                with contextlib.suppress(TimeoutError):
+                    ended = self._client.wait(self._job, timeout=0)
+        return None
+
+    def _read(self) -> None:
+        while (stream := self._unread.get()) is not None:
+            # An array's streams share the readers, and each gets a turn about once a second.
+            timeout_s = READERS / max(self._open_streams, 2 * READERS) if self._is_array else POLL_S
+            data = stream.format(stream.cursor.read(timeout_s))
+            if data or stream.cursor.done:
+                self._post(partial(self._on_output, data, stream.cursor.stderr, stream.cursor.done))
+            if not stream.cursor.done and not self._left.is_set():
+                self._unread.put(stream)
+
+    def _cancel(self) -> None:
+        with contextlib.suppress(Refused):  # It has ended by itself.
+            self._client.cancel(self._job)
+            self._post_note(f"Cancelling job {self._job}. Press Ctrl-C again to leave without waiting.")
+
+
+def _raise(error: Exception) -> None:
+    raise error

@@ -1,0 +1,138 @@
+"""Turning a command, a job file and flags into a request, with the files that go with it."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from workbench.api.connection import Connection
+from workbench.core.request import JobRequest, Staged
+from workbench.formats.jobfile import StagePath, read_job
+from workbench.formats.nodes import is_utf8
+from workbench.formats.plain import plain
+from workbench.formats.units import format_bytes
+
+if TYPE_CHECKING:
+    from workbench.api.capture import Content, Listing
+
+DEFAULT_STAGING_LIMIT_BYTES = 100 * 2**20
+
+
+class Submission(NamedTuple):
+    request: JobRequest
+    notes: list[str]
+    contents: "Sequence[Content]" = ()
+
+    def upload(self, connection: Connection, progress: Callable[[int, int], None] | None = None) -> None:
+        if self.contents:
+            from workbench.api.upload import upload
+
+            upload(connection, self.contents, progress)
+
+
+def prepare_submission(
+    command: Sequence[str] | str | None,
+    file: str | os.PathLike[str] | None,
+    flags: Mapping[str, object],
+    *,
+    shared_disk: bool,
+    state_dir: str | None = None,
+) -> Submission:
+    """`state_dir` is never staged, even if it lies in a staged folder."""
+    request, stage = read_job(command, None if file is None else os.path.expanduser(file), flags)
+    environment = {name: value for name, value in os.environ.items() if is_utf8(name + value)}
+    request = replace(request, submit_dir=_submit_dir(), submitter_env=environment)
+    if not stage and shared_disk:
+        return Submission(request, [])
+    return _Staging(request, shared_disk, state_dir).prepare(stage)
+
+
+def _submit_dir() -> str | None:
+    """As the shell spells it: /home/ada is often valid on every host where the path behind the link is not."""
+    try:
+        folder = os.getcwd()
+    except FileNotFoundError:
+        return None
+    spelt = os.environ.get("PWD", "")
+    if spelt == os.path.abspath(spelt) and os.path.realpath(spelt) == folder:
+        folder = spelt
+    return folder if is_utf8(folder) else None
+
+
+class _Staging:
+    """Decides what is staged, and says so wherever the submitter might be surprised."""
+
+    def __init__(self, request: JobRequest, shared_disk: bool, state_dir: str | None) -> None:
+        from workbench.api.mentions import find_mentions
+
+        self._request = request
+        self._state_dir = state_dir
+        self._notes: list[str] = []
+        self._folder = request.submit_dir and os.path.realpath(request.submit_dir)
+        self._named: list[str] = []
+        if request.submit_dir is not None and request.workdir is None:
+            self._named, absolute = find_mentions([request.command, request.setup or ""], request.submit_dir)
+            if absolute and not shared_disk:
+                self._notes.append(
+                    f"{_some(absolute)} is an absolute path, which the hosts may not have. "
+                    "A relative path finds the staged copy."
+                )
+
+    def prepare(self, stage: Sequence[StagePath]) -> Submission:
+        from workbench.api.capture import capture
+
+        by_default = not stage
+        if by_default and self._named and self._folder:
+            stage = [StagePath(self._folder, "")]
+        listing = self._list(stage, by_default) if stage else None
+        if listing is None:
+            return Submission(self._request, self._notes)
+        contents = capture(listing.items)
+        sizes = [item.size for item in listing.items.values() if item.kind == "file"]
+        staged = Staged(contents[-1].hash, len(sizes), sum(sizes), tuple(path.source for path in stage))
+        if by_default:
+            self._notes.append(
+                f"Staging this folder ({staged.files:,} file{'s' * (staged.files != 1)}, "
+                f"{format_bytes(staged.size_bytes)}), because the command names {_some(self._named[:1])}."
+            )
+        self._note_gaps(listing, by_default)
+        return Submission(replace(self._request, staged=staged), self._notes, contents)
+
+    def _list(self, stage: Sequence[StagePath], by_default: bool) -> "Listing | None":
+        from workbench.api.capture import Listing, TooLarge
+
+        home = os.path.realpath(os.path.expanduser("~"))
+        if by_default and os.path.commonpath([home, stage[0].source]) == stage[0].source:
+            self._note_not_staged("is your home folder" if home == stage[0].source else "holds your home folder")
+            return None
+        listing = Listing(self._folder, self._state_dir, DEFAULT_STAGING_LIMIT_BYTES if by_default else float("inf"))
+        try:
+            for path in stage:
+                listing.add(path)
+        except TooLarge:
+            self._note_not_staged("holds 100 MB or more that no .gitignore leaves out")
+            return None
+        return listing
+
+    def _note_not_staged(self, cause: str) -> None:
+        self._notes.append(
+            f"The command names {_some(self._named[:1])}, but this folder is not staged, because it {cause}. "
+            "Name what the job needs with --stage."
+        )
+
+    def _note_gaps(self, listing: "Listing", by_default: bool) -> None:
+        if missing := [path for path in self._named if path not in listing.items]:
+            self._notes.append(
+                f"Named by the command, but not staged: {_some(missing)}. Add it with --stage if needed."
+            )
+        if listing.ignored and not by_default:
+            self._notes.append(f"Left out by .gitignore: {_some(listing.ignored)}.")
+        if listing.special:
+            self._notes.append(f"Left out, as sockets, pipes and devices cannot be staged: {_some(listing.special)}.")
+        if links := listing.links_leading_out():
+            self._notes.append(f"Staged as links, without what they point to: {_some(links)}.")
+
+
+def _some(paths: Sequence[str]) -> str:
+    return ", ".join(map(plain, paths[:3])) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")

@@ -1,0 +1,118 @@
+"""The commands that look closely at one job, or at what has happened."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from workbench.api import views
+from workbench.cli import output
+from workbench.cli.options import Follow, Job, Json, Target, complete_jobs, connect, job_id, target
+from workbench.formats.hostnames import compress
+from workbench.formats.plain import plain
+from workbench.formats.units import format_bytes, format_duration
+
+
+def show(context: typer.Context, job: Job, as_json: Json = False) -> None:
+    """Show all about a job."""
+    wanted = job_id(job)
+    client = connect(context)
+    found = client.show(wanted)
+    if as_json:
+        output.print_json(found)
+    else:
+        print_job(found, client.tasks(wanted, all=True) if sum(found.counts.values()) == 1 else [])
+
+
+def print_job(job: views.Job, tasks: list[views.Task]) -> None:
+    output.print_fields(
+        {
+            "Job": job.id,
+            "Name": job.name,
+            "State": job.id and job.state,
+            "Reason": job.reason,
+            "Exit code": job.exit_code,
+            "Command": output.command_line(job),
+            "User": job.user,
+            "Role": job.role,
+            "Partition": job.partition,
+            "Array": job.array,
+            "Tasks": output.counts(job.counts) if job.array else None,
+            "CPUs": "a whole host" if job.exclusive else output.amount(job.cpus),
+            "Memory": output.size(job.mem_mb),
+            "Time limit": format_duration(job.time_s) if job.time_s else "none",
+            "May use": compress(job.hosts),
+            "After": ", ".join(map(str, job.after)),
+            "Retries": job.retries or None,
+            "Nice": job.nice or None,
+            "Comment": job.comment,
+            "Environment": " ".join(["yours"] * job.export + [f"{name}={value}" for name, value in job.env.items()]),
+            "Setup": job.setup,
+            "Starts in": job.starts_in,
+            "Staged": f"{', '.join(job.stage)} ({format_bytes(job.stage_bytes)})" if job.stage else None,
+            "Collect": ", ".join(job.collect),
+            "Submitted": job.id and output.when(job.submitted_at),
+            "Started": output.when(job.started_at),
+            "Ended": output.when(job.ended_at),
+            "Elapsed": output.elapsed(job.started_at, job.ended_at),
+            "Host": compress(task.host for task in tasks if task.host),
+            "Folder": tasks[0].workdir if tasks else None,
+        }
+    )
+
+
+def why(context: typer.Context, job: Job, as_json: Json = False) -> None:
+    """Say why a job is not running."""
+    answer = connect(context).why(job_id(job))
+    if as_json:
+        output.print_json(answer)
+        return
+    print(plain(f"Job {answer.job} is {answer.state}" + (f": {answer.reason}" if answer.reason else ".")))
+    output.print_table([f"  {compress(obstacle.hosts)}", obstacle.reason] for obstacle in answer.obstacles)
+    if answer.expected_start is not None:
+        print(f"Expected start: {output.when(answer.expected_start)}")
+
+
+def logs(
+    context: typer.Context,
+    job: Target,
+    follow: Follow = False,
+    stderr: Annotated[bool, typer.Option("--stderr", help="Print its standard error instead.")] = False,
+    attempt: Annotated[
+        int | None, typer.Option("--attempt", metavar="N", min=1, help="An earlier attempt. Default: the latest.")
+    ] = None,
+) -> None:
+    """Print a task's output.
+
+    Examples:
+      workbench logs 12 -f
+      workbench logs 13.7 --stderr
+    """
+    for piece in connect(context).logs(target(job), follow=follow, stderr=stderr, attempt=attempt, note=output.note):
+        sys.stdout.buffer.write(piece)
+        sys.stdout.buffer.flush()
+
+
+def events(
+    context: typer.Context,
+    follow: Follow = False,
+    job: Annotated[
+        str | None, typer.Option("--job", metavar="JOB", help="Only this job's.", autocompletion=complete_jobs)
+    ] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", min=1, help="How far to look back.")] = 100,
+    as_json: Json = False,
+) -> None:
+    """List what has happened, oldest first.
+
+    With -f, --json prints one object on each line.
+    """
+    found = connect(context).events(follow=follow, job=None if job is None else job_id(job), limit=limit)
+    if as_json and not follow:
+        output.print_json(list(found))
+        return
+    for event in found:
+        if as_json:
+            output.print_json(event, one_line=True)
+        else:
+            print(plain(f"{event.at.astimezone():%Y-%m-%d %H:%M:%S}  {event.kind:<17} {event.message}"))
+        sys.stdout.flush()

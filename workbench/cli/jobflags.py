@@ -1,0 +1,78 @@
+"""The flags and the `-- COMMAND` that `submit` and `run` share. The flags come from the table of job fields."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer import _click
+from typer._click.exceptions import NoSuchOption
+
+from workbench.cli.options import complete_hosts, complete_jobs
+from workbench.cli.registry import Command
+from workbench.core.errors import InputError
+from workbench.formats.jobfile import FIELDS, Field
+from workbench.formats.plain import quoted
+
+F = TypeVar("F", bound=Callable[..., None])
+
+_WORDS = "workbench.words"
+_TYPES = {"value": str | None, "list": list[str] | None, "switch": bool | None}
+_COMPLETERS = {"host": complete_hosts, "after": complete_jobs}
+_HINT = "To run a command, put -- before it, as in `-- python train.py`."
+
+JobFile = Annotated[list[str] | None, typer.Argument(metavar="[JOB.yaml] [-- COMMAND...]")]
+
+
+class WordsCommand(Command):
+    """Sets aside the words after `--` before parsing, which would mix them with the other arguments."""
+
+    def parse_args(self, ctx: _click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            cut = args.index("--")
+            args, ctx.meta[_WORDS] = args[:cut], args[cut + 1 :]
+        try:
+            return super().parse_args(ctx, args)
+        except NoSuchOption as error:
+            if _WORDS in ctx.meta or error.option_name == "--cluster":
+                raise
+            ctx.fail(f"{error.format_message()}\nIf it is your program's, put -- before the program's name.")
+
+
+def takes_job_flags(function: F) -> F:
+    """Replace a command's `**flags` by an option for each job field."""
+    own = [each for each in inspect.signature(function).parameters.values() if each.kind is not each.VAR_KEYWORD]
+    parameters = [*own, *map(_parameter, FIELDS)]
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    vars(function).update(__signature__=inspect.Signature(parameters), command_class=WordsCommand)
+    return function
+
+
+def _parameter(field: Field) -> inspect.Parameter:
+    option = typer.Option(
+        *(f"--{name.replace('_', '-')}" for name in (field.name, *field.aliases)),
+        metavar=field.metavar or None,
+        help=field.help + " Repeatable." * (field.kind == "list"),
+        rich_help_panel=field.section,
+        autocompletion=_COMPLETERS.get(field.name),
+    )
+    annotation = Annotated[_TYPES[field.kind], option]  # type: ignore[valid-type]
+    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def job_arguments(context: typer.Context, files: list[str] | None, flags: Mapping[str, object]) -> dict[str, Any]:
+    """The keywords for `Client.submit`."""
+    words = context.meta.get(_WORDS) or None
+    if not files and not words:
+        raise InputError("There is nothing to run. Give a job file, or a command after --, as in `-- python train.py`.")
+    if files and len(files) > 1:
+        raise InputError(f"Expected one job file, not {quoted(' '.join(files))}. {_HINT}")
+    if files and not files[0].lower().endswith((".yaml", ".yml", ".json")) and _looks_like_program(files[0]):
+        raise InputError(f"{quoted(files[0])} is not a job file. {_HINT}")
+    given = {name: value for name, value in flags.items() if value is not False}
+    return {"command": words, "file": files[0] if files else None, **given}
+
+
+def _looks_like_program(path: str) -> bool:
+    return not os.path.exists(path) or path.endswith((".py", ".sh")) or os.access(path, os.X_OK)

@@ -1,0 +1,70 @@
+"""The options and arguments that several commands share, and how the shell completes them."""
+
+import re
+import sys
+from typing import Annotated
+
+import typer
+
+from workbench.client import Client
+from workbench.core.errors import InputError, WorkbenchError
+from workbench.formats import hostnames
+from workbench.formats.cluster import find_cluster
+from workbench.formats.plain import quoted
+
+
+def cluster_option(context: typer.Context) -> str | None:
+    path: str | None = context.find_root().params.get("cluster")
+    return path
+
+
+def connect(context: typer.Context) -> Client:
+    return Client(cluster_option(context))
+
+
+def can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def job_id(text: str) -> int:
+    job, dot, _ = target(text).partition(".")
+    if dot:
+        raise InputError(f"{quoted(text)} is a task, and this takes a whole job. Give {job}.")
+    return int(job)
+
+
+def target(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,18}(\.[0-9]{1,18})?", text.strip()):
+        raise InputError(f"{quoted(text)} is not a job id, such as 12. `workbench jobs` lists them.")
+    return text.strip()
+
+
+def host_names(patterns: list[str]) -> list[str]:
+    return list(dict.fromkeys(name for pattern in patterns for name in hostnames.expand(pattern)))
+
+
+def complete_jobs(context: typer.Context) -> list[str]:
+    try:
+        with Client(cluster_option(context), start=False) as client:
+            return [str(job.id) for job in client.jobs()]
+    except WorkbenchError:
+        return []
+
+
+def complete_hosts(context: typer.Context) -> list[str]:
+    try:
+        return [host.name for host in find_cluster(cluster_option(context)).hosts]
+    except WorkbenchError:
+        return []
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+All = Annotated[bool, typer.Option("--all", "-a", help="List all that is kept, not only what is live or ended lately.")]
+Follow = Annotated[bool, typer.Option("--follow", "-f", help="Go on printing as more arrives.")]
+TakeOver = Annotated[
+    bool, typer.Option("--take-over", help="Break the lock of another machine. Only if that machine is surely dead.")
+]
+Job = Annotated[str, typer.Argument(metavar="JOB", autocompletion=complete_jobs)]
+Target = Annotated[str, typer.Argument(metavar="JOB[.INDEX]", autocompletion=complete_jobs)]
+Targets = Annotated[list[str], typer.Argument(metavar="JOB[.INDEX]...", autocompletion=complete_jobs)]
+Hosts = Annotated[list[str], typer.Argument(metavar="HOST...", autocompletion=complete_hosts)]

@@ -1,0 +1,109 @@
+"""Tables, lists of fields and JSON on standard output; notes on standard error."""
+
+import json
+import shlex
+import shutil
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date, datetime
+from typing import TypeVar
+
+import msgspec
+
+from workbench.api import views
+from workbench.api.progress import StatusLine
+from workbench.formats.plain import plain
+from workbench.formats.units import format_duration, format_size
+
+T = TypeVar("T")
+Columns = Mapping[str, Callable[[T], object]]
+
+WIDEST_CELL = 40
+"""On a terminal, for every column but the last."""
+
+
+def note(message: str) -> None:
+    StatusLine().say(message)
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    builtins = msgspec.to_builtins(value, builtin_types=(datetime,))
+    text = json.dumps(builtins, default=lambda instant: instant.astimezone().isoformat(timespec="milliseconds"))
+    print(text if one_line else msgspec.json.format(text, indent=2))
+
+
+def report(rows: Sequence[T], columns: Columns[T], *, as_json: bool, if_empty: str) -> None:
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table([list(columns), *([read(row) for read in columns.values()] for row in rows)])
+    else:
+        note(if_empty)
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """One line for each field that has a value."""
+    print_table([[f"{name}:", value] for name, value in fields.items() if value not in (None, "")])
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    cells = [["-" if value is None else plain(str(value)) for value in row] for row in rows]
+    if sys.stdout.isatty():
+        widest = max(WIDEST_CELL, shutil.get_terminal_size().columns // 3)
+        cells = [[*(_cut(cell, widest) for cell in row[:-1]), row[-1]] for row in cells]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(row[:-1], widths, strict=False))
+        print("  ".join([*padded, row[-1]]).rstrip())
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    visible = (character for character in text if unicodedata.category(character) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in visible)
+
+
+def _cut(text: str, width: int) -> str:
+    if _width(text) <= width:
+        return text
+    text = text[:width]
+    while _width(text) > width - 3:
+        text = text[:-1]
+    return text + "..."
+
+
+def when(instant: datetime | None) -> str | None:
+    if instant is None:
+        return None
+    local = instant.astimezone()
+    return f"{local:%H:%M:%S}" if local.date() == date.today() else f"{local:%Y-%m-%d %H:%M}"
+
+
+def elapsed(start: datetime | None, end: datetime | None) -> str | None:
+    return start and format_duration(((end or datetime.now().astimezone()) - start).total_seconds())
+
+
+def amount(number: float | None) -> str | None:
+    return None if number is None else f"{number:.3f}".rstrip("0").rstrip(".")
+
+
+def size(mb: int | None) -> str | None:
+    return None if mb is None else format_size(mb)
+
+
+def counts(by_state: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in by_state.items())
+
+
+def command_line(job: views.Job) -> str:
+    return job.command if isinstance(job.command, str) else shlex.join(job.command)
+
+
+def outcome(job: views.Job) -> str:
+    """A sentence on where a job stands."""
+    verb = {"timed_out": "timed out", "cancelled": "was cancelled", "failed": "failed", "succeeded": "succeeded"}
+    tasks = f" ({counts(job.counts)})" if sum(job.counts.values()) > 1 else ""
+    reason = f": {job.reason.rstrip('.')}" if job.reason and job.reason != job.state else ""
+    return f"Job {job.id} {verb.get(job.state, f'is {job.state}')}{tasks}{reason}."

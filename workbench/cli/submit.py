@@ -1,0 +1,80 @@
+"""The commands that queue a job."""
+
+from typing import Annotated, Any
+
+import typer
+
+from workbench.api import views
+from workbench.api.progress import StatusLine
+from workbench.cli import output
+from workbench.cli.jobflags import JobFile, job_arguments, takes_job_flags
+from workbench.cli.options import Json, connect
+from workbench.client import Client
+
+TIMED_OUT = 124
+"""As `timeout` exits."""
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the job as it would be admitted, and submit nothing.")]
+
+
+@takes_job_flags
+def submit(
+    context: typer.Context, file: JobFile = None, dry_run: DryRun = False, as_json: Json = False, **flags: Any
+) -> None:
+    """Queue a job and print its id.
+
+    The words after -- reach the program exactly as given, with no shell. Flags override the job file.
+
+    Examples:
+      workbench submit --cpus 4 --mem 8G --time 2h -- python train.py --epochs 10
+      workbench submit --array 0-99%8 -- sh -c 'python fit.py --seed $WORKBENCH_TASK_INDEX'
+      workbench submit sweep.yaml --after 12
+    """
+    arguments = job_arguments(context, file, flags)
+    job = _submit(connect(context), arguments, dry_run)
+    for note in job.notes:
+        output.note(note)
+    if as_json:
+        output.print_json(job)
+    elif dry_run:
+        _print_dry_run(job)
+    else:
+        output.note(f"Starts in {job.starts_in.rstrip('.')}.")
+        print(job.id)
+
+
+@takes_job_flags
+def run(context: typer.Context, file: JobFile = None, dry_run: DryRun = False, **flags: Any) -> None:
+    """Run a job, show its output and pass on its exit code.
+
+    Ctrl-C cancels the job. What --collect names is copied into this folder at the end.
+
+    Examples:
+      workbench run -- python train.py
+      workbench run --host gpu1 --setup 'conda activate ml' --collect 'out/*' -- python train.py
+    """
+    from workbench.api.following import attend
+
+    arguments = job_arguments(context, file, flags)
+    client = connect(context)
+    job = _submit(client, arguments, dry_run)
+    if dry_run:
+        for note in job.notes:
+            output.note(note)
+        _print_dry_run(job)
+        return
+    ended = attend(client, job)
+    if ended.state != "succeeded":
+        output.note(output.outcome(ended))
+        raise typer.Exit(TIMED_OUT if ended.state == "timed_out" else ended.exit_code or 1)
+
+
+def _submit(client: Client, arguments: dict[str, Any], dry_run: bool) -> views.Job:
+    with StatusLine() as status:
+        return client.submit(**arguments, dry_run=dry_run, progress=status.transfer("Capturing files"))
+
+
+def _print_dry_run(job: views.Job) -> None:
+    from workbench.cli.details import print_job
+
+    print_job(job, [])

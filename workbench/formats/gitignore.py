@@ -1,0 +1,58 @@
+"""What .gitignore files leave out of a folder."""
+
+import contextlib
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+
+class IgnoreRules(NamedTuple):
+    files: "tuple[tuple[str, GitIgnoreSpec], ...]" = ()
+    """Each folder that has a .gitignore, with its patterns, the deepest first."""
+
+    def entering(self, folder: str) -> "IgnoreRules":
+        path = os.path.join(folder, ".gitignore")
+        if not os.path.isfile(path):
+            return self
+        return IgnoreRules(((os.path.join(folder, ""), _read_patterns(path)), *self.files))
+
+    def ignores(self, path: str, is_folder: bool) -> bool:
+        for folder, patterns in self.files:
+            verdict = patterns.check_file(path.removeprefix(folder) + "/" * is_folder).include
+            if verdict is not None:
+                return verdict
+        return False
+
+
+def rules_above(folder: str, submit_dir: str | None) -> IgnoreRules:
+    """The rules that reach `folder` from the top of its repository, or else from the submit folder.
+
+    Whoever names an ignored folder wants it, so then there are none.
+    """
+    chain = [folder]
+    while not os.path.lexists(os.path.join(chain[-1], ".git")):
+        if chain[-1] == os.path.dirname(chain[-1]):
+            chain = chain[: chain.index(submit_dir) + 1] if submit_dir in chain else [folder]
+            break
+        chain.append(os.path.dirname(chain[-1]))
+    rules = IgnoreRules()
+    for place in range(len(chain) - 1, 0, -1):
+        rules = rules.entering(chain[place])
+        if rules.ignores(chain[place - 1], is_folder=True):
+            return IgnoreRules()
+    return rules
+
+
+def _read_patterns(path: str) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
+    patterns = []
+    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+        for line in file.read().split("\n"):
+            # To pathspec `data/**` matches the folder itself, which would hide a later `!data/keep`.
+            pattern = line + "/*" if line.endswith("/**") else line
+            with contextlib.suppress(ValueError):  # Git passes over a malformed pattern too.
+                patterns += GitIgnoreSpec.from_lines([pattern]).patterns
+    return GitIgnoreSpec(patterns)
