@@ -1,0 +1,98 @@
+"""Turns a stream to a bare Python into a stream to a runner. It blocks, so it runs in a thread."""
+
+import functools
+import hashlib
+import io
+import json
+import select
+import time
+import zipfile
+from contextlib import suppress
+from importlib import resources
+
+from workbench.core.config import HostConfig
+from workbench.hosts.stream import LinkFailure, Stream, last_line
+from workbench.runner.frames import MARKER, Message
+from workbench.runner.messages import Facts
+
+DEFAULT_WORK_DIR = "~/.local/state/workbench/hosts"
+GREETING_S = 60.0
+
+
+@functools.cache
+def _sources() -> dict[str, str]:
+    files = resources.files("workbench.runner").iterdir()
+    return {file.name: file.read_text("utf-8") for file in files if file.name.endswith(".py")}
+
+
+@functools.cache
+def runner_archive() -> tuple[str, bytes]:
+    """The zipapp's name and bytes. The same sources always give the same name."""
+    members = {f"workbench_runner/{name}": text for name, text in _sources().items() if name != "bootstrap.py"}
+    members["__main__.py"] = "from workbench_runner.main import main\n\nmain()\n"
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:  # Not compressed, because some Pythons are built without zlib.
+        for name in sorted(members):
+            archive.writestr(zipfile.ZipInfo(name), members[name])
+    data = buffer.getvalue()
+    return f"workbench-{hashlib.sha256(data).hexdigest()[:16]}.pyz", data
+
+
+def start_runner(stream: Stream, config: HostConfig, store_id: str) -> tuple[Facts, bytes]:
+    """Return the host's facts, and any bytes that came after them."""
+    name, archive = runner_archive()
+    environment = "minimal" if config.transport == "local" else "login"
+    work_dir = config.work_dir or DEFAULT_WORK_DIR
+    arguments = (MARKER.decode(), work_dir, f"{store_id}/{config.name}", name, len(archive), environment)
+    greeting = _Greeting(stream)
+    news = greeting.exchange(f"exec({_sources()['bootstrap.py']!a});boot(*{arguments!a})\n".encode())
+    if news["step"] == "send":
+        news = greeting.exchange(archive)
+    if news["step"] == "old":
+        raise LinkFailure(f"python3 there is {news['version']}: put Python 3.8 or newer first on the host's PATH")
+    if news["step"] == "unwritable":
+        raise LinkFailure(
+            f"cannot write to {news['folder']} ({news['why']}): set work_dir for this host to a writable folder"
+        )
+    return news["facts"], greeting.unread
+
+
+class _Greeting:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._deadline = time.monotonic() + GREETING_S
+        self.unread = b""
+
+    def exchange(self, data: bytes) -> Message:
+        """Send, then return the next marked line, passing over whatever the shell prints."""
+        with suppress(OSError):  # What the host said before it hung up explains more.
+            self._stream.write(data)
+        while True:
+            line, newline, rest = self.unread.partition(MARKER)[2].partition(b"\n")
+            if newline:
+                self.unread = rest
+                news: Message = json.loads(line)
+                return news
+            self.unread = self.unread[-(1 << 16) :] + self._read()
+
+    def _read(self) -> bytes:
+        poll = select.poll()
+        poll.register(self._stream.fileno(), select.POLLIN)
+        left_s = self._deadline - time.monotonic()
+        if left_s <= 0 or not poll.poll(left_s * 1000):
+            raise LinkFailure(
+                f"logged in, but the runner was silent for {GREETING_S:.0f} s: "
+                "check that the host's disk answers and that no shell rc file waits for input"
+            )
+        data = self._stream.read()
+        if data == b"":
+            raise LinkFailure(self._explain_exit())
+        return data or b""
+
+    def _explain_exit(self) -> str:
+        complaints = self._stream.complaints()
+        for line in complaints.lower().splitlines():
+            if "python3" in line and any(sign in line for sign in ("not found", "unknown command", "no such file")):
+                return "python3 was not found: install Python 3.8 or newer, on the PATH that `ssh HOST COMMAND` gets"
+        said = last_line(complaints) or last_line(self.unread.decode(errors="replace")) or "it gave no reason"
+        return f"the runner did not start ({said}): check that `ssh HOST python3 -V` works"

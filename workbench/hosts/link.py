@@ -1,0 +1,296 @@
+"""The controller's handle on one host. Everything here is called on the event loop."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from workbench.core.config import HostConfig
+from workbench.core.errors import Refused, Unavailable
+from workbench.hosts import local
+from workbench.hosts.handshake import start_runner
+from workbench.hosts.known_hosts import UnknownKey, UnknownKeyFailure
+from workbench.hosts.listener import LinkListener
+from workbench.hosts.orders import Orders
+from workbench.hosts.session import CALL_S, Session
+from workbench.hosts.stream import LinkFailure, Stream, in_daemon_thread, last_line
+from workbench.runner.frames import Message
+from workbench.runner.messages import Facts, FileEntry, Launch, LogPiece, Report
+
+__all__ = ["HostLink", "UnknownKey"]
+
+FIRST_BACKOFF_S = 0.5
+LONGEST_BACKOFF_S = 30.0
+_READ_BYTES = 1 << 20
+_LISTING_S = 120.0
+
+_Opened = tuple[Stream, Facts, bytes]
+_log = logging.getLogger(__name__)
+
+
+class HostLink:
+    """Orders are fire and forget, keep their order, and are dropped while the link is down.
+
+    Calls raise Unavailable if the host does not answer, and Refused if it answers that it cannot do what is asked.
+    """
+
+    def __init__(
+        self, config: HostConfig, store_id: str, listener: LinkListener, content_path: Callable[[str], Path]
+    ) -> None:
+        self.config = config
+        self.unknown_key: UnknownKey | None = None
+        """Set while the last attempt failed on a host key that is not known."""
+        self.warnings: list[str] = []
+        self._store_id = store_id
+        self._listener = listener
+        self._content_path = content_path
+        self._session: Session | None = None
+        self._orders: Orders | None = None
+        self._keeper: asyncio.Task[None] | None = None
+        self._reason = "not connected yet"
+        self._closed = False
+        self._trying = False
+        self._retry = asyncio.Event()
+        self._outcome = asyncio.Event()
+        self._overheard: list[list[Report]] = []
+
+    @property
+    def connected(self) -> bool:
+        return self._session is not None and not self._session.broken.done()
+
+    def start(self) -> None:
+        """Connect in the background, and again whenever the link breaks."""
+        if self._keeper is None and not self._closed:
+            self._keeper = asyncio.get_running_loop().create_task(self._keep_connected())
+
+    def retry_now(self) -> None:
+        if not self.connected:
+            self._retry.set()
+
+    async def attempt(self) -> None:
+        """If not connected, try now, and return once the listener has heard the outcome."""
+        if self.connected or self._closed:
+            return
+        self.start()
+        if self._trying:
+            outdated = self._retry.is_set()  # Something has been put right since this try began.
+            await self._outcome.wait()
+            if not outdated or self._session or self._keeper is None:
+                return
+        if not self._trying:
+            self._retry.set()
+        await self._outcome.wait()
+
+    async def trust(self, fingerprint: str) -> None:
+        """Add the unknown key to the user's known_hosts, if it is the one that the user approved."""
+        key = self.unknown_key
+        if key is None or key.fingerprint != fingerprint:
+            raise Refused(f"{self.config.name} is not offering the key {fingerprint}: run `workbench doctor` again")
+        await asyncio.to_thread(key.remember)
+        self.unknown_key = None
+        self.retry_now()
+
+    async def close(self) -> None:
+        """The runner and idle supervisors exit. Running tasks go on."""
+        self._closed = True
+        session, keeper, self._keeper = self._session, self._keeper, None
+        if keeper:
+            keeper.cancel()
+            await asyncio.wait([keeper])
+        self._reason = "the link was closed"
+        self._outcome.set()
+        if session:
+            await session.close()
+
+    def launch(self, launch: Launch) -> None:
+        """Start an attempt, once its content is on the host. However often a key is sent, it starts once."""
+        if self._orders:
+            self._orders.launch(launch)
+
+    def stop(self, key: str, grace_s: float) -> None:
+        """Always leads to an `ended` report. An attempt that has not started never will."""
+        self._give({"op": "stop", "key": key, "grace_s": grace_s})
+
+    def suspend(self, key: str) -> None:
+        self._give({"op": "suspend", "key": key})
+
+    def resume(self, key: str) -> None:
+        self._give({"op": "resume", "key": key})
+
+    def checkpoint(self, key: str, wait_s: float, grace_s: float) -> None:
+        """Send SIGUSR1 to the main process, wait until it exits or `wait_s` passes, then stop the rest."""
+        self._give({"op": "checkpoint", "key": key, "wait_s": wait_s, "grace_s": grace_s})
+
+    def set_time_limit(self, key: str, time_s: float | None) -> None:
+        self._give({"op": "limit", "key": key, "time_s": time_s})
+
+    async def reports(self, keys: list[str]) -> list[Report]:
+        """One for each key. Later changes are pushed to the listener."""
+        staging = self._orders.staging.keys() & keys if self._orders else set()
+        # News may reach the listener before this call returns, and the answer must not be older than that news.
+        overheard: list[Report] = []
+        self._overheard.append(overheard)
+        try:
+            answers, _ = await self._call({"op": "reports", "keys": keys})
+        finally:
+            self._overheard = [other for other in self._overheard if other is not overheard]
+        latest: dict[str, Report] = {}
+        for report in [*answers, *overheard]:
+            if latest.get(report["key"], {}).get("state") != "ended":
+                latest[report["key"]] = report
+        for key in staging:
+            if latest[key]["state"] == "unknown":
+                latest[key] = {"key": key, "state": "starting"}
+        return [latest[key] for key in keys]
+
+    async def read_log(
+        self, key: str, stream: Literal["stdout", "stderr"], offset: int, limit: int, wait_s: float
+    ) -> tuple[LogPiece, bytes]:
+        """Wait up to `wait_s` for bytes or the end. A negative offset counts from the end.
+
+        The piece gives the offset of the bytes and the size of the whole log. `ended` means that the log will not grow.
+        """
+        call = {"op": "read_log", "key": key, "stream": stream, "offset": offset, "wait_s": wait_s}
+        return await self._call({**call, "limit": min(limit, 16 * _READ_BYTES)}, wait_s + CALL_S)
+
+    async def list_results(self, key: str, patterns: list[str]) -> list[FileEntry]:
+        """The matching files where the task ran. With no patterns, those of its sandbox that it made or changed."""
+        files: list[FileEntry]
+        files, _ = await self._call({"op": "list_results", "key": key, "patterns": patterns}, _LISTING_S)
+        return files
+
+    async def read_result(self, key: str, path: str, offset: int, limit: int) -> bytes:
+        """Fewer than `limit` bytes means the end of the file."""
+        data = bytearray()
+        while (wanted := min(limit - len(data), _READ_BYTES)) > 0:
+            call = {"op": "read_result", "key": key, "path": path, "offset": offset + len(data), "limit": wanted}
+            _, piece = await self._call(call)
+            data += piece
+            if len(piece) < wanted:
+                break
+        return bytes(data)
+
+    async def sees_file(self, path: str, content: str) -> bool:
+        seen, _ = await self._call({"op": "sees_file", "path": path, "content": content})
+        return bool(seen)
+
+    def _give(self, order: Message) -> None:
+        if self._orders:
+            self._orders.give(order)
+
+    async def _call(self, message: Message, deadline_s: float = CALL_S) -> tuple[Any, bytes]:
+        if self._session is None:
+            raise Unavailable(f"{self.config.name} is unreachable: {self._reason}")
+        return await self._session.call(message, deadline_s=deadline_s)
+
+    def _heard(self, message: Message) -> None:
+        if self._closed:
+            return
+        if message["op"] == "report":
+            for overheard in self._overheard:
+                overheard.append(message["report"])
+            self._listener.reported(self.config.name, message["report"])
+        elif message["op"] == "sample":
+            self._listener.sampled(self.config.name, message["sample"])
+
+    async def _keep_connected(self) -> None:
+        backoff_s = FIRST_BACKOFF_S
+        while True:
+            self._retry.clear()
+            self._trying = True
+            try:
+                opened = await self._open_in_thread()
+            except LinkFailure as failure:
+                self.unknown_key = failure.key if isinstance(failure, UnknownKeyFailure) else None
+                self._went_down(str(failure))
+                self._end_try()
+            else:
+                self._went_down(await self._serve(*opened))
+                backoff_s = FIRST_BACKOFF_S
+            with suppress(TimeoutError):
+                async with asyncio.timeout(backoff_s * random.uniform(0.75, 1)):
+                    await self._retry.wait()
+            backoff_s = min(backoff_s * 2, LONGEST_BACKOFF_S)
+
+    async def _serve(self, stream: Stream, facts: Facts, unread: bytes) -> str:
+        """Return why the link broke."""
+        name = self.config.name
+        session = self._session = Session(name, stream, self._heard)
+        orders = self._orders = Orders(session, self._content_path, lambda *news: self._listener.staging(name, *news))
+        self.unknown_key, self.warnings = None, facts["warnings"]
+        self._retry.clear()
+        try:
+            self._tell(lambda: self._listener.connected(name, facts))
+            self._end_try()
+            session.receive(unread)
+            return await asyncio.shield(session.broken)
+        finally:
+            orders.abandon()
+            self._session = self._orders = None
+
+    def _went_down(self, reason: str) -> None:
+        self._reason = last_line(" ".join(reason.split()), limit=1000)
+        self._tell(lambda: self._listener.disconnected(self.config.name, self._reason))
+
+    def _end_try(self) -> None:
+        self._trying = False
+        self._outcome.set()
+        self._outcome = asyncio.Event()
+
+    def _tell(self, news: Callable[[], None]) -> None:
+        try:
+            news()
+        except Exception:  # A fault in the listener must not leave the host without a link for good.
+            _log.exception("the listener for %s failed", self.config.name)
+
+    async def _open_in_thread(self) -> _Opened:
+        loop = asyncio.get_running_loop()
+        result: asyncio.Future[_Opened | LinkFailure] = loop.create_future()
+
+        def discard(outcome: _Opened | LinkFailure) -> None:
+            if not isinstance(outcome, LinkFailure):
+                in_daemon_thread(outcome[0].close, f"close {self.config.name}")
+
+        def work() -> None:
+            outcome = self._open()
+            try:
+                loop.call_soon_threadsafe(lambda: discard(outcome) if result.done() else result.set_result(outcome))
+            except RuntimeError:  # The loop has closed.
+                discard(outcome)
+
+        in_daemon_thread(work, f"connect to {self.config.name}")
+        try:
+            outcome = await result
+        except asyncio.CancelledError:
+            if not result.cancelled():
+                discard(result.result())
+            raise
+        if isinstance(outcome, LinkFailure):
+            raise outcome
+        return outcome
+
+    def _open(self) -> _Opened | LinkFailure:
+        stream = None
+        try:
+            stream = _connect(self.config)
+            if self._closed:  # A runner started now would fence out the one of the link that replaced this one.
+                raise LinkFailure("the link was closed")
+            return stream, *start_runner(stream, self.config, self._store_id)
+        except Exception as error:
+            if stream:
+                stream.close()
+            if isinstance(error, LinkFailure):
+                return error
+            _log.debug("cannot connect to %s", self.config.name, exc_info=True)
+            return LinkFailure(f"cannot connect: {str(error) or type(error).__name__}")
+
+
+def _connect(config: HostConfig) -> Stream:
+    if config.transport == "local":
+        return local.connect()
+    from workbench.hosts import ssh  # paramiko is slow to import, and a cluster without SSH hosts never needs it.
+
+    return ssh.connect(config)

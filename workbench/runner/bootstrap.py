@@ -1,0 +1,51 @@
+"""The first code to run on a host: make the folder, fetch the runner if it is missing, and become it.
+
+It is sent as text and stands alone. Its syntax suits any Python 3, so that an old one can say that it is too old.
+"""
+
+import json
+import os
+import sys
+
+
+def say(marker: str, **news: str) -> None:
+    os.write(1, (marker + json.dumps(news) + "\n").encode())
+
+
+def install(path: bytes, data: bytes) -> None:
+    partial = path + b"." + str(os.getpid()).encode()
+    try:
+        with open(partial, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.rename(partial, path)
+    finally:
+        if os.path.exists(partial):
+            os.unlink(partial)
+
+
+def boot(marker: str, work_dir: str, subfolder: str, archive: str, size: int, environment: str) -> None:
+    if tuple(sys.version_info) < (3, 8):
+        say(marker, step="old", version=sys.version.split()[0])
+        return
+    base = os.path.join(os.path.expanduser(b"~"), os.path.expanduser(work_dir.encode()))
+    folder = os.path.normpath(os.path.join(base, subfolder.encode()))
+    path = os.path.join(folder, archive.encode())
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        os.chmod(folder, 0o700)
+        if not os.path.exists(path) or os.path.getsize(path) != size:
+            say(marker, step="send")
+            data = sys.stdin.buffer.read(size)
+            if len(data) != size:
+                return
+            install(path, data)
+    except OSError as error:
+        say(marker, step="unwritable", folder=folder.decode(errors="replace"), why=str(error.strerror))
+        return
+    # Python may have added LC_CTYPE to os.environ. Tasks should get what the host gave.
+    with open("/proc/self/environ", "rb") as file:
+        pairs = [entry.partition(b"=") for entry in file.read().split(b"\0")]
+    given = {name: value for name, _, value in pairs if name}
+    os.execve(sys.executable, [sys.executable, "-IS", "-Xutf8", path, "runner", folder, environment], given)

@@ -1,0 +1,17 @@
+"""The zipapp's entry point. Each role imports only what it needs, which keeps supervisors small."""
+
+from __future__ import annotations
+
+import sys
+
+
+def main() -> None:
+    role, folder, argument = sys.argv[1:]
+    if role == "supervisor":
+        from .supervisor import supervise
+
+        supervise(folder, argument)
+    else:
+        from .server import serve
+
+        serve(folder, use_login_shell=argument == "login")

@@ -1,0 +1,118 @@
+"""Finds, signals and measures process trees through /proc."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import suppress
+from typing import Iterable, NamedTuple
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    started_ticks: int
+    rss_bytes: int
+
+
+def read_proc(path: str) -> bytes:
+    """A file under /proc, or nothing if its process has gone or is not ours."""
+    try:
+        with open(f"/proc/{path}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def boot_id() -> str:
+    return read_proc("sys/kernel/random/boot_id").decode().strip()
+
+
+def look_at(pid: int) -> Process | None:
+    fields = read_proc(f"{pid}/stat").rpartition(b") ")[2].split()
+    # A zombie with more than one thread has only lost its first thread, and still runs.
+    if not fields or (fields[0] == b"Z" and int(fields[17]) <= 1):
+        return None
+    return Process(pid, int(fields[1]), int(fields[19]), int(fields[21]) * _PAGE_BYTES)
+
+
+def _all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def descendants(roots: Iterable[int]) -> list[Process]:
+    """Parents come before their children. It scans, because some kernels do not list a process's children."""
+    children: dict[int, list[Process]] = {}
+    for process in filter(None, map(look_at, _all_pids())):
+        children.setdefault(process.parent, []).append(process)
+    found = [child for root in roots for child in children.pop(root, ())]
+    for process in found:
+        found.extend(children.pop(process.pid, ()))
+    return found
+
+
+def send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def signal_descendants(*numbers: int) -> None:
+    pids = [process.pid for process in descendants([os.getpid()])]
+    for number in numbers:
+        send(pids, number)
+
+
+def freeze_descendants() -> None:
+    """Stop every descendant, including those born while their parents were being stopped."""
+    stopped: set[int] = set()
+    for _ in range(100):
+        fresh = [process.pid for process in descendants([os.getpid()]) if process.pid not in stopped]
+        if not fresh:
+            return
+        send(fresh, signal.SIGSTOP)
+        stopped.update(fresh)
+
+
+def memory_over(limit_bytes: int) -> int | None:
+    """The descendants' memory if it is over the limit. RSS counts shared pages many times, so PSS has the last word."""
+    tree = descendants([os.getpid()])
+    if sum(process.rss_bytes for process in tree) <= limit_bytes:
+        return None
+    used = sum(map(_proportional_bytes, tree))
+    return used if used > limit_bytes else None
+
+
+def _proportional_bytes(process: Process) -> int:
+    maps = read_proc(f"{process.pid}/smaps_rollup") or read_proc(f"{process.pid}/smaps")
+    if not maps:
+        now = look_at(process.pid)
+        return now.rss_bytes if now else 0
+    return sum(int(line.split()[1]) << 10 for line in maps.splitlines() if line.startswith(b"Pss:"))
+
+
+def kill_strays(sandbox: str) -> None:
+    """Kill what is left of an attempt whose supervisor died, and return once all of it is gone."""
+    marker = b"WORKBENCH_SANDBOX=" + os.fsencode(sandbox)
+    doomed: set[tuple[int, int]] = set()
+    pause_s = 0.005
+    while True:
+        marked = [pid for pid in _all_pids() if marker in read_proc(f"{pid}/environ").split(b"\0")]
+        # A dying process loses its environment before it lets go of its devices, so those once seen are remembered.
+        family = [*filter(None, map(look_at, marked)), *descendants(marked)]
+        doomed.update((process.pid, process.started_ticks) for process in family)
+        doomed = {(pid, ticks) for pid, ticks in doomed if is_alive(pid, ticks)}
+        if not doomed and not marked:
+            return
+        send([pid for pid, _ in doomed], signal.SIGKILL)
+        time.sleep(pause_s)
+        pause_s = min(pause_s * 2, 2)
+
+
+def is_alive(pid: int, started_ticks: int) -> bool:
+    """The start time tells a process from a later one with the same pid."""
+    process = look_at(pid)
+    return process is not None and process.started_ticks == started_ticks

@@ -1,0 +1,114 @@
+"""What a host's disk holds about each attempt.
+
+Whoever creates an attempt's record owns the attempt, which is what makes it start once. The record's first line is
+never rewritten. Its second is blank padding until the end is written there, so that needs no new space on a full disk.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from typing import Any, Dict
+
+from .messages import Report
+
+Record = Dict[str, Any]
+
+_END_BYTES = 2048
+_DETAIL_BYTES = 1600
+_NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,200}")
+
+
+def checked_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise ValueError(f"{name!r} cannot name a file: use letters, digits, dots, dashes and underscores")
+    return name
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or type(error).__name__
+
+
+def ending(cause: str, exit_code: int | None = None, detail: str | None = None) -> Record:
+    if detail:
+        detail = detail.encode(errors="replace")[:_DETAIL_BYTES].decode(errors="ignore")
+        while len(json.dumps(detail)) > _DETAIL_BYTES:
+            detail = detail[: len(detail) * 3 // 4]
+    return {"state": "ended", "cause": cause, "exit_code": exit_code, "detail": detail, "ended": time.time()}
+
+
+def to_report(record: Record) -> Report:
+    report: Report = {"key": record["key"], "state": record["state"]}
+    now = time.time()
+    if "workdir" in record:
+        report["workdir"], report["sandbox"] = record["workdir"], record["sandbox"]
+    if record.get("started"):
+        report["started_ago_s"] = max(0.0, now - record["started"])
+    if record["state"] == "ended":
+        report["ended_ago_s"] = max(0.0, now - record["ended"])
+        report["exit_code"], report["cause"], report["detail"] = record["exit_code"], record["cause"], record["detail"]
+    return report
+
+
+class Folder:
+    """The layout of one host's folder."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.contents = f"{root}/content"
+        self.supervisors = f"{root}/supervisors"
+
+    def create(self) -> None:
+        for name in ("attempts", "checkpoints", "content", "supervisors"):
+            os.makedirs(f"{self.root}/{name}", exist_ok=True)
+
+    def attempt(self, key: str, part: str) -> str:
+        """The path of an attempt's record, stdout, stderr or sandbox."""
+        return f"{self.root}/attempts/{checked_name(key)}.{part}"
+
+    def checkpoint(self, task: str) -> str:
+        return f"{self.root}/checkpoints/{checked_name(task)}"
+
+    def content(self, digest: str) -> str:
+        return f"{self.contents}/{checked_name(digest)}"
+
+    def claim(self, record: Record) -> None:
+        """Create the record. Raise FileExistsError if the attempt has an owner already."""
+        data = json.dumps(record).encode() + b"\n" + b" " * _END_BYTES
+        descriptor = os.open(self.attempt(record["key"], "record"), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
+
+    def write_end(self, key: str, end: Record) -> bool:
+        """Add the end to a record, and say whether the disk took it."""
+        try:
+            with open(self.attempt(key, "record"), "r+b") as file:
+                first_line = file.readline()
+                file.seek(len(first_line))
+                gap = b"" if first_line.endswith(b"\n") else b"\n"
+                file.write(gap + json.dumps(end).encode().ljust(_END_BYTES))
+        except OSError:
+            return False
+        return True
+
+    def read(self, key: str) -> Record | None:
+        """An attempt's record, or None if it was never launched. A torn line counts as not written."""
+        try:
+            with open(self.attempt(key, "record"), "rb") as file:
+                lines = file.read().split(b"\n")
+        except FileNotFoundError:
+            return None
+        record: Record = {"key": key, "state": "starting"}
+        for line in lines:
+            try:
+                record.update(json.loads(line))
+            except (ValueError, TypeError):
+                continue
+        return record

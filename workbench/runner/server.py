@@ -1,0 +1,184 @@
+"""The runner: serves one link on standard input and output, and exits when the link ends."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+import weakref
+from contextlib import suppress
+from typing import Any, Callable, Tuple
+
+from . import facts, outputs, processes
+from .content import ContentStore
+from .dispatch import Dispatcher
+from .environment import login_environment, minimal_environment
+from .frames import MARKER, Message
+from .loop import Loop, Peer, in_background
+from .records import Folder, Record, explain, to_report
+
+HEARTBEAT_S = 5.0
+_ADOPTION_S = 5.0
+_FENCING_S = 10.0
+
+Work = Callable[[], Tuple[Any, bytes]]
+"""The part of a call that may block. It gives the reply's value and its bytes."""
+
+
+def serve(root: str, use_login_shell: bool) -> None:
+    os.chdir("/")
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    folder = Folder(root)
+    try:
+        folder.create()
+        _fence(f"{root}/lock")
+        content = ContentStore(folder)
+    except OSError as error:
+        _greet({"step": "unwritable", "folder": root, "why": error.strerror})
+        return
+    login_env, warnings = login_environment() if use_login_shell else (minimal_environment(), [])
+    Server(folder, content, login_env).run(warnings)
+    os._exit(0)  # Threads may be stuck on a dead disk.
+
+
+def _greet(news: Message) -> None:
+    sys.stdout.buffer.write(MARKER + json.dumps(news).encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _fence(path: str) -> None:
+    """Take the folder's lock for life, killing the runner that holds it. A runner may die at any moment."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    deadline = time.monotonic() + _FENCING_S
+    while True:
+        with suppress(ValueError):
+            boot, pid, ticks = os.pread(descriptor, 100, 0).decode().split()
+            if boot == processes.boot_id() and processes.is_alive(int(pid), int(ticks)):
+                processes.send([int(pid)], signal.SIGKILL)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                sys.exit(f"another runner holds {path} and does not give way")
+            time.sleep(0.01)
+        except OSError:  # This file system has no locks. The kill above has to do.
+            break
+    me = processes.look_at(os.getpid())
+    assert me
+    os.pwrite(descriptor, f"{processes.boot_id()} {me.pid} {me.started_ticks}".ljust(100).encode(), 0)
+
+
+class Server:
+    def __init__(self, folder: Folder, content: ContentStore, login_env: dict[str, str]) -> None:
+        self._folder = folder
+        self._content = content
+        self._loop = Loop()
+        self._dispatcher = Dispatcher(self._loop, folder, login_env, self._announce)
+        self._link: Peer | None = None
+        self._ends: weakref.WeakValueDictionary[str, threading.Event] = weakref.WeakValueDictionary()
+        """For each attempt whose log someone is waiting on."""
+        self._uploads: queue.SimpleQueue[tuple[int, Work]] = queue.SimpleQueue()
+
+    def run(self, warnings: list[str]) -> None:
+        sampler = facts.Sampler()
+        self._adopt()
+        self._dispatcher.pool.keep_spare()
+        _greet({"step": "ready", "facts": facts.discover(self._folder.root, warnings)})
+        self._link = Peer(self._loop, 0, 1, self._receive, self._hang_up)
+        in_background(self._store_uploads)
+        beat_at = time.monotonic() + 0.5
+        while self._link:
+            if time.monotonic() >= beat_at:
+                beat_at = time.monotonic() + HEARTBEAT_S
+                self._send({"op": "sample", "sample": sampler.sample()})
+                self._dispatcher.pool.tidy()
+                self._dispatcher.save_unrecorded()
+            self._loop.turn(beat_at - time.monotonic())
+
+    def _adopt(self) -> None:
+        """Hear from the old supervisors first: one may be about to start an attempt that has no record yet."""
+        pool = self._dispatcher.pool
+        pool.adopt()
+        deadline = time.monotonic() + _ADOPTION_S
+        while not pool.all_answered() and time.monotonic() < deadline:
+            self._loop.turn(deadline - time.monotonic())
+
+    def _hang_up(self) -> None:
+        for peer in list(self._loop.unflushed):
+            peer.flush()
+        self._link = None
+
+    def _send(self, message: Message, blob: bytes = b"") -> None:
+        if self._link:
+            self._link.send(message, blob)
+
+    def _announce(self, record: Record) -> None:
+        self._send({"op": "report", "report": to_report(record)})
+        waiting = self._ends.get(record["key"])
+        if waiting and record["state"] == "ended":
+            waiting.set()
+
+    def _receive(self, message: Message, blob: bytes) -> None:
+        kind = message["op"]
+        try:
+            if "id" in message:
+                self._call(message, blob)
+            elif kind == "launch":
+                self._dispatcher.launch(message["launch"])
+            elif kind == "fail":
+                self._dispatcher.prevent(message["key"], "launch_failed", message["detail"])
+            else:
+                self._dispatcher.order(message)
+        except (OSError, ValueError) as error:
+            if "id" in message:
+                self._send({"op": "reply", "id": message["id"], "error": explain(error)})
+            elif isinstance(error, OSError):  # An order must not vanish. A broken link makes the controller ask again.
+                sys.exit(f"cannot use the host's folder: {explain(error)}")
+
+    def _call(self, call: Message, blob: bytes) -> None:
+        if call["op"] == "reports":
+            reports = [to_report(self._dispatcher.state(key)) for key in call["keys"]]
+            self._send({"op": "reply", "id": call["id"], "value": reports})
+        elif call["op"] == "put":
+            self._uploads.put((call["id"], lambda: (self._content.put(call["pieces"], blob), b"")))
+        else:
+            work = self._prepare(call)
+            in_background(lambda: self._answer(call["id"], work))
+
+    def _prepare(self, call: Message) -> Work:
+        kind = call["op"]
+        if kind == "missing":
+            return lambda: (self._content.missing(call["sizes"]), b"")
+        if kind == "sees_file":
+            return lambda: (outputs.sees_file(call["path"], call["content"]), b"")
+        record = self._dispatcher.state(call["key"])
+        if kind == "list_results":
+            return lambda: (outputs.list_results(self._folder, record, call["patterns"]), b"")
+        if kind == "read_result":
+            return lambda: (None, outputs.read_result(record, call["path"], call["offset"], call["limit"]))
+        if kind != "read_log" or call["stream"] not in ("stdout", "stderr"):
+            raise ValueError(f"unknown call {kind}")
+        ended = self._ends.setdefault(call["key"], threading.Event())
+        if record["state"] == "ended":
+            ended.set()
+        path = self._folder.attempt(call["key"], call["stream"])
+        return lambda: outputs.read_log(path, call["offset"], call["limit"], call["wait_s"], ended)
+
+    def _store_uploads(self) -> None:
+        while True:
+            self._answer(*self._uploads.get())
+
+    def _answer(self, call_id: int, work: Work) -> None:
+        reply: Message = {"op": "reply", "id": call_id}
+        blob = b""
+        try:
+            reply["value"], blob = work()
+        except Exception as error:  # The caller must hear of any failure, or it waits out its deadline.
+            reply["error"] = explain(error)
+        self._loop.post(lambda: self._send(reply, blob))

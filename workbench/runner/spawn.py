@@ -1,0 +1,132 @@
+"""Starts a task's main process, in its folder and with its environment."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+from contextlib import suppress
+
+from .messages import Launch
+from .records import Folder, Record
+
+# The profile has run by the time this starts. The task's own variables go back over it, and the setup has the last
+# word. Values travel in the environment, because every user can read a command line.
+_SETUP_SCRIPT = """\
+workbench_words=("$@"); set --
+for workbench_name in "${!WORKBENCH_KEEP_@}"; do
+    export "${!workbench_name}" 2>/dev/null; unset "$workbench_name"
+done
+builtin cd -- "${workbench_words[0]}" || exit
+eval "${workbench_words[1]}" || {
+    workbench_status=$?; echo "workbench: the setup failed with status $workbench_status" >&2; exit $workbench_status
+}
+exec -- "${workbench_words[@]:2}"
+"""
+
+
+class CannotRun(Exception):
+    """The program is missing or not executable: the task's own failure, and not the host's."""
+
+    def __init__(self, exit_code: int, detail: str) -> None:
+        super().__init__(detail)
+        self.exit_code = exit_code
+
+
+def choose_workdir(launch: Launch, sandbox: str) -> str:
+    workdir, submit_dir = launch.get("workdir"), launch.get("submit_dir")
+    if workdir:
+        return os.path.join(os.path.expanduser("~"), os.path.expanduser(workdir))
+    if not launch.get("manifest") and submit_dir and os.path.isdir(submit_dir) and os.access(submit_dir, os.X_OK):
+        return submit_dir
+    return sandbox
+
+
+def spawn(launch: Launch, record: Record, folder: Folder, login_env: dict[str, str]) -> int:
+    """Return the pid. Raise CannotRun, or OSError or ValueError if the host cannot start the task."""
+    checkpoint_dir = folder.checkpoint(launch.get("task") or launch["key"])
+    with suppress(FileExistsError):
+        os.mkdir(checkpoint_dir)
+    own_env = {
+        **(launch.get("env") or {}),
+        "WORKBENCH_SANDBOX": record["sandbox"],
+        "WORKBENCH_CHECKPOINT_DIR": checkpoint_dir,
+        "PWD": record["workdir"],
+    }
+    env = {**login_env, **own_env}
+    logs: list[int] = []
+    try:
+        for stream in ("stdout", "stderr"):
+            logs.append(os.open(folder.attempt(launch["key"], stream), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
+        _enter(record["workdir"])
+        words = _words(launch, login_env)
+        if launch.get("setup"):
+            env.update({f"WORKBENCH_KEEP_{n}": f"{name}={value}" for n, (name, value) in enumerate(own_env.items())})
+        return _start(words, env, logs)
+    except CannotRun as failure:
+        os.write(logs[1], os.fsencode(f"workbench: {failure}\n"))
+        raise
+    finally:
+        os.chdir("/")
+        for descriptor in logs:
+            os.close(descriptor)
+
+
+def _enter(workdir: str) -> None:
+    try:
+        os.chdir(workdir)
+    except OSError as error:
+        problem = "does not exist" if error.errno == errno.ENOENT else f"cannot be entered ({error.strerror})"
+        raise ValueError(f"the working folder {workdir} {problem} on this host") from None
+
+
+def _words(launch: Launch, login_env: dict[str, str]) -> list[str]:
+    command, setup = launch["command"], launch.get("setup")
+    if not command:
+        raise ValueError("the command is empty")
+    if not isinstance(command, str) and not setup:
+        return command
+    bash = _find("bash", f"{login_env.get('PATH', '')}:/usr/bin:/bin", absolute_only=True)
+    words = [bash or "/bin/sh", "-c", "--", command] if isinstance(command, str) else command
+    if not setup:
+        return words
+    if not bash:
+        raise ValueError("a setup command needs bash, which this host lacks")
+    return [bash, "-l", "-c", _SETUP_SCRIPT, "workbench", os.getcwd(), setup, *words]
+
+
+def _find(program: str, search_path: str, absolute_only: bool = False) -> str | None:
+    """As a shell does: the first executable match, or else the first match."""
+    fallback = None
+    for place in search_path.split(":"):
+        path = f"{place or '.'}/{program}"
+        if (path.startswith("/") or not absolute_only) and os.path.isfile(path):
+            if os.access(path, os.X_OK):
+                return path
+            fallback = fallback or path
+    return fallback
+
+
+def _start(words: list[str], env: dict[str, str], logs: list[int]) -> int:
+    name = words[0]
+    program = name if "/" in name else _find(name, env.get("PATH", os.defpath))
+    if program is None:
+        raise CannotRun(127, f"{name}: command not found")
+    try:
+        return os.posix_spawn(
+            program,
+            words,
+            env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, logs[0], 1), (os.POSIX_SPAWN_DUP2, logs[1], 2)],
+            setpgroup=0,  # So that `kill 0` in a task spares its supervisor.
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these two.
+        )
+    except OSError as error:
+        if error.errno == errno.ENOEXEC and program != "/bin/sh":
+            return _start(["/bin/sh", "--", program, *words[1:]], env, logs)
+        if error.errno in (errno.EAGAIN, errno.ENOMEM):
+            raise
+        if error.errno == errno.ENOENT and os.path.exists(program):
+            hint = "the interpreter on its first line was not found (does the file have Windows line endings?)"
+            raise CannotRun(127, f"{name}: {hint}") from None
+        raise CannotRun(127 if error.errno == errno.ENOENT else 126, f"{name}: {error.strerror}") from None

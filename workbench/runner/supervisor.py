@@ -1,0 +1,127 @@
+"""A detached process that runs one attempt at a time and outlives its runner while it has one."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import select
+import signal
+import socket
+import struct
+from contextlib import suppress
+
+from . import frames, processes
+from .attempt import Attempt
+from .records import Folder
+
+_PR_SET_CHILD_SUBREAPER = 36
+_LONGEST_WAIT_S = 3600.0
+
+
+def address(name: str) -> str:
+    """An abstract socket has no path to be too long, and works when the folder is on any network file system."""
+    return f"\0workbench-{name}"
+
+
+def is_same_user(connection: socket.socket) -> bool:
+    """Any user may reach an abstract socket, so both ends check."""
+    _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return bool(uid == os.geteuid())
+
+
+def supervise(root: str, name: str) -> None:
+    """The runner passes its connection as standard input, and the listening socket as standard output."""
+    runner, listener = socket.socket(fileno=os.dup(0)), socket.socket(fileno=os.dup(1))
+    with open(os.devnull, "r+b") as null:
+        os.dup2(null.fileno(), 0)
+        os.dup2(null.fileno(), 1)
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+    Supervisor(Folder(root), name, runner, listener).run()
+
+
+def _wake_on_child_exit() -> int:
+    """Return a descriptor that is readable after SIGCHLD. Also undo any signal state that tasks would inherit."""
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    # The last three are what a task may send to its parent without meaning harm.
+    for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)
+    return readable
+
+
+class Supervisor:
+    def __init__(self, folder: Folder, name: str, runner: socket.socket, listener: socket.socket) -> None:
+        self._folder = folder
+        self._name = name
+        self._owner = {"supervisor": name, "boot": processes.boot_id()}
+        self._runner: socket.socket | None = runner
+        self._listener = listener
+        self._decoder = frames.Decoder()
+        self._login_env: dict[str, str] = {}
+        self._attempt: Attempt | None = None
+
+    def run(self) -> None:
+        wake = _wake_on_child_exit()
+        while self._runner or self._is_needed():
+            attempt = self._attempt
+            wait_s = min(attempt.wait_s(), _LONGEST_WAIT_S) if attempt and not attempt.ended else None
+            # A new runner is let in only after the old one's last order has been read.
+            source = self._runner or self._listener
+            ready = select.select([wake, source.fileno()], [], [], wait_s)[0]
+            if wake in ready:
+                os.read(wake, 4096)
+            if source.fileno() in ready:
+                if self._runner:
+                    self._read_orders(self._runner)
+                else:
+                    self._accept()
+            if self._attempt:
+                self._attempt.advance()
+        with suppress(OSError):
+            os.unlink(f"{self._folder.supervisors}/{self._name}")
+
+    def _is_needed(self) -> bool:
+        """An end that the disk would not take is kept until a runner has come for it."""
+        return self._attempt is not None and not (self._attempt.ended and self._attempt.recorded)
+
+    def _accept(self) -> None:
+        connection, _ = self._listener.accept()
+        if not is_same_user(connection):
+            connection.close()
+            return
+        self._runner, self._decoder = connection, frames.Decoder()
+        self._tell()
+
+    def _read_orders(self, runner: socket.socket) -> None:
+        try:
+            data = runner.recv(1 << 16)
+        except OSError:
+            data = b""
+        if not data:
+            runner.close()
+            self._runner = None
+        for order, _ in self._decoder.feed(data):
+            if order["op"] == "environment":
+                self._login_env = order["env"]
+            elif order["op"] == "forget":
+                self._attempt = None
+            elif order["op"] == "launch":
+                self._attempt = Attempt(order["launch"], self._folder, self._login_env, self._tell)
+                if not self._attempt.begin(self._owner):
+                    self._attempt = None
+                    self._tell()
+            elif self._attempt and self._attempt.record["key"] == order["key"]:
+                self._attempt.obey(order)
+
+    def _tell(self) -> None:
+        """Send the attempt's state, or None if there is no attempt."""
+        attempt = self._attempt
+        if self._runner:
+            news = {"record": attempt.record, "recorded": attempt.recorded} if attempt else {"record": None}
+            with suppress(OSError):  # The next read finds out that the runner has gone.
+                self._runner.sendall(frames.encode(news))
