@@ -78,22 +78,22 @@ def reason(state_name: str, text: str | None) -> Line:
     return [(text or "", tone if tone in ("bad", "warning") else "muted")]
 
 
-def bar(parts: Iterable[tuple[float, str]], total: float, width: int) -> Line:
-    """Amounts and their tones, stacked. A part that is not zero always shows, and only the whole fills the bar."""
-    shown = [(amount, tone) for amount, tone in parts if amount > 0 and total > 0]
-    usable = width if sum(amount for amount, _ in shown) >= total else width - 1
+def bar(parts: Iterable[tuple[float, str, str]], total: float, width: int) -> Line:
+    """Amounts with their glyphs and tones, stacked. Even the least shows, and only the whole fills the bar."""
+    shown = [part for part in parts if part[0] > 0 and total > 0]
+    usable = width if sum(part[0] for part in shown) >= total else width - 1
     line: Line = []
     filled, so_far = 0, 0.0
-    for position, (amount, tone) in enumerate(shown, 1):
+    for position, (amount, glyph, tone) in enumerate(shown, 1):
         so_far += amount
         end = min(max(round(width * so_far / total), filled + 1), usable - (len(shown) - position))
-        line.append(("■" * (end - filled), tone))
+        line.append((glyph * (end - filled), tone))
         filled = end
     return [*line, ("·" * (width - filled), "muted")]
 
 
 def meter(used: float, total: float, width: int = 8, tone: str = "accent") -> Line:
-    return bar([(used, tone)], total, width)
+    return bar([(used, "■", tone)], total, width)
 
 
 def percent(used: float, total: float) -> str:

@@ -1,6 +1,7 @@
 """What the app offers to the views, details and dialogs inside it."""
 
 from textual.app import App
+from textual.binding import Binding
 from textual.dom import DOMNode
 from textual.notifications import SeverityLevel
 
@@ -11,6 +12,9 @@ from workbench.tui.background import Background
 
 class Shell(App[None], inherit_bindings=False):
     background: Background
+
+    def get_key_display(self, binding: Binding) -> str:
+        return super().get_key_display(binding).replace("⏎", "enter")  # Many fonts draw that glyph too small to read.
 
     def toast(self, message: str, severity: SeverityLevel = "information") -> None:
         text = "\n".join(map(plain, message.split("\n")))

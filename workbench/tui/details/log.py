@@ -163,6 +163,7 @@ class LogTab(Tab):
 
     def on_resize(self) -> None:
         self._keep_to_end()
+        self.vertical_scrollbar.position = self.scroll_y  # A bar that has only now appeared starts at the top.
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)

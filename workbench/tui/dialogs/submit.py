@@ -6,6 +6,7 @@ from itertools import groupby
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Button, Checkbox, Input, Label, Static
 
@@ -19,8 +20,15 @@ from workbench.tui.dialogs.job_form import Form, check, command_line, command_of
 from workbench.tui.shell import shell_of
 
 PER_ROW = 3
-_COMMAND_HELP = "What to run. Pipes, variables and the like go through a shell. All else is optional."
+_COMMAND_HELP = "What to run, as you would type it in a shell. All else is optional."
 _LABELS = {"cpus": "CPUs", "gpus": "GPUs", "mem": "Memory"}
+
+
+class Switch(Checkbox):
+    """Says its state in a word, where Textual's own box only changes colour."""
+
+    def render(self) -> Content:
+        return to_content([(" ✓ yes", "good")] if self.value else muted(" ○ no"))
 
 
 class FormField(Horizontal):
@@ -32,7 +40,7 @@ class FormField(Horizontal):
         self._given = value
         self.control: Input | Checkbox
         if isinstance(value, bool):
-            self.control = Checkbox(value=value, compact=True)
+            self.control = Switch(value=value, compact=True)
         else:
             self.control = Input(plain(value), placeholder, compact=True)
 

@@ -8,7 +8,12 @@ from workbench.tui.rows import Column, Listing
 
 Work = Job | Task
 
-_BAR_ORDER = ("succeeded", "failed", "timed_out", "cancelled", "stopping", "running", "starting")
+_BAR_PARTS = (
+    (("succeeded",), "■", "good"),
+    (("failed", "timed_out"), "×", "bad"),
+    (("cancelled",), "-", "muted"),
+    (("starting", "running", "suspended", "stopping"), "□", "busy"),
+)
 _STATE_ORDER = {name: rank for rank, name in enumerate(cells.STATES)}
 
 
@@ -29,7 +34,7 @@ def _done_share(job: Job) -> float:
 
 def _progress(job: Job) -> Line:
     total, done = sum(job.counts.values()), tasks_in(job, *ENDED_STATES)
-    parts = [(job.counts.get(state, 0), cells.state_look(state)[1]) for state in _BAR_ORDER]
+    parts = [(tasks_in(job, *states), glyph, tone) for states, glyph, tone in _BAR_PARTS]
     figure = f"{done}/{total}" if total < 1000 else f"{done * 100 // total}%"
     return [*cells.bar(parts, total, 8), (f" {figure}", "text" if total > 1 else "muted")]
 

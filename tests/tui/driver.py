@@ -1,0 +1,73 @@
+"""Drive the TUI as a user does: by keys and clicks, reading only what is on the screen."""
+
+import asyncio
+import functools
+import re
+import time
+from contextlib import asynccontextmanager
+
+from textual.events import Paste
+
+from workbench.tui.app import WorkbenchApp
+
+DEADLINE_S = 30
+
+
+def asynchronous(test):
+    @functools.wraps(test)
+    def run(*arguments, **fixtures):
+        asyncio.run(test(*arguments, **fixtures))
+
+    return run
+
+
+class Driver:
+    def __init__(self, pilot):
+        self.pilot = pilot
+        self.app = pilot.app
+
+    @property
+    def lines(self):
+        return [strip.text for strip in self.app.screen._compositor.render_strips()]
+
+    @property
+    def text(self):
+        return "\n".join(self.lines)
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+
+    async def type(self, text):
+        """As a paste, since Pilot takes a while over each key."""
+        self.app.post_message(Paste(text))
+        await self.pilot.pause()
+
+    async def click(self, text, **options):
+        await self.see(re.escape(text))
+        y, line = next((y, line) for y, line in enumerate(self.lines) if text in line)
+        await self.pilot.click(offset=(line.index(text), y), **options)
+
+    async def until(self, condition, what):
+        deadline = time.monotonic() + DEADLINE_S
+        while not condition():
+            assert self.app.is_running and time.monotonic() < deadline, f"Never saw {what}:\n{self.text}"
+            await asyncio.sleep(0.03)
+
+    async def see(self, *patterns):
+        await self.until(lambda: all(re.search(pattern, self.text) for pattern in patterns), patterns)
+
+    async def lose_sight_of(self, pattern):
+        await self.until(lambda: not re.search(pattern, self.text), f"the last of {pattern}")
+
+
+@asynccontextmanager
+async def driving(app, size=(120, 36)):
+    async with app.run_test(size=size, notifications=True) as pilot:
+        yield Driver(pilot)
+
+
+@asynccontextmanager
+async def open_tui(cluster_file, size=(120, 36)):
+    async with driving(WorkbenchApp(str(cluster_file)), size) as tui:
+        await tui.see("● live")
+        yield tui
