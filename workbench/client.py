@@ -232,7 +232,7 @@ class Client:
             command, file, flags, shared_disk=self._cluster.shared_disk, state_dir=self._cluster.state_dir
         )
         # The token makes a repeat harmless, should the controller die between storing the job and saying so.
-        arguments = {"request": submission.request, "token": os.urandom(12).hex()}
+        arguments: dict[str, Any] = {"request": submission.request, "token": os.urandom(12).hex()}
         if dry_run or submission.request.staged:  # A refusal should come before a long upload.
             job = self._call("submit", views.Job, **arguments, dry_run=True)
         if not dry_run:

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 import typer
 from typer import _click
@@ -22,11 +22,14 @@ _TYPES = {"value": str | None, "list": list[str] | None, "switch": bool | None}
 _COMPLETERS = {"host": complete_hosts, "after": complete_jobs}
 _HINT = "To run a command, put -- before it, as in `-- python train.py`."
 
-JobFile = Annotated[list[str] | None, typer.Argument(metavar="[JOB.yaml] [-- COMMAND...]")]
+JobFile = Annotated[list[str] | None, typer.Argument(metavar="JOB.yaml")]
 
 
 class WordsCommand(Command):
     """Sets aside the words after `--` before parsing, which would mix them with the other arguments."""
+
+    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+        return ["[OPTIONS]", "[JOB.yaml]", "[-- COMMAND...]"]
 
     def parse_args(self, ctx: _click.Context, args: list[str]) -> list[str]:
         if "--" in args:
@@ -57,7 +60,7 @@ def _parameter(field: Field) -> inspect.Parameter:
         rich_help_panel=field.section,
         autocompletion=_COMPLETERS.get(field.name),
     )
-    annotation = Annotated[_TYPES[field.kind], option]  # type: ignore[valid-type]
+    annotation = cast(Any, Annotated)[_TYPES[field.kind], option]
     return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 

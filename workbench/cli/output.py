@@ -82,7 +82,9 @@ def when(instant: datetime | None) -> str | None:
 
 
 def elapsed(start: datetime | None, end: datetime | None) -> str | None:
-    return start and format_duration(((end or datetime.now().astimezone()) - start).total_seconds())
+    if start is None:
+        return None
+    return format_duration(((end or datetime.now().astimezone()) - start).total_seconds())
 
 
 def amount(number: float | None) -> str | None:

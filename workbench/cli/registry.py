@@ -28,6 +28,10 @@ BROKEN_PIPE = 128 + signal.SIGPIPE
 class Command(TyperCommand):
     """Help that keeps the lines of its examples and sorts its options under headings."""
 
+    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+        arguments = (each.metavar for each in self.params if each.param_type_name == "argument" and each.metavar)
+        return ["[OPTIONS]", *arguments]
+
     def format_help_text(self, ctx: _click.Context, formatter: _click.HelpFormatter) -> None:
         _write_description(self, formatter)
 

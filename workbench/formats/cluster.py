@@ -119,7 +119,8 @@ def _read_partitions(section: Node, hosts: list[str]) -> dict[str, Partition]:
     readers = _PARTITION_KEYS | {"hosts": ("hosts", lambda node: _read_members(node, hosts))}
     partitions: dict[str, Partition] = {}
     for name, node in read_named(section).items():
-        partition = Partition(**{"hosts": tuple(hosts)} | node.read(readers))
+        stated = node.read(readers)
+        partition = Partition(hosts=stated.pop("hosts", tuple(hosts)), **stated)
         if partition.default and (others := [other for other, found in partitions.items() if found.default]):
             raise node.error(f"{quoted(others[0])} is the default partition already. Keep one default.")
         if partition.max_time_s and (partition.default_time_s or 0) > partition.max_time_s:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -48,7 +48,7 @@ def rules_above(folder: str, submit_dir: str | None) -> IgnoreRules:
 def _read_patterns(path: str) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
-    patterns = []
+    patterns: list[Any] = []
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
         for line in file.read().split("\n"):
             # To pathspec `data/**` matches the folder itself, which would hide a later `!data/keep`.
