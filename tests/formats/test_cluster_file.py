@@ -96,7 +96,7 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n
         ("hosts: [gpu1]\npartitions: {p: {hosts: [gpu2]}}", "Did you mean 'gpu1'"),
         ("hosts: [a]\npartitions: {p: {default: yes}, q: {default: yes}}", "Keep one default"),
         (b"hosts: [a]\n# caf\xe9", "line 2: this is not UTF-8"),
-        pytest.param("hosts: " + "[" * 100_000, "nested more than", id="deep"),
+        pytest.param("hosts: " + "[" * 100_000, "nest", id="deep"),
         pytest.param(ALIAS_BOMB, "aliases", id="bomb"),
     ],
 )

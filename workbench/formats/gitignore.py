@@ -2,10 +2,15 @@
 
 import contextlib
 import os
+import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
+
+# Git matches a pattern against one path, and pathspec against everything under it too, which goes wrong beside
+# `!folder/`. Ending both in a name that is never staged makes the match exact.
+_FOLDER, _FILE, _EITHER = "/.git/folder", "/.git/file", "/.git/*"
 
 
 class IgnoreRules(NamedTuple):
@@ -20,7 +25,7 @@ class IgnoreRules(NamedTuple):
 
     def ignores(self, path: str, is_folder: bool) -> bool:
         for folder, patterns in self.files:
-            verdict = patterns.check_file(path.removeprefix(folder) + "/" * is_folder).include
+            verdict = patterns.check_file(path.removeprefix(folder) + (_FOLDER if is_folder else _FILE)).include
             if verdict is not None:
                 return verdict
         return False
@@ -51,8 +56,19 @@ def _read_patterns(path: str) -> "GitIgnoreSpec":
     patterns: list[Any] = []
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
         for line in file.read().split("\n"):
-            # To pathspec `data/**` matches the folder itself, which would hide a later `!data/keep`.
-            pattern = line + "/*" if line.endswith("/**") else line
             with contextlib.suppress(ValueError):  # Git passes over a malformed pattern too.
-                patterns += GitIgnoreSpec.from_lines([pattern]).patterns
+                patterns += GitIgnoreSpec.from_lines([_exact(line)]).patterns
     return GitIgnoreSpec(patterns)
+
+
+def _exact(line: str) -> str:
+    line = re.sub(r"(?<!\\) +$", "", line)
+    negation = "!" if line.startswith("!") else ""
+    pattern = line.removeprefix("!").removesuffix("/")
+    if not pattern or line.startswith("#"):
+        return ""
+    if "/" not in pattern:
+        pattern = "**/" + pattern
+    if pattern.endswith("/**"):
+        pattern += "/*"
+    return negation + pattern + (_FOLDER if line.endswith("/") else _EITHER)
