@@ -43,6 +43,7 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     exclusive: bool = False
     array: Array | None = None
     time_s: Positive | None = None
+    preempt: Literal["never", "suspend", "checkpoint", "requeue"] | None = None
 
     hosts: tuple[str, ...] = ()
     """The hosts that it may use. Empty means any."""

@@ -1,0 +1,111 @@
+"""Turn a request into a job, or refuse it with the reason."""
+
+from collections.abc import Mapping
+
+from workbench.core.caps import demand
+from workbench.core.config import Amounts
+from workbench.core.errors import InputError, Refused
+from workbench.core.explain import never_fits
+from workbench.core.indexes import Indexes
+from workbench.core.job import Job
+from workbench.core.lease import Shape
+from workbench.core.progress import move_on
+from workbench.core.request import JobRequest
+from workbench.core.state import State
+from workbench.core.words import no_such, span
+
+MOST_TASKS = 1_000_000
+INTERPRETERS = ("python", "bash", "sh", "Rscript", "julia", "perl", "node")
+
+
+def admit(state: State, request: JobRequest, user: str, token: str, ended: Mapping[int, Job]) -> Job:
+    """The job that a request would become. Nothing changes. `ended` holds the ended jobs that the request names."""
+    if not request.command:
+        raise InputError("The command is empty.")
+    role = request.role or user
+    shape = shape_of(state, request)
+    check_can_ever_run(state, shape, role)
+    job = Job(
+        id=state.last_job_id + 1,
+        token=token,
+        request=request,
+        name=request.name or _default_name(request.command),
+        user=user,
+        role=role,
+        shape=shape,
+        time_s=time_limit(state, shape.partition, request.time_s),
+        nice=request.nice or 0,
+        submitted_at=state.clock,
+        pending=Indexes(),
+        counts={},
+        held=request.hold,
+        awaiting=unmet_dependencies(state, request, ended),
+    )
+    job.pending = job.all_indexes()
+    job.counts["waiting"] = len(job.pending)
+    if not 0 < job.counts["waiting"] <= MOST_TASKS:
+        raise InputError(f"An array has from 1 to {MOST_TASKS:,} tasks. Split it into several jobs.")
+    return job
+
+
+def enter(state: State, job: Job) -> None:
+    """Queue a job that `admit` has just made."""
+    state.last_job_id = job.id
+    state.changes.new_jobs[job.id] = job
+    state.changes.whole_jobs.add(job.id)
+    state.adopt_job(job)
+    state.note("job.submitted", f"{job.name} submitted", user=job.user, job=job.id)
+    move_on(state, job)
+
+
+def shape_of(state: State, request: JobRequest) -> Shape:
+    for host in request.hosts:
+        if host not in state.hosts:
+            raise Refused(no_such("host", host, state.hosts))
+    partitions = state.cluster.partitions
+    partition = request.partition or next((name for name, each in partitions.items() if each.default), None)
+    if partition is not None and partition not in partitions:
+        raise Refused(no_such("partition", partition, partitions))
+    return Shape(
+        cpus_milli=request.cpus_milli or 1000,
+        mem_mb=request.mem_mb or 0,
+        exclusive=request.exclusive,
+        hosts=request.hosts,
+        partition=partition,
+    )
+
+
+def check_can_ever_run(state: State, shape: Shape, role: str) -> None:
+    obstacle = never_fits(state.ledger, shape, role)
+    if obstacle is None and shape.within is None:
+        obstacle = state.ledger.shares.excess(role, Amounts(), demand(shape))
+    if obstacle is not None:
+        raise Refused(f"This could never run: {obstacle}.")
+
+
+def time_limit(state: State, partition: str | None, asked_s: int | None) -> int | None:
+    if partition is None:
+        return asked_s
+    limits = state.cluster.partitions[partition]
+    if asked_s is not None and limits.max_time_s is not None and asked_s > limits.max_time_s:
+        raise Refused(f"Partition {partition} allows {span(limits.max_time_s)} at most, and this asks for {span(asked_s)}.")
+    return asked_s or limits.default_time_s or limits.max_time_s
+
+
+def unmet_dependencies(state: State, request: JobRequest, ended: Mapping[int, Job]) -> list[int]:
+    unmet = []
+    for dependency in request.after:
+        if dependency.job in state.jobs:
+            unmet.append(dependency.job)
+        elif dependency.job not in ended:
+            raise Refused(f"There is no job {dependency.job} to run after.")
+        elif (outcome := ended[dependency.job].state) != "succeeded":
+            raise Refused(f"This could never run: job {dependency.job}, which it has to follow, ended as {outcome}.")
+    return list(dict.fromkeys(unmet))
+
+
+def _default_name(command: tuple[str, ...] | str) -> str:
+    words = command.split() if isinstance(command, str) else list(command)
+    names = [word.rsplit("/", 1)[-1] for word in words[:2]] or ["job"]
+    runs_script = names[0].rstrip("0123456789.") in INTERPRETERS and len(names) > 1 and not words[1].startswith("-")
+    return (names[1] if runs_script else names[0])[:60] or "job"

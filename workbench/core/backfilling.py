@@ -1,0 +1,224 @@
+"""The scheduling pass: start what is due, slide bookings back, then offer what is free to the queue."""
+
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+from workbench.core.caps import broken_cap
+from workbench.core.explain import host_obstacle
+from workbench.core.lease import Lease
+from workbench.core.ledger import Ledger
+from workbench.core.lifecycle import advance, begin, next_wake, release
+from workbench.core.offers import Offer
+from workbench.core.placement import find_plan, needs_copies
+from workbench.core.queue import Domain, Group, domain, position
+from workbench.core.replanning import apply_plan, continue_sooner
+from workbench.core.space import Space
+from workbench.core.stints import Plan, wanted_s
+
+OFFERS_NOTED = 4
+"""How many hosts' offers go into the history for one decision."""
+DECLINES_NOTED = 20
+"""The same for one pass, so that a long queue cannot flood it."""
+
+
+def schedule(ledger: Ledger) -> None:
+    while True:
+        settle(ledger)
+        _Pass(ledger).run()
+        wake = next_wake(ledger)
+        if not ledger.must_slide and (wake is None or wake > ledger.now):
+            return
+
+
+def settle(ledger: Ledger) -> None:
+    """Bring the bookings up to date. Whatever is decided next comes after them."""
+    while True:
+        advance(ledger, ledger.now)
+        for lease in sorted(ledger.due.values(), key=lambda lease: (not lease.is_firm, lease.order)):
+            if lease.id in ledger.due:
+                _start_due(ledger, lease)
+        if not ledger.must_slide:
+            return
+        _slide_back(ledger)
+
+
+def _start_due(ledger: Ledger, lease: Lease) -> None:
+    calendar = ledger.calendar
+    spaces = calendar.claims[lease.id]
+    if lease.phase == "parked":
+        if calendar.can_hold(lease):
+            begin(ledger, lease)
+    elif not lease.is_firm:
+        needs_second_look = ledger.shares.is_capped(lease.role) or any(s.promises and s.open_ended for s in spaces)
+        on_time = lease.start == ledger.now and all(space.host.can_start for space in spaces)
+        if on_time and not needs_second_look and calendar.can_hold(lease):
+            begin(ledger, lease)
+        else:
+            ledger.lift(lease)
+            ledger.grant_booking(lease)
+            ledger.must_slide = True
+    elif lease.run.end <= ledger.now:
+        ledger.holder.miss(lease)
+        release(ledger, lease, state="cancelled")
+    elif calendar.can_hold(lease) and (lease.is_bare or all(space.host.can_start for space in spaces)):
+        begin(ledger, lease)
+    else:
+        ledger.wake(lease, lease.run.end)
+
+
+def _slide_back(ledger: Ledger) -> None:
+    """Book again, in order, every lease that holds a future booking. The first can only gain by it."""
+    ledger.must_slide = False
+    holders = [lease for bookings in ledger.bookings.values() for lease in bookings.values() if lease.phase is None]
+    # Under the fair order a booking keeps the rank at which it was made, so that nobody newer can push it back.
+    holders.sort(key=(lambda lease: (lease.booking,)) if ledger.queue.fair else position)
+    for lease in holders:
+        ledger.lift(lease)
+    for lease in [lease for lease in ledger.handling.values() if lease.phase == "parked"]:
+        continue_sooner(ledger, lease)
+    kept: dict[Domain, int] = {}
+    for lease in holders:
+        allowed, where = ledger.settings.backfilling, domain(lease)
+        later = allowed is None or kept.get(where, 0) < allowed
+        plan = None
+        if not _capped(ledger, lease):
+            plan = find_plan(ledger, lease, ledger.calendar.eligible(lease.shape, lease.role), later=later)
+        if plan is None or not _accept(ledger, lease, plan):
+            ledger.requeue(lease)
+        elif lease.booking is not None:
+            kept[where] = kept.get(where, 0) + 1
+
+
+def _capped(ledger: Ledger, lease: Lease) -> bool:
+    if not ledger.shares.is_capped(lease.role):
+        return False
+    return broken_cap(ledger, lease, ledger.now, ledger.now + wanted_s(ledger, lease, ledger.now)) is not None
+
+
+def _accept(ledger: Ledger, lease: Lease, plan: Plan) -> bool:
+    """Turn the offers behind a plan into the lease's claims, and start it if its time is now."""
+    first = plan.segments[0]
+    starts = first.start == ledger.now and first.kind in ("resume", "run")
+    if lease.shape.exclusive and broken_cap(ledger, lease, ledger.now, plan.segments[-1].end, plan.slots):
+        return False
+    if starts and ledger.offers is not None:
+        _note_offers(ledger, lease, islice(ledger.calendar.vectors(lease, plan.slots), OFFERS_NOTED), accepted=True)
+    ledger.queue.discard(lease)
+    lease.state = "booked"
+    apply_plan(ledger, lease, plan)
+    if starts:
+        begin(ledger, lease)
+    return True
+
+
+def _note_offers(ledger: Ledger, lease: Lease, spaces: Iterable[Space], *, accepted: bool) -> int:
+    assert ledger.offers is not None
+    log, noted = ledger.offers, 0
+    for space in spaces:
+        free = space.free(space.held, lease.role)
+        reason = None if accepted else host_obstacle(ledger, lease, space) or "too few other hosts are ready"
+        repeated = not accepted and any(
+            (old.job, old.host, old.reason) == (lease.job, space.name, reason) for old in islice(reversed(log.recent), 40)
+        )
+        if free.cpus_milli and not repeated:
+            until, state = ledger.calendar.free_until(space), "accepted" if accepted else "declined"
+            log.recent.append(Offer(log.next_id(), space.name, lease.role, free, until, ledger.now, state, reason, lease.job))
+            noted += 1
+    return noted
+
+
+class _Pass:
+    """One round of offers. Groups that found no room before are shown only the hosts that have gained some."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        calendar = ledger.calendar
+        if ledger.passed_layout != calendar.layout:
+            ledger.passed_layout = calendar.layout
+            ledger.queue.try_all_again()
+        self.freed = [space for space in calendar.freed if space.has_room]
+        calendar.freed = {}
+        self.stopped: set[Domain] = set()
+        """Without backfilling, where a lease that cannot start keeps all behind it waiting."""
+        self.declines = 0
+
+    def run(self) -> None:
+        ledger = self.ledger
+        if not self._worth_going_on():
+            return
+        for group in ledger.queue.in_turn(ledger.shares):
+            lease = group.leases[0][1]
+            if domain(lease) not in self.stopped and self._serve(group, lease):
+                self.freed = [space for space in self.freed if space.has_room]
+            if not self._worth_going_on():
+                return
+
+    def _worth_going_on(self) -> bool:
+        ledger, waiting = self.ledger, self.ledger.queue.waiting
+        if ledger.settings.backfilling == 0:
+            return not self.stopped.issuperset(waiting)
+        return bool(waiting) and bool(self.freed or ledger.queue.untried or any(map(ledger.may_book, waiting)))
+
+    def _serve(self, group: Group, lease: Lease) -> bool:
+        ledger, untried = self.ledger, self.ledger.queue.untried
+        if _capped(ledger, lease):
+            untried.add(group)
+            return False
+        eligible = ledger.calendar.eligible(lease.shape, lease.role)
+        is_new = group in untried or ledger.settings.backfilling == 0
+        if candidates := self._candidates(lease, eligible, is_new):
+            plan = find_plan(ledger, lease, candidates, later=False)
+            if plan is not None:
+                untried.add(group)
+                return _accept(ledger, lease, plan)
+            if ledger.offers is not None and self.declines < DECLINES_NOTED:
+                offered = islice((space for space in candidates if space.host.can_start), OFFERS_NOTED)
+                self.declines += _note_offers(ledger, lease, offered, accepted=False) or 1
+        untried.discard(group)
+        if ledger.settings.backfilling == 0:
+            if lease.shape.pack or sum(space.host.can_book for space in eligible) >= lease.shape.nodes:
+                self.stopped.add(domain(lease))
+            return False
+        return group.unbookable_in != ledger.calendar.layout and self._book_ahead(group, lease, eligible, is_new)
+
+    def _candidates(self, lease: Lease, eligible: dict[Space, None], is_new: bool) -> Collection[Space]:
+        if needs_copies(self.ledger, lease):
+            return eligible
+        if not is_new:
+            gained = [space for space in self.freed if space in eligible]
+            if lease.shape.nodes == 1 or not gained:
+                return gained
+        with_room = self.ledger.calendar.with_room
+        few, many = (with_room, eligible) if len(with_room) < len(eligible) else (eligible, with_room)
+        return [space for space in few if space in many]
+
+    def _book_ahead(self, group: Group, lease: Lease, eligible: Collection[Space], is_new: bool) -> bool:
+        ledger = self.ledger
+        if not ledger.may_book(domain(lease)):
+            if not is_new or (nicer := self._nicer_booking(lease)) is None:
+                return False
+            ledger.lift(nicer)
+            ledger.requeue(nicer)
+            ledger.must_slide = True
+        plan = find_plan(ledger, lease, eligible, later=True)
+        if plan is None:
+            group.unbookable_in = ledger.calendar.layout
+            return False
+        ledger.grant_booking(lease)
+        if not _accept(ledger, lease, plan):
+            ledger.revoke_booking(lease)
+            return False
+        return True
+
+    def _nicer_booking(self, lease: Lease) -> Lease | None:
+        """A booking that its own user, by `nice`, wants to come after this lease."""
+        ledger = self.ledger
+        return max(
+            (
+                other
+                for other in ledger.bookings.get(domain(lease), {}).values()
+                if other.nice > lease.nice and (not ledger.queue.fair or (other.role, other.user) == (lease.role, lease.user))
+            ),
+            key=position,
+            default=None,
+        )

@@ -1,0 +1,104 @@
+"""What users do to jobs that are in the queue. Each function checks all that it can refuse before it changes anything."""
+
+from collections.abc import Mapping, Sequence
+
+from workbench.core.admission import check_can_ever_run, unmet_dependencies
+from workbench.core.errors import Refused
+from workbench.core.execution import stop_job, stop_tasks
+from workbench.core.indexes import Indexes
+from workbench.core.job import Job, Task
+from workbench.core.progress import drop_lease, drop_task, move_on, withdraw
+from workbench.core.state import State
+
+
+def cancel(state: State, job: Job, index: int | None, user: str) -> None:
+    """Cancel a job, or one task of it. What has ended stays as it is."""
+    if job.id not in state.jobs:
+        return
+    reason = f"cancelled by {user}"
+    if index is None or job.request.array is None:
+        state.note("job.cancelling", f"{job.name} {reason}", user=user, job=job.id)
+        stop_job(state, job, "cancelled", reason)
+        return
+    task = state.tasks[job.id].get(index)
+    if task is not None and task.lease is not None:
+        lease = state.ledger.leases[task.lease]
+        if lease.has_started:
+            stop_tasks(state, lease, "cancelled", reason)
+        else:
+            drop_lease(state, job, lease, reason)
+    elif index in job.pending:
+        job.pending.remove(index)
+        state.tasks[job.id].setdefault(index, Task(job.id, index))
+        drop_task(state, job, index, reason)
+    else:
+        return
+    state.note("job.cancelling", f"task {job.id}.{index} of {job.name} {reason}", user=user, job=job.id)
+    move_on(state, job)
+
+
+def check_can_hold(state: State, job: Job) -> None:
+    if job.id not in state.jobs:
+        raise Refused(f"Job {job.id} has ended as {job.state}.")
+    leases = state.job_leases[job.id].values()
+    if not job.pending and all(lease.has_started for lease in leases):
+        raise Refused(f"Job {job.id} has no task that waits. To stop what runs, cancel it.")
+    if any(lease.is_firm for lease in leases):
+        raise Refused(f"Job {job.id} is booked for a fixed time, so it cannot be held. Cancel it instead.")
+
+
+def set_held(state: State, job: Job, held: bool, user: str) -> None:
+    if job.held == held or job.id not in state.jobs:
+        return
+    job.held = held
+    if held:
+        withdraw(state, job)
+    ledger = state.ledger
+    for lease in state.job_leases[job.id].values():
+        if not lease.has_started:
+            ledger.queue.discard(lease)
+            ledger.must_slide |= bool(lease.plan)
+            ledger.lift(lease)
+            lease.paused = held
+            ledger.requeue(lease)
+    verb = "held" if held else "released"
+    state.note(f"job.{verb}", f"{job.name} {verb} by {user}", user=user, job=job.id)
+    state.changes.whole_jobs.add(job.id)
+    move_on(state, job)
+
+
+def check_can_retry(state: State, job: Job, tasks: Sequence[Task], index: int | None) -> None:
+    if not tasks and not (job.skipped if index is None else index in job.skipped):
+        what = f"job {job.id}" if index is None else f"task {job.id}.{index}"
+        raise Refused(f"There is nothing to retry in {what}: only what failed, timed out or was cancelled runs again.")
+    if job.shape.nodes > 1 and job.id in state.jobs:
+        raise Refused(f"Job {job.id} is still stopping. Try again when it has ended.")
+    within = job.shape.within
+    if within is not None and (within not in state.ledger.leases or state.ledger.leases[within].phase == "shutdown"):
+        raise Refused(f"Job {job.id} ran in reservation {within}, which has ended. Submit it again.")
+    check_can_ever_run(state, job.shape, job.role)
+
+
+def retry(state: State, job: Job, tasks: Sequence[Task], index: int | None, user: str, ended: Mapping[int, Job]) -> None:
+    """Queue again the stored `tasks`, and those that never had a launch: all of them, or the one at `index`."""
+    if job.id not in state.jobs:
+        job.awaiting = unmet_dependencies(state, job.request, ended)
+        job.ended_at = None
+        state.adopt_job(job)
+    revived = job.skipped
+    if index is not None:
+        revived = Indexes([(index, index + 1, 1)] if index in job.skipped else [])
+        if revived:
+            job.skipped.remove(index)
+    job.recount("cancelled", "waiting", len(revived))
+    job.pending.take_all(revived)
+    for task in tasks:
+        state.tasks[job.id][task.index] = task
+        task.failures, task.reason = 0, None
+        state.move(task, "waiting")
+        job.pending.add(task.index)
+    if job.counts.keys().isdisjoint(("failed", "timed_out", "cancelled")):
+        job.reason = job.exit_code = None
+    state.changes.whole_jobs.add(job.id)
+    state.note("job.retried", f"{job.name} queued again by {user}", user=user, job=job.id)
+    move_on(state, job)

@@ -1,0 +1,55 @@
+"""What the core asks the controller to do, and what it hears back from hosts. Every order may be sent twice."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from workbench.core.job import Job, Task
+from workbench.core.lease import Lease
+
+
+class Launch(Struct, frozen=True):
+    job: Job
+    task: Task
+    lease: Lease
+
+
+class Signal(Struct, frozen=True):
+    job: Job
+    task: Task
+    action: Literal["stop", "suspend", "resume", "checkpoint", "set_time_limit"]
+
+
+class Prepare(Struct, frozen=True):
+    """Copy a booked lease's files and checkpoints ahead of its launch."""
+
+    job: Job
+    lease: Lease
+
+
+Effect = Launch | Signal | Prepare
+
+
+class TaskReported(Struct, frozen=True, kw_only=True):
+    attempt: int
+    state: Literal["unknown", "starting", "running", "suspended", "ended"]
+    workdir: str | None = None
+    sandbox: str | None = None
+    started_ago_s: float | None = None
+    ended_ago_s: float = 0
+    exit_code: int | None = None
+    cause: str = "exited"
+    detail: str | None = None
+
+
+class Event(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A line of the cluster's history."""
+
+    at: float
+    kind: str
+    message: str
+    user: str | None = None
+    job: int | None = None
+    task: str | None = None
+    host: str | None = None
+    lease: int | None = None

@@ -1,0 +1,128 @@
+"""Say why a lease waits, by the same tests that placement makes."""
+
+from collections import Counter
+
+from workbench.core.caps import broken_cap
+from workbench.core.lease import Lease, Shape
+from workbench.core.ledger import Ledger
+from workbench.core.search import Search, best_effort_timelines
+from workbench.core.space import Space
+from workbench.core.stints import wanted_s
+from workbench.core.timeline import FOREVER
+from workbench.core.vectors import larger
+from workbench.core.words import counted, listed, span
+
+REASON_LIFE_S = 5
+
+
+def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
+    """Why a node of the lease cannot start on this host now."""
+    calendar, shape, host = ledger.calendar, lease.shape, space.host
+    if exclusion := calendar.exclusion(shape, space):
+        return exclusion
+    if not host.can_start:
+        return "host is " + (host.link if host.link != "up" else "draining")
+    if lacking := space.shortfall(shape, lease.role, 0):
+        return f"too small for {lacking}"
+    if lease.saved_on and not ledger.settings.migration and all(slot.host != host.name for slot in lease.saved_on):
+        return "its checkpoint is on another host, and migration is off"
+    now, end = ledger.now, ledger.now + wanted_s(ledger, lease, ledger.now)
+    own = lease.id in space.leases
+    planned = calendar.planned_without(space, lease) if own else space.timeline
+    if lacking := space.shortfall(shape, lease.role, larger(planned.at(now), space.held, space.guards)):
+        return f"waiting for {lacking}"
+    search = Search(calendar, lease, [space], (lambda *_: (planned,)) if own else best_effort_timelines(calendar))
+    if space.shortfall(shape, lease.role, search.used(space, now, end)):
+        ahead = [other.id for other in space.leases.values() if other is not lease and _takes_more(other, now, end)]
+        return f"free now, but booked by lease {listed(ahead, 3)} before this would end"
+    return None
+
+
+def _takes_more(lease: Lease, now: int, end: int) -> bool:
+    return lease.will_suspend or lease.is_parked if lease.has_started else now <= lease.start < end
+
+
+def obstacles(ledger: Ledger, lease: Lease) -> dict[str, list[str]]:
+    """The hosts that cannot take a node now, by cause."""
+    found: dict[str, list[str]] = {}
+    for space in ledger.calendar.spaces_of(lease.shape).values():
+        if obstacle := host_obstacle(ledger, lease, space):
+            found.setdefault(obstacle, []).append(space.name)
+    return found
+
+
+def waiting_reason(ledger: Ledger, lease: Lease) -> str:
+    """One line. Leases of one group share it for a few seconds, because a long queue is listed often."""
+    if lease.reason is not None:
+        return lease.reason
+    group, stamp = ledger.queue.group_of.get(lease.id), (ledger.calendar.layout, ledger.now // REASON_LIFE_S)
+    if group is None:
+        return _summary(ledger, lease)
+    if group.reason is None or group.reason[0] != stamp:
+        group.reason = stamp, _summary(ledger, lease)
+    return group.reason[1]
+
+
+def _summary(ledger: Ledger, lease: Lease) -> str:
+    shape, now = lease.shape, ledger.now
+    if lease.phase is not None:
+        return "copying its files" if lease.phase == "transfer" else "moving its checkpoint"
+    if lease.is_firm:
+        return f"booked as lease {lease.id}"
+    if shape.within is not None and shape.within not in ledger.calendar.inner:
+        return f"waiting for reservation {shape.within} to start"
+    if cap := broken_cap(ledger, lease, now, now + wanted_s(ledger, lease, now)):
+        return cap
+    eligible = ledger.calendar.eligible(shape, lease.role)
+    if not eligible:
+        unmeasured = any(not space.host.is_measured for space in ledger.calendar.spaces.values())
+        return "waiting for hosts to connect" if unmeasured else never_fits(ledger, shape, lease.role) or "no host fits"
+    causes = Counter(host_obstacle(ledger, lease, space) for space in eligible)
+    ready = causes.pop(None, 0)
+    if not causes or ready >= shape.nodes:
+        return "waiting its turn in the queue"
+    cause = max(causes, key=lambda cause: (not str(cause).startswith("host is"), causes[cause]))
+    if cause is not None and cause.startswith("host is") and len(eligible) > 1:
+        cause = "no host that fits is up and undrained"
+    return f"{cause} ({ready} of {shape.nodes} hosts ready)" if shape.nodes > 1 else str(cause)
+
+
+def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
+    """Why no amount of waiting would help. None also while a host that might fit has never been measured."""
+    calendar = ledger.calendar
+    spaces = calendar.spaces_of(shape).values() if shape.within is None else calendar.share_of(ledger.leases[shape.within])
+    allowed = [space for space in spaces if not calendar.exclusion(shape, space) and not space.host.removed]
+    if any(not space.host.is_measured for space in allowed):
+        return None
+    most = shape.nodes if shape.pack else 1
+    nodes = sum(slot.nodes for space in allowed for slot in space.take(shape, role, 0, most))
+    if nodes >= shape.nodes:
+        return None
+    where = "" if shape.within is None else f" in reservation {shape.within}"
+    if not allowed:
+        causes = dict.fromkeys(calendar.exclusion(shape, space) or "leaving the cluster" for space in spaces)
+        return f"no host{where} qualifies" + (f" ({'; '.join(causes)})" if causes else "")
+    if nodes:
+        return f"it needs {counted(shape.nodes, 'node')}, and the hosts that fit{where} have room for {nodes}"
+    lacking = dict.fromkeys(str(space.shortfall(shape, role, 0)) for space in allowed)
+    largest = max(allowed, key=lambda space: _size_in_lacking_order(space, shape, role))
+    return f"no host{where} has {' and '.join(lacking)}; the largest, {largest.name}, has {largest.describe(role)}"
+
+
+def _size_in_lacking_order(space: Space, shape: Shape, role: str) -> tuple[float, ...]:
+    free = space.free(0, role)
+    pairs = ((free.gpus_milli, shape.gpus_milli), (free.cpus_milli, shape.cpus_milli), (free.mem_mb, shape.mem_mb))
+    return tuple(sorted(has / needs for has, needs in pairs if needs))
+
+
+def yield_warning(ledger: Ledger, lease: Lease) -> str | None:
+    """What the owner of a running lease should know about its end."""
+    if lease.phase not in ("resume", "run"):
+        return None
+    if lease.will_suspend:
+        verb = "suspended" if lease.preempt == "suspend" else "checkpointed"
+        return f"will be {verb} after {span(lease.run.end - lease.run.start)}, to make room for a booking"
+    if lease.cut == "requeue" or (lease.cut is None and lease.yield_at < FOREVER):
+        fate = "suspended" if ledger.overheads.can_suspend(lease) and lease.cut is None else "requeued"
+        return f"will be {fate} if it still runs after {span(lease.yield_at - lease.run.start)}, to make room for a booking"
+    return None

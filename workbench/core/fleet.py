@@ -1,0 +1,88 @@
+"""Keep the hosts in step with the cluster file, with their links and with operators' drains."""
+
+from workbench.core.config import Amounts, Cluster
+from workbench.core.host import Host, Inventory
+from workbench.core.state import State
+
+
+def configure(state: State, cluster: Cluster) -> None:
+    """Take on a cluster file. A host that has left it is kept until its work has ended."""
+    ledger, wanted = state.ledger, {config.name: config for config in cluster.hosts}
+    state.cluster = cluster
+    ledger.calendar.partitions, ledger.shares.roles = cluster.partitions, cluster.roles
+    for name, config in wanted.items():
+        host = state.hosts.get(name)
+        if host is None or host.config != config or host.removed:
+            host = state.hosts[name] = host or Host(config)
+            host.config, host.removed = config, False
+            ledger.calendar.set_host(host)
+            state.changes.hosts[name] = host
+    for host in state.hosts.values():
+        if host.name not in wanted and not host.removed:
+            host.removed = True
+            state.changes.hosts[host.name] = host
+    for rank, name in enumerate(wanted):
+        ledger.calendar.spaces[name].rank = rank
+    ledger.configure(cluster.scheduling)
+    _hosts_changed(state)
+
+
+def on_connected(state: State, name: str, found: Inventory) -> None:
+    host = state.hosts[name]
+    host.link, host.link_reason = "up", None
+    if host.found != found:
+        host.found = found
+        state.ledger.calendar.set_host(host)
+    state.changes.hosts[name] = host
+    state.note("host.up", f"{name} is up", host=name)
+    _hosts_changed(state)
+
+
+def on_disconnected(state: State, name: str, reason: str) -> None:
+    """A silent host is not a dead one: its tasks keep their leases."""
+    host = state.hosts[name]
+    if (host.link, host.link_reason) == ("unreachable", reason):
+        return
+    was, host.link, host.link_reason = host.link, "unreachable", reason
+    state.changes.hosts[name] = host
+    if was != "unreachable":
+        state.note("host.unreachable", f"{name} is unreachable: {reason}", host=name)
+        _hosts_changed(state)
+
+
+def set_drained(state: State, name: str, reason: str | None, user: str) -> None:
+    """With a reason the host takes no new work; without one it does again."""
+    host = state.hosts[name]
+    if host.drain_reason != reason:
+        host.drain_reason = reason
+        state.changes.hosts[name] = host
+        kind = "host.undrained" if reason is None else "host.draining"
+        state.note(kind, f"{name} takes work again" if reason is None else f"{name}: {reason}", user=user, host=name)
+        _hosts_changed(state)
+
+
+def drop_removed_hosts(state: State) -> None:
+    calendar = state.ledger.calendar
+    for name in [name for name in state.leaving if not calendar.spaces[name].leases]:
+        calendar.remove_host(name)
+        del state.hosts[name]
+        state.leaving.remove(name)
+        state.changes.hosts[name] = None
+        state.note("host.removed", f"{name} left the cluster", host=name)
+
+
+def _hosts_changed(state: State) -> None:
+    ledger = state.ledger
+    state.leaving = [host.name for host in state.hosts.values() if host.removed]
+    inventories = [space.inventory for space in ledger.calendar.spaces.values() if space.host.link != "unreachable"]
+    ledger.shares.total = Amounts(
+        sum(each.cpus_milli for each in inventories),
+        sum(each.mem_mb for each in inventories),
+        sum(1000 * len(each.gpus) for each in inventories),
+    )
+    ledger.calendar.layout_changed()
+    ledger.must_slide = True
+    for space in ledger.calendar.spaces.values():
+        if not space.host.can_book:
+            for lease in [lease for lease in space.leases.values() if not lease.is_firm and not lease.has_started]:
+                ledger.displace(lease)

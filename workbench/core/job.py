@@ -1,0 +1,107 @@
+"""Jobs and their tasks."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from workbench.core.indexes import Indexes
+from workbench.core.lease import Shape
+from workbench.core.request import JobRequest
+
+TaskState = Literal[
+    "waiting", "starting", "running", "suspended", "stopping", "succeeded", "failed", "cancelled", "timed_out"
+]
+Fate = Literal["cancelled", "timed_out", "failed", "waiting"]
+Order = Literal["run", "suspend", "checkpoint", "stop"]
+
+UNSUCCESSFUL: tuple[TaskState, ...] = ("failed", "timed_out", "cancelled")
+ENDED: tuple[TaskState, ...] = ("succeeded", *UNSUCCESSFUL)
+
+
+class Task(Struct, eq=False, omit_defaults=True, gc=False):
+    """It has a record only from its first launch on. Until then it is an index in its job."""
+
+    job: int
+    index: int
+    state: TaskState = "waiting"
+    hosts: list[str] = []
+    """The host of each attempt."""
+    lease: int | None = None
+    order: Order | None = None
+    """While an attempt may be alive on its host: what that host was last told to do with it."""
+    fate: Fate | None = None
+    """The state that it takes once it has stopped as ordered."""
+    failures: int = 0
+    reason: str | None = None
+    exit_code: int | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    workdir: str | None = None
+    sandbox: str | None = None
+    time_s: int | None = None
+    """The limit of the latest attempt."""
+    checkpoint_on: str | None = None
+    """The host that has the checkpoint which its next attempt resumes from."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.job}.{self.index}"
+
+    @property
+    def attempt(self) -> int:
+        return len(self.hosts)
+
+    @property
+    def host(self) -> str:
+        return self.hosts[-1]
+
+
+class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
+    id: int
+    token: str
+    """Chosen by the client. It makes a repeated submission harmless, and tells this job's attempts from any other's."""
+    request: JobRequest
+    name: str
+    user: str
+    role: str
+    shape: Shape
+    time_s: int | None
+    nice: int
+    submitted_at: float
+
+    pending: Indexes
+    """The tasks that wait for a lease of their own."""
+    skipped: Indexes = field(default_factory=Indexes)
+    """The tasks that were cancelled before their first launch."""
+    counts: dict[TaskState, int]
+    held: bool = False
+    awaiting: list[int] = []
+    """The jobs that it still has to wait for."""
+    next_lease: int | None = None
+    """The lease that stands in the queue for all of `pending`."""
+    started_at: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    reason: str | None = None
+    """Why it did not succeed."""
+
+    @property
+    def state(self) -> str:
+        counts = self.counts
+        if self.ended_at is not None:
+            return next((state for state in UNSUCCESSFUL if state in counts), "succeeded")
+        for state in ("running", "starting", "stopping", "suspended"):
+            if state in counts:
+                return state
+        return "held" if self.held else "waiting"
+
+    def all_indexes(self) -> Indexes:
+        array = self.request.array
+        return Indexes([each for each in array.ranges if each[0] < each[1]] if array else [(0, self.shape.nodes, 1)])
+
+    def recount(self, old: TaskState, new: TaskState, tasks: int = 1) -> None:
+        if tasks:
+            self.counts[new] = self.counts.get(new, 0) + tasks
+            self.counts[old] -= tasks
+            if not self.counts[old]:
+                del self.counts[old]

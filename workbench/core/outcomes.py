@@ -1,0 +1,143 @@
+"""Take in what hosts report of their tasks."""
+
+from workbench.core.effects import Launch, Signal, TaskReported
+from workbench.core.execution import send_order, stop_tasks
+from workbench.core.job import UNSUCCESSFUL, Job, Task, TaskState
+from workbench.core.lease import Lease
+from workbench.core.lifecycle import confirm_start, confirm_suspension, release
+from workbench.core.progress import end_lease, move_on
+from workbench.core.state import State
+from workbench.core.words import span
+
+
+def on_task_reported(state: State, job_id: int, index: int, news: TaskReported, *, resync: bool = False) -> None:
+    """With `resync`, the host may have missed orders, so they are given again."""
+    task = state.tasks.get(job_id, {}).get(index)
+    if task is None or task.order is None or task.lease is None or news.attempt != task.attempt:
+        return  # A host that reconnects may repeat old news.
+    job, lease = state.jobs[job_id], state.ledger.leases[task.lease]
+    if news.state == "unknown" and task.started_at is not None:
+        news = TaskReported(attempt=news.attempt, state="ended", cause="lost", detail="its host has no record of it")
+    task.workdir, task.sandbox = news.workdir or task.workdir, news.sandbox or task.sandbox
+    if task.started_at is None and news.started_ago_s is not None and news.state != "starting":
+        task.started_at = state.clock - news.started_ago_s
+        job.started_at = job.started_at or task.started_at
+        state.note("task.started", f"{job.name} started on {task.host}", task=task)
+        state.touch(task)
+    if news.state == "ended":
+        _on_ended(state, job, task, lease, news)
+        return
+    if news.state in ("running", "suspended") and task.order in ("run", "suspend"):
+        _on_alive(state, task, lease, suspended=news.state == "suspended")
+    if resync:
+        _repeat_orders(state, job, task, lease, news)
+
+
+def _on_alive(state: State, task: Task, lease: Lease, *, suspended: bool) -> None:
+    was_starting = task.state == "starting"
+    if task.state != (new := "suspended" if suspended else "running"):
+        state.move(task, new)
+        if not was_starting:
+            kind = "suspended" if suspended else "resumed"
+            state.note(f"task.{kind}", f"{lease.name} {kind} on {task.host}", task=task)
+    if was_starting and task.order == "suspend" and not suspended:
+        send_order(state, task)  # The first one came before there was a process to stop.
+    _confirm_step(state, lease)
+
+
+def _confirm_step(state: State, lease: Lease) -> None:
+    if not lease.awaited:
+        return
+    alive = [task for task in state.tasks_under(lease) if task.order is not None]
+    if lease.phase == "suspend":
+        if lease.preempt == "suspend" and all(task.state == "suspended" for task in alive):
+            confirm_suspension(state.ledger, lease)
+    elif all(task.started_at is not None for task in alive):
+        confirm_start(state.ledger, lease, int(max(task.started_at or 0 for task in alive)))
+
+
+def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, news: TaskReported) -> None:
+    unlaunched = news.state in ("unknown", "starting")
+    if unlaunched and task.order in ("run", "suspend"):
+        state.changes.effects.append(Launch(job, task, lease))
+    elif task.order != "run" or news.state == "suspended":
+        send_order(state, task)
+    if not unlaunched and task.order != "stop":
+        state.changes.effects.append(Signal(job, task, "set_time_limit"))
+
+
+def _on_ended(state: State, job: Job, task: Task, lease: Lease, news: TaskReported) -> None:
+    outcome, task.reason = _outcome(job, task, news)
+    task.order = task.fate = None
+    task.exit_code, task.ended_at = news.exit_code, state.clock - news.ended_ago_s
+    state.move(task, outcome)
+    if not any(other.order is not None for other in state.tasks_under(lease)):
+        _finish(state, job, lease)
+    elif outcome in UNSUCCESSFUL:
+        stop_tasks(state, lease, "failed" if outcome == "failed" else outcome, f"rank {task.index}: {task.reason}")  # type: ignore[arg-type]
+    else:
+        _confirm_step(state, lease)
+
+
+def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str | None]:
+    if news.cause == "exited" and news.exit_code == 0:
+        return "succeeded", None
+    if task.fate == "cancelled" or (task.fate is not None and news.cause in ("stopped", "checkpointed")):
+        return task.fate, task.reason
+    if news.cause == "checkpointed":
+        return "suspended", "checkpointed to make room for a booking"
+    if news.cause == "time_limit":
+        return "timed_out", f"reached its time limit of {span(job.time_s or task.time_s or 0)}"
+    if news.cause == "memory_limit":
+        return "failed", f"over its memory limit: {news.detail}"
+    if news.cause == "launch_failed":
+        return "failed", f"could not start: {news.detail}"
+    if news.cause == "lost":
+        return "failed", f"lost: {news.detail}"
+    return "failed", f"exit {news.exit_code}" + (f": {news.detail}" if news.detail else "")
+
+
+def _finish(state: State, job: Job, lease: Lease) -> None:
+    """Every process under the lease is gone. Its tasks end, or wait to run again, together."""
+    tasks = state.tasks_under(lease)
+    outcomes = {task.state for task in tasks}
+    may_run_again = lease.shape.within is None or state.ledger.leases[lease.shape.within].phase != "shutdown"
+    if outcomes.isdisjoint(UNSUCCESSFUL) and outcomes != {"succeeded"}:
+        _return_to_queue(state, job, lease, tasks, saved="waiting" not in outcomes)
+        return
+    retry = outcomes.isdisjoint(("cancelled", "timed_out")) and "failed" in outcomes and may_run_again
+    retry = retry and tasks[0].failures < (job.request.retries or 0)
+    cause = min((task for task in tasks if task.state in UNSUCCESSFUL), key=lambda task: task.ended_at or 0, default=None)
+    for task in tasks:
+        task.lease = task.checkpoint_on = None
+        state.touch(task)
+        if task.state in ("waiting", "suspended") and cause is not None:
+            state.move(task, cause.state)
+        words = f"{job.name} {task.state} on {task.host}" + (f": {task.reason}" if task.reason else "")
+        state.note(f"task.{task.state}", words + ("; it will be tried again" if retry else ""), task=task)
+        if retry:
+            task.failures += 1
+            task.reason = f"attempt {task.attempt} failed ({task.reason or 'another rank did'})"
+            job.pending.add(task.index)
+            state.move(task, "waiting")
+        else:
+            del state.tasks[job.id][task.index]
+    if cause is not None and not retry and (job.reason is None or (cause.state == "failed" and job.exit_code is None)):
+        job.reason = cause.reason if sum(job.counts.values()) == 1 else f"task {cause.id}: {cause.reason}"
+        job.exit_code = cause.exit_code if cause.state != "cancelled" else None
+    end_lease(state, lease, cancelled="cancelled" in outcomes)
+    move_on(state, job)
+
+
+def _return_to_queue(state: State, job: Job, lease: Lease, tasks: list[Task], *, saved: bool) -> None:
+    for task in tasks:
+        if saved:
+            task.checkpoint_on = task.host
+        state.move(task, "suspended" if saved else "waiting")
+        kind = "checkpointed" if saved else "requeued"
+        state.note(f"task.{kind}", f"{job.name} was {kind} on {task.host} to make room for a booking", task=task)
+    lease.paused = job.held
+    if saved and lease.phase == "suspend":
+        confirm_suspension(state.ledger, lease)
+    else:
+        release(state.ledger, lease, again=True)

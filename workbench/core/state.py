@@ -1,0 +1,96 @@
+"""All that the core knows, and what has changed in it since the controller last looked."""
+
+from collections.abc import Callable
+
+from workbench.core.config import Cluster, Scheduling
+from workbench.core.effects import Effect, Event
+from workbench.core.host import Host
+from workbench.core.job import Job, Task, TaskState
+from workbench.core.lease import Lease
+from workbench.core.ledger import Holder, Ledger
+
+
+class Changes:
+    """To be stored in one transaction. Only then may the effects be carried out."""
+
+    def __init__(self) -> None:
+        self.new_jobs: dict[int, Job] = {}
+        """Those whose request has to be stored."""
+        self.jobs: dict[int, Job] = {}
+        self.whole_jobs: set[int] = set()
+        """Those whose tasks have changed without having a record."""
+        self.tasks: dict[tuple[int, int], Task] = {}
+        self.leases: dict[int, Lease] = {}
+        self.hosts: dict[str, Host | None] = {}
+        self.events: list[Event] = []
+        self.effects: list[Effect] = []
+
+
+class State:
+    """Only live work is here. What has ended is in the store."""
+
+    def __init__(self, make_holder: Callable[["State"], Holder]) -> None:
+        self.cluster = Cluster(name="", state_dir="")
+        self.ledger = Ledger(Scheduling(), make_holder(self))
+        self.clock = 0.0
+        """The time of the event in hand. The calendar counts its whole seconds."""
+        self.hosts: dict[str, Host] = {}
+        self.leaving: list[str] = []
+        """The hosts that are no longer in the cluster file."""
+        self.jobs: dict[int, Job] = {}
+        self.last_job_id = 0
+        self.tasks: dict[int, dict[int, Task]] = {}
+        """By job and index."""
+        self.job_leases: dict[int, dict[int, Lease]] = {}
+        self.dependents: dict[int, set[int]] = {}
+        self.changes = Changes()
+
+    def take_changes(self) -> Changes:
+        changes, self.changes = self.changes, Changes()
+        changes.leases, self.ledger.changed = self.ledger.changed, {}
+        return changes
+
+    def adopt_job(self, job: Job) -> None:
+        self.jobs[job.id] = self.changes.jobs[job.id] = job
+        self.tasks[job.id], self.job_leases[job.id] = {}, {}
+        for awaited in job.awaiting:
+            self.dependents.setdefault(awaited, set()).add(job.id)
+
+    def adopt_lease(self, lease: Lease) -> None:
+        if lease.job is not None:
+            self.job_leases[lease.job][lease.id] = lease
+        self.ledger.adopt(lease)
+
+    def tasks_under(self, lease: Lease) -> list[Task]:
+        return [] if lease.job is None else [self.tasks[lease.job][index] for index in lease.tasks]
+
+    def tasks_on(self, host: str) -> list[Task]:
+        """Those with an attempt that may be alive there."""
+        calendar = self.ledger.calendar
+        spaces = (spaces[host] for spaces in (calendar.spaces, *calendar.inner.values()) if host in spaces)
+        leases = (lease for space in spaces for lease in space.leases.values() if lease.has_started)
+        return [task for lease in leases for task in self.tasks_under(lease) if task.order and task.host == host]
+
+    def move(self, task: Task, new: TaskState) -> None:
+        job = self.changes.jobs[task.job] = self.jobs[task.job]
+        job.recount(task.state, new)
+        task.state = new
+        self.touch(task)
+
+    def touch(self, task: Task) -> None:
+        self.changes.tasks[task.job, task.index] = task
+
+    def note(
+        self,
+        kind: str,
+        message: str,
+        *,
+        user: str | None = None,
+        job: int | None = None,
+        task: Task | None = None,
+        host: str | None = None,
+        lease: int | None = None,
+    ) -> None:
+        if task is not None:
+            job, host = task.job, task.host if task.hosts else None
+        self.changes.events.append(Event(self.clock, kind, message, user, job, task.id if task else None, host, lease))

@@ -1,0 +1,49 @@
+"""The core's round: `tick`, then any commands and news from hosts, then `decide`."""
+
+from collections.abc import Iterable
+
+from workbench.core import backfilling, lifecycle
+from workbench.core.config import Cluster
+from workbench.core.execution import Executor
+from workbench.core.fleet import configure, drop_removed_hosts
+from workbench.core.host import Host
+from workbench.core.job import Job, Task
+from workbench.core.lease import Lease
+from workbench.core.state import Changes, State
+
+
+def restore(
+    cluster: Cluster,
+    clock: float,
+    hosts: Iterable[Host] = (),
+    jobs: Iterable[Job] = (),
+    tasks: Iterable[Task] = (),
+    leases: Iterable[Lease] = (),
+) -> State:
+    """Build the state from stored records. The calendar, queue and timers all follow from the leases."""
+    state = State(Executor)
+    state.clock, state.ledger.calendar.now = clock, int(clock)
+    for host in hosts:
+        host.link, host.link_reason = "connecting", None
+        state.hosts[host.name] = host
+        state.ledger.calendar.set_host(host)
+    for job in jobs:
+        state.adopt_job(job)
+    for task in tasks:
+        state.tasks[task.job][task.index] = task
+    for lease in sorted(leases, key=lambda lease: lease.shape.within is not None):
+        state.adopt_lease(lease)
+    state.take_changes()
+    configure(state, cluster)
+    return state
+
+
+def tick(state: State, clock: float) -> None:
+    state.clock = clock
+    lifecycle.advance(state.ledger, int(clock))
+
+
+def decide(state: State) -> Changes:
+    backfilling.schedule(state.ledger)
+    drop_removed_hosts(state)
+    return state.take_changes()
