@@ -50,27 +50,27 @@ def _own_patterns(connection: Connection, target: str) -> Sequence[str]:
     job = target.partition(".")[0]
     if not job.isdecimal():
         raise InputError(f"{quoted(target)} is not a job. Give its id, such as 12, or a task, such as 12.3.")
-    patterns = msgspec.json.decode(
-        connection.call("show", {"job": int(job)}, repeatable=True)[0], type=views.Job
-    ).collect
-    if not patterns:
-        raise InputError(f"Job {job} was submitted without --collect. Say what to copy, such as --collect 'out/*'.")
-    return patterns
+    reply, _ = connection.call("show", {"job": int(job)}, repeatable=True)
+    return msgspec.json.decode(reply, type=views.Job).collect
 
 
 def _list_results(
     connection: Connection, target: str, patterns: Sequence[str], note: Callable[[str], None]
 ) -> list[TaskResults]:
-    """Ask for one pattern at a time, to learn which of them match nothing."""
+    """Ask for one pattern at a time, to learn which of them match nothing. None means all that is new in a sandbox."""
     merged: dict[str, TaskResults] = {}
-    for pattern in patterns:
-        reply, _ = connection.call("list_results", {"target": target, "patterns": [pattern]}, repeatable=True)
+    for asked in [[pattern] for pattern in patterns] or [[]]:
+        reply, _ = connection.call("list_results", {"target": target, "patterns": asked}, repeatable=True)
         listed = msgspec.json.decode(reply, type=list[TaskResults])
         if not listed:
             note(f"Nothing of job {target} has run, so there is nothing to collect.")
             break
         if not any(results.files or results.error for results in listed):
-            note(f"No result of job {target} matches {quoted(pattern)}.")
+            note(
+                f"No result of job {target} matches {quoted(asked[0])}."
+                if asked
+                else f"Job {target} made no files in a sandbox. Say what to copy, such as --collect 'out/*'."
+            )
         for results in listed:
             known = merged.setdefault(results.task, results)
             known.files = list({file.path: file for file in known.files + results.files}.values())

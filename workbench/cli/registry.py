@@ -8,7 +8,8 @@ from typing import Any
 
 import typer
 from typer import _click
-from typer.core import TyperCommand, TyperGroup
+from typer._coercion import RuntimeParam
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 # Each section of the help lists modules of this package, and the commands that each holds under their own names.
 SECTIONS: dict[str, dict[str, str]] = {
@@ -25,8 +26,26 @@ _MODULES = {
 BROKEN_PIPE = 128 + signal.SIGPIPE
 
 
+class _AsGiven(RuntimeParam):
+    def _coerce_value(self, value: Any, param: object, ctx: _click.Context) -> Any:
+        return value
+
+
+def _leave_text_alone(parameters: list[_click.Parameter]) -> list[_click.Parameter]:
+    """Typer would load pydantic to turn text into text, which takes longer than the rest of most commands."""
+    for parameter in parameters:
+        assert isinstance(parameter, TyperArgument | TyperOption)
+        declared = parameter.type_descriptor
+        if declared.annotation in (str, list[str], bool):
+            parameter._runtime_param = _AsGiven(declared.parameter_info, declared.annotation)
+    return parameters
+
+
 class Command(TyperCommand):
     """Help that keeps the lines of its examples and sorts its options under headings."""
+
+    def get_params(self, ctx: _click.Context) -> list[_click.Parameter]:
+        return _leave_text_alone(super().get_params(ctx))
 
     def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
         arguments = (each.metavar for each in self.params if each.param_type_name == "argument" and each.metavar)
@@ -48,6 +67,9 @@ class Command(TyperCommand):
 
 
 class LazyGroup(TyperGroup):
+    def get_params(self, ctx: _click.Context) -> list[_click.Parameter]:
+        return _leave_text_alone(super().get_params(ctx))
+
     def list_commands(self, ctx: _click.Context) -> list[str]:
         return list(_MODULES)
 

@@ -10,7 +10,7 @@ from workbench.core.errors import InputError
 from workbench.formats import hostnames
 from workbench.formats.hostentries import read_gpus, read_hosts, read_named, read_ssh
 from workbench.formats.nodes import Node, Reader, from_python, positive, suggest
-from workbench.formats.plain import quoted
+from workbench.formats.plain import plain, quoted
 from workbench.formats.scheduling import read_scheduling
 
 _KEYS = ("name", "state_dir", "shared_disk", "ssh", "hosts", "partitions", "roles", "scheduling")
@@ -92,8 +92,8 @@ def parse_scheduling(settings: Mapping[str, str], base: Scheduling) -> Schedulin
 
 
 def check_cluster_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w. -]{0,59}", name):
-        raise InputError(f"{quoted(name)} cannot name a folder. Use up to 60 letters, digits, '.', '_' and '-'.")
+    if not re.fullmatch(r"[^./][^/]{0,59}", name) or plain(name) != name:
+        raise InputError(f"{quoted(name)} cannot name a folder. Use up to 60 characters, with no '/' and no '.' first.")
     return name
 
 

@@ -18,12 +18,12 @@ MAX_CHARACTERS = 16 * 2**20
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _HINTS = (
+    ("^```", "Remove the ``` lines."),
     (r"^ *\t", "Indent with spaces, not tabs."),
     (r"[\[{][^\"']*\w\[", 'Inside [...] or {...}, put a range in quotes: ["gpu[1-4]"].'),
     (r"(?:^|[:,\[-])\s*[*@`%]", "Put a value that starts with *, @, ` or % in quotes."),
     (r": .*\S: ", "Put a value that holds ': ' in quotes."),
     (r"^\s*[\w-]+:[^\s]", "Put a space after the colon."),
-    ("\u00a0", "The line holds a no-break space. Type a plain one."),
 )
 
 
@@ -46,6 +46,9 @@ def parse_yaml(text: str, source: str, folder: str = "") -> Node:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputError:
     lines = text.rstrip("\n").split("\n")
     numbers = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark] or [0]
+    if "\u00a0" in text:
+        line = text.count("\n", 0, text.index("\u00a0")) + 1
+        return InputError(f"{source}, line {numbers[0] + 1}: this is not valid YAML. Line {line} has a no-break space.")
     hints = ((number, hint) for number in numbers for form, hint in _HINTS if re.search(form, lines[number][:300]))
     number, hint = next(hints, (numbers[0], "Check the indentation, quotes and brackets."))
     since = f" {error.context} from line {numbers[-1] + 1}" if error.context and numbers[-1] != number else ""
