@@ -158,9 +158,8 @@ class HostLink:
 
     async def list_results(self, key: str, patterns: list[str]) -> list[FileEntry]:
         """The matching files where the task ran. With no patterns, those of its sandbox that it made or changed."""
-        files: list[FileEntry]
         files, _ = await self._call({"op": "list_results", "key": key, "patterns": patterns}, _LISTING_S)
-        return files
+        return list(files)
 
     async def read_result(self, key: str, path: str, offset: int, limit: int) -> bytes:
         """Fewer than `limit` bytes means the end of the file."""

@@ -49,7 +49,8 @@ class Session:
         if self.broken.done():
             raise Unavailable(f"{self._host} is unreachable: {self.broken.result()}")
         call_id = next(self._call_ids)
-        reply = self._calls[call_id] = self._loop.create_future()
+        reply: asyncio.Future[tuple[Any, bytes]] = self._loop.create_future()
+        self._calls[call_id] = reply
         try:
             self.send({**message, "id": call_id}, blob)
             async with asyncio.timeout(deadline_s):

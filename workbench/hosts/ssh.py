@@ -1,5 +1,6 @@
 """The `ssh` transport: one paramiko channel, through any jump hosts, with every host key verified."""
 
+import itertools
 import logging
 import socket
 import threading
@@ -84,7 +85,7 @@ def connect(config: HostConfig) -> SshStream:
             if said:
                 raise LinkFailure(f"the ProxyCommand failed ({said}): correct it in the ssh config") from None
             raise
-        for jump, hop in zip(hops, hops[1:], strict=False):
+        for jump, hop in itertools.pairwise(hops):
             transport = _greet(_tunnel(transport, jump, hop), wire, hop, resources)
         return SshStream(_start_python(transport, wire, hops[-1]), wire, resources.pop_all())
 

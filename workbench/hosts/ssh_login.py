@@ -9,11 +9,13 @@ from pathlib import Path
 
 import paramiko
 from paramiko.agent import AgentSSH
+from paramiko.pkey import PublicBlob, UnknownKeyType
 
 from workbench.hosts.ssh_config import Hop
 from workbench.hosts.stream import LinkFailure
 
 _AGENT_S = 30
+_CERTIFICATE = "-cert-v01@openssh.com"
 _HARDWARE_HINT = "hardware keys (sk-*) cannot be used, so add an ordinary key"
 _CERTIFICATE_HINT = "check that the certificate is still valid, or add an ordinary key"
 
@@ -49,49 +51,57 @@ class _Keys:
             self._add_from_agent(f"the agent's {key.comment or key.name}", key)
 
     def _add_from_agent(self, label: str, key: paramiko.AgentKey) -> None:
-        if key.inner_key is None:
+        if _bare_key(key.name, key.blob) is None:
             self.hints.append(_HARDWARE_HINT if key.name.startswith("sk-") else f"{key.name} keys cannot be used")
-            return
-        key.public_blob = key.inner_key.public_blob  # Without this a certificate is offered as its bare key.
-        self._offer(label, key)
+        else:
+            self._offer(label, key, PublicBlob(key.name, key.blob) if key.name.endswith(_CERTIFICATE) else None)
 
     def _add_file(self, path: str) -> None:
         key_type, blob = _public_half(path)
         if key_type.startswith("sk-"):
             self.hints.append(_HARDWARE_HINT)
             return
-        held = [key for key in self._in_agent if key.inner_key and key.asbytes() == blob]
-        for key in held:
-            self._in_agent.remove(key)
-            self._add_from_agent(path, key)
-        if held or not os.path.exists(path):
-            return
+        held = [key for key in self._in_agent if _bare_key(key.name, key.blob) == blob]
+        if held:
+            for label, certificate in self._certificates(path, blob):
+                self._offer(label, paramiko.AgentKey(held[0].agent, blob), certificate)
+            for key in held:
+                self._in_agent.remove(key)
+                self._add_from_agent(path, key)
+        elif loaded := self._load(path):
+            for label, certificate in self._certificates(path, loaded.asbytes()):
+                self._offer(label, copy.copy(loaded), certificate)
+            self._offer(path, loaded, None)
+
+    def _load(self, path: str) -> paramiko.PKey | None:
+        if not os.path.exists(path):
+            return None
         try:
-            loaded = paramiko.PKey.from_path(path)
+            return paramiko.PKey.from_path(path)
         except Exception as error:  # Each key format fails in its own way.
             if any(word in str(error).lower() for word in ("password", "encrypted")):
                 self.locked.append(path)
             else:
                 self.hints.append(f"{path} cannot be read as a private key")
-            return
-        self._add_certificates(path, loaded)
-        bare = copy.copy(loaded)
-        bare.public_blob = None
-        self._offer(path, bare)
+            return None
 
-    def _add_certificates(self, path: str, key: paramiko.PKey) -> None:
-        for certificate in self._hop.certificate_files or (f"{path}-cert.pub",):
-            with suppress(OSError, ValueError, paramiko.SSHException, paramiko.UnknownKeyType):
-                key_type, blob = _parse_public(certificate)
-                if blob and paramiko.PKey.from_type_string(key_type, blob).asbytes() == key.asbytes():
-                    certified = copy.copy(key)
-                    certified.load_certificate(certificate)
-                    self._offer(certificate, certified)
+    def _certificates(self, path: str, key_blob: bytes) -> list[tuple[str, PublicBlob]]:
+        found = {name: _parse_public(name) for name in self._hop.certificate_files or (f"{path}-cert.pub",)}
+        return [(name, PublicBlob(*public)) for name, public in found.items() if _bare_key(*public) == key_blob]
 
-    def _offer(self, label: str, key: paramiko.PKey) -> None:
+    def _offer(self, label: str, key: paramiko.PKey, certificate: PublicBlob | None) -> None:
+        key.public_blob = certificate
         self.offers.append((label, key))
-        if key.public_blob:
+        if certificate:
             self.hints.append(_CERTIFICATE_HINT)
+
+
+def _bare_key(key_type: str, blob: bytes) -> bytes | None:
+    """The public key in a key or a certificate, or None if paramiko cannot use it."""
+    try:
+        return paramiko.PKey.from_type_string(key_type.removesuffix(_CERTIFICATE), blob).asbytes()
+    except (ValueError, paramiko.SSHException, UnknownKeyType):
+        return None
 
 
 def _parse_public(path: str) -> tuple[str, bytes]:

@@ -1,6 +1,6 @@
 """The first code to run on a host: make the folder, fetch the runner if it is missing, and become it.
 
-It is sent as text and stands alone. Its syntax suits any Python 3, so that an old one can say that it is too old.
+It is sent as text and stands alone. Its syntax suits Python 3.5, so that an old one can say that it is too old.
 """
 
 import json
@@ -48,4 +48,5 @@ def boot(marker: str, work_dir: str, subfolder: str, archive: str, size: int, en
     with open("/proc/self/environ", "rb") as file:
         pairs = [entry.partition(b"=") for entry in file.read().split(b"\0")]
     given = {name: value for name, _, value in pairs if name}
-    os.execve(sys.executable, [sys.executable, "-IS", "-Xutf8", path, "runner", folder, environment], given)
+    arguments = ["-IS", "-Xutf8", os.fsdecode(path), "runner", os.fsdecode(folder), environment]
+    os.execve(sys.executable, [sys.executable, *arguments], given)

@@ -82,7 +82,8 @@ class Dispatcher:
         elif record["state"] == "ended":
             self._announce(record)
         elif not live and order["op"] in ("stop", "checkpoint"):
-            if not self.prevent(order["key"], "stopped" if order["op"] == "stop" else "checkpointed"):
+            cause = "stopped" if order["op"] == "stop" else "checkpointed"
+            if not self.prevent(order["key"], cause):  # A supervisor has claimed it this very moment.
                 self.order(order)
 
     def prevent(self, key: str, cause: str, detail: str | None = None) -> bool:

@@ -38,7 +38,8 @@ def login_environment() -> tuple[dict[str, str], list[str]]:
             "profile sets: make sure that the profile neither waits for input nor starts another shell"
         )
     env = captured or given
-    return {n: value for n, value in env.items() if n not in _OF_THE_SESSION and not n.startswith("SSH_")}, warnings
+    of_the_link = [name for name in given if name.startswith("SSH_") and env.get(name) == given[name]]
+    return {name: value for name, value in env.items() if name not in (*_OF_THE_SESSION, *of_the_link)}, warnings
 
 
 def _parse(block: bytes) -> dict[str, str]:
