@@ -1,6 +1,6 @@
 """Turn a request into a job, or refuse it with the reason."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from workbench.core.caps import demand
 from workbench.core.config import Amounts
@@ -10,7 +10,7 @@ from workbench.core.indexes import Indexes
 from workbench.core.job import Job
 from workbench.core.lease import Shape
 from workbench.core.progress import move_on
-from workbench.core.request import JobRequest
+from workbench.core.request import Dependency, JobRequest
 from workbench.core.state import State
 from workbench.core.words import no_such, span
 
@@ -39,7 +39,7 @@ def admit(state: State, request: JobRequest, user: str, token: str, ended: Mappi
         pending=Indexes(),
         counts={},
         held=request.hold,
-        awaiting=unmet_dependencies(state, request, ended),
+        awaiting=unmet_dependencies(state, request.after, ended),
     )
     job.pending = job.all_indexes()
     job.counts["waiting"] = len(job.pending)
@@ -75,6 +75,14 @@ def shape_of(state: State, request: JobRequest) -> Shape:
     )
 
 
+def is_decidable(state: State, request: JobRequest) -> bool:
+    """False while only hosts that have never been measured could run it."""
+    shape, spaces = shape_of(state, request), state.ledger.calendar.spaces.values()
+    return all(space.host.is_measured for space in spaces) or bool(
+        state.ledger.calendar.eligible(shape, request.role or "")
+    )
+
+
 def check_can_ever_run(state: State, shape: Shape, role: str) -> None:
     obstacle = never_fits(state.ledger, shape, role)
     if obstacle is None and shape.within is None:
@@ -88,13 +96,15 @@ def time_limit(state: State, partition: str | None, asked_s: int | None) -> int 
         return asked_s
     limits = state.cluster.partitions[partition]
     if asked_s is not None and limits.max_time_s is not None and asked_s > limits.max_time_s:
-        raise Refused(f"Partition {partition} allows {span(limits.max_time_s)} at most, and this asks for {span(asked_s)}.")
+        raise Refused(
+            f"Partition {partition} allows {span(limits.max_time_s)} at most, and this asks for {span(asked_s)}."
+        )
     return asked_s or limits.default_time_s or limits.max_time_s
 
 
-def unmet_dependencies(state: State, request: JobRequest, ended: Mapping[int, Job]) -> list[int]:
+def unmet_dependencies(state: State, after: Iterable[Dependency], ended: Mapping[int, Job]) -> list[int]:
     unmet = []
-    for dependency in request.after:
+    for dependency in after:
         if dependency.job in state.jobs:
             unmet.append(dependency.job)
         elif dependency.job not in ended:

@@ -118,11 +118,24 @@ def _note_offers(ledger: Ledger, lease: Lease, spaces: Iterable[Space], *, accep
         free = space.free(space.held, lease.role)
         reason = None if accepted else host_obstacle(ledger, lease, space) or "too few other hosts are ready"
         repeated = not accepted and any(
-            (old.job, old.host, old.reason) == (lease.job, space.name, reason) for old in islice(reversed(log.recent), 40)
+            (old.job, old.host, old.reason) == (lease.job, space.name, reason)
+            for old in islice(reversed(log.recent), 40)
         )
         if free.cpus_milli and not repeated:
-            until, state = ledger.calendar.free_until(space), "accepted" if accepted else "declined"
-            log.recent.append(Offer(log.next_id(), space.name, lease.role, free, until, ledger.now, state, reason, lease.job))
+            until = ledger.calendar.free_until(space)
+            log.recent.append(
+                Offer(
+                    log.next_id(),
+                    space.name,
+                    lease.role,
+                    free,
+                    until,
+                    ledger.now,
+                    "accepted" if accepted else "declined",
+                    reason,
+                    lease.job,
+                )
+            )
             noted += 1
     return noted
 
@@ -217,7 +230,8 @@ class _Pass:
             (
                 other
                 for other in ledger.bookings.get(domain(lease), {}).values()
-                if other.nice > lease.nice and (not ledger.queue.fair or (other.role, other.user) == (lease.role, lease.user))
+                if other.nice > lease.nice
+                and (not ledger.queue.fair or (other.role, other.user) == (lease.role, lease.user))
             ),
             key=position,
             default=None,

@@ -1,12 +1,14 @@
-"""What users do to jobs that are in the queue. Each function checks all that it can refuse before it changes anything."""
+"""What users do to jobs that are in the queue. Whatever can be refused is checked before anything changes."""
 
 from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
 
 from workbench.core.admission import check_can_ever_run, unmet_dependencies
 from workbench.core.errors import Refused
 from workbench.core.execution import stop_job, stop_tasks
 from workbench.core.indexes import Indexes
-from workbench.core.job import Job, Task
+from workbench.core.job import UNSUCCESSFUL, Job, Task
 from workbench.core.progress import drop_lease, drop_task, move_on, withdraw
 from workbench.core.state import State
 
@@ -67,37 +69,58 @@ def set_held(state: State, job: Job, held: bool, user: str) -> None:
     move_on(state, job)
 
 
-def check_can_retry(state: State, job: Job, tasks: Sequence[Task], index: int | None) -> None:
-    if not tasks and not (job.skipped if index is None else index in job.skipped):
-        what = f"job {job.id}" if index is None else f"task {job.id}.{index}"
-        raise Refused(f"There is nothing to retry in {what}: only what failed, timed out or was cancelled runs again.")
-    if job.shape.nodes > 1 and job.id in state.jobs:
-        raise Refused(f"Job {job.id} is still stopping. Try again when it has ended.")
+class Retry(Struct):
+    job: Job
+    tasks: Sequence[Task]
+    """The stored tasks that are to run again."""
+    indexes: set[int] | None
+    """Which of those that were cancelled before any launch are to run. None for all."""
+    ended: Mapping[int, Job]
+    """The ended jobs that it had to follow."""
+
+
+def retry(state: State, retries: Sequence[Retry], user: str) -> None:
+    """`retries` ascend by job, so that a chain of jobs can be retried in one go."""
+    revived = {each.job.id for each in retries}
+    for each in retries:
+        _check_can_retry(state, each, revived)
+    for each in retries:
+        _queue_again(state, each, user)
+
+
+def _check_can_retry(state: State, retry: Retry, revived: set[int]) -> None:
+    job, skipped = retry.job, retry.job.skipped
+    if not retry.tasks and not (skipped if retry.indexes is None else any(index in skipped for index in retry.indexes)):
+        raise Refused(
+            f"There is nothing to retry in job {job.id}: only what failed, timed out or was cancelled runs again."
+        )
     within = job.shape.within
     if within is not None and (within not in state.ledger.leases or state.ledger.leases[within].phase == "shutdown"):
         raise Refused(f"Job {job.id} ran in reservation {within}, which has ended. Submit it again.")
     check_can_ever_run(state, job.shape, job.role)
-
-
-def retry(state: State, job: Job, tasks: Sequence[Task], index: int | None, user: str, ended: Mapping[int, Job]) -> None:
-    """Queue again the stored `tasks`, and those that never had a launch: all of them, or the one at `index`."""
     if job.id not in state.jobs:
-        job.awaiting = unmet_dependencies(state, job.request, ended)
+        unmet_dependencies(state, [each for each in job.request.after if each.job not in revived], retry.ended)
+
+
+def _queue_again(state: State, retry: Retry, user: str) -> None:
+    job = retry.job
+    if job.id not in state.jobs:
+        job.awaiting = unmet_dependencies(state, job.request.after, retry.ended)
         job.ended_at = None
         state.adopt_job(job)
     revived = job.skipped
-    if index is not None:
-        revived = Indexes([(index, index + 1, 1)] if index in job.skipped else [])
-        if revived:
+    if retry.indexes is not None:
+        revived = Indexes([(index, index + 1, 1) for index in sorted(retry.indexes) if index in job.skipped])
+        for index in revived:
             job.skipped.remove(index)
     job.recount("cancelled", "waiting", len(revived))
     job.pending.take_all(revived)
-    for task in tasks:
+    for task in retry.tasks:
         state.tasks[job.id][task.index] = task
         task.failures, task.reason = 0, None
         state.move(task, "waiting")
         job.pending.add(task.index)
-    if job.counts.keys().isdisjoint(("failed", "timed_out", "cancelled")):
+    if job.counts.keys().isdisjoint(UNSUCCESSFUL):
         job.reason = job.exit_code = None
     state.changes.whole_jobs.add(job.id)
     state.note("job.retried", f"{job.name} queued again by {user}", user=user, job=job.id)

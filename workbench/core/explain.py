@@ -3,8 +3,9 @@
 from collections import Counter
 
 from workbench.core.caps import broken_cap
-from workbench.core.lease import Lease, Shape
+from workbench.core.lease import PREPARING, Lease, Shape
 from workbench.core.ledger import Ledger
+from workbench.core.placement import find_plan
 from workbench.core.search import Search, best_effort_timelines
 from workbench.core.space import Space
 from workbench.core.stints import wanted_s
@@ -51,6 +52,16 @@ def obstacles(ledger: Ledger, lease: Lease) -> dict[str, list[str]]:
     return found
 
 
+def expected_start(ledger: Ledger, lease: Lease) -> int | None:
+    """Its booking, or else the first time that has room now. Work ahead of it in the queue may take that."""
+    if lease.plan:
+        return lease.start
+    if lease.paused:
+        return None
+    plan = find_plan(ledger, lease, ledger.calendar.eligible(lease.shape, lease.role), later=True)
+    return None if plan is None else next(each.start for each in plan.segments if each.kind not in PREPARING)
+
+
 def waiting_reason(ledger: Ledger, lease: Lease) -> str:
     """One line. Leases of one group share it for a few seconds, because a long queue is listed often."""
     if lease.reason is not None:
@@ -90,7 +101,9 @@ def _summary(ledger: Ledger, lease: Lease) -> str:
 def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
     """Why no amount of waiting would help. None also while a host that might fit has never been measured."""
     calendar = ledger.calendar
-    spaces = calendar.spaces_of(shape).values() if shape.within is None else calendar.share_of(ledger.leases[shape.within])
+    spaces = (
+        calendar.spaces_of(shape).values() if shape.within is None else calendar.share_of(ledger.leases[shape.within])
+    )
     allowed = [space for space in spaces if not calendar.exclusion(shape, space) and not space.host.removed]
     if any(not space.host.is_measured for space in allowed):
         return None
@@ -124,5 +137,6 @@ def yield_warning(ledger: Ledger, lease: Lease) -> str | None:
         return f"will be {verb} after {span(lease.run.end - lease.run.start)}, to make room for a booking"
     if lease.cut == "requeue" or (lease.cut is None and lease.yield_at < FOREVER):
         fate = "suspended" if ledger.overheads.can_suspend(lease) and lease.cut is None else "requeued"
-        return f"will be {fate} if it still runs after {span(lease.yield_at - lease.run.start)}, to make room for a booking"
+        allowed = span(lease.yield_at - lease.run.start)
+        return f"will be {fate} if it still runs after {allowed}, to make room for a booking"
     return None

@@ -27,6 +27,13 @@ def configure(state: State, cluster: Cluster) -> None:
     _hosts_changed(state)
 
 
+def on_connecting(state: State, name: str) -> None:
+    """The way to a host has changed, so its link starts afresh."""
+    host = state.changes.hosts[name] = state.hosts[name]
+    host.link, host.link_reason = "connecting", None
+    _hosts_changed(state)
+
+
 def on_connected(state: State, name: str, found: Inventory) -> None:
     host = state.hosts[name]
     host.link, host.link_reason = "up", None

@@ -26,7 +26,15 @@ class OfferLog:
     def __init__(self) -> None:
         self.recent: deque[Offer] = deque(maxlen=OFFERS_KEPT)
         self.last_id = 0
+        self._standing: dict[str, Offer] = {}
 
     def next_id(self) -> int:
         self.last_id += 1
         return self.last_id
+
+    def standing(self, host: str, free: Amounts, until: int | None, now: int) -> Offer:
+        """What is free on a host and that no waiting work wants. It keeps its id for as long as it stays the same."""
+        offer = self._standing.get(host)
+        if offer is None or (offer.free, offer.until) != (free, until):
+            offer = self._standing[host] = Offer(self.next_id(), host, "*", free, until, now, "open")
+        return offer

@@ -35,7 +35,8 @@ def on_task_reported(state: State, job_id: int, index: int, news: TaskReported, 
 
 def _on_alive(state: State, task: Task, lease: Lease, *, suspended: bool) -> None:
     was_starting = task.state == "starting"
-    if task.state != (new := "suspended" if suspended else "running"):
+    new: TaskState = "suspended" if suspended else "running"
+    if task.state != new:
         state.move(task, new)
         if not was_starting:
             kind = "suspended" if suspended else "resumed"
@@ -107,7 +108,9 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
         return
     retry = outcomes.isdisjoint(("cancelled", "timed_out")) and "failed" in outcomes and may_run_again
     retry = retry and tasks[0].failures < (job.request.retries or 0)
-    cause = min((task for task in tasks if task.state in UNSUCCESSFUL), key=lambda task: task.ended_at or 0, default=None)
+    cause = min(
+        (task for task in tasks if task.state in UNSUCCESSFUL), key=lambda task: task.ended_at or 0, default=None
+    )
     for task in tasks:
         task.lease = task.checkpoint_on = None
         state.touch(task)

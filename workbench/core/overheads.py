@@ -22,7 +22,9 @@ class Overheads:
     def can_suspend(self, lease: Lease) -> bool:
         if lease.preempt not in ("suspend", "checkpoint") or lease.is_firm or lease.shape.within is not None:
             return False
-        return self.settings.suspension == "all" or (self.settings.suspension == "serial-only" and lease.shape.nodes == 1)
+        return self.settings.suspension == "all" or (
+            self.settings.suspension == "serial-only" and lease.shape.nodes == 1
+        )
 
     def suspend_s(self, lease: Lease, slots: list[Slot] | None = None) -> int:
         """Without `slots`, an estimate that handles one node at a time."""

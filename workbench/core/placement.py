@@ -42,7 +42,9 @@ def _searches(ledger: Ledger, lease: Lease, spaces: Collection[Space], timelines
         if not ledger.settings.migration:
             return
     else:
-        yield Search(ledger.calendar, lease, [space for space in spaces if has_image(ledger, lease, space.name)], timelines)
+        yield Search(
+            ledger.calendar, lease, [space for space in spaces if has_image(ledger, lease, space.name)], timelines
+        )
     yield Search(ledger.calendar, lease, spaces, timelines)
 
 
@@ -59,7 +61,9 @@ def _plan_after_copies(ledger: Ledger, search: Search, ready: int, later: bool) 
         if copies and copies[0].end > start:
             ready = copies[0].end
             continue
-        if copies and copies[0].kind == "migrate":  # Just in time, so that a booking that moves has copied nothing in vain.
+        if (
+            copies and copies[0].kind == "migrate"
+        ):  # Just in time, so that a booking that moves has copied nothing in vain.
             copies = [Segment("migrate", start - (copies[0].end - copies[0].start), start)]
         former = {slot.host: rank for rank, slot in enumerate(lease.saved_on)}
         plan.slots.sort(key=lambda slot: former.get(slot.host, len(former)))

@@ -73,4 +73,6 @@ def _transfer_s(ledger: Ledger, lease: Lease, slots: list[Slot]) -> int:
 
 def _transfers_of_others(ledger: Ledger, lease: Lease) -> Iterator[Segment]:
     """One server sends one transfer at a time."""
-    return (other.plan[0] for other in ledger.handling.values() if other is not lease and other.plan[0].kind == "transfer")
+    return (
+        other.plan[0] for other in ledger.handling.values() if other is not lease and other.plan[0].kind == "transfer"
+    )

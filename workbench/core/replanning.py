@@ -20,7 +20,9 @@ def displace_bookings(ledger: Ledger, spaces: Iterable[Space]) -> None:
         bookings = [lease for lease in space.leases.values() if not lease.is_firm and not lease.has_started]
         for lease in sorted(bookings, key=lambda lease: -(lease.booking or 0)):
             for start, end, vector in ledger.calendar.claims[lease.id][space]:
-                if end > ledger.now and not space.timeline.fits(vector, space.timeline.peak(max(start, ledger.now), end) - vector):
+                if end > ledger.now and not space.timeline.fits(
+                    vector, space.timeline.peak(max(start, ledger.now), end) - vector
+                ):
                     ledger.displace(lease)
                     break
 

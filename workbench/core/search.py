@@ -52,7 +52,9 @@ class Search:
             used = larger(used, timeline.peak(start, end), space.guards)
         return larger(used, space.held, space.guards) if start == self.calendar.now else used
 
-    def slots_at(self, start: int, end: int, *, avoid_promises: bool = False, longest: bool = False) -> list[Slot] | None:
+    def slots_at(
+        self, start: int, end: int, *, avoid_promises: bool = False, longest: bool = False
+    ) -> list[Slot] | None:
         """The best slots for a range. With `longest`, those that stay free for the longest beyond it."""
         lease, calendar = self.lease, self.calendar
         shape, is_now = lease.shape, start == calendar.now
@@ -69,7 +71,7 @@ class Search:
         if nodes < shape.nodes:
             return None
         if len(candidates) > 1 and nodes > shape.nodes:
-            candidates.sort(key=lambda found: self._preference(*found, start, longest))
+            candidates.sort(key=lambda found: self._preference(found[0], found[1], found[2], start, longest))
         chosen: list[Slot] = []
         missing = shape.nodes
         for space, used, slots in candidates:

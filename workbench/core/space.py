@@ -129,7 +129,7 @@ class Space:
             shared * sum(lane_of(room, self.gpu_lanes[gpu.id]) for gpu in gpus),
         )
 
-    def describe(self, role: str) -> str:
+    def describe(self, role: str | None) -> str:
         """All that a role could have of it."""
         free = self.free(0, role)
         gpus = f", {amount(free.gpus_milli, 'GPU')}" if free.gpus_milli else ""
@@ -185,6 +185,6 @@ class Space:
         if len(usable) < wanted:
             return None
         if not shape.exclusive:
-            # The role's own first; then the fullest and smallest, which keeps whole and large ones for those who need them.
+            # The role's own first, then the fullest and smallest, to keep whole and large ones for others.
             usable = sorted(usable, key=lambda gpu: (gpu.id not in self.gpu_roles, left(gpu), gpu.mem_mb))[:wanted]
         return tuple(GpuShare(gpu.id, each, shape.gpu_mem_mb) for gpu in sorted(usable, key=lambda gpu: gpu.index))

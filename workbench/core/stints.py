@@ -42,7 +42,9 @@ def wanted_s(ledger: Ledger, lease: Lease, start: int) -> int:
     return resume + run + ledger.overheads.shutdown_s(lease.shape.nodes)
 
 
-def free_until(ledger: Ledger, lease: Lease, slots: list[Slot], others: Others, start: int, *, parked: bool = False) -> int:
+def free_until(
+    ledger: Ledger, lease: Lease, slots: list[Slot], others: Others, start: int, *, parked: bool = False
+) -> int:
     vectors = ledger.calendar.vectors(lease, slots, parked=parked)
     return min(timeline.free_until(vector, start) for space, vector in vectors.items() for timeline in others(space))
 

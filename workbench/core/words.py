@@ -33,5 +33,7 @@ def listed(names: Iterable[object], most: int = 6) -> str:
 def no_such(noun: str, name: str, known: Iterable[str]) -> str:
     choices = list(known)
     near = get_close_matches(name, choices, n=1)
-    hint = f"Did you mean {near[0]}?" if near else f"The {noun}s are {listed(choices)}." if choices else "There are none."
+    hint = (
+        f"Did you mean {near[0]}?" if near else f"The {noun}s are {listed(choices)}." if choices else "There are none."
+    )
     return f"There is no {noun} {name!r}. {hint}"

@@ -1,0 +1,150 @@
+"""Looking after the hosts and the controller itself."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from workbench.api import views
+from workbench.controller.calls import looking
+from workbench.controller.journal import deadline_in
+from workbench.controller.operations import Caller, Controller, operation
+from workbench.core import control, fleet
+from workbench.core.errors import Refused, WorkbenchError
+from workbench.core.state import State
+from workbench.core.words import no_such
+from workbench.formats.cluster import find_cluster
+
+CONFIRMATION_S = 15
+"""How long after the last SIGKILL was due `down --cancel` still waits for hosts."""
+
+
+@operation
+async def reload(controller: Controller, caller: Caller, path: str | None = None) -> views.Status:
+    running = controller.engine.state.cluster
+    cluster = await asyncio.to_thread(find_cluster, path or running.path)
+    if os.path.realpath(cluster.state_dir) != os.path.realpath(running.state_dir):
+        raise Refused(f"The file now names another state_dir than {running.state_dir}. Run `workbench down` first.")
+    with controller.engine.changing() as state:
+        fleet.configure(state, cluster)
+        state.note("cluster.reloaded", f"{cluster.path or 'the built-in cluster'} was read again", user=caller.user)
+    await controller.engine.committed()
+    controller.links.retry_all()
+    return await looking.status(controller, caller)
+
+
+@operation
+async def down(controller: Controller, caller: Caller, cancel: bool = False) -> views.Stopped:
+    silent = await _cancel_everything(controller, caller) if cancel else []
+    controller.stop_wanted.set()
+    await controller.stopped.wait()
+    return views.Stopped(silent_hosts=silent)
+
+
+async def _cancel_everything(controller: Controller, caller: Caller) -> list[str]:
+    """Return the hosts that did not confirm."""
+    engine = controller.engine
+    with engine.changing() as state:
+        for job in sorted(state.jobs.values(), key=lambda job: -job.id):
+            control.cancel(state, job, None, caller.user)
+    await engine.committed()
+    controller.closing = True
+    controller.links.retry_all()
+    deadline = deadline_in(0) + engine.state.ledger.settings.shutdown_time_s + CONFIRMATION_S
+    while True:
+        busy = [host for host in engine.state.hosts.values() if engine.state.tasks_on(host.name)]
+        if all(host.link == "unreachable" for host in busy) or not await engine.journal.wait(deadline):
+            break
+    # Runners and their idle supervisors leave with their link, so hosts that are still connecting are waited for.
+    await controller.links.first_contact(wait_s=2)
+    return [host.name for host in busy]
+
+
+@operation
+async def drain(
+    controller: Controller, caller: Caller, hosts: list[str], reason: str | None = None
+) -> list[views.Host]:
+    return await _set_drained(controller, caller, hosts, reason or f"drained by {caller.user}")
+
+
+@operation
+async def undrain(controller: Controller, caller: Caller, hosts: list[str]) -> list[views.Host]:
+    return await _set_drained(controller, caller, hosts, None)
+
+
+async def _set_drained(
+    controller: Controller, caller: Caller, names: list[str], reason: str | None
+) -> list[views.Host]:
+    await controller.links.first_contact(wait_s=2)
+    with controller.engine.changing() as state:
+        _check_known(state, names)
+        for name in names:
+            fleet.set_drained(state, name, reason, caller.user)
+    await controller.engine.committed()
+    return [host for host in controller.present().hosts() if host.name in names]
+
+
+def _check_known(state: State, names: Sequence[str]) -> None:
+    for name in names:
+        if name not in state.hosts:
+            raise Refused(no_such("host", name, state.hosts))
+
+
+@operation
+async def trust(controller: Controller, caller: Caller, host: str, fingerprint: str) -> bool:
+    _check_known(controller.engine.state, [host])
+    await controller.links.to(host).trust(fingerprint)
+    with controller.engine.changing() as state:
+        state.note("host.trusted", f"the key {fingerprint} was approved for {host}", user=caller.user, host=host)
+    return True
+
+
+@operation
+async def doctor(controller: Controller, caller: Caller, hosts: list[str]) -> list[views.Finding]:
+    state = controller.engine.state
+    _check_known(state, hosts)
+    findings = [
+        views.Finding(host=None, level="error", message=fault) for fault in filter(None, [controller.engine.fault])
+    ]
+    if shutil.disk_usage(state.cluster.state_dir).free < 2**30:
+        findings.append(
+            views.Finding(host=None, level="warning", message=f"{state.cluster.state_dir} has under 1 GB free.")
+        )
+    with _marker_file(state.cluster.state_dir) as marker:
+        for each in await asyncio.gather(*(_examine(controller, name, marker) for name in hosts or list(state.hosts))):
+            findings += each
+    return findings
+
+
+@contextmanager
+def _marker_file(state_dir: str) -> Iterator[Path]:
+    """Work lives in the home folder, so that is where sharing is tested."""
+    folder = Path.home() if os.access(Path.home(), os.W_OK) else Path(state_dir)
+    with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".workbench-probe-") as file:
+        file.write(file.name)
+        file.flush()
+        os.fsync(file.fileno())
+        yield Path(file.name)
+
+
+async def _examine(controller: Controller, name: str, marker: Path) -> list[views.Finding]:
+    link = controller.links.to(name)
+    await link.attempt()
+    space = controller.engine.state.ledger.calendar.spaces[name]
+    if not link.connected:
+        key = link.unknown_key
+        unknown = views.HostKey(host=name, key_type=key.key_type, fingerprint=key.fingerprint) if key else None
+        return [
+            views.Finding(host=name, level="error", message=space.host.link_reason or "no answer", unknown_key=unknown)
+        ]
+    shares_disk = None
+    with suppress(WorkbenchError):
+        shares_disk = await link.sees_file(str(marker), str(marker))
+    findings = [views.Finding(host=name, level="ok", message=space.describe(None), shares_disk=shares_disk)]
+    warnings = list(link.warnings)
+    if shares_disk is False and controller.engine.state.cluster.shared_disk:
+        warnings.append("it does not see this machine's home folder; put `shared_disk: false` in the cluster file")
+    return findings + [views.Finding(host=name, level="warning", message=warning) for warning in warnings]

@@ -1,0 +1,125 @@
+"""Files on their way to hosts, and logs and results on their way back."""
+
+import asyncio
+from typing import Annotated
+
+from msgspec import Meta
+
+from workbench.api import views
+from workbench.api.wire import CHUNK_BYTES
+from workbench.controller.content import Hash, Piece, Size
+from workbench.controller.journal import deadline_in
+from workbench.controller.launches import attempt_key
+from workbench.controller.operations import Caller, Controller, operation
+from workbench.core.errors import Refused, WorkbenchError
+from workbench.core.job import ENDED, Job, Task
+from workbench.hosts.link import HostLink
+
+Length = Annotated[int, Meta(ge=0)]
+RECONNECT_S = 15
+LISTINGS_AT_ONCE = 32
+
+
+@operation
+async def missing_content(controller: Controller, caller: Caller, hashes: list[Hash]) -> list[str]:
+    return await asyncio.to_thread(controller.content.missing, list(hashes))
+
+
+@operation
+async def put_content(controller: Controller, caller: Caller, pieces: list[Piece]) -> bool:
+    await asyncio.to_thread(controller.content.put, caller.connection, pieces, caller.blob)
+    return True
+
+
+@operation
+async def read_log(
+    controller: Controller,
+    caller: Caller,
+    target: str,
+    stderr: bool = False,
+    attempt: Annotated[int, Meta(ge=1)] | None = None,
+    offset: int = 0,
+    limit: Length = CHUNK_BYTES,
+    wait_s: float = 0,
+) -> views.LogPosition:
+    records, journal, deadline = controller.records, controller.engine.journal, deadline_in(wait_s)
+    job, task = records.single_task(target)
+    while task.attempt < (attempt or 1) and not _is_over(controller, task) and await journal.wait(deadline):
+        job, task = records.single_task(target)
+    if task.attempt < (attempt or 1):
+        is_over = _is_over(controller, task)
+        if is_over and attempt is not None and attempt > 1:
+            raise Refused(f"Task {task.id} had no attempt {attempt}; its last was {task.attempt}.")
+        return views.LogPosition(attempt=0, offset=0, size=0, ended=is_over, task_ended=is_over)
+    attempt = attempt or task.attempt
+    link = await _link(controller, task.hosts[attempt - 1])
+    is_alive = attempt == task.attempt and task.order is not None
+    left_s = max(0, deadline - asyncio.get_running_loop().time()) if is_alive else 0
+    piece, caller.reply_blob = await link.read_log(
+        attempt_key(job, task, attempt), "stderr" if stderr else "stdout", offset, min(limit, 4 * CHUNK_BYTES), left_s
+    )
+    # Whether another attempt follows is known only once the core has heard of the end too.
+    soon = deadline_in(5)
+    while True:
+        job, task = records.single_task(target)
+        if not (piece["ended"] and task.attempt == attempt and task.order is not None and await journal.wait(soon)):
+            break
+    ended = piece["ended"] or not is_alive
+    task_ended = ended and task.attempt == attempt and _is_over(controller, task)
+    return views.LogPosition(
+        attempt=attempt, offset=piece["offset"], size=piece["size"], ended=ended, task_ended=task_ended
+    )
+
+
+def _is_over(controller: Controller, task: Task) -> bool:
+    return task.state in ENDED and task.index not in controller.engine.state.tasks.get(task.job, ())
+
+
+@operation
+async def list_results(
+    controller: Controller, caller: Caller, target: str, patterns: list[str]
+) -> list[dict[str, object]]:
+    job, index = controller.records.target(target)
+    tasks = controller.records.all_tasks(job) if index is None else controller.records.tasks(job, [index])
+    has_several = sum(job.counts.values()) > 1
+    turns = asyncio.Semaphore(LISTINGS_AT_ONCE)
+
+    async def listing(task: Task) -> dict[str, object]:
+        found: dict[str, object] = {
+            "task": task.id,
+            "folder": str(task.index) if has_several else "",
+            "files": [],
+            "error": None,
+        }
+        try:
+            async with turns:
+                link = await _link(controller, task.host)
+                found["files"] = await link.list_results(attempt_key(job, task), patterns or list(job.request.collect))
+        except WorkbenchError as error:
+            found["error"] = str(error)
+        return found
+
+    return await asyncio.gather(*(listing(task) for task in list(tasks) if task.started_at is not None))
+
+
+@operation
+async def read_result(
+    controller: Controller, caller: Caller, task: str, path: str, offset: Size, limit: Length
+) -> None:
+    job, found = _launched(controller, task)
+    link = await _link(controller, found.host)
+    caller.reply_blob = await link.read_result(attempt_key(job, found), path, offset, min(limit, 4 * CHUNK_BYTES))
+
+
+def _launched(controller: Controller, target: str) -> tuple[Job, Task]:
+    job, task = controller.records.single_task(target)
+    if not task.hosts:
+        raise Refused(f"Task {task.id} has not run yet.")
+    return job, task
+
+
+async def _link(controller: Controller, host: str) -> HostLink:
+    """A controller that has just started is still connecting, which is no reason to fail."""
+    link = controller.links.to(host)
+    await controller.links.first_contact(RECONNECT_S, until=lambda: link.connected)
+    return link

@@ -1,0 +1,127 @@
+"""Submitting jobs and changing them."""
+
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from workbench.api import views
+from workbench.controller.operations import Caller, Controller, operation
+from workbench.core import admission, control
+from workbench.core.errors import Refused
+from workbench.core.explain import yield_warning
+from workbench.core.job import Job
+from workbench.core.request import JobRequest
+
+Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
+FIRST_CONTACT_S = 5
+
+
+@operation
+async def submit(
+    controller: Controller, caller: Caller, request: JobRequest, token: Token, dry_run: bool = False
+) -> views.Job:
+    engine = controller.engine
+    # A request that no host could meet can be refused only once the hosts are measured.
+    await controller.links.first_contact(FIRST_CONTACT_S, until=lambda: admission.is_decidable(engine.state, request))
+    if controller.closing:
+        raise Refused("The controller is shutting down. Submit again in a moment.")
+    if (earlier := engine.store.job_with_token(token)) is not None:
+        return controller.present().job(controller.records.job(earlier))
+    if request.staged and not dry_run and controller.content.missing([request.staged.manifest]):
+        raise Refused("The staged files did not reach the controller. Submit again.")
+    ended = controller.records.ended_dependencies(request)
+    with engine.changing() as state:
+        if not request.export and all(host.config.transport != "local" for host in state.hosts.values()):
+            request = replace(request, submitter_env={})  # It may hold secrets, and no task would get it.
+        job = admission.admit(state, request, caller.user, token, ended)
+        if not dry_run:
+            admission.enter(state, job)
+    await engine.committed()
+    view = controller.present().job(job)
+    if dry_run:
+        view.id = None
+    else:
+        view.notes = _notes(controller, job)
+    return view
+
+
+def _notes(controller: Controller, job: Job) -> list[str]:
+    state = controller.engine.state
+    leases = state.job_leases.get(job.id, {}).values()
+    notes = [f"Job {job.id} {warning}." for lease in leases if (warning := yield_warning(state.ledger, lease))]
+    eligible = state.ledger.calendar.eligible(job.shape, job.role)
+    if job.shape.within is None and not any(space.host.can_book for space in eligible):
+        notes.append("No host that fits is available now, so it waits. `workbench hosts` shows why.")
+    return notes[:1]
+
+
+@operation
+async def cancel(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
+    found = [controller.records.target(target) for target in targets]
+    ended_before = {job.id for job, _ in found if job.ended_at is not None}
+    with controller.engine.changing() as state:
+        for job, index in found:
+            control.cancel(state, job, index, caller.user)
+    replies = await _after_commit(controller, found)
+    for reply in replies:
+        if reply.id in ended_before:
+            reply.notes.append(f"Job {reply.id} had already ended as {reply.state}.")
+    return replies
+
+
+@operation
+async def hold(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
+    found = _whole_jobs(controller, targets)
+    with controller.engine.changing() as state:
+        for job, _ in found:
+            control.check_can_hold(state, job)
+        for job, _ in found:
+            control.set_held(state, job, True, caller.user)
+    return await _after_commit(controller, found)
+
+
+@operation
+async def release(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
+    found = _whole_jobs(controller, targets)
+    for job, _ in found:
+        if job.ended_at is not None:
+            raise Refused(f"Job {job.id} has ended as {job.state}.")
+    with controller.engine.changing() as state:
+        for job, _ in found:
+            control.set_held(state, job, False, caller.user)
+    return await _after_commit(controller, found)
+
+
+@operation
+async def retry(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
+    records = controller.records
+    wanted: dict[int, tuple[Job, set[int] | None]] = {}
+    for job, index in map(records.target, targets):
+        job, indexes = wanted.get(job.id, (job, set()))
+        is_whole = index is None or indexes is None or job.request.array is None
+        wanted[job.id] = job, None if is_whole or index is None or indexes is None else indexes | {index}
+    retries = []
+    for job, indexes in sorted(wanted.values(), key=lambda each: each[0].id):
+        tasks = controller.engine.store.unsuccessful_tasks(job.id)
+        if tasks and job.shape.nodes > 1:  # A gang runs again whole.
+            tasks = [task for task in records.all_tasks(job) if task.hosts]
+        tasks = [task for task in tasks if indexes is None or task.index in indexes]
+        retries.append(control.Retry(job, tasks, indexes, records.ended_dependencies(job.request)))
+    with controller.engine.changing() as state:
+        control.retry(state, retries, caller.user)
+    return await _after_commit(controller, [(each.job, None) for each in retries])
+
+
+def _whole_jobs(controller: Controller, targets: list[str]) -> list[tuple[Job, int | None]]:
+    found = [controller.records.target(target) for target in targets]
+    for job, index in found:
+        if index is not None and job.request.array is not None:
+            raise Refused(f"Holding applies to a whole job. Give {job.id}, not {job.id}.{index}.")
+    return found
+
+
+async def _after_commit(controller: Controller, found: list[tuple[Job, int | None]]) -> list[views.Job]:
+    await controller.engine.committed()
+    present = controller.present()
+    return [present.job(controller.records.job(job_id)) for job_id in dict.fromkeys(job.id for job, _ in found)]

@@ -1,0 +1,135 @@
+"""The loop's round: take what has happened, decide once, commit once, and only then reply and act."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from workbench.controller.journal import Journal, Touched
+from workbench.controller.store import Store
+from workbench.core import lifecycle, steps
+from workbench.core.config import Cluster
+from workbench.core.errors import Refused, Unavailable, WorkbenchError
+from workbench.core.state import Changes, State
+
+RECOVERY_PAUSE_S = 2.0
+LONGEST_SLEEP_S = 60.0
+"""The loop's clock stands still while the machine sleeps, and bookings go by the wall clock."""
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(self, cluster: Cluster, store: Store) -> None:
+        self.store = store
+        self.journal = Journal()
+        self.on_committed: Callable[[Changes], None] = lambda changes: None
+        self.on_reloaded: Callable[[], None] = lambda: None
+        self.fault: str | None = None
+        """Why the last round could not be stored."""
+        self._loop = asyncio.get_running_loop()
+        self._state = self._load(cluster)
+        self._cluster = cluster
+        self._round: asyncio.Handle | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._waiters: list[asyncio.Future[None]] = []
+
+    @property
+    def state(self) -> State:
+        """For reading. It shows nothing that is not stored yet."""
+        if self._round is not None:
+            self._run_round()
+        return self._state
+
+    @contextmanager
+    def changing(self) -> Iterator[State]:
+        """Change the state; the round follows by itself. A `WorkbenchError` must come before any change."""
+        self._round = self._round or self._loop.call_soon(self._run_round)
+        try:
+            steps.tick(self._state, time.time())
+            yield self._state
+        except WorkbenchError:
+            raise
+        except Exception as error:
+            raise self._fall_back(error) from None
+
+    async def committed(self) -> None:
+        """Wait until the changes made so far are on disk. Raises if they had to be dropped."""
+        if self._round is not None:
+            self._waiters.append(waiter := self._loop.create_future())
+            await waiter
+
+    def wake(self) -> None:
+        with self.changing():
+            pass
+
+    def stop(self) -> None:
+        if self._round is not None:
+            self._run_round()
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _run_round(self) -> None:
+        if self._round is not None:
+            self._round.cancel()
+            self._round = None
+        try:
+            changes = steps.decide(self._state)
+            self.store.commit(self._state, changes)
+        except Exception as error:
+            self._fall_back(error)
+            return
+        self._cluster = self._state.cluster
+        if changes.jobs or changes.leases or changes.hosts or changes.events:
+            self.fault = None
+        self._tell_waiters(None)
+        self.on_committed(changes)
+        if changes.jobs or changes.tasks or changes.leases or changes.hosts or changes.events:
+            jobs = {*changes.jobs, *(lease.job for lease in changes.leases.values() if lease.job is not None)}
+            self.journal.add(
+                Touched(jobs, changes.whole_jobs, set(changes.tasks), set(changes.leases), bool(changes.hosts))
+            )
+        wake_at = lifecycle.next_wake(self._state.ledger)
+        self._set_timer(None if wake_at is None else min(wake_at - time.time() + 0.001, LONGEST_SLEEP_S), self.wake)
+
+    def _set_timer(self, delay_s: float | None, callback: Callable[[], None]) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = None if delay_s is None else self._loop.call_later(delay_s, callback)
+
+    def _fall_back(self, error: Exception) -> WorkbenchError:
+        """Forget all that is not stored. Hosts tell their news again, and clients hear that nothing was done."""
+        log.error("going back to the stored state", exc_info=error)
+        if isinstance(error, sqlite3.Error):
+            self.fault = f"The controller cannot write to {self.store.path}: {error}."
+        else:
+            self.fault = f"The controller hit a fault ({error!r}); its log has the details."
+        if self._round is not None:
+            self._round.cancel()
+            self._round = None
+        self._state = self._load(self._cluster)
+        failure = Unavailable(f"{self.fault} Nothing was changed.")
+        self._tell_waiters(failure)
+        self.journal.add(Touched(everything=True))
+        self._loop.call_later(RECOVERY_PAUSE_S, self.on_reloaded)
+        return failure
+
+    def _tell_waiters(self, failure: WorkbenchError | None) -> None:
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None) if failure is None else waiter.set_exception(failure)
+
+    def _load(self, cluster: Cluster) -> State:
+        store = self.store
+        try:
+            records = store.hosts(), store.live_jobs(), store.live_tasks(), store.live_leases()
+        except (sqlite3.Error, msgspec.DecodeError) as error:
+            raise Refused(f"{store.path} is damaged: {error}. Restore it from a backup.") from None
+        state = steps.restore(cluster, time.time(), *records)
+        state.last_job_id, state.ledger.last_id = store.meta("last_job") or 0, store.meta("last_lease") or 0
+        return state

@@ -1,0 +1,188 @@
+"""One link for each host: carry the core's effects out, and bring the hosts' news in."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from workbench.controller.content import Content
+from workbench.controller.engine import Engine
+from workbench.controller.journal import Touched, deadline_in
+from workbench.controller.launches import attempt_key, launch_message, parse_key
+from workbench.core import fleet
+from workbench.core.config import HostConfig
+from workbench.core.effects import Launch, Signal, TaskReported
+from workbench.core.errors import Unavailable, WorkbenchError
+from workbench.core.host import Inventory
+from workbench.core.outcomes import on_task_reported
+from workbench.core.state import Changes, State
+from workbench.hosts.link import HostLink
+from workbench.runner.messages import Facts, Report, Sample
+
+SAMPLE_NEWS_S = 4.0
+"""Subscribers hear of measurements at most this often, however many hosts send them."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Contact:
+    facts: Facts
+    at: float
+    sample: Sample | None = None
+
+
+class Links:
+    def __init__(self, engine: Engine, content: Content) -> None:
+        self._engine = engine
+        self._content = content
+        self._links: dict[str, HostLink] = {}
+        self._background: set[asyncio.Task[None]] = set()
+        self._sampled_at = self._began_connecting = 0.0
+        self.contacts: dict[str, Contact] = {}
+        self.staging_progress: dict[tuple[int, int], tuple[int, int]] = {}
+        """By job and index: the bytes sent, and the bytes in all."""
+        engine.on_committed = self._carry_out
+        engine.on_reloaded = self._tell_everything_again
+
+    def to(self, host: str) -> HostLink:
+        if host not in self._links:
+            raise Unavailable(f"{host} is no longer in the cluster file.")
+        return self._links[host]
+
+    def retry_all(self) -> None:
+        for link in self._links.values():
+            link.retry_now()
+
+    async def first_contact(self, wait_s: float, *, until: Callable[[], bool] = lambda: False) -> None:
+        """Wait a little for hosts that have neither answered nor failed yet, as just after a start."""
+        # Counted from when they began, so that a host that hangs delays only the first commands.
+        deadline = self._began_connecting + wait_s
+        while deadline > deadline_in(0) and not until():
+            if all(host.link != "connecting" for host in self._engine.state.hosts.values()):
+                return
+            await self._engine.journal.wait(deadline)
+
+    async def close(self) -> None:
+        self._engine.on_committed = lambda changes: None
+        self._engine.on_reloaded = lambda: None
+        links, self._links = self._links, {}
+        await asyncio.gather(*(link.close() for link in links.values()))
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.get_running_loop().create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    # From the core
+
+    def follow_cluster(self) -> None:
+        hosts = self._engine.state.hosts
+        for name, link in list(self._links.items()):
+            if name not in hosts or _route(link.config) != _route(hosts[name].config):
+                self.in_background(self._links.pop(name).close())
+                self.contacts.pop(name, None)
+                if name in hosts:
+                    with self._engine.changing() as state:
+                        fleet.on_connecting(state, name)
+        for name, host in hosts.items():
+            if name not in self._links:
+                self._links[name] = HostLink(host.config, self._engine.store.id, self, self._content.path)
+                self._links[name].start()
+                self._began_connecting = deadline_in(0)
+
+    def _carry_out(self, changes: Changes) -> None:
+        state = self._engine.state
+        for effect in changes.effects:
+            if isinstance(effect, Launch) and effect.task.order is not None:
+                self._links[effect.task.host].launch(launch_message(state, effect))
+            elif isinstance(effect, Signal) and effect.task.order is not None:
+                self._signal(state, effect)
+        if changes.hosts:
+            self.follow_cluster()
+
+    def _signal(self, state: State, signal: Signal) -> None:
+        link, key, settings = self._links[signal.task.host], attempt_key(signal.job, signal.task), state.ledger.settings
+        if signal.action == "stop":
+            link.stop(key, settings.shutdown_time_s)
+        elif signal.action == "suspend":
+            link.suspend(key)
+        elif signal.action == "resume":
+            link.resume(key)
+        elif signal.action == "checkpoint":
+            link.checkpoint(key, settings.checkpoint_time_s, settings.shutdown_time_s)
+        else:
+            link.set_time_limit(key, signal.task.time_s)
+
+    def _tell_everything_again(self) -> None:
+        self.follow_cluster()
+        for name, link in self._links.items():
+            if link.connected:
+                self.connected(name, self.contacts[name].facts)
+        self._engine.wake()
+
+    # From the hosts
+
+    def connected(self, host: str, facts: Facts) -> None:
+        self.contacts[host] = Contact(facts, time.time())
+        with self._engine.changing() as state:
+            if host in state.hosts:
+                keys = [attempt_key(state.jobs[task.job], task) for task in state.tasks_on(host)]
+                fleet.on_connected(
+                    state, host, Inventory(facts["cpus"] * 1000, facts["mem_mb"], (), facts["attributes"])
+                )
+                self.in_background(self._reconcile(host, keys))
+
+    async def _reconcile(self, host: str, keys: list[str]) -> None:
+        """Ask after every attempt that the core thinks may be alive. If the link breaks, the next one asks again."""
+        contact = self.contacts.get(host)
+        while keys and host in self._links and self._links[host].connected and self.contacts.get(host) is contact:
+            try:
+                reports = await self._links[host].reports(keys)
+            except WorkbenchError as error:
+                log.warning("no reports from %s: %s", host, error)
+                await asyncio.sleep(1)
+            else:
+                for report in reports:
+                    self._take_in(report, resync=True)
+                return
+
+    def disconnected(self, host: str, reason: str) -> None:
+        with self._engine.changing() as state:
+            if host in state.hosts:
+                fleet.on_disconnected(state, host, reason)
+
+    def reported(self, host: str, report: Report) -> None:
+        self._take_in(report, resync=False)
+
+    def _take_in(self, report: Report, *, resync: bool) -> None:
+        job, index, attempt = parse_key(report["key"])
+        news = msgspec.convert({**report, "attempt": attempt}, TaskReported)
+        if news.state != "starting":
+            self.staging_progress.pop((job, index), None)
+        with suppress(Unavailable), self._engine.changing() as state:
+            if job in state.jobs and report["key"].startswith(f"{job}-{state.jobs[job].token[:8]}."):
+                on_task_reported(state, job, index, news, resync=resync)
+
+    def sampled(self, host: str, sample: Sample) -> None:
+        if (contact := self.contacts.get(host)) is not None:
+            is_first = contact.sample is None
+            contact.at, contact.sample = time.time(), sample
+            if is_first or contact.at - self._sampled_at >= SAMPLE_NEWS_S:
+                self._sampled_at = contact.at
+                self._engine.journal.add(Touched())
+
+    def staging(self, host: str, key: str, sent_bytes: int, total_bytes: int) -> None:
+        job, index, _ = parse_key(key)
+        self.staging_progress[job, index] = sent_bytes, total_bytes
+        self._engine.journal.add(Touched(jobs={job}, tasks={(job, index)}))
+
+
+def _route(config: HostConfig) -> object:
+    """What a link depends on. Other changes to a host leave its link alone."""
+    return config.transport, config.address, config.port, config.ssh, config.work_dir

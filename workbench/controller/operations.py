@@ -1,0 +1,72 @@
+"""The calls that clients can make. Each is a function whose annotations say what its arguments must be."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+from workbench.controller.content import Content
+from workbench.controller.engine import Engine
+from workbench.controller.links import Links
+from workbench.controller.presenter import Presenter
+from workbench.controller.records import Records
+from workbench.core.errors import InputError, Refused
+
+
+@dataclass
+class Controller:
+    engine: Engine
+    links: Links
+    content: Content
+    records: Records
+    socket_path: str
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    stop_wanted: asyncio.Event = field(default_factory=asyncio.Event)
+    stopped: asyncio.Event = field(default_factory=asyncio.Event)
+    closing: bool = False
+    """Set by `down --cancel`, so that no new job slips in behind it."""
+
+    def present(self) -> Presenter:
+        return Presenter(self.engine.state, self.links)
+
+
+@dataclass
+class Caller:
+    user: str
+    connection: int
+    blob: bytes = b""
+    """The bytes that came with the call."""
+    reply_blob: bytes = b""
+
+
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
+
+_operations: dict[str, tuple[Callable[..., Awaitable[object]], type[msgspec.Struct]]] = {}
+
+
+def operation(handler: Handler) -> Handler:
+    """Offer `handler(controller, caller, **arguments)` to clients under its own name."""
+    fields: list[Any] = [
+        (each.name, each.annotation) if each.default is each.empty else (each.name, each.annotation, each.default)
+        for each in list(inspect.signature(handler).parameters.values())[2:]
+    ]
+    arguments = msgspec.defstruct(handler.__name__, fields, kw_only=True, forbid_unknown_fields=True)
+    _operations[handler.__name__] = handler, arguments
+    return handler
+
+
+async def perform(controller: Controller, caller: Caller, name: str, given: dict[str, Any]) -> object:
+    if name not in _operations:
+        raise Refused(
+            f"This controller is older than your client and has no `{name}`. Run `workbench down` and try again."
+        )
+    handler, expected = _operations[name]
+    try:
+        arguments = msgspec.convert(given, expected)
+    except msgspec.ValidationError as error:
+        raise InputError(f"Bad argument for `{name}`: {error}.") from None
+    return await handler(controller, caller, **msgspec.structs.asdict(arguments))

@@ -1,0 +1,265 @@
+"""Turn the core's records into the objects that clients see."""
+
+from datetime import UTC, datetime
+from typing import overload
+
+from workbench.api import views
+from workbench.controller.links import Links
+from workbench.core import explain
+from workbench.core.config import Amounts
+from workbench.core.effects import Event
+from workbench.core.job import Job, Task
+from workbench.core.lease import Lease
+from workbench.core.offers import Offer
+from workbench.core.space import Space
+from workbench.core.state import State
+from workbench.core.timeline import FOREVER
+from workbench.core.words import listed
+
+LAST_INSTANT = 253_370_000_000
+"""In the year 9998, so that any time zone can still show it."""
+
+
+@overload
+def instant(at: float) -> datetime: ...
+@overload
+def instant(at: None) -> None: ...
+def instant(at: float | None) -> datetime | None:
+    return None if at is None else datetime.fromtimestamp(min(at, LAST_INSTANT), UTC)
+
+
+def units(milli: int) -> int | float:
+    return milli // 1000 if milli % 1000 == 0 else milli / 1000
+
+
+def resources(amounts: Amounts) -> views.Resources:
+    return views.Resources(cpus=units(amounts.cpus_milli), mem_mb=amounts.mem_mb, gpus=units(amounts.gpus_milli))
+
+
+def event_view(number: int, event: Event) -> views.Event:
+    return views.Event(
+        id=number,
+        at=instant(event.at),
+        kind=event.kind,
+        message=event.message,
+        user=event.user,
+        job=event.job,
+        task=event.task,
+        host=event.host,
+        lease=event.lease,
+    )
+
+
+def offer_view(offer: Offer) -> views.Offer:
+    return views.Offer(
+        id=offer.id,
+        host=offer.host,
+        role=offer.role,
+        cpus=units(offer.free.cpus_milli),
+        mem_mb=offer.free.mem_mb,
+        gpus=units(offer.free.gpus_milli),
+        until=instant(offer.until),
+        state=offer.state,
+        reason=offer.reason,
+        job=offer.job,
+        made_at=instant(offer.made_at),
+    )
+
+
+class Presenter:
+    """Made for one reply, from the state as it is then."""
+
+    def __init__(self, state: State, links: Links) -> None:
+        self.state = state
+        self.links = links
+        self._waiting_reasons: dict[int, str | None] = {}
+
+    def host(self, space: Space) -> views.Host:
+        host, inventory, contact = space.host, space.inventory, self.links.contacts.get(space.name)
+        tasks = len(self.state.tasks_on(host.name))
+        drain_reason = "removed from the cluster file" if host.removed else host.drain_reason
+        state: str = host.link
+        if host.link == "up" and drain_reason is not None:
+            state = "draining" if tasks else "drained"
+        sample = contact.sample if contact and host.link == "up" else None
+        return views.Host(
+            name=host.name,
+            state=state,
+            reason=host.link_reason or drain_reason,
+            cpus=units(inventory.cpus_milli) if host.found or host.config.cpus_milli is not None else None,
+            mem_mb=inventory.mem_mb if host.found or host.config.mem_mb is not None else None,
+            gpus=len(inventory.gpus) if host.found or host.config.gpus is not None else None,
+            free=resources(space.free(space.held) if host.link == "up" else Amounts()),
+            free_until=instant(self.state.ledger.calendar.free_until(space)),
+            attributes=inventory.attributes,
+            transport=host.config.transport,
+            partitions=[name for name, each in self.state.cluster.partitions.items() if host.name in each.hosts],
+            tasks=tasks,
+            used_cpus=sample["used_cpus"] if sample else None,
+            used_mem_mb=sample["used_mem_mb"] if sample else None,
+            last_contact=instant(contact.at) if contact else None,
+            runner_pid=contact.facts["pid"] if contact and host.link == "up" else None,
+        )
+
+    def hosts(self) -> list[views.Host]:
+        return [
+            self.host(space)
+            for space in sorted(self.state.ledger.calendar.spaces.values(), key=lambda space: space.rank)
+        ]
+
+    def offers(self) -> list[views.Offer]:
+        """What is free now, as an open offer to any role, then the recent decisions."""
+        ledger, standing = self.state.ledger, []
+        assert ledger.offers is not None
+        for space in sorted(ledger.calendar.spaces.values(), key=lambda space: space.rank):
+            free = space.free(space.held)
+            if space.host.can_start and free.cpus_milli:
+                standing.append(ledger.offers.standing(space.name, free, ledger.calendar.free_until(space), ledger.now))
+        return [offer_view(offer) for offer in (*standing, *ledger.offers.recent)]
+
+    def lease(self, lease: Lease) -> views.Lease:
+        # A shutdown that was over at once is still shown, since every run has one.
+        segments = [
+            each for each in (*lease.past, *lease.plan) if each.end > each.start or each.kind in ("run", "shutdown")
+        ]
+        runs = [each for each in segments if each.kind == "run"]
+        is_live = lease.id in self.state.ledger.leases
+        reason = lease.reason
+        if is_live and reason is None:
+            reason = self.lease_reason(lease)
+        return views.Lease(
+            id=lease.id,
+            kind=lease.kind,
+            state="suspended" if lease.state == "queued" and lease.saved_on else lease.state,
+            job=lease.job,
+            tasks=[f"{lease.job}.{index}" for index in lease.tasks],
+            name=lease.name,
+            user=lease.user,
+            role=lease.role,
+            hosts=lease.hosts,
+            nodes=lease.shape.nodes,
+            cpus=units(lease.shape.cpus_milli),
+            mem_mb=lease.shape.mem_mb,
+            gpus=units(lease.shape.gpus_milli),
+            start=instant(runs[0].start) if runs else None,
+            end=instant(segments[-1].end) if runs and lease.state != "queued" and segments[-1].end < FOREVER else None,
+            open_ended=lease.is_open_ended,
+            segments=[
+                views.Segment(kind=each.kind, start=instant(each.start), end=instant(each.end)) for each in segments
+            ],
+            reason=reason,
+        )
+
+    def lease_reason(self, lease: Lease) -> str | None:
+        if lease.paused:
+            return "held"
+        if lease.has_started:
+            return explain.yield_warning(self.state.ledger, lease)
+        return None if lease.is_bare else explain.waiting_reason(self.state.ledger, lease)
+
+    def job(self, job: Job) -> views.Job:
+        request, counts = job.request, {str(state): count for state, count in job.counts.items()}
+        if job.held and "waiting" in counts:
+            counts["held"] = counts.pop("waiting")
+        return views.Job(
+            id=job.id,
+            name=job.name,
+            user=job.user,
+            role=job.role,
+            partition=job.shape.partition,
+            state=job.state,
+            reason=self.job_reason(job),
+            cpus=units(job.shape.cpus_milli),
+            mem_mb=job.shape.mem_mb or None,
+            gpus=units(job.shape.gpus_milli),
+            nodes=job.shape.nodes,
+            time_s=job.time_s,
+            nice=job.nice,
+            comment=request.comment,
+            submitted_at=instant(job.submitted_at),
+            started_at=instant(job.started_at),
+            ended_at=instant(job.ended_at),
+            counts=counts,
+            exit_code=job.exit_code if job.ended_at is not None else None,
+            command=request.command if isinstance(request.command, str) else list(request.command),
+            exclusive=job.shape.exclusive,
+            array=request.array.text if request.array else None,
+            retries=request.retries or 0,
+            after=[dependency.job for dependency in request.after],
+            hosts=list(request.hosts),
+            env=request.env,
+            export=request.export,
+            setup=request.setup,
+            workdir=request.workdir,
+            submit_dir=request.submit_dir,
+            starts_in=_starts_in(job),
+            stage=list(request.staged.sources) if request.staged else [],
+            stage_bytes=request.staged.size_bytes if request.staged else 0,
+            collect=list(request.collect),
+        )
+
+    def job_reason(self, job: Job) -> str | None:
+        if job.id not in self.state.jobs:
+            return job.reason
+        if job.state in ("waiting", "held"):
+            return self.waiting_reason(job)
+        first = next((task for task in self.state.tasks[job.id].values() if task.lease is not None), None)
+        return self.task_reason(job, first) if first is not None and job.request.array is None else job.reason
+
+    def waiting_lease(self, job: Job) -> Lease | None:
+        return next((lease for lease in self.state.job_leases[job.id].values() if not lease.has_started), None)
+
+    def waiting_reason(self, job: Job) -> str | None:
+        if job.id not in self._waiting_reasons:
+            self._waiting_reasons[job.id] = self._find_waiting_reason(job)
+        return self._waiting_reasons[job.id]
+
+    def _find_waiting_reason(self, job: Job) -> str | None:
+        if job.held:
+            return f"held until `workbench release {job.id}`"
+        if job.awaiting:
+            return f"waiting for job {listed(job.awaiting)}"
+        if (lease := self.waiting_lease(job)) is not None:
+            return self.lease_reason(lease)
+        array = job.request.array
+        return f"the array runs {array.throttle} at a time" if array and array.throttle else None
+
+    def task(self, job: Job, task: Task) -> views.Task:
+        sent, total = self.links.staging_progress.get((job.id, task.index), (None, None))
+        return views.Task(
+            id=task.id,
+            job=job.id,
+            index=task.index,
+            attempt=task.attempt,
+            state="held" if job.held and task.state == "waiting" else task.state,
+            host=task.host if task.hosts and task.state != "waiting" else None,
+            reason=self.task_reason(job, task),
+            exit_code=task.exit_code if task.state != "waiting" else None,
+            started_at=instant(task.started_at),
+            ended_at=instant(task.ended_at) if task.state not in ("waiting", "suspended") else None,
+            workdir=task.workdir,
+            sandbox=task.sandbox,
+            staged_bytes=sent,
+            staging_bytes=total,
+        )
+
+    def task_reason(self, job: Job, task: Task) -> str | None:
+        if task.state == "waiting":
+            return "; ".join(filter(None, (task.reason, self.waiting_reason(job)))) or None
+        if task.order is None:
+            return task.reason
+        if (link := self.state.hosts[task.host].link) != "up":
+            return f"{task.host} is {link}; the task keeps its lease until the host answers"
+        if (progress := self.links.staging_progress.get((job.id, task.index))) is not None:
+            return f"copying files to {task.host}: {100 * progress[0] // max(1, progress[1])}%"
+        assert task.lease is not None
+        return task.reason or explain.yield_warning(self.state.ledger, self.state.ledger.leases[task.lease])
+
+
+def _starts_in(job: Job) -> str:
+    request = job.request
+    if request.workdir is not None:
+        return request.workdir
+    if request.staged is not None:
+        return "its sandbox, with the staged files"
+    return f"{request.submit_dir} if the host has it, else its sandbox" if request.submit_dir else "its sandbox"

@@ -1,0 +1,124 @@
+"""Serve clients on the Unix socket."""
+
+import asyncio
+import itertools
+import logging
+import os
+import pwd
+import socket
+import struct
+from contextlib import suppress
+
+import msgspec
+
+from workbench.api.wire import LENGTHS, MAX_CALL_BYTES, PROTOCOL, Call, Reply, frame
+from workbench.controller import calls  # noqa: F401 - registers the operations
+from workbench.controller.operations import Caller, Controller, perform
+from workbench.core.errors import InputError, Refused, WorkbenchError
+
+STOPPED = Reply(error="Stopped", message="The controller was stopped. Tasks go on; `workbench up` starts it again.")
+CREDENTIALS = struct.Struct("3i")
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._listener: asyncio.Server | None = None
+        self._numbers = itertools.count(1)
+        self._sessions: dict[asyncio.Task[None], str | None] = {}
+        """Each connection's task, and the operation that it is in."""
+
+    async def listen(self) -> None:
+        """Also called again if something has removed the socket."""
+        path = self._controller.socket_path
+        if self._listener is not None:
+            self._listener.close()
+        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        sock = socket.socket(socket.AF_UNIX)
+        sock.bind(path)
+        os.chmod(path, 0o600)
+        self._listener = await asyncio.start_unix_server(self._accept, sock=sock, backlog=1024, limit=2**20)
+
+    async def stop_listening(self) -> None:
+        """Every call in progress is told so, except those of `down`, which are answered last."""
+        with suppress(FileNotFoundError):
+            os.unlink(self._controller.socket_path)
+        if self._listener is not None:
+            self._listener.close()
+        others = [task for task, doing in self._sessions.items() if doing != "down"]
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+    async def answer_down(self) -> None:
+        self._controller.stopped.set()
+        if self._sessions:
+            await asyncio.wait(self._sessions, timeout=2)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.get_running_loop().create_task(self._serve(reader, writer))
+        self._sessions[task] = None
+        task.add_done_callback(self._sessions.pop)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task, number, uploaded = asyncio.current_task(), next(self._numbers), False
+        assert task is not None
+        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
+        uid = CREDENTIALS.unpack(peer)[1]
+        user = user_name(uid)
+        try:
+            while not self._controller.stopped.is_set():
+                header_size, blob_size = LENGTHS.unpack(await reader.readexactly(LENGTHS.size))
+                if header_size + blob_size > MAX_CALL_BYTES:
+                    writer.write(frame(_failure(InputError(f"A call may be {MAX_CALL_BYTES >> 20} MB at most."))))
+                    return
+                call = msgspec.json.decode(await reader.readexactly(header_size), type=Call)
+                caller = Caller(user, number, await reader.readexactly(blob_size))
+                uploaded = uploaded or bool(blob_size)
+                self._sessions[task] = call.operation
+                writer.write(frame(await self._answer(call, caller, uid), caller.reply_blob))
+                self._sessions[task] = None
+                await writer.drain()
+        except asyncio.CancelledError:
+            writer.write(frame(STOPPED))
+        except (asyncio.IncompleteReadError, ConnectionError, msgspec.DecodeError, UnicodeError, RecursionError):
+            pass  # The client has gone, or is no client of ours.
+        finally:
+            writer.close()
+            if uploaded:
+                self._controller.content.discard_partial(number)
+
+    async def _answer(self, call: Call, caller: Caller, uid: int) -> Reply:
+        try:
+            if uid != os.getuid():
+                raise Refused(f"This controller serves only {user_name(os.getuid())}.")
+            if call.protocol != PROTOCOL and call.operation != "down":
+                raise Refused("The controller is of another version. Run `workbench down` and try again; tasks go on.")
+            self._adopt_agent(call.agent)
+            result = await perform(self._controller, caller, call.operation, call.arguments)
+            return Reply(msgspec.Raw(msgspec.json.encode(result)))
+        except WorkbenchError as error:
+            return _failure(error)
+        except Exception as error:
+            log.exception("%s failed", call.operation)
+            return _failure(WorkbenchError(f"The controller hit a fault ({error!r}); its log has the details."))
+
+    def _adopt_agent(self, path: str | None) -> None:
+        if path and path != os.environ.get("SSH_AUTH_SOCK") and "\0" not in path and os.path.exists(path):
+            os.environ["SSH_AUTH_SOCK"] = path
+            self._controller.links.retry_all()
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _failure(error: WorkbenchError) -> Reply:
+    return Reply(error=type(error).__name__, message=str(error).encode(errors="replace").decode())

@@ -1,0 +1,210 @@
+"""The SQLite store. Records are JSON, with columns only for what is searched by."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workbench.core.effects import Event
+from workbench.core.errors import Refused
+from workbench.core.host import Host
+from workbench.core.job import UNSUCCESSFUL, Job, Task
+from workbench.core.lease import Lease
+from workbench.core.request import JobRequest
+from workbench.core.state import Changes, State
+
+SCHEMA_VERSION = 1
+EVENTS_KEPT = 200_000
+
+SCHEMA = """
+CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+CREATE TABLE hosts (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE requests (job INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, request BLOB NOT NULL);
+CREATE TABLE jobs (id INTEGER PRIMARY KEY, ended_at REAL, record BLOB NOT NULL);
+CREATE INDEX jobs_by_end ON jobs (ended_at);
+CREATE TABLE tasks (
+    job INTEGER, idx INTEGER, live INTEGER NOT NULL, state TEXT NOT NULL, record BLOB NOT NULL, PRIMARY KEY (job, idx)
+) WITHOUT ROWID;
+CREATE INDEX live_tasks ON tasks (live) WHERE live;
+CREATE TABLE leases (id INTEGER PRIMARY KEY, ended_at REAL, record BLOB NOT NULL);
+CREATE INDEX leases_by_end ON leases (ended_at);
+CREATE TABLE events (id INTEGER PRIMARY KEY, job INTEGER, record BLOB NOT NULL);
+CREATE INDEX events_by_job ON events (job);
+"""
+
+JOBS = "SELECT record, request FROM jobs JOIN requests ON requests.job = jobs.id"
+NO_REQUEST = JobRequest(command="")
+"""Stands in a job's record for the request, which is large and is written once."""
+
+encode = msgspec.json.Encoder().encode
+decode_job = msgspec.json.Decoder(Job).decode
+decode_request = msgspec.json.Decoder(JobRequest).decode
+decode_task = msgspec.json.Decoder(Task).decode
+decode_lease = msgspec.json.Decoder(Lease).decode
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            version = _stored_version(path)
+            if version > SCHEMA_VERSION:
+                raise Refused(f"{path} was written by a newer Workbench. Upgrade this one; the store was not touched.")
+            self._db = sqlite3.connect(path, isolation_level=None)
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = FULL")
+            if version == 0:
+                identity = f"INSERT INTO meta VALUES ('id', '{os.urandom(6).hex()}');"
+                self._db.executescript(f"BEGIN; {SCHEMA} {identity} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;")
+            self.id = str(self.meta("id"))
+        except sqlite3.Error as error:
+            raise Refused(
+                f"Cannot open {path}: {error}. Restore it from a backup, or move it away to start afresh."
+            ) from None
+        self._events_since_pruning = 0
+
+    def close(self) -> None:
+        self._db.close()
+
+    def meta(self, key: str) -> Any:
+        row = self._db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def commit(self, state: State, changes: Changes) -> None:
+        """All of it or none."""
+        if not (changes.jobs or changes.tasks or changes.leases or changes.hosts or changes.events):
+            return
+        self._db.execute("BEGIN IMMEDIATE")
+        try:
+            self._write_work(state, changes)
+            self._write_hosts_and_events(changes)
+            self._db.execute("COMMIT")
+        except BaseException:
+            if self._db.in_transaction:
+                self._db.execute("ROLLBACK")
+            raise
+
+    def _write_work(self, state: State, changes: Changes) -> None:
+        write = self._db.executemany
+        write(
+            "INSERT OR REPLACE INTO requests VALUES (?, ?, ?)",
+            [(job.id, job.token, encode(job.request)) for job in changes.new_jobs.values()],
+        )
+        write(
+            "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?)",
+            [
+                (job.id, job.ended_at, encode(msgspec.structs.replace(job, request=NO_REQUEST)))
+                for job in changes.jobs.values()
+            ],
+        )
+        write(
+            "INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)",
+            [
+                (job, index, index in state.tasks.get(job, ()), task.state, encode(task))
+                for (job, index), task in changes.tasks.items()
+            ],
+        )
+        kept, unused = [], []
+        for lease in changes.leases.values():
+            is_live = lease.id in state.ledger.leases
+            if is_live or lease.past or lease.is_firm:
+                kept.append((lease.id, None if is_live else state.clock, encode(lease)))
+            else:
+                unused.append((lease.id,))
+        write("INSERT OR REPLACE INTO leases VALUES (?, ?, ?)", kept)
+        write("DELETE FROM leases WHERE id = ?", unused)
+        if changes.leases or changes.new_jobs:
+            counters = [("last_job", state.last_job_id), ("last_lease", state.ledger.last_id)]
+            write("INSERT OR REPLACE INTO meta VALUES (?, ?)", counters)
+
+    def _write_hosts_and_events(self, changes: Changes) -> None:
+        for name, host in changes.hosts.items():
+            if host is None:
+                self._db.execute("DELETE FROM hosts WHERE name = ?", (name,))
+            else:
+                self._db.execute("INSERT OR REPLACE INTO hosts VALUES (?, ?)", (name, encode(host)))
+        rows = [(event.job, encode(event)) for event in changes.events]
+        self._db.executemany("INSERT INTO events (job, record) VALUES (?, ?)", rows)
+        self._events_since_pruning += len(rows)
+        if self._events_since_pruning > 1000:
+            self._events_since_pruning = 0
+            self._db.execute("DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", (EVENTS_KEPT,))
+
+    # What is live
+
+    def hosts(self) -> list[Host]:
+        return [msgspec.json.decode(record, type=Host) for record in self._column("SELECT record FROM hosts")]
+
+    def live_jobs(self) -> list[Job]:
+        return self._jobs("WHERE ended_at IS NULL ORDER BY id")
+
+    def live_tasks(self) -> list[Task]:
+        return list(map(decode_task, self._column("SELECT record FROM tasks INDEXED BY live_tasks WHERE live")))
+
+    def live_leases(self) -> list[Lease]:
+        return list(map(decode_lease, self._column("SELECT record FROM leases WHERE ended_at IS NULL ORDER BY id")))
+
+    # Looking things up
+
+    def job(self, job_id: int) -> Job | None:
+        return next(iter(self._jobs("WHERE id = ?", job_id)), None)
+
+    def job_with_token(self, token: str) -> int | None:
+        return next(self._column("SELECT job FROM requests WHERE token = ?", token), None)
+
+    def ids(self, table: str, after: int, limit: int) -> list[int]:
+        return list(self._column(f"SELECT id FROM {table} WHERE id > ? ORDER BY id LIMIT ?", after, limit))
+
+    def ids_ended_since(self, table: str, since: float, limit: int) -> list[int]:
+        query = f"SELECT id FROM {table} WHERE ended_at >= ? ORDER BY ended_at DESC LIMIT ?"
+        return list(self._column(query, since, limit))
+
+    def lease(self, lease_id: int) -> Lease | None:
+        return next(map(decode_lease, self._column("SELECT record FROM leases WHERE id = ?", lease_id)), None)
+
+    def tasks(self, job_id: int, first: int, last: int) -> dict[int, Task]:
+        rows = self._db.execute(
+            "SELECT idx, record FROM tasks WHERE job = ? AND idx BETWEEN ? AND ?", (job_id, first, last)
+        )
+        return {index: decode_task(record) for index, record in rows}
+
+    def unsuccessful_tasks(self, job_id: int) -> list[Task]:
+        query = "SELECT record FROM tasks WHERE job = ? AND NOT live AND state IN (?, ?, ?) ORDER BY idx"
+        return list(map(decode_task, self._column(query, job_id, *UNSUCCESSFUL)))
+
+    def events(self, *, job: int | None, after: int | None, limit: int) -> list[tuple[int, Event]]:
+        """The first ones after an id, or without one the last ones."""
+        where, values = ("job = ?", [job]) if job is not None else ("1", [])
+        order = "DESC" if after is None else "ASC"
+        query = f"SELECT id, record FROM events WHERE {where} AND id > ? ORDER BY id {order} LIMIT ?"
+        rows = sorted(self._db.execute(query, (*values, after or 0, limit)))
+        return [(number, msgspec.json.decode(record, type=Event)) for number, record in rows]
+
+    def last_event_id(self) -> int:
+        return next(self._column("SELECT max(id) FROM events")) or 0
+
+    def _jobs(self, clause: str, *values: object) -> list[Job]:
+        jobs = []
+        for record, request in self._db.execute(f"{JOBS} {clause}", values):
+            jobs.append(decode_job(record))
+            jobs[-1].request = decode_request(request)
+        return jobs
+
+    def _column(self, query: str, *values: object) -> Iterator[Any]:
+        rows: Sequence[tuple[Any]] = self._db.execute(query, values).fetchall()
+        return (row[0] for row in rows)
+
+
+def _stored_version(path: Path) -> int:
+    """Read without writing, so that a store that we refuse stays as it is."""
+    if not path.exists():
+        return 0
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+        version: int = db.execute("PRAGMA user_version").fetchone()[0]
+        if version == 0 and db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            raise sqlite3.DatabaseError("it is not a Workbench store")
+        return version
