@@ -15,6 +15,7 @@ from typing import NamedTuple, Protocol
 
 from workbench.api import views
 from workbench.api.logcursor import LogCursor, LogSource
+from workbench.api.phrases import standing
 from workbench.api.progress import StatusLine
 from workbench.core.errors import Refused
 from workbench.formats.hostnames import compress
@@ -181,7 +182,7 @@ class _Attendance:
 
     def _on_waiting(self, why: views.Why) -> None:
         self._explained = True
-        self._status.say(f"Job {self._job} is {why.state}" + (f": {why.reason}" if why.reason else "."))
+        self._status.say(standing(why.job, why.state, why.reason))
         for obstacle in why.obstacles[:5]:
             self._status.say(f"  {compress(obstacle.hosts)}: {obstacle.reason}")
 

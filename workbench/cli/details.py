@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from workbench.api import views
+from workbench.api.phrases import standing
 from workbench.cli import output
 from workbench.cli.options import Follow, Job, Json, Target, complete_jobs, connect, job_id, target
 from workbench.formats.hostnames import compress
@@ -67,7 +68,7 @@ def why(context: typer.Context, job: Job, as_json: Json = False) -> None:
     if as_json:
         output.print_json(answer)
         return
-    print(plain(f"Job {answer.job} is {answer.state}" + (f": {answer.reason}" if answer.reason else ".")))
+    print(plain(standing(answer.job, answer.state, answer.reason)))
     output.print_table([f"  {compress(obstacle.hosts)}", obstacle.reason] for obstacle in answer.obstacles)
     if answer.expected_start is not None:
         print(f"Expected start: {output.when(answer.expected_start)}")

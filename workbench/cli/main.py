@@ -1,6 +1,7 @@
 """The `workbench` command: its entry point, and the one place where errors become exit statuses."""
 
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -70,6 +71,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     status = execute(sys.argv[1:])
+    gc.freeze()  # Spares the collections that Python would run over every module on its way out.
     try:
         sys.stdout.flush()
     except OSError:  # Python would try again on its way out, and print the failure.

@@ -12,6 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from workbench.api import views
+from workbench.api.phrases import standing
 from workbench.api.progress import StatusLine
 from workbench.formats.plain import plain
 from workbench.formats.units import format_duration, format_size
@@ -105,7 +106,4 @@ def command_line(job: views.Job) -> str:
 
 def outcome(job: views.Job) -> str:
     """A sentence on where a job stands."""
-    verb = {"timed_out": "timed out", "cancelled": "was cancelled", "failed": "failed", "succeeded": "succeeded"}
-    tasks = f" ({counts(job.counts)})" if sum(job.counts.values()) > 1 else ""
-    reason = f": {job.reason.rstrip('.')}" if job.reason and job.reason != job.state else ""
-    return f"Job {job.id} {verb.get(job.state, f'is {job.state}')}{tasks}{reason}."
+    return standing(job.id, job.state, job.reason, counts(job.counts) if sum(job.counts.values()) > 1 else "")
