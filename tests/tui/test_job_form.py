@@ -25,7 +25,7 @@ def test_a_shell_is_used_only_where_the_line_needs_one(typed, command):
 def test_the_command_line_repeats_the_form():
     form = {"command": "ls | wc", "name": "a b", "mem": " ", "env": "A=1 'B=x y'", "hold": True, "export": False}
     expected = ["workbench", "submit", "--name", "a b", "--env", "A=1", "--env", "B=x y", "--hold"]
-    assert shlex.split(command_line(form)) == [*expected, "--", "sh", "-c", "ls | wc"]
+    assert shlex.split(command_line(form)) == [*expected, "--", "bash", "-c", "ls | wc"]
 
 
 def test_every_wrong_field_is_named_at_once():

@@ -39,6 +39,8 @@ class Listing(Generic[R]):
     """The key that orders rows until a column is chosen, and breaks ties after."""
     empty: str
     """Shown when there are no rows. It says how to get some."""
+    streams: bool = False
+    """New rows keep arriving on top, so the selection stays on the first until the user chooses one."""
 
 
 def natural(name: str) -> str:

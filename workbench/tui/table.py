@@ -52,6 +52,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self.rows = Rows(listing)
         self.marked: set[Hashable] = set()
         self._loaded = False
+        self._chosen = False
         self._cursor = 0
         self._selected_id: Hashable = None
         self._columns: list[tuple[Column[R], int]] = []
@@ -87,8 +88,11 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self._rearranged(reveal=True)
 
     def select(self, row_id: Hashable) -> None:
-        self._selected_id = row_id
+        self._selected_id, self._chosen = row_id, True
         self._rearranged(reveal=True)
+
+    def keep_selection(self) -> None:
+        self._chosen = True
 
     def clear_marks(self) -> None:
         self.marked.clear()
@@ -103,7 +107,9 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
     def _rearranged(self, *, reveal: bool = False) -> None:
         shown, before = self.rows.shown, self._cursor
         reveal = reveal or 0 <= before - self.scroll_offset.y < self._page
-        if before >= len(shown) or shown[before] != self._selected_id:
+        if self.listing.streams and not self._chosen:
+            self._cursor = 0
+        elif before >= len(shown) or shown[before] != self._selected_id:
             try:
                 self._cursor = shown.index(self._selected_id)
             except ValueError:

@@ -139,6 +139,7 @@ class TableView(View):
         self._row_action(action_id).start(shell_of(self), table.targets, table.clear_marks)
 
     def action_open(self) -> None:
+        self.pane.table.keep_selection()
         self.zoom_to(self.details)
 
     def action_details(self, title: str) -> None:

@@ -79,21 +79,24 @@ class LogReader(Watch):
         )
         self._last, self._offset, self._decoder = position, position.offset + len(data), LogDecoder()
         lines, unfinished = self._decoder.feed(data)
-        if position.offset:  # The first line is only the end of one.
+        if position.offset or len(lines) == MAX_LINES:  # The first line may be only the end of one.
             lines[:1] = [Text(f"… earlier output: workbench logs {self._task}", style="italic")]
         self.report(self._tab.extend, Piece(position, True, lines, unfinished))
         return position
 
 
 class LogTab(Tab):
-    def __init__(self, title: str, task_of: Callable[[Any], str]) -> None:
+    """`task_of` names a row's task. A log that has ended is read again once the row's `outcome_of` changes."""
+
+    def __init__(self, title: str, task_of: Callable[[Any], str], outcome_of: Callable[[Any], object]) -> None:
         super().__init__(title)
+        self._outcome_of = outcome_of
         self._task_of = task_of
         self._row: Any = None
         self._stderr = False
         self._source: tuple[str, bool] | None = None
         self._reader: LogReader | None = None
-        self._read_for: Any = None
+        self._outcome: object = None
         self._lines: deque[Text] = deque(maxlen=MAX_LINES)
         self._unfinished = Text()
         self._widest = 0
@@ -110,8 +113,8 @@ class LogTab(Tab):
             self._clear()
             self._restart()
             self._redraw()
-        elif row is not None and self._reader is None and row.ended_at != self._read_for.ended_at:
-            self._restart()  # It may have been retried.
+        elif row is not None and self._reader is None and self._outcome_of(row) != self._outcome:
+            self._restart()
 
     def switch_stream(self) -> None:
         self._stderr = not self._stderr
@@ -143,7 +146,7 @@ class LogTab(Tab):
         self._redraw()
 
     def finish(self, position: LogPosition) -> None:
-        self._reader, self._position, self._read_for = None, position, self._row
+        self._reader, self._position, self._outcome = None, position, self._outcome_of(self._row)
         self._redraw()
 
     def set_error(self, message: str) -> None:
@@ -163,10 +166,10 @@ class LogTab(Tab):
 
     def on_resize(self) -> None:
         self._keep_to_end()
-        self.vertical_scrollbar.position = self.scroll_y  # A bar that has only now appeared starts at the top.
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
+        self.vertical_scrollbar.position = new_value  # Textual skips a bar that is only about to appear.
         self._following = new_value >= self.max_scroll_y
         self._recaption()
 

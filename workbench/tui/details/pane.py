@@ -46,6 +46,14 @@ class Tab(ScrollView, can_focus=True, inherit_bindings=False):
         """Called often, also with the same row. With None, stop all work: no row is selected, or the tab is hidden."""
         raise NotImplementedError
 
+    # Textual's own two ignore a key that arrives before the scrollbar has been laid out.
+
+    def action_scroll_home(self) -> None:
+        self.scroll_to(0, 0, animate=False, force=True, immediate=True)
+
+    def action_scroll_end(self) -> None:
+        self.scroll_to(0, self.max_scroll_y, animate=False, force=True, immediate=True)
+
     def set_caption(self, caption: Line) -> None:
         assert isinstance(self.parent, Details)
         self.parent.border_subtitle = to_content(caption) if caption else None

@@ -73,7 +73,7 @@ def command_line(form: Form) -> str:
     command = command_of(form)
     if not command:
         return shlex.join(words) + " -- COMMAND"
-    return shlex.join([*words, "--", *(["sh", "-c", command] if isinstance(command, str) else command)])
+    return shlex.join([*words, "--", *(["bash", "-c", command] if isinstance(command, str) else command)])
 
 
 def form_of(job: Job) -> Form:

@@ -18,14 +18,20 @@ from workbench.tui.view import TableView
 Use = tuple[float | None, float | None]
 """An amount and the whole that it is part of. Either may be unknown."""
 
+_DISCOVERED = ("hostname", "arch", "os", "python")
+
+
+def _answers(host: Host) -> bool:
+    """A silent host has nothing free, which is not the same as having it all reserved."""
+    return host.state not in ("unreachable", "connecting")
+
 
 def _reserved_cpus(host: Host) -> Use:
-    # A host that takes no work offers nothing, which is not the same as having it all reserved.
-    return (host.cpus or 0) - host.free.cpus if host.state == "up" or host.free.cpus else None, host.cpus
+    return (host.cpus or 0) - host.free.cpus if _answers(host) else None, host.cpus
 
 
 def _reserved_mem(host: Host) -> Use:
-    return (host.mem_mb or 0) - host.free.mem_mb if host.state == "up" or host.free.mem_mb else None, host.mem_mb
+    return (host.mem_mb or 0) - host.free.mem_mb if _answers(host) else None, host.mem_mb
 
 
 def _share(use: Use) -> float:
@@ -51,7 +57,9 @@ def _measured(use: Use) -> Line:
 
 
 def _attributes(host: Host) -> str:
-    return " ".join(f"{name}={value}" for name, value in host.attributes.items())
+    """Those from the cluster file come first, since they are what tells hosts apart."""
+    names = sorted(host.attributes, key=lambda name: name in _DISCOVERED)
+    return " ".join(f"{name}={host.attributes[name]}" for name in names)
 
 
 def _note(host: Host) -> Line:
@@ -87,7 +95,7 @@ def _describe(host: Host) -> Facts:
     reached = f" over {host.transport}" + (f", runner pid {host.runner_pid}" if host.runner_pid else "")
     return [
         ("Host", [(f"{host.name}  ", "text"), *cells.state(host.state)]),
-        ("Last error" if host.state in ("unreachable", "connecting") else "Reason", host.reason and _note(host)),
+        ("Reason" if _answers(host) else "Last error", host.reason and _note(host)),
         ("Has", total or "not known until it answers"),
         ("Free", total and cells.resources(host.free.cpus, host.free.mem_mb, host.free.gpus) + until),
         ("Measured", f"{measured} in use by anyone, inside Workbench or not" if measured else None),

@@ -10,6 +10,7 @@ from workbench.tui.cells import Line
 from workbench.tui.dialogs.confirm import Question
 from workbench.tui.views.job_rows import Work, tally, tasks_in
 
+RETRYABLE = ("failed", "timed_out", "cancelled")
 _STARTED = ("starting", "running", "suspended")
 _QUEUED = ("held", "waiting")
 
@@ -67,7 +68,7 @@ JOB_ACTIONS = (
         "r",
         "retry",
         "retry what did not succeed",
-        _has("failed", "timed_out", "cancelled"),
+        _has(*RETRYABLE),
         _calling(Client.retry, "Retrying"),
     ),
 )

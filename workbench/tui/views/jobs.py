@@ -15,8 +15,8 @@ from workbench.tui.feed import Subscription
 from workbench.tui.pane import Pane
 from workbench.tui.shell import shell_of
 from workbench.tui.view import TableView
-from workbench.tui.views.job_actions import JOB_ACTIONS
-from workbench.tui.views.job_rows import JOBS, TASKS, Work
+from workbench.tui.views.job_actions import JOB_ACTIONS, RETRYABLE
+from workbench.tui.views.job_rows import JOBS, TASKS, Work, tasks_in
 
 
 class JobsView(TableView):
@@ -35,7 +35,7 @@ class JobsView(TableView):
 
     def __init__(self) -> None:
         self._jobs, self._tasks = Pane(JOBS), Pane(TASKS)
-        self._log_tab = LogTab("Logs", logged_task)
+        self._log_tab = LogTab("Logs", logged_task, lambda work: (work.ended_at, tasks_in(work, *RETRYABLE)))
         details = Details(
             self._log_tab,
             FetchedTab("Why", fetch_why, lambda work: work.id),

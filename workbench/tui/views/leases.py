@@ -31,12 +31,12 @@ LEASES = Listing[Lease](
     title="Leases",
     columns=[
         Column("ID", 5, lambda lease: str(lease.id), lambda lease: lease.id, right=True),
-        Column("NAME", 10, lambda lease: lease.name, lambda lease: lease.name.casefold(), grow=2),
+        Column("NAME", 12, lambda lease: lease.name, lambda lease: lease.name.casefold(), grow=2),
         Column("STATE", 11, lambda lease: cells.state(lease.state), lambda lease: lease.state),
         Column("KIND", 11, lambda lease: cells.muted(lease.kind), lambda lease: lease.kind, minor=4),
         Column("TASK", 7, _work, lambda lease: lease.job or 0, minor=2),
-        Column("ROLE", 8, lambda lease: lease.role, lambda lease: lease.role, minor=3),
-        Column("HOSTS", 9, lambda lease: compress(lease.hosts) or NOTHING, lambda lease: lease.hosts, grow=1),
+        Column("ROLE", 7, lambda lease: lease.role, lambda lease: lease.role, minor=3),
+        Column("HOSTS", 8, lambda lease: compress(lease.hosts) or NOTHING, lambda lease: lease.hosts, grow=1),
         Column("HOLDS", 12, _holds, lambda lease: lease.cpus * lease.nodes, grow=1, minor=1),
         Column(
             "START", 12, lambda lease: cells.clock(lease.start), lambda lease: cells.instant_order(lease.start), minor=1
@@ -47,6 +47,7 @@ LEASES = Listing[Lease](
     words=lambda it: (it.id, it.name, it.state, it.kind, it.user, it.role, *it.tasks[:1], *it.hosts),
     order=lambda lease: (lease.state in _ENDED, -lease.id),
     empty="No leases. Every running task holds one: press n to submit a job.",
+    streams=True,
 )
 
 

@@ -60,6 +60,7 @@ RECENT = Listing[Offer](
     words=lambda offer: (offer.host, offer.role, offer.job, offer.state, offer.reason),
     order=lambda offer: -offer.id,
     empty="No offers yet. They are made when work waits: press n to submit a job.",
+    streams=True,
 )
 
 
