@@ -6,7 +6,7 @@ import re
 import time
 from contextlib import asynccontextmanager
 
-from textual.events import Paste
+from textual.events import Key, Paste
 
 from workbench.tui.app import WorkbenchApp
 
@@ -36,6 +36,11 @@ class Driver:
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
+
+    def burst(self, *keys):
+        """All at once, as keys arrive over a slow link."""
+        for key in keys:
+            self.app.post_message(Key(key, key if len(key) == 1 else None))
 
     async def type(self, text):
         """As a paste, since Pilot takes a while over each key."""

@@ -126,6 +126,10 @@ async def test_a_log_moves_on_to_the_next_attempt(cluster_file, client):
     client.submit('echo "attempt $WORKBENCH_ATTEMPT"; exit 3', name="flaky")
     async with open_tui(cluster_file) as tui:
         await tui.see("flaky +✗ failed", "│ attempt 1 ", "ended")
+        tui.burst("slash", "r", "q")
+        await tui.see("Nothing matches “rq”")
+        await tui.press("escape")
+        await tui.see("│ attempt 1 ")
         await tui.press("r")
         await tui.see("│ attempt 2 ", "try 2")
         assert "│ attempt 1 " not in tui.text

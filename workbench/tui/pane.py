@@ -16,7 +16,8 @@ R = TypeVar("R")
 
 class FilterInput(Input):
     BINDINGS = [
-        Binding("enter,down", "submit", "keep the filter", id="filter.keep"),
+        Binding("enter", "submit", "keep the filter", id="filter.keep"),
+        Binding("down", "submit", "go to the rows", show=False, id="filter.leave"),
         Binding("escape", "drop", "clear it", id="filter.clear"),
     ]
 
@@ -69,6 +70,9 @@ class Pane(Vertical, Generic[R]):
     def clear_filter(self) -> None:
         self._filter.value = ""
         self.table.filter("")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return action != "filter" or self.screen.focused is not self._filter
 
     def action_filter(self) -> None:
         self._filter.display = True

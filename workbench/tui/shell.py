@@ -1,9 +1,11 @@
 """What the app offers to the views, details and dialogs inside it."""
 
+from textual import events
 from textual.app import App
 from textual.binding import Binding
 from textual.dom import DOMNode
 from textual.notifications import SeverityLevel
+from textual.widgets import Input
 
 from workbench.api.views import Job
 from workbench.formats.plain import plain
@@ -12,6 +14,17 @@ from workbench.tui.background import Background
 
 class Shell(App[None], inherit_bindings=False):
     background: Background
+
+    async def on_event(self, event: events.Event) -> None:
+        """Carry out each key of a view before looking at the next.
+
+        Textual would hand a burst of keys to the table at once, so that over a slow link `/hr` held and retried a job.
+        """
+        if isinstance(event, events.Key) and not event.is_forwarded and len(self.screen_stack) == 1:
+            active = None if isinstance(self.focused, Input) else self.screen.active_bindings.get(event.key)
+            if active and await self.run_action(active.binding.action, active.node):
+                return
+        await super().on_event(event)
 
     def get_key_display(self, binding: Binding) -> str:
         return super().get_key_display(binding).replace("⏎", "enter")  # Many fonts draw that glyph too small to read.
