@@ -72,7 +72,7 @@ async def driving(app, size=(120, 36)):
 
 
 @asynccontextmanager
-async def open_tui(cluster_file, size=(120, 36)):
-    async with driving(WorkbenchApp(str(cluster_file)), size) as tui:
+async def open_tui(lab, size=(120, 36)):
+    async with driving(WorkbenchApp(str(lab.cluster_file)), size) as tui:
         await tui.see("● live")
         yield tui

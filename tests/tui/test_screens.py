@@ -1,45 +1,30 @@
 """The whole TUI against a real controller with `local` hosts."""
 
 import os
-import signal
 import socket
 import threading
 
 import pytest
-import yaml
 
 from tests.tui.driver import asynchronous, open_tui
-from workbench import Client
 from workbench.api.connection import Connection
 
 FOREVER = ["sleep", "600"]
 
 
 @pytest.fixture
-def cluster_file(tmp_path):
-    hosts = [
-        {"name": name, "transport": "local", "cpus": 2, "mem": "4G", "work_dir": str(tmp_path / name)}
-        for name in ("n1", "n2")
-    ]
-    hosts[0]["attributes"] = {"rack": "[red]a"}
-    path = tmp_path / "cluster.yaml"
-    cluster = {"name": "lab", "state_dir": "state", "hosts": hosts, "scheduling": {"shutdown_time": "1s"}}
-    path.write_text(yaml.safe_dump(cluster))
-    return path
+def lab(make_lab):
+    return make_lab({"n1": {"attributes": {"rack": "[red]a"}}, "n2": {}}, scheduling={"shutdown_time": "1s"})
 
 
 @pytest.fixture
-def client(cluster_file):
-    with Client(cluster_file) as client:
-        client.up()
-        yield client
-    with Client(cluster_file) as client:
-        client.down(cancel=True)
+def client(lab):
+    return lab.client
 
 
 @asynchronous
-async def test_the_form_keeps_its_input_until_the_job_is_submitted_and_clones_it(cluster_file, client):
-    async with open_tui(cluster_file) as tui:
+async def test_the_form_keeps_its_input_until_the_job_is_submitted_and_clones_it(lab, client):
+    async with open_tui(lab) as tui:
         await tui.see("No jobs yet. Press n", "hosts 2/2")
         await tui.press("n")
         await tui.type("echo 'hello [b]'")
@@ -65,10 +50,10 @@ async def test_the_form_keeps_its_input_until_the_job_is_submitted_and_clones_it
 
 
 @asynchronous
-async def test_waiting_work_explains_itself_and_cancel_defaults_to_no(cluster_file, client):
+async def test_waiting_work_explains_itself_and_cancel_defaults_to_no(lab, client):
     client.submit(FOREVER, name="sweep", cpus=2, array="0-2")
     client.submit(FOREVER, name="late", cpus=2)
-    async with open_tui(cluster_file) as tui:
+    async with open_tui(lab) as tui:
         await tui.see(r"▌ +2 +late +○ waiting .* 2 cpu +- +\w", "sweep +● running .*○1 ●2", "running 2 +waiting 2")
         await tui.press("w")
         await tui.see(r"2 hosts .*n\[1-2\]")
@@ -94,13 +79,13 @@ async def test_waiting_work_explains_itself_and_cancel_defaults_to_no(cluster_fi
 
 
 @asynchronous
-async def test_a_log_opens_at_its_tail_and_follows_until_scrolled(cluster_file, client, tmp_path):
+async def test_a_log_opens_at_its_tail_and_follows_until_scrolled(lab, client, tmp_path):
     script = (
         "seq 100000; echo oops >&2; printf '10%%\\r\\033[2J\\033[32mhalf way'; "
         f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; printf '\\rfinished\\n'; seq 3"
     )
     client.submit(script, name="chatty")
-    async with open_tui(cluster_file, size=(80, 24)) as tui:
+    async with open_tui(lab, size=(80, 24)) as tui:
         await tui.see("chatty +● running")
         assert "Logs" not in tui.text
         await tui.press("l")
@@ -122,9 +107,9 @@ async def test_a_log_opens_at_its_tail_and_follows_until_scrolled(cluster_file, 
 
 
 @asynchronous
-async def test_a_log_moves_on_to_the_next_attempt(cluster_file, client):
+async def test_a_log_moves_on_to_the_next_attempt(lab, client):
     client.submit('echo "attempt $WORKBENCH_ATTEMPT"; exit 3', name="flaky")
-    async with open_tui(cluster_file) as tui:
+    async with open_tui(lab) as tui:
         await tui.see("flaky +✗ failed", "│ attempt 1 ", "ended")
         tui.burst("slash", "r", "q")
         await tui.see("Nothing matches “rq”")
@@ -136,7 +121,7 @@ async def test_a_log_moves_on_to_the_next_attempt(cluster_file, client):
 
 
 @asynchronous
-async def test_hosts_offers_and_leases_show_one_running_job(cluster_file, client, monkeypatch):
+async def test_hosts_offers_and_leases_show_one_running_job(lab, client, monkeypatch):
     client.submit(FOREVER, name="train", mem="1G", host="n1", time="1h", role="vision")
     callers, call = set(), Connection.call
 
@@ -145,7 +130,7 @@ async def test_hosts_offers_and_leases_show_one_running_job(cluster_file, client
         return call(*arguments, **keywords)
 
     monkeypatch.setattr(Connection, "call", recording)
-    async with open_tui(cluster_file) as tui:
+    async with open_tui(lab) as tui:
         await tui.see("train +● running")
         await tui.press("3")
         await tui.see(r"train +● active +best-effort +1\.0 +vision +n1 +1 cpu 1G", "Run .* 1h")
@@ -168,11 +153,11 @@ async def test_hosts_offers_and_leases_show_one_running_job(cluster_file, client
 
 
 @asynchronous
-async def test_a_lost_controller_makes_the_data_stale_until_it_is_back(cluster_file, client):
+async def test_a_lost_controller_makes_the_data_stale_until_it_is_back(lab, client):
     client.submit(FOREVER, name="train")
-    async with open_tui(cluster_file) as tui:
+    async with open_tui(lab) as tui:
         await tui.see("train +● running")
-        os.kill(client.status().pid, signal.SIGKILL)
+        lab.kill_controller()
         await tui.see("✗ stale", "The controller is gone", "train +● running")
         client.submit(FOREVER, name="later")
         await tui.see("● live", "later +● running")
@@ -185,14 +170,12 @@ async def test_a_lost_controller_makes_the_data_stale_until_it_is_back(cluster_f
 
 
 @asynchronous
-async def test_an_unreachable_host_shows_its_last_error(cluster_file, client):
+async def test_an_unreachable_host_shows_its_last_error(make_lab):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        cluster = yaml.safe_load(cluster_file.read_text())
-        cluster["hosts"].append({"name": "dead", "address": "127.0.0.1", "port": unused.getsockname()[1]})
-        cluster["ssh"] = {"config": os.devnull}
-        cluster_file.write_text(yaml.safe_dump(cluster))
-        client.reload()
-        async with open_tui(cluster_file) as tui:
+        dead = {"transport": "ssh", "address": "127.0.0.1", "port": unused.getsockname()[1]}
+        lab = make_lab({"dead": dead, "n1": {}})
+        lab.rewrite(ssh={"config": os.devnull})
+        async with open_tui(lab) as tui:
             await tui.press("1")
-            await tui.see("▌ dead +✗ unreachable", "(?i)Last error .*refused", "hosts 2/3")
+            await tui.see("▌ dead +✗ unreachable", "(?i)Last error .*refused", "hosts 1/2")
