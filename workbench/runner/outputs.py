@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 import threading
 import time
@@ -50,7 +51,22 @@ def list_results(folder: Folder, record: Record, patterns: list[str]) -> list[Fi
             status = found.get(os.path.normpath(entry["path"]))
             if status and status.st_mtime == record["staged_mtime"] and status.st_size == entry.get("size"):
                 del found[os.path.normpath(entry["path"])]
-    return [{"path": path, "size": found[path].st_size, "mode": found[path].st_mode & 0o777} for path in sorted(found)]
+    return [
+        {"path": _escaped(path), "size": found[path].st_size, "mode": found[path].st_mode & 0o777}
+        for path in sorted(found)
+    ]
+
+
+def _escaped(path: str) -> str:
+    """Clients are sent UTF-8 alone, so any other byte of a name is spelt as `\\xNN`."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _name_on_disk(name: str, folder: int) -> str:
+    """Undo `_escaped`, unless a file is really called that."""
+    if os.access(name, os.F_OK, dir_fd=folder):
+        return name
+    return re.sub(r"\\x([89a-f][0-9a-f])", lambda found: chr(0xDC00 + int(found[1], 16)), name)
 
 
 def _matches(root: str, prefix: str, parts: list[str]) -> Iterator[tuple[str, os.stat_result]]:
@@ -81,7 +97,8 @@ def read_result(record: Record, path: str, offset: int, limit: int) -> bytes:
     try:
         for part in parts:
             # Step by step, so that no link is followed. O_NONBLOCK keeps a named pipe from hanging the call.
-            inner = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
+            name = _name_on_disk(part, descriptor)
+            inner = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
             os.close(descriptor)
             descriptor = inner
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
