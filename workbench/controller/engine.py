@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import msgspec
 
 from workbench.controller.journal import Journal, Touched
+from workbench.controller.moves import postpone_moves
 from workbench.controller.store import Store
 from workbench.core import lifecycle, steps
 from workbench.core.config import Cluster
@@ -127,9 +128,9 @@ class Engine:
     def _load(self, cluster: Cluster) -> State:
         store = self.store
         try:
-            records = store.hosts(), store.live_jobs(), store.live_tasks(), store.live_leases()
+            hosts, jobs, tasks, leases = store.hosts(), store.live_jobs(), store.live_tasks(), store.live_leases()
         except (sqlite3.Error, msgspec.DecodeError) as error:
             raise Refused(f"{store.path} is damaged: {error}. Restore it from a backup.") from None
-        state = steps.restore(cluster, time.time(), *records)
+        state = steps.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases)
         state.last_job_id, state.ledger.last_id = store.meta("last_job") or 0, store.meta("last_lease") or 0
         return state

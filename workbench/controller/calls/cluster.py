@@ -11,6 +11,7 @@ from pathlib import Path
 from workbench.api import views
 from workbench.controller.calls import looking
 from workbench.controller.journal import deadline_in
+from workbench.controller.moves import refuse_moves
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.core import control, fleet
 from workbench.core.errors import Refused, WorkbenchError
@@ -29,6 +30,7 @@ async def reload(controller: Controller, caller: Caller, path: str | None = None
     if os.path.realpath(cluster.state_dir) != os.path.realpath(running.state_dir):
         raise Refused(f"The file now names another state_dir than {running.state_dir}. Run `workbench down` first.")
     with controller.engine.changing() as state:
+        refuse_moves(state, cluster)
         fleet.configure(state, cluster)
         state.note("cluster.reloaded", f"{cluster.path or 'the built-in cluster'} was read again", user=caller.user)
     await controller.engine.committed()
