@@ -28,7 +28,9 @@ class Connection:
         self._start = start
         self._sockets: dict[int, socket.socket] = {}
 
-    def call(self, operation: str, arguments: dict[str, Any], blob: bytes = b"", *, repeatable: bool) -> tuple[bytes, bytes]:
+    def call(
+        self, operation: str, arguments: dict[str, Any], blob: bytes = b"", *, repeatable: bool
+    ) -> tuple[bytes, bytes]:
         """Return the result as JSON, and the bytes that came with it.
 
         If the controller dies before it answers, a `repeatable` call is sent to the next one.
@@ -72,7 +74,7 @@ class Connection:
         return sock is not None
 
     def await_exit(self) -> None:
-        """Wait for a controller that agreed to stop. It keeps this thread's socket open until it has let go of its lock."""
+        """Wait for a controller that agreed to stop. It closes this thread's socket once it has let go of its lock."""
         sock = self._sockets.pop(threading.get_ident())
         with sock, contextlib.suppress(OSError):
             sock.settimeout(START_TIMEOUT_S)
@@ -116,7 +118,9 @@ class Connection:
         deadline = time.monotonic() + START_TIMEOUT_S
         while (sock := self._try_connect()) is None:
             if not start:
-                raise Unavailable(f"The controller of {self._cluster.name} is not running. Start it with `workbench up`.")
+                raise Unavailable(
+                    f"The controller of {self._cluster.name} is not running. Start it with `workbench up`."
+                )
             if time.monotonic() > deadline:
                 raise Unavailable(f"The controller did not start. See {paths.log_path(self._cluster.state_dir)}.")
             start_controller(self._cluster)
