@@ -99,3 +99,9 @@ def test_a_drained_host_finishes_its_task_and_takes_no_other(lab):
 def test_a_job_that_no_host_could_run_is_refused_with_the_reason(lab):
     with pytest.raises(Refused, match="3 CPUs"):
         lab.client.submit(["true"], cpus=3)
+
+
+def test_a_job_for_an_idle_host_is_launched_before_submit_returns(lab):
+    job = lab.client.submit(["true"])
+    assert job.counts.keys() <= {"starting", "running", "succeeded"}
+    lab.wait(job)
