@@ -7,9 +7,9 @@ from workbench.version import __version__
 
 if TYPE_CHECKING:
     from workbench.client import Client
-    from workbench.core.errors import InputError, Refused, Unavailable, WorkbenchError
+    from workbench.core.errors import Conflict, InputError, Refused, Unavailable, WorkbenchError
 
-__all__ = ["Client", "InputError", "Refused", "Unavailable", "WorkbenchError", "__version__"]
+__all__ = ["Client", "Conflict", "InputError", "Refused", "Unavailable", "WorkbenchError", "__version__"]
 
 
 def __getattr__(name: str) -> object:

@@ -82,7 +82,7 @@ class Client:
         if not self._connection.is_running():
             return
         status = self.status()
-        if status.tasks_running or status.tasks_waiting:
+        if any(job.state not in views.ENDED_STATES for job in self.jobs()):
             raise Refused(
                 f"The cluster in use now, {status.cluster}, still has jobs, and the new file would hide them. "
                 "Wait for them, stop them with `workbench down --cancel`, or write another file with -c."

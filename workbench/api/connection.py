@@ -13,7 +13,7 @@ import msgspec
 from workbench.api import paths
 from workbench.api.wire import ERRORS, LENGTHS, PROTOCOL, Call, Reply, frame
 from workbench.core.config import Cluster
-from workbench.core.errors import InputError, Unavailable, WorkbenchError
+from workbench.core.errors import Conflict, InputError, Unavailable, WorkbenchError
 
 START_TIMEOUT_S = 60
 READY = b"ready"
@@ -26,6 +26,7 @@ class Connection:
     def __init__(self, cluster: Cluster, start: bool = True) -> None:
         self._cluster = cluster
         self._start = start
+        self._closed = False
         self._sockets: dict[int, socket.socket] = {}
 
     def call(
@@ -53,12 +54,14 @@ class Connection:
         if reply.error is not None:
             if reply.error == "Stopped":
                 self._start = False  # A command that is still waiting must not undo `down`.
+            if reply.conflict is not None:
+                raise Conflict(reply.message, *reply.conflict)
             raise ERRORS.get(reply.error, Unavailable if reply.error == "Stopped" else WorkbenchError)(reply.message)
         return bytes(reply.result), data
 
     def close(self) -> None:
         """Also ends calls that other threads are waiting in."""
-        self._start = False
+        self._closed = True
         while self._sockets:
             _, sock = self._sockets.popitem()
             with sock, contextlib.suppress(OSError):
@@ -81,6 +84,8 @@ class Connection:
             sock.recv(1)
 
     def _exchange(self, message: bytes) -> tuple[Reply, bytes]:
+        if self._closed:
+            raise Unavailable("This client has been closed.")
         thread = threading.get_ident()
         sock = self._sockets.get(thread)
         try:

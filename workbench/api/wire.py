@@ -1,6 +1,7 @@
 """Frames on the controller's socket: two lengths, a JSON header, then raw bytes. One reply follows each call."""
 
 import struct
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -29,6 +30,8 @@ class Reply(msgspec.Struct, omit_defaults=True):
     error: str | None = None
     """The name of the error's class."""
     message: str = ""
+    conflict: tuple[list[int], datetime | None] | None = None
+    """What a `Conflict` carries besides its message."""
 
 
 def frame(header: Call | Reply, blob: bytes = b"") -> bytes:

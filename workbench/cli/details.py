@@ -115,5 +115,6 @@ def events(
         if as_json:
             output.print_json(event, one_line=True)
         else:
-            print(plain(f"{event.at.astimezone():%Y-%m-%d %H:%M:%S}  {event.kind:<17} {event.message}"))
+            at, subject = event.at.astimezone(), event.task or event.job or "-"
+            print(plain(f"{at:%Y-%m-%d %H:%M:%S}  {event.kind:<17} {subject:<7} {event.message}"))
         sys.stdout.flush()

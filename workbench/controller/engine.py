@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -15,6 +16,7 @@ from workbench.controller.store import Store
 from workbench.core import lifecycle, steps
 from workbench.core.config import Cluster
 from workbench.core.errors import Refused, Unavailable, WorkbenchError
+from workbench.core.request import LAST_INSTANT
 from workbench.core.state import Changes, State
 
 RECOVERY_PAUSE_S = 2.0
@@ -133,4 +135,10 @@ class Engine:
             raise Refused(f"{store.path} is damaged: {error}. Restore it from a backup.") from None
         state = steps.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases)
         state.last_job_id, state.ledger.last_id = store.meta("last_job") or 0, store.meta("last_lease") or 0
+        state.ledger.show_time = _local_time
         return state
+
+
+def _local_time(at: int) -> str:
+    """With its offset, so that it can be given back as `--at` from any zone."""
+    return datetime.fromtimestamp(min(at, LAST_INSTANT), UTC).astimezone().isoformat()

@@ -11,13 +11,11 @@ from workbench.core.effects import Event
 from workbench.core.job import Job, Task
 from workbench.core.lease import Lease
 from workbench.core.offers import Offer
+from workbench.core.request import LAST_INSTANT
 from workbench.core.space import Space
 from workbench.core.state import State
 from workbench.core.timeline import FOREVER
 from workbench.core.words import listed
-
-LAST_INSTANT = 253_370_000_000
-"""In the year 9998, so that any time zone can still show it."""
 
 
 @overload

@@ -14,7 +14,7 @@ import msgspec
 from workbench.api.wire import LENGTHS, MAX_CALL_BYTES, PROTOCOL, Call, Reply, frame
 from workbench.controller import calls  # noqa: F401 - registers the operations
 from workbench.controller.operations import Caller, Controller, perform
-from workbench.core.errors import InputError, Refused, WorkbenchError
+from workbench.core.errors import Conflict, InputError, Refused, WorkbenchError
 
 STOPPED = Reply(error="Stopped", message="The controller was stopped. Tasks go on; `workbench up` starts it again.")
 CREDENTIALS = struct.Struct("3i")
@@ -121,4 +121,5 @@ def user_name(uid: int) -> str:
 
 
 def _failure(error: WorkbenchError) -> Reply:
-    return Reply(error=type(error).__name__, message=str(error).encode(errors="replace").decode())
+    conflict = (error.leases, error.earliest_start) if isinstance(error, Conflict) else None
+    return Reply(error=type(error).__name__, message=str(error).encode(errors="replace").decode(), conflict=conflict)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 
+from workbench.core import backfilling, reservations
 from workbench.core.caps import demand
 from workbench.core.config import Amounts
 from workbench.core.errors import InputError, Refused
 from workbench.core.explain import never_fits
 from workbench.core.indexes import Indexes
 from workbench.core.job import Job
-from workbench.core.lease import Shape
-from workbench.core.progress import move_on
+from workbench.core.lease import WHOLE_GPU, Shape
+from workbench.core.preemption import Force, no_force
+from workbench.core.progress import move_on, new_lease
 from workbench.core.request import Dependency, JobRequest
 from workbench.core.state import State
 from workbench.core.words import no_such, span
@@ -24,6 +26,8 @@ def admit(state: State, request: JobRequest, user: str, token: str, ended: Mappi
         raise InputError("The command is empty.")
     role = request.role or user
     shape = shape_of(state, request)
+    time_s = time_limit(state, shape.partition, request.time_s)
+    _check_lease_flags(request, time_s)
     check_can_ever_run(state, shape, role)
     job = Job(
         id=state.last_job_id + 1,
@@ -33,7 +37,7 @@ def admit(state: State, request: JobRequest, user: str, token: str, ended: Mappi
         user=user,
         role=role,
         shape=shape,
-        time_s=time_limit(state, shape.partition, request.time_s),
+        time_s=time_s,
         nice=request.nice or 0,
         submitted_at=state.clock,
         pending=Indexes(),
@@ -48,12 +52,38 @@ def admit(state: State, request: JobRequest, user: str, token: str, ended: Mappi
     return job
 
 
-def enter(state: State, job: Job) -> None:
-    """Queue a job that `admit` has just made."""
+def _check_lease_flags(request: JobRequest, time_s: int | None) -> None:
+    if request.array is not None and (request.nodes or 1) > 1:
+        raise InputError("A job is an array or a gang, not both. Submit one gang for each index.")
+    if (kind := reservations.firm_kind(request)) is None:
+        if request.force:
+            raise InputError("--force goes with --at, --now or --deadline.")
+        return
+    flag = {"reservation": "--at", "immediate": "--now"}.get(kind, "--deadline")
+    if time_s is None and kind != "immediate":
+        raise InputError(f"{flag} books a stretch of time, so it needs --time too.")
+    if request.array is not None:
+        raise InputError(
+            f"{flag} books one task or gang. For an array, use `workbench reserve` and submit it --in that."
+        )
+    for other, given in (("--in", request.within), ("--after", request.after), ("--hold", request.hold)):
+        if given:
+            raise InputError(f"{flag} cannot be combined with {other}, which leaves the start open.")
+
+
+def enter(state: State, job: Job, may_force: Force = no_force) -> None:
+    """Queue or book a job that `admit` has just made. If its booking is refused, nothing changes."""
+    lease = None
+    if (kind := reservations.firm_kind(job.request)) is not None:
+        backfilling.settle(state.ledger)  # It may start other jobs' leases and make their next ones, which take ids.
+        lease = new_lease(state, job, kind)
+        reservations.book(state, lease, job.request, may_force)
     state.last_job_id = job.id
     state.changes.new_jobs[job.id] = job
     state.changes.whole_jobs.add(job.id)
     state.adopt_job(job)
+    if lease is not None:
+        job.next_lease, state.job_leases[job.id][lease.id] = lease.id, lease
     state.note("job.submitted", f"{job.name} submitted", user=job.user, job=job.id)
     move_on(state, job)
 
@@ -66,12 +96,26 @@ def shape_of(state: State, request: JobRequest) -> Shape:
     partition = request.partition or next((name for name, each in partitions.items() if each.default), None)
     if partition is not None and partition not in partitions:
         raise Refused(no_such("partition", partition, partitions))
+    if request.within is not None:
+        reservation = state.ledger.leases.get(request.within)
+        if reservation is None or not reservation.is_bare or reservation.phase == "shutdown":
+            raise Refused(
+                f"Lease {request.within} is no reservation that is booked or active. `workbench leases` lists them."
+            )
+    gpus_milli = request.gpus_milli or (WHOLE_GPU if request.gpu_mem_mb else 0)
+    if gpus_milli > WHOLE_GPU and gpus_milli % WHOLE_GPU:
+        raise InputError("Ask for whole GPUs, or for a fraction of one.")
     return Shape(
+        gpus_milli=gpus_milli,
+        gpu_mem_mb=request.gpu_mem_mb or 0,
+        nodes=request.nodes or 1,
+        pack=request.pack,
+        within=request.within,
         cpus_milli=request.cpus_milli or 1000,
         mem_mb=request.mem_mb or 0,
         exclusive=request.exclusive,
         hosts=request.hosts,
-        partition=partition,
+        partition=partition if request.within is None else None,
     )
 
 

@@ -1,5 +1,6 @@
 """The scheduling pass: start what is due, slide bookings back, then offer what is free to the queue."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import islice
 
@@ -76,17 +77,18 @@ def _slide_back(ledger: Ledger) -> None:
         ledger.lift(lease)
     for lease in [lease for lease in ledger.handling.values() if lease.phase == "parked"]:
         continue_sooner(ledger, lease)
-    kept: dict[Domain, int] = {}
+    kept = Counter(where for where, bookings in ledger.bookings.items() for lease in bookings.values() if lease.plan)
     for lease in holders:
         allowed, where = ledger.settings.backfilling, domain(lease)
-        later = allowed is None or kept.get(where, 0) < allowed
+        later = allowed is None or kept[where] < allowed
         plan = None
         if not _capped(ledger, lease):
             plan = find_plan(ledger, lease, ledger.calendar.eligible(lease.shape, lease.role), later=later)
         if plan is None or not _accept(ledger, lease, plan):
             ledger.requeue(lease)
-        elif lease.booking is not None:
-            kept[where] = kept.get(where, 0) + 1
+        elif not later:
+            ledger.revoke_booking(lease)
+        kept[where] += lease.booking is not None
 
 
 def _capped(ledger: Ledger, lease: Lease) -> bool:

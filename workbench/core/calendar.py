@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Mapping
 from workbench.core.config import Amounts, Partition
 from workbench.core.host import Host, Inventory
 from workbench.core.lease import PREPARING, Lease, Shape, Slot
+from workbench.core.shares import Shares
 from workbench.core.space import Space
 from workbench.core.timeline import FOREVER, Timeline
 
@@ -13,7 +14,8 @@ Claim = tuple[int, int, int]
 
 
 class Calendar:
-    def __init__(self) -> None:
+    def __init__(self, shares: Shares) -> None:
+        self.shares = shares
         self.now = 0
         self.spaces: dict[str, Space] = {}
         self.inner: dict[int, dict[str, Space]] = {}
@@ -80,7 +82,7 @@ class Calendar:
     def spaces_of(self, shape: Shape) -> dict[str, Space]:
         return self.spaces if shape.within is None else self.inner.get(shape.within, {})
 
-    def exclusion(self, shape: Shape, space: Space) -> str | None:
+    def exclusion(self, shape: Shape, role: str, space: Space) -> str | None:
         """Why a request may not use a host at all, however empty."""
         if shape.hosts and space.name not in shape.hosts:
             return "not among the hosts asked for"
@@ -88,6 +90,13 @@ class Calendar:
             partition = self.partitions.get(shape.partition)
             if partition is None or space.name not in partition.hosts:
                 return f"not in partition {shape.partition}"
+        if shape.exclusive and shape.within is None and self.shares.is_capped(role):
+            whole = space.free(0, role)
+            all_nodes = Amounts(
+                whole.cpus_milli * shape.nodes, whole.mem_mb * shape.nodes, whole.gpus_milli * shape.nodes
+            )
+            if excess := self.shares.excess(role, Amounts(), all_nodes):
+                return f"too large to take whole, since {excess}"
         return None
 
     def eligible(self, shape: Shape, role: str) -> dict[Space, None]:
@@ -99,7 +108,7 @@ class Calendar:
             found = self._eligible[shape, role] = {
                 space: None
                 for space in self.spaces_of(shape).values()
-                if not self.exclusion(shape, space) and space.take(shape, role, 0, 1)
+                if not self.exclusion(shape, role, space) and space.take(shape, role, 0, 1)
             }
         return found
 

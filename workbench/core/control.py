@@ -55,14 +55,10 @@ def set_held(state: State, job: Job, held: bool, user: str) -> None:
     job.held = held
     if held:
         withdraw(state, job)
-    ledger = state.ledger
     for lease in state.job_leases[job.id].values():
         if not lease.has_started:
-            ledger.queue.discard(lease)
-            ledger.must_slide |= bool(lease.plan)
-            ledger.lift(lease)
-            lease.paused = held
-            ledger.requeue(lease)
+            with state.ledger.out_of_line(lease):
+                lease.paused = held
     verb = "held" if held else "released"
     state.note(f"job.{verb}", f"{job.name} {verb} by {user}", user=user, job=job.id)
     state.changes.whole_jobs.add(job.id)

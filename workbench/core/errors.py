@@ -1,5 +1,7 @@
 """The errors that reach users. Each message is complete: it names the cause and, where there is one, the fix."""
 
+from datetime import datetime
+
 
 class WorkbenchError(Exception):
     exit_status = 1
@@ -13,6 +15,15 @@ class InputError(WorkbenchError):
 
 class Refused(WorkbenchError):
     """The request was understood and turned down. Nothing was changed."""
+
+
+class Conflict(Refused):
+    """A booking does not fit. `leases` are those in its way, and `earliest_start` is when it would, if ever."""
+
+    def __init__(self, message: str, leases: list[int], earliest_start: datetime | None) -> None:
+        super().__init__(message)
+        self.leases = leases
+        self.earliest_start = earliest_start
 
 
 class Unavailable(WorkbenchError):

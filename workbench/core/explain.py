@@ -11,7 +11,7 @@ from workbench.core.space import Space
 from workbench.core.stints import wanted_s
 from workbench.core.timeline import FOREVER
 from workbench.core.vectors import larger
-from workbench.core.words import counted, listed, span
+from workbench.core.words import counted, listed
 
 REASON_LIFE_S = 5
 
@@ -19,7 +19,7 @@ REASON_LIFE_S = 5
 def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
     """Why a node of the lease cannot start on this host now."""
     calendar, shape, host = ledger.calendar, lease.shape, space.host
-    if exclusion := calendar.exclusion(shape, space):
+    if exclusion := calendar.exclusion(shape, lease.role, space):
         return exclusion
     if not host.can_start:
         return "host is " + (host.link if host.link != "up" else "draining")
@@ -79,7 +79,7 @@ def _summary(ledger: Ledger, lease: Lease) -> str:
     if lease.phase is not None:
         return "copying its files" if lease.phase == "transfer" else "moving its checkpoint"
     if lease.is_firm:
-        return f"booked as lease {lease.id}"
+        return f"booked for {ledger.show_time(lease.start)}"
     if shape.within is not None and shape.within not in ledger.calendar.inner:
         return f"waiting for reservation {shape.within} to start"
     if cap := broken_cap(ledger, lease, now, now + wanted_s(ledger, lease, now)):
@@ -104,7 +104,7 @@ def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
     spaces = (
         calendar.spaces_of(shape).values() if shape.within is None else calendar.share_of(ledger.leases[shape.within])
     )
-    allowed = [space for space in spaces if not calendar.exclusion(shape, space) and not space.host.removed]
+    allowed = [space for space in spaces if not calendar.exclusion(shape, role, space) and not space.host.removed]
     if any(not space.host.is_measured for space in allowed):
         return None
     most = shape.nodes if shape.pack else 1
@@ -113,7 +113,7 @@ def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
         return None
     where = "" if shape.within is None else f" in reservation {shape.within}"
     if not allowed:
-        causes = dict.fromkeys(calendar.exclusion(shape, space) or "leaving the cluster" for space in spaces)
+        causes = dict.fromkeys(calendar.exclusion(shape, role, space) or "leaving the cluster" for space in spaces)
         return f"no host{where} qualifies" + (f" ({'; '.join(causes)})" if causes else "")
     if nodes:
         return f"it needs {counted(shape.nodes, 'node')}, and the hosts that fit{where} have room for {nodes}"
@@ -132,11 +132,10 @@ def yield_warning(ledger: Ledger, lease: Lease) -> str | None:
     """What the owner of a running lease should know about its end."""
     if lease.phase not in ("resume", "run"):
         return None
-    if lease.will_suspend:
-        verb = "suspended" if lease.preempt == "suspend" else "checkpointed"
-        return f"will be {verb} after {span(lease.run.end - lease.run.start)}, to make room for a booking"
-    if lease.cut == "requeue" or (lease.cut is None and lease.yield_at < FOREVER):
-        fate = "suspended" if ledger.overheads.can_suspend(lease) and lease.cut is None else "requeued"
-        allowed = span(lease.yield_at - lease.run.start)
-        return f"will be {fate} if it still runs after {allowed}, to make room for a booking"
-    return None
+    is_planned = lease.will_suspend or lease.cut == "requeue"
+    if not is_planned and (lease.cut is not None or lease.yield_at == FOREVER):
+        return None
+    saves = lease.will_suspend or (not is_planned and ledger.overheads.can_suspend(lease))
+    fate = "requeued" if not saves else "suspended" if lease.preempt == "suspend" else "checkpointed"
+    when = ledger.show_time(lease.run.end if is_planned else lease.yield_at)
+    return f"will be {fate} if it still runs at {when}, to make room for a booking"

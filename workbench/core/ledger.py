@@ -1,5 +1,7 @@
 """Every live lease, with the calendar, queue and timers that follow from them."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from heapq import heapify, heappush
 from typing import Protocol
 
@@ -39,9 +41,9 @@ class Ledger:
         self.settings = settings
         self.holder = holder
         self.overheads = Overheads(settings, traced)
-        self.calendar = Calendar()
-        self.queue = Queue(settings.order == "fair")
         self.shares = Shares()
+        self.calendar = Calendar(self.shares)
+        self.queue = Queue(settings.order == "fair")
         self.offers = None if traced else OfferLog()
         self.leases: dict[int, Lease] = {}
         self.last_id = 0
@@ -59,7 +61,11 @@ class Ledger:
         self.firm: dict[int, Lease] = {}
         self.image_caches: dict[str, dict[str, int]] = {}
         """For each host, the sizes of the images that it has, least recently used first."""
-        self.passed_layout = -1
+        self.victims: list[Lease] = []
+        """Running leases that were just cut short, and whose owners have yet to be told."""
+        self.passed_layout = self.rescued_layout = -1
+        self.show_time: Callable[[int], str] = "{} s".format
+        """How instants read in reasons."""
 
         self.timers: list[tuple[int, int]] = []
         self.wake_at: dict[int, int] = {}
@@ -94,6 +100,11 @@ class Ledger:
             self.hold(lease)
             if lease.is_bare:
                 self.calendar.open_reservation(lease)
+
+    def forget(self, lease: Lease) -> None:
+        """Drop every trace of a lease that was tried and refused."""
+        self.set_plan(lease, [], [])
+        del self.changed[lease.id]
 
     def set_plan(self, lease: Lease, slots: list[Slot], plan: list[Segment]) -> None:
         """The one way that a lease's claims change."""
@@ -159,10 +170,21 @@ class Ledger:
     def requeue(self, lease: Lease) -> None:
         """Put a lease that is off the calendar back at its place in the queue."""
         self.revoke_booking(lease)
-        lease.state = "queued"
+        self.firm.pop(lease.id, None)
+        lease.state, lease.kind, lease.not_before = "queued", "best-effort", None
         if not lease.paused:
             self.queue.add(lease)
         self.changed[lease.id] = lease
+
+    @contextmanager
+    def out_of_line(self, lease: Lease) -> Iterator[None]:
+        """Change an unstarted best-effort lease. It loses any booking and keeps its age."""
+        self.queue.discard(lease)
+        self.revoke_booking(lease)
+        self.must_slide |= bool(lease.plan)
+        self.lift(lease)
+        yield
+        self.requeue(lease)
 
     def displace(self, lease: Lease) -> None:
         """Move a best-effort booking out of the way. The next pass books it again before anything else."""

@@ -40,6 +40,7 @@ def _cross_boundary(ledger: Ledger, lease: Lease) -> None:
     elif lease.phase in PREPARING:
         if lease.phase == "transfer":
             note_image_arrived(ledger, lease)
+            ledger.must_slide |= lease.booking is not None  # It stayed put while its hosts were being prepared.
         _enter_next(ledger, lease, None, lease.plan[0].end)
     elif lease.phase == "resume":
         _enter_next(ledger, lease, "run", lease.plan[0].end)
@@ -134,6 +135,8 @@ def begin_shutdown(ledger: Ledger, lease: Lease) -> None:
         planned_end, lease.cut = lease.plan[-1].end, None
         _shut_down(ledger, lease, ledger.now)
         ledger.must_slide |= lease.plan[-1].end < planned_end
+        if lease.is_firm:
+            restore_victims(ledger, list(ledger.calendar.claims[lease.id]), ledger.now, planned_end)
 
 
 def _shut_down(ledger: Ledger, lease: Lease, at: int) -> None:
@@ -168,7 +171,8 @@ def release(ledger: Ledger, lease: Lease, *, again: bool = False, state: LeaseSt
         lease.state = state
         del ledger.leases[lease.id]
         ledger.firm.pop(lease.id, None)
-    if plan and plan[-1].end != ledger.now:
+    # On real hosts a booking may be waiting for this very confirmation, even one that comes on time.
+    if plan and (plan[-1].end != ledger.now or not ledger.overheads.traced):
         ledger.must_slide = True
         if lease.is_firm:
             restore_victims(ledger, spaces, plan[0].start, plan[-1].end)

@@ -95,7 +95,7 @@ def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str |
         return "failed", f"could not start: {news.detail}"
     if news.cause == "lost":
         return "failed", f"lost: {news.detail}"
-    return "failed", f"exit {news.exit_code}" + (f": {news.detail}" if news.detail else "")
+    return "failed", f"exit {news.exit_code}" + (f" ({news.detail})" if news.detail else "")
 
 
 def _finish(state: State, job: Job, lease: Lease) -> None:

@@ -21,8 +21,7 @@ def earliest_copies(ledger: Ledger, lease: Lease, slots: list[Slot]) -> list[Seg
     """The copies that these slots need, as soon as they can be made."""
     if lease.saved_on:
         length = ledger.overheads.migration_s(lease, slots)
-        moves = sorted(slot.host for slot in slots) != sorted(slot.host for slot in lease.saved_on)
-        return [Segment("migrate", ledger.now, ledger.now + length)] if moves else []
+        return [Segment("migrate", ledger.now, ledger.now + length)] if length else []
     length = _transfer_s(ledger, lease, slots)
     if not length:
         return []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from workbench.core.lease import Lease
+from workbench.core.lease import Lease, Segment
 from workbench.core.ledger import Ledger
 from workbench.core.space import Space
 from workbench.core.stints import Others, Plan, free_until, replan_parked, replan_run
@@ -53,13 +53,14 @@ def stint_end(lease: Lease) -> int:
 def roll_forward(ledger: Ledger, lease: Lease) -> None:
     """Plan open-ended work for another `assumed_time`, or for what is left until it has to yield."""
     others = promises_of_others(ledger, lease)
-    plan = replan_run(ledger, lease, lease.yield_at, others)
-    if plan is None:  # Too late to save it in good order; stopping it is all that still keeps the promise.
-        mode, lease.preempt = lease.preempt, "requeue"
-        soonest = ledger.now + ledger.overheads.shutdown_s(lease.shape.nodes)
-        plan = replan_run(ledger, lease, max(lease.yield_at, soonest), others, to_the_limit=True)
-        lease.preempt = mode
-    assert plan is not None
+    # After a long sleep of the controller, what it had to yield to may be over.
+    limit = lease.yield_at if lease.yield_at > ledger.now else max(lease.yield_at, needed_at(ledger, lease, others))
+    plan = replan_run(ledger, lease, limit, others)
+    if plan is None:  # Too late to save it in good order; stopping it at once is the best that is left.
+        run, shutdown_s = lease.run, ledger.overheads.shutdown_s(lease.shape.nodes)
+        end = max(run.start, min(run.end, lease.yield_at - shutdown_s))
+        ending = [Segment("run", run.start, end), Segment("shutdown", end, end + shutdown_s)]
+        plan = Plan(lease.slots, [*lease.plan[: lease.plan.index(run)], *ending], lease.yield_at, "requeue")
     _adopt(ledger, lease, plan)
 
 

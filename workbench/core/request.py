@@ -6,9 +6,13 @@ from msgspec import Meta, Struct
 
 LARGEST = 2**40
 """Above any real quantity, and small enough that sums of them fit the calendar's lanes."""
+LAST_INSTANT = 253_370_000_000
+"""In the year 9998, so that any time zone can still show it."""
 
 Positive = Annotated[int, Meta(gt=0, le=LARGEST)]
 Count = Annotated[int, Meta(ge=0, le=LARGEST)]
+Instant = Annotated[int, Meta(ge=0, le=LAST_INSTANT)]
+"""Seconds since the epoch."""
 
 
 class Array(Struct, frozen=True, omit_defaults=True):
@@ -35,15 +39,27 @@ class Staged(Struct, frozen=True):
 
 class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     command: tuple[str, ...] | str
-    """Words that reach the program unchanged, or one string for the shell."""
+    """Words that reach the program unchanged, or one string for the shell. Empty for a reservation."""
     name: str | None = None
 
     cpus_milli: Positive | None = None
     mem_mb: Positive | None = None
+    gpus_milli: Count | None = None
+    gpu_mem_mb: Positive | None = None
     exclusive: bool = False
+    nodes: Annotated[int, Meta(gt=0, le=100_000)] | None = None
+    pack: bool = False
     array: Array | None = None
     time_s: Positive | None = None
     preempt: Literal["never", "suspend", "checkpoint", "requeue"] | None = None
+    at: Instant | None = None
+    now: bool = False
+    until: Instant | None = None
+    """For a reservation, in place of `time_s`."""
+    deadline: Instant | None = None
+    within: Positive | None = None
+    """The reservation to run in."""
+    force: bool = False
 
     hosts: tuple[str, ...] = ()
     """The hosts that it may use. Empty means any."""

@@ -36,8 +36,14 @@ class Search:
         spaces: Collection[Space],
         timelines: Timelines,
         quota: Mapping[str, int] | None = None,
+        *,
+        held: bool = True,
     ) -> None:
-        """`quota` limits the nodes on each host, to put a lease back just where it was."""
+        """`quota` limits the nodes on each host, to put a lease back just where it was.
+
+        Without `held`, what is in use now is taken to leave as planned.
+        """
+        self.held = held
         self.calendar = calendar
         self.lease = lease
         self.spaces = spaces
@@ -50,7 +56,7 @@ class Search:
         used = first.peak(start, end)
         for timeline in others:
             used = larger(used, timeline.peak(start, end), space.guards)
-        return larger(used, space.held, space.guards) if start == self.calendar.now else used
+        return larger(used, space.held, space.guards) if self.held and start == self.calendar.now else used
 
     def slots_at(
         self, start: int, end: int, *, avoid_promises: bool = False, longest: bool = False

@@ -43,6 +43,7 @@ class State:
         """By job and index."""
         self.job_leases: dict[int, dict[int, Lease]] = {}
         self.dependents: dict[int, set[int]] = {}
+        self.has_leases_at_risk = False
         self.changes = Changes()
 
     def take_changes(self) -> Changes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from workbench.core import backfilling, lifecycle
+from workbench.core import backfilling, lifecycle, reservations
 from workbench.core.config import Cluster
 from workbench.core.execution import Executor
 from workbench.core.fleet import configure, drop_removed_hosts
@@ -44,6 +44,7 @@ def tick(state: State, clock: float) -> None:
 
 
 def decide(state: State) -> Changes:
+    reservations.rescue(state)
     backfilling.schedule(state.ledger)
     drop_removed_hosts(state)
     return state.take_changes()

@@ -93,7 +93,7 @@ def replan_run(ledger: Ledger, lease: Lease, limit: int, others: Others, *, to_t
         return _suspended(ledger, lease, lease.slots, head, run.start, earliest, limit, others)
     if limit - shutdown < earliest:
         return None
-    again = not lease.is_firm and (lease.is_open_ended or lease.preempt != "never")
+    again = lease.is_open_ended or (lease.preempt != "never" and not lease.is_firm)
     return Plan(lease.slots, ending_at(limit - shutdown), limit, "requeue" if again else "window")
 
 

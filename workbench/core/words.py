@@ -13,7 +13,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def size(mb: int) -> str:
-    return f"{mb // 1024}G" if mb and mb % 1024 == 0 else f"{mb}M"
+    return f"{mb / 1024:.1f}".removesuffix(".0") + "G" if mb % 1024 == 0 < mb or mb >= 10240 else f"{mb}M"
 
 
 def span(seconds: int) -> str:

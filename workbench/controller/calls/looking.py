@@ -21,9 +21,14 @@ OFFERS_LATELY = 50
 
 @operation
 async def status(controller: Controller, caller: Caller) -> views.Status:
+    await controller.links.first_contact(wait_s=1)
+    return status_now(controller)
+
+
+def status_now(controller: Controller) -> views.Status:
     state = controller.engine.state
     up = [space for space in state.ledger.calendar.spaces.values() if space.host.link == "up"]
-    waiting = sum(job.counts.get("waiting", 0) for job in state.jobs.values())
+    waiting = sum(job.counts.get("waiting", 0) for job in state.jobs.values() if not job.held)
     return views.Status(
         pid=os.getpid(),
         version=__version__,

@@ -47,7 +47,7 @@ async def _rows(
     records, present = controller.records, controller.present()
     leases = [records.lease(lease_id) for lease_id in sorted(touched.leases)] if "leases" in kinds else []
     complete = touched.everything or None in leases  # A lease that never held anything leaves no record.
-    reply = views.Changes(cursor="", complete=complete, status=await looking.status(controller, caller))
+    reply = views.Changes(cursor="", complete=complete, status=looking.status_now(controller))
     if "hosts" in kinds:
         reply.hosts = present.hosts()
     if "offers" in kinds:

@@ -1,0 +1,305 @@
+"""A cluster for the core's tests: it owns the clock, plays the hosts, and checks the state after every step."""
+
+from collections import Counter
+from itertools import count
+
+import msgspec
+
+from tests.core.invariants import check_invariants
+from workbench.core import admission, control, fleet, lifecycle, reservations, steps
+from workbench.core.config import Cluster, HostConfig, Scheduling
+from workbench.core.effects import Launch, Signal, TaskReported
+from workbench.core.host import Gpu, Host, Inventory
+from workbench.core.job import UNSUCCESSFUL, Job, Task
+from workbench.core.lease import Lease
+from workbench.core.outcomes import on_task_reported
+from workbench.core.request import Dependency, JobRequest, Staged
+from workbench.formats.arrays import parse_array
+
+START = 1_000_000
+
+
+class Attempt:
+    """A process on a host, as a runner would keep it."""
+
+    def __init__(self, launch, now):
+        self.job, self.index, self.number, self.host = (
+            launch.job.id,
+            launch.task.index,
+            launch.task.attempt,
+            launch.task.host,
+        )
+        self.resumed = launch.task.checkpoint_on is not None
+        self.limit_s = launch.task.time_s
+        self.started_at = self.counted_at = now
+        self.ran_s = 0
+        self.state, self.exit_code, self.cause = "running", None, None
+
+    def count_to(self, now):
+        self.ran_s += (now - self.counted_at) * (self.state == "running")
+        self.counted_at = now
+
+
+class Sim:
+    def __init__(self, *, roles=None, partitions=None, **scheduling):
+        scheduling = {"shutdown_time_s": 0} | scheduling
+        self.cluster = Cluster(
+            name="test",
+            state_dir="",
+            roles=roles or {},
+            partitions=partitions or {},
+            scheduling=Scheduling(**scheduling),
+        )
+        self.now = START
+        self.state = steps.restore(self.cluster, self.now)
+        self.jobs, self.tasks, self.leases, self.attempts, self.events = {}, {}, {}, {}, []
+        self.silent = set()
+        self.slow = False
+        """Whether orders to stop wait until `obey` is called."""
+        self.unheeded = []
+        self._tokens = count()
+
+    @property
+    def ledger(self):
+        return self.state.ledger
+
+    # Hosts
+
+    def add_host(self, name, cpus=4, mem_mb=8192, gpus=0, **config):
+        self.configure(hosts=(*self.cluster.hosts, HostConfig(name=name, **config)))
+        devices = tuple(Gpu(f"{name}-gpu{index}", index, 16000) for index in range(gpus))
+        fleet.on_connected(self.state, name, Inventory(cpus * 1000, mem_mb, devices))
+        self.decide()
+
+    def configure(self, **changes):
+        self.cluster = msgspec.structs.replace(self.cluster, **changes)
+        fleet.configure(self.state, self.cluster)
+
+    def cut(self, host):
+        self.silent.add(host)
+        fleet.on_disconnected(self.state, host, "no answer")
+        self.decide()
+
+    def reconnect(self, *hosts):
+        for host in hosts:
+            self.silent.discard(host)
+            tasks = self.state.tasks_on(host)
+            fleet.on_connected(self.state, host, self.state.hosts[host].found)
+            for task in tasks:
+                attempt = self.attempts.get((task.job, task.index, task.attempt))
+                news = self._news(attempt) if attempt else TaskReported(attempt=task.attempt, state="unknown")
+                on_task_reported(self.state, task.job, task.index, news, resync=True)
+        self.decide()
+
+    def drain(self, host, reason="maintenance"):
+        fleet.set_drained(self.state, host, reason, "ops")
+        self.decide()
+
+    def restart(self, down_s=0):
+        """As the controller does it: only what the records hold survives."""
+        old = self.state
+
+        def stored(records, kind):
+            return msgspec.json.decode(msgspec.json.encode(list(records)), type=list[kind])
+
+        tasks = (task for tasks in old.tasks.values() for task in tasks.values())
+        records = stored(old.hosts.values(), Host), stored(old.jobs.values(), Job), stored(tasks, Task)
+        were_up, self.silent = old.hosts.keys() - self.silent, set(old.hosts)
+        self._let_hosts_run(self.now + down_s)
+        self.state = steps.restore(self.cluster, self.now, *records, stored(old.ledger.leases.values(), Lease))
+        self.state.last_job_id, self.ledger.last_id = old.last_job_id, old.ledger.last_id
+        self.jobs |= self.state.jobs
+        self.leases |= self.ledger.leases
+        self.tasks |= {(task.job, task.index): task for tasks in self.state.tasks.values() for task in tasks.values()}
+        steps.tick(self.state, self.now)
+        self.decide()
+        for host in sorted(self.state.hosts.keys() - were_up):
+            self.cut(host)
+        self.reconnect(*sorted(were_up & self.state.hosts.keys()))
+
+    # Users
+
+    def request(self, command=("work",), cpus=1, gpus=0, array=None, at=None, deadline=None, **fields):
+        return JobRequest(
+            command=command,
+            cpus_milli=int(cpus * 1000),
+            gpus_milli=int(gpus * 1000),
+            array=array and parse_array(array),
+            at=None if at is None else START + at,
+            deadline=None if deadline is None else START + deadline,
+            **fields,
+        )
+
+    @staticmethod
+    def staged(name, size_mb):
+        return Staged(name * 64, 1, size_mb * 2**20)
+
+    @staticmethod
+    def after(*jobs):
+        return tuple(Dependency(job) for job in jobs)
+
+    def submit(self, user="ada", **fields):
+        try:
+            job = admission.admit(self.state, self.request(**fields), user, f"{next(self._tokens):016x}", self.jobs)
+            admission.enter(self.state, job, lambda lease: True)
+        finally:
+            self.decide()
+        return job.id
+
+    def reserve(self, user="ada", **fields):
+        request = self.request(command=(), **fields)
+        try:
+            lease = reservations.reserve(
+                self.state, request, admission.shape_of(self.state, request), user, lambda _: True
+            )
+        finally:
+            self.decide()
+        return lease.id
+
+    def cancel(self, job, index=None):
+        control.cancel(self.state, self.jobs[job], index, "ada")
+        self.decide()
+
+    def hold(self, job, held=True):
+        if held:
+            control.check_can_hold(self.state, self.jobs[job])
+        control.set_held(self.state, self.jobs[job], held, "ada")
+        self.decide()
+
+    def retry(self, job):
+        live, tasks = self.state.tasks.get(job, {}), [task for (of, _), task in sorted(self.tasks.items()) if of == job]
+        again = [task for task in tasks if task.state in UNSUCCESSFUL and task.index not in live]
+        if again and self.jobs[job].shape.nodes > 1:
+            again = tasks
+        control.retry(self.state, [control.Retry(self.jobs[job], again, None, self.jobs)], "ada")
+        self.decide()
+
+    def cancel_lease(self, lease):
+        reservations.cancel(self.state, self.ledger.leases[lease], "ada")
+        self.decide()
+
+    def extend(self, lease, more_s):
+        try:
+            reservations.extend(self.state, self.ledger.leases[lease], more_s, "ada")
+        finally:
+            self.decide()
+
+    # Time and tasks
+
+    def alive(self):
+        return [attempt for attempt in self.attempts.values() if attempt.state != "ended"]
+
+    def finish(self, job, index=0, exit_code=0):
+        attempt = next(each for each in self.alive() if (each.job, each.index) == (job, index))
+        self.end(attempt, "exited", exit_code)
+        self.decide()
+
+    def end(self, attempt, cause, exit_code):
+        attempt.count_to(self.now)
+        attempt.state, attempt.cause, attempt.exit_code = "ended", cause, exit_code
+        self._report(attempt)
+
+    def obey(self):
+        orders, self.unheeded = self.unheeded, []
+        for attempt, cause in orders:
+            if attempt.state != "ended":
+                self.end(attempt, cause, 143)
+        self.decide()
+
+    def run_until(self, offset):
+        """Move the clock to `offset` seconds after the start, stopping wherever something happens."""
+        while self.now < START + offset:
+            limits = (
+                each.counted_at + each.limit_s - each.ran_s
+                for each in self.alive()
+                if each.limit_s and each.state == "running"
+            )
+            stop = min(START + offset, lifecycle.next_wake(self.ledger) or START + offset, *limits)
+            self._let_hosts_run(max(stop, self.now))
+            steps.tick(self.state, self.now)
+            self.decide()
+
+    def _let_hosts_run(self, until):
+        self.now = until
+        for attempt in self.alive():
+            attempt.count_to(until)
+            if attempt.limit_s is not None and attempt.ran_s >= attempt.limit_s:
+                if attempt.host not in self.silent:
+                    steps.tick(self.state, self.now)
+                self.end(attempt, "time_limit", 143)
+
+    def decide(self):
+        while True:
+            changes = steps.decide(self.state)
+            self.jobs |= changes.jobs
+            self.tasks |= changes.tasks
+            self.leases |= changes.leases
+            self.events += changes.events
+            check_invariants(self.state, self.alive())
+            orders = [each for each in changes.effects if isinstance(each, Launch | Signal) and each.task.order]
+            if not orders:
+                return
+            for order, task in [(order, msgspec.structs.replace(order.task)) for order in orders]:
+                if task.host not in self.silent:
+                    self._carry_out(order, task)
+
+    def _carry_out(self, order, task):
+        key = (task.job, task.index, task.attempt)
+        attempt = self.attempts.get(key)
+        if isinstance(order, Launch):
+            if attempt is None:
+                self.attempts[key] = Attempt(Launch(order.job, task, order.lease), self.now)
+                self._report(self.attempts[key])
+        elif attempt is None:
+            if order.action == "stop":
+                attempt = self.attempts[key] = Attempt(Launch(order.job, task, None), self.now)
+                attempt.started_at = None
+                self.end(attempt, "stopped", None)
+        elif attempt.state != "ended":
+            attempt.count_to(self.now)
+            if order.action == "set_time_limit":
+                attempt.limit_s = task.time_s
+            elif order.action in ("suspend", "resume"):
+                attempt.state = "suspended" if order.action == "suspend" else "running"
+                self._report(attempt)
+            elif self.slow:
+                self.unheeded.append((attempt, "stopped" if order.action == "stop" else "checkpointed"))
+            else:
+                self.end(attempt, "stopped" if order.action == "stop" else "checkpointed", 143)
+
+    def _news(self, attempt):
+        ago = None if attempt.started_at is None else self.now - attempt.started_at
+        cause = attempt.cause or "exited"
+        return TaskReported(
+            attempt=attempt.number, state=attempt.state, started_ago_s=ago, exit_code=attempt.exit_code, cause=cause
+        )
+
+    def _report(self, attempt):
+        if attempt.host not in self.silent:
+            on_task_reported(self.state, attempt.job, attempt.index, self._news(attempt))
+
+    # Looking
+
+    def state_of(self, job):
+        return self.jobs[job].state
+
+    def running(self, job):
+        return sorted(each.index for each in self.alive() if each.job == job and each.state == "running")
+
+    def hosts_of(self, job):
+        return Counter(each.host for each in self.alive() if each.job == job)
+
+    def lease_of(self, job):
+        return max(
+            (lease for lease in self.leases.values() if lease.job == job and (lease.past or lease.plan)),
+            key=lambda lease: lease.id,
+        )
+
+    def segments(self, lease):
+        """Those with a length, in seconds from the start."""
+        lease = self.leases[lease] if isinstance(lease, int) else lease
+        return [
+            (each.kind, each.start - START, each.end - START)
+            for each in lease.past + lease.plan
+            if each.end > each.start
+        ]

@@ -1,0 +1,172 @@
+"""Seeded random histories. `Sim` checks the invariants after every step; the promises over time are checked here."""
+
+import os
+import random
+from contextlib import suppress
+
+import pytest
+
+from tests.core.harness import START, Sim
+from workbench.core.config import Amounts, Role
+from workbench.core.errors import InputError, Refused
+
+SEEDS = range(int(os.environ.get("WORKBENCH_TEST_SEEDS", "120")))
+STEPS = 70
+
+
+def random_cluster(rng):
+    sim = Sim(
+        roles={"capped": Role(max_cpus_milli=4000), "heavy": Role(weight=2)},
+        order=rng.choice(["fair", "fifo"]),
+        backfilling=rng.choice([0, 1, 1, 3, None]),
+        assumed_time_s=rng.choice([40, 300]),
+        preemption=rng.random() < 0.85,
+        suspension=rng.choice(["all", "all", "serial-only", "none"]),
+        suspend_rate=rng.choice([200, 1000]),
+        suspendresume_exclusion=rng.choice(["local", "global"]),
+        threshold_factor=rng.choice([0, 1]),
+        checkpoint_time_s=rng.choice([0, 5]),
+        migration=rng.random() < 0.7,
+        shutdown_time_s=rng.choice([0, 3]),
+        enactment_overhead_s=rng.choice([0, 0, 1]),
+        transfer=rng.choice(["none", "none", "unicast", "multicast"]),
+        transfer_cache_mb=rng.choice([0, 1000]),
+    )
+    for number in range(rng.randint(1, 4)):
+        reserved = {"heavy": Amounts(1000, 512)} if rng.random() < 0.2 else {}
+        sim.add_host(f"n{number}", cpus=rng.choice([2, 4]), mem_mb=4096, gpus=rng.choice([0, 2]), reserved=reserved)
+    return sim
+
+
+def random_resources(rng):
+    return {
+        "cpus": rng.choice([0.5, 1, 1, 2, 2, 4]),
+        "mem_mb": rng.choice([None, None, 512, 2048]),
+        "gpus": rng.choice([0, 0, 0, 0, 0.5, 1]),
+        "exclusive": rng.random() < 0.1,
+        "role": rng.choice([None, None, "capped", "heavy"]),
+        "user": rng.choice(["ada", "bo"]),
+        "nodes": rng.choice([1, 1, 1, 2, 3]),
+        "pack": rng.random() < 0.4,
+    }
+
+
+class History:
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+        self.sim = random_cluster(self.rng)
+        self.promised = {}
+
+    def step(self):
+        actions = [self.submit] * 6 + [self.wait] * 5 + [self.finish] * 2 + [self.book] * 3
+        action = self.rng.choice([*actions, self.meddle, self.meddle, self.change_lease, self.fault])
+        with suppress(Refused, InputError):
+            action()
+        for lease_id, start in self.promised.items():
+            lease = self.sim.leases[lease_id]
+            runs = [segment for segment in lease.past + lease.plan if segment.kind == "run"]
+            # It may begin late only if it could not begin on time, and then it is still never moved ahead.
+            assert not runs or runs[0].start == start or (start < self.sim.now and runs[0].start <= self.sim.now), lease
+
+    def submit(self):
+        rng, sim = self.rng, self.sim
+        fields = random_resources(rng) | {
+            "time_s": rng.choice([None, 10, 30, 100, 200]),
+            "preempt": rng.choice([None, "suspend", "checkpoint", "requeue"]),
+            "retries": rng.choice([0, 1]),
+            "nice": rng.choice([0, 0, 5]),
+            "staged": rng.choice([None, None, sim.staged("a", 300), sim.staged("b", 800)]),
+        }
+        if fields["nodes"] == 1 and rng.random() < 0.3:
+            fields["array"] = rng.choice(["0-3", "0-5%2"])
+        if sim.jobs and rng.random() < 0.1:
+            fields["after"] = sim.after(rng.choice(list(sim.jobs)))
+        reservations = [lease.id for lease in sim.ledger.firm.values() if lease.is_bare]
+        if reservations and rng.random() < 0.3:
+            fields |= {"within": rng.choice(reservations), "cpus": 0.5, "mem_mb": None, "gpus": 0}
+        sim.submit(**fields)
+
+    def book(self):
+        rng, sim = self.rng, self.sim
+        at = sim.now - START + rng.choice([0, 5, 20, 60, 150])
+        when = rng.choice([{"at": at}, {"at": at}, {"at": at}, {"now": True}])
+        fields = random_resources(rng) | {"time_s": rng.choice([10, 40, 90]), "force": rng.random() < 0.4}
+        before = self.calendar()
+        try:
+            if rng.random() < 0.5:
+                lease = sim.leases[sim.reserve(**fields, **when)]
+            else:
+                when = rng.choice([when, {"at": at, "deadline": at + rng.choice([60, 300])}])
+                lease = sim.lease_of(sim.submit(**fields, **when, staged=rng.choice([None, sim.staged("a", 300)])))
+        except Refused:
+            assert self.calendar() == before
+        else:
+            if lease.kind == "reservation":
+                self.promised[lease.id] = lease.not_before
+
+    def calendar(self):
+        return {lease.id: (lease.slots, lease.plan, lease.yield_at) for lease in self.sim.ledger.leases.values()}
+
+    def wait(self):
+        self.sim.run_until(self.sim.now - START + self.rng.choice([1, 3, 10, 30, 60]))
+        if self.rng.random() < 0.7:
+            self.sim.obey()
+
+    def finish(self):
+        if running := [attempt for attempt in self.sim.alive() if attempt.state == "running"]:
+            self.sim.end(self.rng.choice(running), "exited", self.rng.choice([0, 0, 1]))
+            self.sim.decide()
+
+    def meddle(self):
+        rng, sim = self.rng, self.sim
+        if sim.jobs:
+            job = rng.choice(list(sim.jobs)[-8:])
+            rng.choice(
+                [sim.cancel, lambda job: sim.cancel(job, 0), sim.hold, lambda job: sim.hold(job, False), sim.retry]
+            )(job)
+
+    def change_lease(self):
+        if leases := list(self.sim.ledger.leases):
+            self.rng.choice([self.sim.cancel_lease, lambda lease: self.sim.extend(lease, 25)])(self.rng.choice(leases))
+
+    def fault(self):
+        rng, sim = self.rng, self.sim
+        host, kind = rng.choice(sorted(sim.state.hosts)), rng.randrange(5)
+        if kind == 0:
+            sim.restart(down_s=rng.choice([0, 20, 100]))
+        elif kind == 1:
+            sim.slow = not sim.slow
+        elif kind == 2:
+            sim.drain(host, None if sim.state.hosts[host].drain_reason else "maintenance")
+        else:
+            (sim.reconnect if host in sim.silent else sim.cut)(host)
+
+    def run_out(self):
+        """With every host back and every hold released, all work ends."""
+        sim = self.sim
+        sim.slow = False
+        sim.reconnect(*sorted(sim.silent))
+        sim.obey()
+        for host in sim.state.hosts:
+            sim.drain(host, None)
+        for job in list(sim.state.jobs):
+            sim.hold(job, False)
+        for _ in range(600):
+            if not sim.ledger.leases:
+                return
+            sim.run_until(sim.now - START + 50)
+            for attempt in sim.alive():
+                if attempt.limit_s is None and attempt.state == "running":
+                    sim.end(attempt, "exited", 0)
+            sim.decide()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_history_overcommits_a_host_breaks_a_promise_or_leaves_work_behind(seed):
+    history = History(seed)
+    for _ in range(STEPS):
+        history.step()
+    history.run_out()
+    sim = history.sim
+    assert not sim.ledger.leases and not sim.alive()
+    assert all(job.ended_at is not None for job in sim.jobs.values())

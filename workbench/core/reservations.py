@@ -1,0 +1,149 @@
+"""What users do with leases: book a reservation or a job's own time, extend one, cancel one."""
+
+from workbench.core import firm
+from workbench.core.backfilling import settle
+from workbench.core.effects import Signal
+from workbench.core.errors import Conflict, InputError, Refused
+from workbench.core.execution import stop_tasks, vacate
+from workbench.core.explain import yield_warning
+from workbench.core.lease import Kind, Lease, Shape
+from workbench.core.lifecycle import begin_shutdown, release
+from workbench.core.preemption import Force, no_force
+from workbench.core.progress import drop_lease, drop_waiting_tasks, move_on
+from workbench.core.request import JobRequest
+from workbench.core.state import State
+from workbench.core.words import span
+
+GRACE_S = 60
+"""A start that passed less than this long ago means now, as with `--at 14:00` typed at 14:00."""
+
+
+def firm_kind(request: JobRequest) -> Kind | None:
+    """The kind of lease that a request asks for, or None for best effort."""
+    if request.now and (request.at is not None or request.deadline is not None):
+        raise InputError("--now cannot be combined with --at or --deadline.")
+    if request.deadline is not None:
+        return "deadline"
+    return "immediate" if request.now else "reservation" if request.at is not None else None
+
+
+def start_of(state: State, request: JobRequest) -> int:
+    now = state.ledger.now
+    return now if request.at is None or now - GRACE_S <= request.at < now else request.at
+
+
+def book(state: State, lease: Lease, request: JobRequest, may_force: Force) -> None:
+    """Book a firm lease for a request. Victims' owners are told."""
+    ledger, force = state.ledger, may_force if request.force else no_force
+    lease.not_before, lease.deadline = start_of(state, request), request.deadline
+    try:
+        firm.book(ledger, lease, force)
+    except Conflict as conflict:
+        # Nothing can be stopped in no time, so to force "now" is to start as soon as the victims are gone.
+        soonest = conflict.earliest_start and int(conflict.earliest_start.timestamp())
+        if not (
+            request.force
+            and request.now
+            and lease.duration_s
+            and soonest
+            and soonest <= ledger.now + firm.longest_notice_s(ledger)
+        ):
+            raise
+        lease.kind, lease.not_before = "reservation", int(soonest)
+        firm.book(ledger, lease, force)
+    warn_victims(state)
+
+
+def warn_victims(state: State) -> None:
+    victims, state.ledger.victims = state.ledger.victims, []
+    for victim in victims:
+        if warning := yield_warning(state.ledger, victim):
+            state.note("job.warned", f"{victim.name} {warning}", job=victim.job, lease=victim.id)
+
+
+def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_force: Force) -> Lease:
+    """The shutdown comes out of the window, so that reservations can follow each other on the hour."""
+    kind, start = firm_kind(request), start_of(state, request)
+    if kind is None or (request.time_s is None) == (request.until is None):
+        raise InputError("A reservation needs --at TIME or --now, and either --for DURATION or --until TIME.")
+    end = request.until if request.until is not None else min(start, request.at or start) + (request.time_s or 0)
+    shutdown_s = state.ledger.overheads.shutdown_s(shape.nodes)
+    if start >= state.ledger.now and end - start <= shutdown_s:
+        raise InputError(
+            "The reservation would end before it starts."
+            if end <= start
+            else f"A reservation has to be longer than the {span(shutdown_s)} of shutdown that come out of it."
+        )
+    settle(state.ledger)  # It may start jobs' leases and make their next ones, which take ids.
+    lease = Lease(
+        id=state.ledger.last_id + 1,
+        kind=kind,
+        shape=shape,
+        duration_s=max(1, end - start - shutdown_s),
+        name=request.name or "reservation",
+        user=user,
+        role=request.role or user,
+        order=state.last_job_id,
+    )
+    book(state, lease, request, may_force)
+    when = state.ledger.show_time(lease.start)
+    state.note("lease.booked", f"{lease.name} booked as lease {lease.id} for {when}", user=user, lease=lease.id)
+    return lease
+
+
+def extend(state: State, lease: Lease, more_s: int, user: str, force: Force = no_force) -> None:
+    if lease.duration_s is None:
+        raise Refused(f"Lease {lease.id} has no time limit to extend.")
+    firm.extend(state.ledger, lease, more_s, force)
+    warn_victims(state)
+    if lease.job is not None:
+        job = state.changes.jobs[lease.job] = state.jobs[lease.job]
+        if job.request.array is None:
+            job.time_s = lease.duration_s
+        for task in state.tasks_under(lease):
+            if task.order is not None and task.time_s is not None:
+                task.time_s += more_s
+                state.touch(task)
+                state.changes.effects.append(Signal(job, task, "set_time_limit"))
+    state.note(
+        "lease.extended", f"lease {lease.id} extended by {span(more_s)}", user=user, lease=lease.id, job=lease.job
+    )
+
+
+def cancel(state: State, lease: Lease, user: str) -> None:
+    """The work under a lease is cancelled with it."""
+    reason = f"lease {lease.id} was cancelled by {user}"
+    state.note("lease.cancelled", reason, user=user, lease=lease.id, job=lease.job)
+    if lease.job is None:
+        lease.reason = f"cancelled by {user}"
+        if lease.has_started:
+            begin_shutdown(state.ledger, lease)
+        vacate(state, lease, "cancelled", reason)
+        if not lease.has_started and lease.id in state.ledger.leases:
+            release(state.ledger, lease, state="cancelled")
+        return
+    job = state.jobs[lease.job]
+    if lease.has_started:
+        stop_tasks(state, lease, "cancelled", reason)
+    elif lease.id == job.next_lease:
+        drop_waiting_tasks(state, job, reason)
+    else:
+        drop_lease(state, job, lease, reason)
+    move_on(state, job)
+
+
+def rescue(state: State) -> None:
+    """Look after the firm leases when hosts have changed, or room has come free for one that is at risk."""
+    ledger = state.ledger
+    if ledger.rescued_layout == ledger.calendar.layout and not (ledger.must_slide and state.has_leases_at_risk):
+        return
+    ledger.rescued_layout = ledger.calendar.layout
+    for lease, moved in firm.rescue(ledger):
+        if moved:
+            state.note(
+                "lease.moved", f"lease {lease.id} moved to {', '.join(lease.hosts)}", lease=lease.id, job=lease.job
+            )
+        else:
+            state.note("lease.at_risk", f"lease {lease.id} is {lease.reason}", lease=lease.id, job=lease.job)
+    state.has_leases_at_risk = any(lease.reason for lease in ledger.firm.values())
+    warn_victims(state)
