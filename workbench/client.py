@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import timedelta
 from typing import Any, Self, TypeVar, cast
 
 import msgspec
@@ -26,6 +27,11 @@ Approval = bool | Callable[[views.HostKey], bool]
 
 PAGE_ROWS = 5000
 LONG_POLL_S = 30.0
+
+
+def _token() -> str:
+    """It makes a repeated call harmless, should the controller die between storing a change and saying so."""
+    return os.urandom(12).hex()
 
 
 class Client:
@@ -231,8 +237,7 @@ class Client:
         submission = prepare_submission(
             command, file, flags, shared_disk=self._cluster.shared_disk, state_dir=self._cluster.state_dir
         )
-        # The token makes a repeat harmless, should the controller die between storing the job and saying so.
-        arguments: dict[str, Any] = {"request": submission.request, "token": os.urandom(12).hex()}
+        arguments: dict[str, Any] = {"request": submission.request, "token": _token()}
         if dry_run or submission.request.staged:  # A refusal should come before a long upload.
             job = self._call("submit", views.Job, **arguments, dry_run=True)
         if not dry_run:
@@ -287,6 +292,30 @@ class Client:
         from workbench.api.results import download_results
 
         return download_results(self._connection, str(job), os.fspath(dir), collect, progress, note)
+
+    # Leases
+
+    def reserve(self, **flags: Any) -> views.Lease:
+        """Book resources from `at` or `now`, for the duration `for_` or `until` a time. Raises `Conflict` if taken.
+
+        The other keywords are cpus, mem, gpus, gpu_mem, exclusive, nodes, pack, host, partition, role, name and force.
+        """
+        from workbench.formats.jobfile import read_reservation
+
+        return self._call("reserve", views.Lease, request=read_reservation(flags), token=_token())
+
+    def lease_extend(self, id: int, duration: float | str | timedelta, *, force: bool = False) -> views.Lease:
+        """Make a reservation, or a job's time limit, longer by `duration`."""
+        from workbench.formats.nodes import Node, from_python, positive
+
+        duration_s = positive(Node.duration)(from_python(duration, "duration"))
+        return self._call("lease_extend", views.Lease, lease=id, duration_s=duration_s, force=force, token=_token())
+
+    def lease_cancel(self, *ids: int) -> list[views.Lease]:
+        """The jobs under the leases are cancelled too."""
+        if not ids:
+            raise InputError("Name at least one lease to cancel.")
+        return self._call("lease_cancel", list[views.Lease], leases=ids)
 
     # Hosts
 

@@ -108,6 +108,16 @@ class Lease(View, kw_only=True):
     """True if the work has no time limit, so that `end` is only what the calendar assumes."""
     segments: list[Segment]
     reason: str | None = None
+    """Why it waits, is at risk, will have to make room, or was cancelled."""
+    exclusive: bool = False
+    preempt: str = "never"
+    within: int | None = None
+    """The reservation that it runs in."""
+    deadline: datetime | None = None
+    at_risk: bool = False
+    """True while a host of this booking is drained, silent or too small, and no other can take its place."""
+    notes: list[str] = []
+    """What whoever booked or changed it should be told."""
 
 
 class Job(View, kw_only=True):
@@ -150,6 +160,18 @@ class Job(View, kw_only=True):
     stage: list[str]
     stage_bytes: int
     collect: list[str]
+    gpu_mem_mb: int | None = None
+    pack: bool = False
+    preempt: str = "never"
+    at: datetime | None = None
+    deadline: datetime | None = None
+    within: int | None = None
+    """The reservation that it runs in."""
+    lease: int | None = None
+    """Its oldest live lease, of which `lease_kind` is the kind."""
+    lease_kind: str | None = None
+    expected_start: datetime | None = None
+    """When that lease is booked to start or to continue. `why` also gives an estimate for one that is not booked."""
     notes: list[str] = []
     """What the submitter should be told."""
 

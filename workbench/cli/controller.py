@@ -24,7 +24,7 @@ def status(context: typer.Context, as_json: Json = False) -> None:
 
 def down(
     context: typer.Context,
-    cancel: Annotated[bool, typer.Option("--cancel", help="Cancel every job and stop the runners too.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Cancel all jobs and leases, and stop the runners.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -35,7 +35,9 @@ def down(
     client = connect(context)
     if cancel and not yes and can_ask():
         found = client.status()
-        question = f"Cancel {found.tasks_running:,} running and {found.tasks_waiting:,} waiting tasks?"
+        question = (
+            f"Cancel {found.tasks_running:,} running and {found.tasks_waiting:,} waiting tasks, and any reservations?"
+        )
         if (found.tasks_running or found.tasks_waiting) and not typer.confirm(question, err=True):
             raise typer.Exit(1)
     stopped = client.down(cancel=cancel)

@@ -1,6 +1,7 @@
 """The flags and the `-- COMMAND` that `submit` and `run` share. The flags come from the table of job fields."""
 
 import inspect
+import keyword
 import os
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar, cast
@@ -12,7 +13,7 @@ from typer._click.exceptions import NoSuchOption
 from workbench.cli.options import complete_hosts, complete_jobs
 from workbench.cli.registry import Command
 from workbench.core.errors import InputError
-from workbench.formats.jobfile import FIELDS, Field
+from workbench.formats.jobfile import FIELDS, RESERVATION_FIELDS, Field
 from workbench.formats.plain import quoted
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -45,23 +46,33 @@ class WordsCommand(Command):
 
 def takes_job_flags(function: F) -> F:
     """Replace a command's `**flags` by an option for each job field."""
+    vars(function).update(command_class=WordsCommand)
+    return _with_options(function, FIELDS)
+
+
+def takes_reservation_flags(function: F) -> F:
+    return _with_options(function, RESERVATION_FIELDS)
+
+
+def _with_options(function: F, fields: tuple[Field, ...]) -> F:
     own = [each for each in inspect.signature(function).parameters.values() if each.kind is not each.VAR_KEYWORD]
-    parameters = [*own, *map(_parameter, FIELDS)]
+    parameters = [*own, *map(_parameter, fields)]
     function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    vars(function).update(__signature__=inspect.Signature(parameters), command_class=WordsCommand)
+    vars(function).update(__signature__=inspect.Signature(parameters))
     return function
 
 
 def _parameter(field: Field) -> inspect.Parameter:
     option = typer.Option(
-        *(f"--{name.replace('_', '-')}" for name in (field.name, *field.aliases)),
+        *(f"--{name.replace('_', '-')}" for name in (field.name, *field.aliases) if not name.endswith("_")),
         metavar=field.metavar or None,
         help=field.help + " Repeatable." * (field.kind == "list"),
         rich_help_panel=field.section,
         autocompletion=_COMPLETERS.get(field.name),
     )
     annotation = cast(Any, Annotated)[_TYPES[field.kind], option]
-    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    name = field.name + "_" * keyword.iskeyword(field.name)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def job_arguments(context: typer.Context, files: list[str] | None, flags: Mapping[str, object]) -> dict[str, Any]:
@@ -73,8 +84,12 @@ def job_arguments(context: typer.Context, files: list[str] | None, flags: Mappin
         raise InputError(f"Expected one job file, not {quoted(' '.join(files))}. {_HINT}")
     if files and not files[0].lower().endswith((".yaml", ".yml", ".json")) and _looks_like_program(files[0]):
         raise InputError(f"{quoted(files[0])} is not a job file. {_HINT}")
-    given = {name: value for name, value in flags.items() if value is not False}
-    return {"command": words, "file": files[0] if files else None, **given}
+    return {"command": words, "file": files[0] if files else None, **given_flags(flags)}
+
+
+def given_flags(flags: Mapping[str, object]) -> dict[str, Any]:
+    """Under the flags' own names, so that errors name what was typed."""
+    return {name.removesuffix("_"): value for name, value in flags.items() if value is not False}
 
 
 def _looks_like_program(path: str) -> bool:

@@ -41,12 +41,16 @@ LEASE_COLUMNS: Columns[views.Lease] = {
     "KIND": lambda lease: lease.kind,
     "STATE": lambda lease: lease.state,
     "JOB": lambda lease: lease.job,
+    "IN": lambda lease: lease.within,
+    "NAME": lambda lease: lease.name,
     "ROLE": lambda lease: lease.role,
     "HOSTS": lambda lease: compress(lease.hosts) or None,
-    "CPUS": lambda lease: amount(lease.cpus),
+    "CPUS": lambda lease: "all" if lease.exclusive else amount(lease.cpus),
     "MEM": lambda lease: size(lease.mem_mb or None),
+    "GPUS": lambda lease: amount(lease.gpus or None),
     "START": lambda lease: when(lease.start),
     "END": lambda lease: "open" if lease.open_ended and lease.state not in ("done", "cancelled") else when(lease.end),
+    "REASON": lambda lease: lease.reason or "",
 }
 JOB_COLUMNS: Columns[views.Job] = {
     "JOB": lambda job: job.id,

@@ -15,6 +15,7 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 SECTIONS: dict[str, dict[str, str]] = {
     "Set up": {"demo": "demo", "setup": "init doctor reload"},
     "Jobs": {"submit": "submit run", "jobs": "wait cancel hold release retry collect"},
+    "Leases": {"leases": "reserve lease"},
     "Look": {"lists": "hosts offers leases jobs tasks", "details": "show why logs events"},
     "Hosts": {"hosts": "drain undrain"},
     "Controller": {"controller": "up status down", "serve": "serve"},
@@ -111,7 +112,9 @@ def _load(name: str) -> _click.Command:
     """A command is a function, or a `Typer` if it has commands of its own. A function may name its `command_class`."""
     found = getattr(import_module(f"workbench.cli.{_MODULES[name]}"), name)
     if isinstance(found, typer.Typer):
-        return typer.main.get_group(found)
+        group = typer.main.get_group(found)
+        group.name = name
+        return group
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command(name, cls=getattr(found, "command_class", Command))(found)
     return typer.main.get_command(app)

@@ -39,6 +39,8 @@ def submit(
     elif dry_run:
         _print_dry_run(job)
     else:
+        if job.lease_kind in ("reservation", "deadline") and job.expected_start is not None:
+            output.note(f"Booked for {output.when(job.expected_start)}, as lease {job.lease}.")
         output.note(f"Starts in {job.starts_in.rstrip('.')}.")
         print(job.id)
 

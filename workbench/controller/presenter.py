@@ -146,6 +146,11 @@ class Presenter:
                 views.Segment(kind=each.kind, start=instant(each.start), end=instant(each.end)) for each in segments
             ],
             reason=reason,
+            exclusive=lease.shape.exclusive,
+            preempt=lease.preempt,
+            within=lease.shape.within,
+            deadline=instant(lease.deadline),
+            at_risk=is_live and (lease.reason or "").startswith("at risk"),
         )
 
     def lease_reason(self, lease: Lease) -> str | None:
@@ -159,6 +164,7 @@ class Presenter:
         request, counts = job.request, {str(state): count for state, count in job.counts.items()}
         if job.held and "waiting" in counts:
             counts["held"] = counts.pop("waiting")
+        lease = next(iter(self.state.job_leases.get(job.id, {}).values()), None)
         return views.Job(
             id=job.id,
             name=job.name,
@@ -194,7 +200,24 @@ class Presenter:
             stage=list(request.staged.sources) if request.staged else [],
             stage_bytes=request.staged.size_bytes if request.staged else 0,
             collect=list(request.collect),
+            gpu_mem_mb=request.gpu_mem_mb,
+            pack=request.pack,
+            preempt=request.preempt or "never",
+            at=instant(request.at),
+            deadline=instant(request.deadline),
+            within=request.within,
+            lease=lease.id if lease else None,
+            lease_kind=lease.kind if lease else None,
+            expected_start=instant(lease.start) if lease and lease.state == "booked" else self.resumption(job),
         )
+
+    def resumption(self, job: Job) -> datetime | None:
+        """When a job that is suspended in place is planned to go on."""
+        if job.state != "suspended":
+            return None
+        plans = (lease.plan for lease in self.state.job_leases[job.id].values() if lease.has_started)
+        ends = (each.end for plan in plans for each in plan if each.kind == "parked" and each.end < FOREVER)
+        return instant(min(ends, default=None))
 
     def job_reason(self, job: Job) -> str | None:
         if job.id not in self.state.jobs:

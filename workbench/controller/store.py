@@ -117,6 +117,7 @@ class Store:
                 unused.append((lease.id,))
         write("INSERT OR REPLACE INTO leases VALUES (?, ?, ?)", kept)
         write("DELETE FROM leases WHERE id = ?", unused)
+        write("INSERT INTO meta VALUES (?, ?)", [(f"receipt {key}", value) for key, value in changes.receipts.items()])
         if changes.leases or changes.new_jobs:
             counters = [("last_job", state.last_job_id), ("last_lease", state.ledger.last_id)]
             write("INSERT OR REPLACE INTO meta VALUES (?, ?)", counters)
@@ -155,6 +156,10 @@ class Store:
 
     def job_with_token(self, token: str) -> int | None:
         return next(self._column("SELECT job FROM requests WHERE token = ?", token), None)
+
+    def receipt(self, token: str) -> int | None:
+        lease_id: int | None = self.meta(f"receipt {token}")
+        return lease_id
 
     def ids(self, table: str, after: int, limit: int) -> list[int]:
         return list(self._column(f"SELECT id FROM {table} WHERE id > ? ORDER BY id LIMIT ?", after, limit))

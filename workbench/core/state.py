@@ -22,6 +22,8 @@ class Changes:
         self.tasks: dict[tuple[int, int], Task] = {}
         self.leases: dict[int, Lease] = {}
         self.hosts: dict[str, Host | None] = {}
+        self.receipts: dict[str, int] = {}
+        """The lease that a client's call booked or extended, by the call's token."""
         self.events: list[Event] = []
         self.effects: list[Effect] = []
 

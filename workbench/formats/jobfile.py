@@ -3,14 +3,17 @@
 import os
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from workbench.core.errors import InputError
-from workbench.core.request import LARGEST, Dependency, JobRequest
+from workbench.core.request import LARGEST, LAST_INSTANT, Dependency, JobRequest
 from workbench.formats import hostnames
 from workbench.formats.arrays import parse_array
 from workbench.formats.nodes import Node, Reader, from_python, positive
 from workbench.formats.plain import plain, quoted
+from workbench.formats.times import parse_time
+from workbench.formats.units import parse_thousandths
 
 
 class Field(NamedTuple):
@@ -101,7 +104,19 @@ def read_patterns(node: Node) -> tuple[str, ...]:
     return tuple(entry.word() for entry in node.one_or_more())
 
 
-RESOURCES, PLACE, QUEUE, SURROUNDINGS = "Resources", "Where", "Queueing", "Files and environment"
+def _instant(node: Node, after: int | None = None) -> int:
+    """A clock time or weekday means the first one from `after` on, which is now unless given."""
+    now = datetime.now(UTC)
+    if after is not None and not node.text().strip().lower().startswith(("+", "now", "today", "tomorrow")):
+        now = datetime.fromtimestamp(after, UTC)
+    instant = int(node.parse(lambda text: parse_time(text, now.astimezone())).timestamp())
+    if not 0 <= instant <= LAST_INSTANT:
+        raise node.error(f"{quoted(node.text())} is not between the years 1970 and 9998.")
+    return instant
+
+
+RESOURCES, LEASE, PLACE = "Resources", "Time and preemption", "Where"
+QUEUE, SURROUNDINGS = "Queueing", "Files and environment"
 
 # fmt: off
 FIELDS = (
@@ -109,11 +124,27 @@ FIELDS = (
           RESOURCES),
     Field("mem", "mem_mb", positive(Node.size), "SIZE", "Memory for each task, such as 4G. Going over stops the task.",
           RESOURCES),
+    Field("gpus", "gpus_milli", lambda node: node.parse(lambda text: parse_thousandths(text, "GPUs")), "N",
+          "GPUs for each task: whole ones, or a fraction of one.", RESOURCES),
+    Field("gpu_mem", "gpu_mem_mb", positive(Node.size), "SIZE", "Memory that each GPU must have, such as 24G.",
+          RESOURCES),
+    Field("nodes", "nodes", lambda node: node.integer(1, 100_000), "N",
+          "Start N tasks together, each on a host of its own.", RESOURCES),
+    Field("pack", "pack", Node.boolean, "", "Let the nodes share hosts.", RESOURCES, "switch"),
     Field("exclusive", "exclusive", Node.boolean, "", "Take a whole host for each task.", RESOURCES, "switch"),
     Field("array", "array", lambda node: node.parse(parse_array), "RANGE",
           "One task for each index, such as 0-99, or 0-99%8 for eight at a time.", RESOURCES),
     Field("time", "time_s", positive(Node.duration), "DURATION", "Stop each task after this long, such as 1h30m.",
-          RESOURCES),
+          LEASE),
+    Field("at", "at", _instant, "TIME", "Start exactly then, such as 14:00, 'fri 18:00' or +2h.", LEASE),
+    Field("now", "now", Node.boolean, "", "Start at once, or be refused.", LEASE, "switch"),
+    Field("deadline", "deadline", _instant, "TIME", "Be done by then, or be refused. Needs --time.", LEASE),
+    Field("in", "within", lambda node: node.integer(1, LARGEST), "LEASE", "Run in this reservation, and end with it.",
+          LEASE, aliases=("in_",)),
+    Field("preempt", "preempt", lambda node: node.choice("never", "suspend", "checkpoint", "requeue"), "MODE",
+          "How it makes room for a booking: never (the default), suspend, checkpoint or requeue.", LEASE),
+    Field("force", "force", Node.boolean, "", "Let a booking requeue jobs without a time limit that are in its way.",
+          LEASE, "switch"),
     Field("host", "hosts", _hosts, "HOSTS", "Use only these hosts, such as 'gpu[1-2],big'.", PLACE, "list",
           aliases=("hosts",)),
     Field("partition", "partition", Node.word, "NAME", "Use this partition.", PLACE),
@@ -137,11 +168,48 @@ FIELDS = (
     Field("collect", "collect", read_patterns, "GLOB", "Results to bring back, such as 'out/*.csv'.", SURROUNDINGS,
           "list"),
 )
+
+_RESERVATION_HELP = {
+    "cpus": "CPUs on each node. Default: 1.",
+    "mem": "Memory on each node. Jobs in the reservation can ask only for memory that it holds.",
+    "gpus": "GPUs on each node.",
+    "gpu_mem": None,
+    "nodes": "This many nodes, each on a host of its own. Default: 1.",
+    "pack": None,
+    "exclusive": "Take a whole host for each node.",
+    "at": None,
+    "now": None,
+    "force": None,
+    "host": None,
+    "partition": None,
+    "name": "What lists call the reservation.",
+    "role": None,
+}
+RESERVATION_FIELDS = (
+    *(field._replace(help=_RESERVATION_HELP[field.name] or field.help)
+      for field in FIELDS if field.name in _RESERVATION_HELP),
+    Field("for", "time_s", positive(Node.duration), "DURATION", "How long it lasts, such as 2h.", LEASE,
+          aliases=("for_", "duration", "time")),
+    Field("until", "until", _instant, "TIME", "When it ends.", LEASE),
+)
 # fmt: on
 
-_READERS: dict[str, tuple[str, Reader]] = {"command": ("command", _command)} | {
-    name: (field.attribute, field.read) for field in FIELDS for name in (field.name, *field.aliases)
-}
+Readers = dict[str, tuple[str, Reader]]
+
+
+def _readers(fields: tuple[Field, ...]) -> Readers:
+    return {name: (field.attribute, field.read) for field in fields for name in (field.name, *field.aliases)}
+
+
+_READERS: Readers = {"command": ("command", _command)} | _readers(FIELDS)
+
+
+def read_reservation(flags: Mapping[str, object]) -> JobRequest:
+    root = _keywords(flags)
+    stated = _read_fields(root, "keyword", _readers(RESERVATION_FIELDS))
+    if "at" in stated and "until" in stated:  # So that `--at 'fri 18:00' --until 23:00` ends on that Friday.
+        stated["until"] = _instant(root.mapping()["until"], after=stated["at"])
+    return JobRequest(command=(), **stated)
 
 
 def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> JobSpec:
@@ -151,7 +219,7 @@ def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> 
         from workbench.formats.yamlfile import load_yaml
 
         stated = _read_fields(load_yaml(file), "key")
-    given = _read_fields(from_python({**flags, "command": command}), "keyword")
+    given = _read_fields(_keywords({**flags, "command": command}), "keyword")
     stated |= given | {"env": stated.get("env", {}) | given.get("env", {})}
     if "command" not in stated:
         if file is None:
@@ -161,11 +229,15 @@ def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> 
     return JobSpec(JobRequest(**stated), stage)
 
 
-def _read_fields(root: Node, noun: str) -> dict[str, Any]:
+def _keywords(flags: Mapping[str, object]) -> Node:
+    return from_python({key: each.isoformat() if isinstance(each, datetime) else each for key, each in flags.items()})
+
+
+def _read_fields(root: Node, noun: str, readers: Readers = _READERS) -> dict[str, Any]:
     stated: dict[str, Any] = {}
     keys: dict[str, str] = {}
-    for key, node in root.fields(_READERS, noun).items():
-        attribute, read = _READERS[key]
+    for key, node in root.fields(readers, noun).items():
+        attribute, read = readers[key]
         if keys.setdefault(attribute, key) != key:
             raise node.error(f"this means the same as `{keys[attribute]}`. Keep one.")
         stated[attribute] = read(node)

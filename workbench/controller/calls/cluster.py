@@ -13,7 +13,7 @@ from workbench.controller.calls import looking
 from workbench.controller.journal import deadline_in
 from workbench.controller.moves import refuse_moves
 from workbench.controller.operations import Caller, Controller, operation
-from workbench.core import control, fleet
+from workbench.core import control, fleet, reservations
 from workbench.core.errors import Refused, WorkbenchError
 from workbench.core.state import State
 from workbench.core.words import no_such
@@ -52,6 +52,8 @@ async def _cancel_everything(controller: Controller, caller: Caller) -> list[str
     with engine.changing() as state:
         for job in sorted(state.jobs.values(), key=lambda job: -job.id):
             control.cancel(state, job, None, caller.user)
+        for lease in [lease for lease in state.ledger.firm.values() if lease.is_bare]:
+            reservations.cancel(state, lease, caller.user)
     await engine.committed()
     controller.closing = True
     controller.links.retry_all()

@@ -1,5 +1,6 @@
 """Submitting jobs and changing them."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta
@@ -7,25 +8,45 @@ from msgspec.structs import replace
 
 from workbench.api import views
 from workbench.controller.operations import Caller, Controller, operation
-from workbench.core import admission, control
+from workbench.core import admission, control, reservations
+from workbench.core.effects import Event
 from workbench.core.errors import Refused
 from workbench.core.explain import yield_warning
 from workbench.core.job import Job
+from workbench.core.lease import Lease
 from workbench.core.request import JobRequest
 
 Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
 FIRST_CONTACT_S = 5
 
 
+def may_force(victim: Lease) -> bool:
+    """Only its owner can reach a controller, so every lease is the caller's own."""
+    return True
+
+
+def victim_notes(events: Iterable[Event]) -> list[str]:
+    return [f"Job {event.job}: {event.message}." for event in events if event.kind == "job.warned"]
+
+
+async def await_hosts(controller: Controller, request: JobRequest, *, books: bool) -> None:
+    """A request that no host could meet can be refused only once the hosts are measured.
+
+    A booking is decided once and for all, so it waits for every host that is still connecting.
+    """
+    await controller.links.first_contact(
+        FIRST_CONTACT_S, until=lambda: not books and admission.is_decidable(controller.engine.state, request)
+    )
+    if controller.closing:
+        raise Refused("The controller is shutting down. Try again in a moment.")
+
+
 @operation
 async def submit(
     controller: Controller, caller: Caller, request: JobRequest, token: Token, dry_run: bool = False
 ) -> views.Job:
-    engine = controller.engine
-    # A request that no host could meet can be refused only once the hosts are measured.
-    await controller.links.first_contact(FIRST_CONTACT_S, until=lambda: admission.is_decidable(engine.state, request))
-    if controller.closing:
-        raise Refused("The controller is shutting down. Submit again in a moment.")
+    engine, books = controller.engine, reservations.firm_kind(request) is not None
+    await await_hosts(controller, request, books=books)
     if (earlier := engine.store.job_with_token(token)) is not None:
         return controller.present().job(controller.records.job(earlier))
     if request.staged and not dry_run and controller.content.missing([request.staged.manifest]):
@@ -35,14 +56,17 @@ async def submit(
         if not request.export and all(host.config.transport != "local" for host in state.hosts.values()):
             request = replace(request, submitter_env={})  # It may hold secrets, and no task would get it.
         job = admission.admit(state, request, caller.user, token, ended)
+        events = len(state.changes.events)
         if not dry_run:
-            admission.enter(state, job)
+            admission.enter(state, job, may_force)
+        victims = victim_notes(state.changes.events[events:])
     await engine.committed()
     view = controller.present().job(job)
     if dry_run:
         view.id = None
+        view.notes = ["A dry run does not try the calendar, so the booking may still be refused."] * books
     else:
-        view.notes = _notes(controller, job)
+        view.notes = _notes(controller, job) + victims
     return view
 
 

@@ -133,7 +133,7 @@ async def why(controller: Controller, caller: Caller, job: int) -> views.Why:
         obstacles=[views.Obstacle(reason=reason, hosts=names) for reason, names in obstacles.items()],
         expected_start=instant(start)
         if lease and (start := explain.expected_start(ledger, lease)) is not None
-        else None,
+        else present.resumption(found),
     )
 
 

@@ -1,0 +1,80 @@
+"""Booking reservations, and extending and cancelling leases."""
+
+from collections.abc import Iterable
+
+from workbench.api import views
+from workbench.controller.calls.jobs import Token, await_hosts, may_force, victim_notes
+from workbench.controller.operations import Caller, Controller, operation
+from workbench.core import admission, reservations
+from workbench.core.errors import Refused
+from workbench.core.lease import Lease
+from workbench.core.preemption import no_force
+from workbench.core.request import JobRequest, Positive
+
+
+@operation
+async def reserve(controller: Controller, caller: Caller, request: JobRequest, token: Token) -> views.Lease:
+    engine = controller.engine
+    await await_hosts(controller, request, books=True)
+    if (earlier := await _done_before(controller, token)) is not None:
+        return earlier
+    with engine.changing() as state:
+        shape, events = admission.shape_of(state, request), len(state.changes.events)
+        lease = reservations.reserve(state, request, shape, caller.user, may_force)
+        state.changes.receipts[token] = lease.id
+        notes = victim_notes(state.changes.events[events:])
+    return await _after_commit(controller, lease, notes)
+
+
+@operation
+async def lease_extend(
+    controller: Controller, caller: Caller, lease: int, duration_s: Positive, token: Token, force: bool = False
+) -> views.Lease:
+    if (earlier := await _done_before(controller, token)) is not None:
+        return earlier
+    found = _lease(controller, lease)
+    with controller.engine.changing() as state:
+        if found.id not in state.ledger.leases:
+            raise Refused(f"Lease {found.id} has ended, so it cannot be extended.")
+        if found.job is not None and found.duration_s is not None:
+            admission.time_limit(state, found.shape.partition, found.duration_s + duration_s)
+        events = len(state.changes.events)
+        reservations.extend(state, found, duration_s, caller.user, may_force if force else no_force)
+        state.changes.receipts[token] = found.id
+        notes = victim_notes(state.changes.events[events:])
+    return await _after_commit(controller, found, notes)
+
+
+@operation
+async def lease_cancel(controller: Controller, caller: Caller, leases: list[int]) -> list[views.Lease]:
+    found = [_lease(controller, lease_id) for lease_id in dict.fromkeys(leases)]
+    with controller.engine.changing() as state:
+        ended_before = {lease.id for lease in found if lease.id not in state.ledger.leases}
+        for lease in found:
+            if lease.id in state.ledger.leases:
+                reservations.cancel(state, lease, caller.user)
+    return [
+        await _after_commit(controller, lease, [f"Lease {lease.id} had already ended."] * (lease.id in ended_before))
+        for lease in found
+    ]
+
+
+def _lease(controller: Controller, lease_id: int) -> Lease:
+    if (lease := controller.records.lease(lease_id)) is None:
+        raise Refused(f"There is no lease {lease_id}. `workbench leases` lists them; a job's id is another number.")
+    return lease
+
+
+async def _done_before(controller: Controller, token: str) -> views.Lease | None:
+    """The answer to a call that is repeated because the controller died between storing it and saying so."""
+    await controller.engine.committed()
+    lease_id = controller.engine.store.receipt(token)
+    lease = None if lease_id is None else controller.records.lease(lease_id)
+    return None if lease is None else controller.present().lease(lease)
+
+
+async def _after_commit(controller: Controller, lease: Lease, notes: Iterable[str]) -> views.Lease:
+    await controller.engine.committed()
+    view = controller.present().lease(lease)
+    view.notes = list(notes)
+    return view
