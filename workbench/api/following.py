@@ -48,10 +48,11 @@ def attend(client: JobSource, job: views.Job) -> views.Job:
     if job.id is None:
         return job
     with StatusLine() as status:
-        attendance = _Attendance(client, job.id, job.array is not None, status)
+        attendance = _Attendance(client, job.id, job.array is not None or job.nodes > 1, status)
         with _handling_signals(attendance.interrupt):
             for note in job.notes:
                 status.say(note)
+            attendance.last_said = {f"{job.id}.0": note for note in job.notes[:1]}
             ended = attendance.run()
         if attendance.signal_number is not None:
             status.say(f"Job {job.id} {'was cancelled' if ended.state == 'cancelled' else 'had ended already'}.")
@@ -98,6 +99,8 @@ class _Stream(NamedTuple):
 class _Attendance:
     def __init__(self, client: JobSource, job: int, is_array: bool, status: StatusLine) -> None:
         self.signal_number: int | None = None
+        self.last_said: dict[str, str] = {}
+        """The latest news of preemption that was passed on, by task."""
         self._client = client
         self._job = job
         self._is_array = is_array
@@ -143,10 +146,31 @@ class _Attendance:
                 self._staging[task.id] = task.staged_bytes or 0, task.staging_bytes
             if task.attempt > self._attempts.get(task.id, 0):
                 self._on_new_attempt(task)
+            self._tell_of_preemption(task)
         if self._staging:
             self._status.transfer("Staging")(*map(sum, zip(*self._staging.values(), strict=True)))
         else:
             self._status.clear()
+
+    def _tell_of_preemption(self, task: views.Task) -> None:
+        subject = f"Task {task.id}" if self._is_array else f"Job {task.job}"
+        reason, before = task.reason or "", self.last_said.get(task.id)
+        suspended = f"{subject} is suspended to make room for a booking."
+        if task.state == "running" and reason.startswith("will be"):
+            news = f"{subject} {reason}."
+        elif reason.startswith(("checkpointed", "requeued")):
+            news = f"{subject} was {reason.partition(';')[0]}."
+        elif task.state == "suspended":
+            news = suspended
+        elif task.state == "running" and before == suspended:
+            news = f"{subject} goes on."
+        elif reason.startswith("still trying"):
+            news = f"{subject} is {reason}."
+        else:
+            return
+        if news != before:
+            self.last_said[task.id] = news
+            self._status.say(news)
 
     def _on_new_attempt(self, task: views.Task) -> None:
         if task.id not in self._attempts:

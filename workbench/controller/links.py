@@ -13,12 +13,14 @@ import msgspec
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
 from workbench.controller.journal import Touched, deadline_in
-from workbench.controller.launches import attempt_key, launch_message, parse_key
+from workbench.controller.launches import attempt_key, parse_key
+from workbench.controller.migrations import Migrations
 from workbench.core import fleet
 from workbench.core.config import HostConfig
-from workbench.core.effects import Launch, Signal, TaskReported
+from workbench.core.effects import Launch, Prepare, Signal, TaskReported
 from workbench.core.errors import Unavailable, WorkbenchError
 from workbench.core.host import Inventory
+from workbench.core.lease import node_slots
 from workbench.core.outcomes import on_task_reported
 from workbench.core.state import Changes, State
 from workbench.hosts.link import HostLink
@@ -47,6 +49,7 @@ class Links:
         self.contacts: dict[str, Contact] = {}
         self.staging_progress: dict[tuple[int, int], tuple[int, int]] = {}
         """By job and index: the bytes sent, and the bytes in all."""
+        self.migrations = Migrations(engine, self.to)
         engine.on_committed = self._carry_out
         engine.on_reloaded = self._tell_everything_again
 
@@ -71,6 +74,7 @@ class Links:
     async def close(self) -> None:
         self._engine.on_committed = lambda changes: None
         self._engine.on_reloaded = lambda: None
+        self.migrations.close()
         links, self._links = self._links, {}
         await asyncio.gather(*(link.close() for link in links.values()))
 
@@ -100,15 +104,26 @@ class Links:
         state = self._engine.state
         for effect in changes.effects:
             if isinstance(effect, Launch) and effect.task.order is not None:
-                self._links[effect.task.host].launch(launch_message(state, effect))
+                self.migrations.launch(effect)
             elif isinstance(effect, Signal) and effect.task.order is not None:
                 self._signal(state, effect)
+            elif isinstance(effect, Prepare) and effect.lease.state == "booked":
+                self._prepare(state, effect)
         if changes.hosts:
             self.follow_cluster()
+
+    def _prepare(self, state: State, prepare: Prepare) -> None:
+        job, lease = prepare.job, prepare.lease
+        if job.request.staged is not None:
+            for host in self._links.keys() & lease.hosts:
+                self._links[host].prefetch(job.request.staged.manifest)
+        for task, slot in zip(state.tasks_under(lease), node_slots(lease.slots), strict=False):
+            self.migrations.prefetch(job, task, slot.host)
 
     def _signal(self, state: State, signal: Signal) -> None:
         link, key, settings = self._links[signal.task.host], attempt_key(signal.job, signal.task), state.ledger.settings
         if signal.action == "stop":
+            self.migrations.abandon(signal.task)
             link.stop(key, settings.shutdown_time_s)
         elif signal.action == "suspend":
             link.suspend(key)

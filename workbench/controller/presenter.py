@@ -271,6 +271,8 @@ class Presenter:
             return task.reason
         if (link := self.state.hosts[task.host].link) != "up":
             return f"{task.host} is {link}; the task keeps its lease until the host answers"
+        if (migrating := self.links.migrations.reason(task)) is not None:
+            return migrating
         if (progress := self.links.staging_progress.get((job.id, task.index))) is not None:
             return f"copying files to {task.host}: {100 * progress[0] // max(1, progress[1])}%"
         assert task.lease is not None

@@ -134,7 +134,7 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
 
 def _return_to_queue(state: State, job: Job, lease: Lease, tasks: list[Task], *, saved: bool) -> None:
     for task in tasks:
-        if saved:
+        if saved or (task.checkpoint_on is not None and task.started_at is not None):  # Its newest files are here.
             task.checkpoint_on = task.host
         state.move(task, "suspended" if saved else "waiting")
         kind = "checkpointed" if saved else "requeued"

@@ -95,6 +95,7 @@ def drop_lease(state: State, job: Job, lease: Lease, reason: str) -> None:
 def drop_task(state: State, job: Job, index: int, reason: str) -> None:
     task = state.tasks[job.id].pop(index)
     task.reason, task.ended_at, task.lease = reason, state.clock, None
+    task.checkpoint_on = None  # A retry runs from the start.
     state.move(task, "cancelled")
     job.reason = job.reason or reason
 

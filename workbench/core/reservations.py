@@ -49,6 +49,10 @@ def book(state: State, lease: Lease, request: JobRequest, may_force: Force) -> N
             and soonest <= ledger.now + firm.longest_notice_s(ledger)
         ):
             raise
+        if request.until is not None:
+            lease.duration_s -= soonest - ledger.now
+            if lease.duration_s <= 0:
+                raise
         lease.kind, lease.not_before = "reservation", int(soonest)
         firm.book(ledger, lease, force)
     warn_victims(state)
@@ -58,6 +62,8 @@ def warn_victims(state: State) -> None:
     victims, state.ledger.victims = state.ledger.victims, []
     for victim in victims:
         if warning := yield_warning(state.ledger, victim):
+            for task in state.tasks_under(victim):
+                state.touch(task)  # Its reason now holds the warning.
             state.note("job.warned", f"{victim.name} {warning}", job=victim.job, lease=victim.id)
 
 
@@ -112,6 +118,8 @@ def extend(state: State, lease: Lease, more_s: int, user: str, force: Force = no
 
 def cancel(state: State, lease: Lease, user: str) -> None:
     """The work under a lease is cancelled with it."""
+    if lease.is_bare and lease.phase == "shutdown":
+        return  # It is ending, and its jobs with it.
     reason = f"lease {lease.id} was cancelled by {user}"
     state.note("lease.cancelled", reason, user=user, lease=lease.id, job=lease.job)
     if lease.job is None:

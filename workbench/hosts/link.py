@@ -18,7 +18,7 @@ from workbench.hosts.orders import Orders
 from workbench.hosts.session import CALL_S, Session
 from workbench.hosts.stream import LinkFailure, Stream, in_daemon_thread, last_line
 from workbench.runner.frames import Message
-from workbench.runner.messages import Facts, FileEntry, Launch, LogPiece, Report
+from workbench.runner.messages import CheckpointPiece, Facts, FileEntry, Launch, LogPiece, Report
 
 __all__ = ["HostLink", "UnknownKey"]
 
@@ -26,6 +26,7 @@ FIRST_BACKOFF_S = 0.5
 LONGEST_BACKOFF_S = 30.0
 _READ_BYTES = 1 << 20
 _LISTING_S = 120.0
+_DISK_S = 600.0  # A dead link is noticed by its silence. This only has to catch a stuck disk.
 
 _Opened = tuple[Stream, Facts, bytes]
 _log = logging.getLogger(__name__)
@@ -110,6 +111,11 @@ class HostLink:
         if self._orders:
             self._orders.launch(launch)
 
+    def prefetch(self, manifest: str) -> None:
+        """Send content ahead of the launch that needs it."""
+        if self._orders:
+            self._orders.prefetch(manifest)
+
     def stop(self, key: str, grace_s: float) -> None:
         """Always leads to an `ended` report. An attempt that has not started never will."""
         self._give({"op": "stop", "key": key, "grace_s": grace_s})
@@ -172,6 +178,20 @@ class HostLink:
                 break
         return bytes(data)
 
+    async def has_checkpoint(self, task: str, stamp: str) -> bool:
+        found, _ = await self._call({"op": "has_checkpoint", "task": task, "stamp": stamp})
+        return bool(found)
+
+    async def read_checkpoint(self, task: str, copy: str, *, first: bool) -> tuple[list[CheckpointPiece], bytes]:
+        """The next chunk of the task's checkpoint folder. One with no pieces is the end."""
+        return await self._call({"op": "read_checkpoint", "task": task, "copy": copy, "first": first}, _DISK_S)
+
+    async def write_checkpoint(
+        self, task: str, copy: str, stamp: str, pieces: list[CheckpointPiece], blob: bytes, *, first: bool
+    ) -> None:
+        call = {"op": "write_checkpoint", "task": task, "copy": copy, "stamp": stamp, "pieces": pieces, "first": first}
+        await self._call(call, _DISK_S, blob)
+
     async def sees_file(self, path: str, content: str) -> bool:
         seen, _ = await self._call({"op": "sees_file", "path": path, "content": content})
         return bool(seen)
@@ -180,10 +200,10 @@ class HostLink:
         if self._orders:
             self._orders.give(order)
 
-    async def _call(self, message: Message, deadline_s: float = CALL_S) -> tuple[Any, bytes]:
+    async def _call(self, message: Message, deadline_s: float = CALL_S, blob: bytes = b"") -> tuple[Any, bytes]:
         if self._session is None:
             raise Unavailable(f"{self.config.name} is unreachable: {self._reason}")
-        return await self._session.call(message, deadline_s=deadline_s)
+        return await self._session.call(message, blob, deadline_s)
 
     def _heard(self, message: Message) -> None:
         if self._closed:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
@@ -14,6 +15,7 @@ from workbench.runner.records import explain
 
 _PROGRESS_S = 0.1
 _TRUST_S = 60.0
+_UPLOAD_ERRORS = (WorkbenchError, OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
 class Orders:
@@ -28,6 +30,7 @@ class Orders:
         self._held: dict[str, dict[str, list[Message]]] = {}
         """By manifest, then by key: the launch, and the orders that came after it."""
         self._uploads: dict[str, asyncio.Task[None]] = {}
+        self._prefetches: dict[str, asyncio.Task[None]] = {}
         self._arrived_at: dict[str, float] = {}
         """An array's tasks need not each ask again. The answer expires because users clear out their disks."""
 
@@ -44,6 +47,10 @@ class Orders:
         if manifest not in self._uploads:
             self._uploads[manifest] = asyncio.create_task(self._stage(manifest))
 
+    def prefetch(self, manifest: str) -> None:
+        if manifest not in self._prefetches:
+            self._prefetches[manifest] = asyncio.create_task(self._prefetch(manifest))
+
     def give(self, order: Message) -> None:
         key = order["key"]
         manifest = self.staging.get(key)
@@ -58,8 +65,13 @@ class Orders:
         self._session.send(order)
 
     def abandon(self) -> None:
-        for upload in self._uploads.values():
+        for upload in (*self._uploads.values(), *self._prefetches.values()):
             upload.cancel()
+
+    async def _prefetch(self, manifest: str) -> None:
+        with suppress(*_UPLOAD_ERRORS):  # The launch tries again, and has a task to report the failure on.
+            await self._uploader.upload(manifest, lambda sent, total: None)
+        del self._prefetches[manifest]
 
     async def _stage(self, manifest: str) -> None:
         told_at = 0.0
@@ -74,7 +86,7 @@ class Orders:
         failure = None
         try:
             await self._uploader.upload(manifest, progress)
-        except (WorkbenchError, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        except _UPLOAD_ERRORS as error:
             failure = f"cannot stage the task's files: {explain(error)}"
         else:
             now = time.monotonic()

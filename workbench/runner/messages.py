@@ -16,6 +16,18 @@ class ManifestEntry(TypedDict, total=False):
     target: str  # A link's target, as written.
 
 
+class CheckpointPiece(TypedDict, total=False):
+    """A folder, a link or a stretch of a file, on its way to another host. A folder comes before what it holds."""
+
+    path: str
+    kind: str  # file, folder or link.
+    mode: int
+    target: str
+    mtime_ns: int
+    length: int  # How many of the chunk's bytes are its own.
+    last: bool  # Whether the file ends with it.
+
+
 class Launch(TypedDict, total=False):
     key: str  # Names one attempt of one task. However often it is sent, it starts once.
     task: str  # The same for every attempt of a task. They share a checkpoint folder.

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any, Callable, Tuple
 
 from . import facts, outputs, processes
+from .checkpoints import Checkpoints
 from .content import ContentStore
 from .dispatch import Dispatcher
 from .environment import login_environment, minimal_environment
@@ -78,6 +79,7 @@ class Server:
     def __init__(self, folder: Folder, content: ContentStore, login_env: dict[str, str]) -> None:
         self._folder = folder
         self._content = content
+        self._checkpoints = Checkpoints(folder)
         self._loop = Loop()
         self._dispatcher = Dispatcher(self._loop, folder, login_env, self._announce)
         self._link: Peer | None = None
@@ -147,6 +149,8 @@ class Server:
             self._send({"op": "reply", "id": call["id"], "value": reports})
         elif call["op"] == "put":
             self._uploads.put((call["id"], lambda: (self._content.put(call["pieces"], blob), b"")))
+        elif call["op"] == "write_checkpoint":
+            self._uploads.put((call["id"], lambda: (self._checkpoints.write(call, blob), b"")))
         else:
             work = self._prepare(call)
             in_background(lambda: self._answer(call["id"], work))
@@ -155,6 +159,10 @@ class Server:
         kind = call["op"]
         if kind == "missing":
             return lambda: (self._content.missing(call["sizes"]), b"")
+        if kind == "has_checkpoint":
+            return lambda: (self._checkpoints.has(call["task"], call["stamp"]), b"")
+        if kind == "read_checkpoint":
+            return lambda: self._checkpoints.read(call)
         if kind == "sees_file":
             return lambda: (outputs.sees_file(call["path"], call["content"]), b"")
         record = self._dispatcher.state(call["key"])
