@@ -38,7 +38,7 @@ def write_cluster_file(folder: Path) -> Path:
             for name, cpus, mem, attributes in HOSTS
         ],
         "roles": {"vision": {"weight": 2}, "speech": {"weight": 1}, "ci": {"weight": 1}},
-        "scheduling": {"shutdown_time": "2s"},
+        "scheduling": {"shutdown_time": "2s", "suspend_rate": 512, "resume_rate": 512},
     }
     path = folder / "cluster.yaml"
     path.write_text(json.dumps(cluster, indent=2, ensure_ascii=False), encoding="utf-8")  # JSON is YAML too.

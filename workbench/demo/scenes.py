@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workbench.client import Client
+from workbench.core.errors import Conflict
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,21 @@ def open_ended_training(client: Client) -> None:
     client.submit(_training(9), name="finetune", role="vision", cpus=4, mem="12G")
 
 
+def booking_that_suspends_a_job(client: Client) -> None:
+    counting = 'i=1; while [ $i -le 40 ]; do echo "step $i of 40"; sleep 1; i=$((i + 1)); done'
+    client.submit(
+        counting, name="simulate", role="speech", host="node3", cpus=4, mem="2G", time="50s", preempt="suspend"
+    )
+    try:
+        booking = client.reserve(at="+20s", for_="20s", host="node3", cpus=4, mem="4G", name="booking", role="ci")
+    except Conflict:  # Other work has the host in this round, or the visitor has booked or drained it.
+        return
+    benchmark = 'echo "the host is all mine"; sleep 14; echo "412 requests a second"'
+    client.submit(benchmark, name="benchmark", role="ci", cpus=4, in_=booking.id)
+
+
 SCENES = (
+    Scene(booking_that_suspends_a_job, pause_s=0),
     Scene(train_then_evaluate, pause_s=0),
     Scene(two_that_need_the_big_host, pause_s=0),
     Scene(sweep, pause_s=2),

@@ -168,9 +168,12 @@ class WorkbenchApp(Shell, inherit_bindings=False):
 
     def action_help(self) -> None:
         shared = TableView.BINDINGS if isinstance(self.view, TableView) else []
+        own = [*vars(type(self.view)).get("BINDINGS", []), *self.view.KEYS_OF_PARTS]
+        taken = {binding.key for binding in own if isinstance(binding, Binding)}
+        everywhere = [binding for binding in self.BINDINGS if isinstance(binding, Binding) and binding.key not in taken]
         self.push_screen(
             Help(
-                [(self.view.TITLE, vars(type(self.view)).get("BINDINGS", [])), ("Everywhere", self.BINDINGS)],
+                [(self.view.TITLE, own), ("Everywhere", everywhere)],
                 [("Tables", [*Pane.BINDINGS, *Table.BINDINGS]), ("Panes", [*shared, _NEXT_PANE])],
             )
         )

@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from textual.content import Content
 from textual.style import Style
 
+from workbench.api.views import Lease
+from workbench.formats.hostnames import compress
 from workbench.formats.plain import plain
 from workbench.formats.units import format_duration, format_size
 
@@ -148,6 +150,12 @@ def clock(instant: datetime | None) -> str:
         return "-"
     local = instant.astimezone()
     return local.strftime("%H:%M:%S" if local.date() == datetime.now().date() else "%b %d %H:%M")
+
+
+def lease_summary(lease: Lease) -> Line:
+    end = "with no time limit" if lease.open_ended else f"to {clock(lease.end)}"
+    when = f" on {compress(lease.hosts)}, {clock(lease.start)} {end}" if lease.start and lease.hosts else ""
+    return [(f"{lease.id} {lease.name}  ", "text"), (f"{lease.user}, {lease.state}{when}", "muted")]
 
 
 def instant_order(instant: datetime | None) -> float:

@@ -115,7 +115,7 @@ class Footer(Bar):
                 hint = to_content([(self.app.get_key_display(binding), "accent"), (f" {binding.description}", "muted")])
                 hints[binding.id] = clickable(hint, f"app.simulate_key({binding.key!r})")
         # Keys that work everywhere come last, and are the first to go.
-        general = ("table.", "view.zoom", "app.")
+        general = ("timeline.", "table.", "view.zoom", "app.")
         shown = [hints[name] for name in sorted(hints, key=lambda name: (name == "app.help", name.startswith(general)))]
         while len(shown) > 1 and sum(hint.cell_length + 2 for hint in shown) - 2 > self.size.width:
             del shown[-2]

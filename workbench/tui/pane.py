@@ -32,9 +32,9 @@ class FilterInput(Input):
 class Pane(Vertical, Generic[R]):
     BINDINGS = [Binding("slash", "filter", "filter", tooltip="show the rows that hold some words", id="table.filter")]
 
-    def __init__(self, listing: Listing[R], *, id: str | None = None) -> None:
+    def __init__(self, listing: Listing[R], *, id: str | None = None, table: Table[R] | None = None) -> None:
         super().__init__(id=id)
-        self.table = Table(listing)
+        self.table = table or Table(listing)
         self._filter = FilterInput(placeholder="words to look for", compact=True, select_on_focus=False)
         self._filter.display = False
         self._filter.cursor_blink = False
@@ -59,7 +59,7 @@ class Pane(Vertical, Generic[R]):
 
     def back_out(self) -> bool:
         """Drop the marks, else the filter. Return whether there was either."""
-        if self.table.marked:
+        if self.table.mark_count:
             self.table.clear_marks()
         elif self.table.rows.query:
             self.clear_filter()
@@ -94,8 +94,8 @@ class Pane(Vertical, Generic[R]):
         title.append((self._breadcrumb[-1], "accent"))
         notes = [
             (f"/{rows.query}" if rows.query else "", "warning"),
-            (f"{len(rows.shown):,} of {len(rows.by_id):,}" if rows.query else f"{len(rows.by_id):,}", "muted"),
-            (f"{len(self.table.marked):,} marked" if self.table.marked else "", "accent"),
+            (self.table.tally(), "muted"),
+            (f"{self.table.mark_count:,} marked" if self.table.mark_count else "", "accent"),
             (self._remark, "warning"),
         ]
         for note in notes:

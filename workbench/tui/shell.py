@@ -27,7 +27,8 @@ class Shell(App[None], inherit_bindings=False):
         await super().on_event(event)
 
     def get_key_display(self, binding: Binding) -> str:
-        return super().get_key_display(binding).replace("⏎", "enter")  # Many fonts draw that glyph too small to read.
+        # Many fonts draw the glyph for Enter too small to read.
+        return super().get_key_display(binding).replace("⏎", "enter").replace("shift+", "⇧")
 
     def toast(self, message: str, severity: SeverityLevel = "information") -> None:
         text = "\n".join(map(plain, message.split("\n")))

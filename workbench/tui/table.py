@@ -25,6 +25,7 @@ GUTTER = 2
 
 
 class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
+    HEADING_LINES = 1
     BINDINGS = [
         Binding("up,k", "move(-1)", "previous row", show=False, id="table.up"),
         Binding("down,j", "move(1)", "next row", show=False, id="table.down"),
@@ -69,6 +70,14 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         if self.marked and (marked := [self.rows.by_id[row] for row in self.rows.shown if row in self.marked]):
             return marked
         return [] if (selected := self.selected) is None else [selected]
+
+    @property
+    def mark_count(self) -> int:
+        return len(self.marked)
+
+    def tally(self) -> str:
+        rows = self.rows
+        return f"{len(rows.shown):,} of {len(rows.by_id):,}" if rows.query else f"{len(rows.by_id):,}"
 
     def update(self, rows: Iterable[R], *, complete: bool) -> None:
         self._loaded = True
@@ -116,7 +125,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
                 self._cursor = max(0, min(before, len(shown) - 1))
         if shown:
             self._selected_id = shown[self._cursor]
-        self.virtual_size = Size(0, len(shown) + 1)
+        self.virtual_size = Size(0, len(shown) + self.HEADING_LINES)
         if reveal:
             self._reveal_cursor()
         self.refresh()
@@ -126,7 +135,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
 
     @property
     def _page(self) -> int:
-        return max(1, self.size.height - 1)
+        return max(1, self.size.height - self.HEADING_LINES)
 
     def _move_to(self, index: int) -> None:
         if self.rows.shown:
@@ -169,9 +178,9 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         offset = event.get_content_offset(self)
         if offset is None:
             return
-        if offset.y == 0:
+        if offset.y < self.HEADING_LINES:
             self._click_heading(offset.x)
-        elif (index := self.scroll_offset.y + offset.y - 1) < len(self.rows.shown):
+        elif (index := self.scroll_offset.y + offset.y - self.HEADING_LINES) < len(self.rows.shown):
             self._move_to(index)
             if event.chain == 2:
                 self.post_message(self.Opened())
@@ -242,10 +251,10 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         colours = self.app.current_theme.variables
         styles = {tone: colours[f"tone-{tone}"] for line, _, _ in parts for _, tone in line}
         paper = colours[f"tone-{ground}"]
-        blank = _style(colours["tone-text"], paper, False)
+        blank = text_style(colours["tone-text"], paper, False)
         segments: list[Segment] = []
         for position, (line, width, right) in enumerate(parts):
-            pieces = [Segment(plain(text[:1000]), _style(styles[tone], paper, bold)) for text, tone in line]
+            pieces = [Segment(plain(text[:1000]), text_style(styles[tone], paper, bold)) for text, tone in line]
             segments += _fit(pieces, width, right, blank)
             if position:
                 segments.append(Segment(" " * GAP, blank))
@@ -253,7 +262,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
 
 
 @cache
-def _style(colour: str, paper: str, bold: bool) -> Style:
+def text_style(colour: str, paper: str, bold: bool = False) -> Style:
     return Style(color=colour, bgcolor=paper, bold=bold)
 
 

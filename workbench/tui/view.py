@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding
+from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widget import Widget
 
@@ -23,6 +23,9 @@ class View(Vertical):
     """One of the numbered screens. Only the visible one is fed, ticked and painted."""
 
     TITLE: ClassVar[str]
+
+    KEYS_OF_PARTS: ClassVar[Sequence[BindingType]] = ()
+    """The bindings of its own widgets, for the list of keys."""
 
     def subscription(self) -> Subscription:
         raise NotImplementedError
@@ -62,6 +65,16 @@ class TableView(View):
         yield from self.panes
         yield self.details
 
+    @property
+    def subject(self) -> Any:
+        """What the details describe."""
+        return self.pane.table.selected
+
+    @property
+    def targets(self) -> Sequence[Any]:
+        """What the actions apply to."""
+        return self.pane.table.targets
+
     def visible_panes(self) -> Sequence[Pane[Any]]:
         return self.panes
 
@@ -79,7 +92,7 @@ class TableView(View):
         for pane in self.panes:
             if pane.display:
                 pane.table.repaint_changed()
-        self.details.show(self.pane.table.selected)
+        self.details.show(self.subject)
 
     def zoom_to(self, part: Widget | None) -> None:
         self._zoomed = part
@@ -97,7 +110,7 @@ class TableView(View):
         self.details.set_active(self.display and self.details.display)
 
     def _follow_selection(self) -> None:
-        self.details.show(self.pane.table.selected)
+        self.details.show(self.subject)
         self.refresh_bindings()
 
     def on_resize(self) -> None:
@@ -121,13 +134,13 @@ class TableView(View):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         table = self.pane.table
         if action == "act":
-            return any(map(self._row_action(parameters[0]).applies, table.targets))
+            return any(map(self._row_action(parameters[0]).applies, self.targets))
         if action == "open":
             return table.selected is not None and not self._in_details
         if action == "details":
             return table.selected is not None
         if action == "back":
-            undoable = self._zoomed or self._in_details or table.marked or table.rows.query or self.can_go_up()
+            undoable = self._zoomed or self._in_details or table.mark_count or table.rows.query or self.can_go_up()
             return bool(undoable)
         return True
 
@@ -135,8 +148,7 @@ class TableView(View):
         return next(action for action in self.ACTIONS if action.id == action_id)
 
     def action_act(self, action_id: str) -> None:
-        table = self.pane.table
-        self._row_action(action_id).start(shell_of(self), table.targets, table.clear_marks)
+        self._row_action(action_id).start(shell_of(self), self.targets, self.pane.table.clear_marks)
 
     def action_open(self) -> None:
         self.pane.table.keep_selection()

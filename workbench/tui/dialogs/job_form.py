@@ -51,7 +51,11 @@ def _flag(field: Field, value: str | bool) -> object:
 
 def check(form: Form) -> dict[str, str]:
     """What is wrong with each field, by the rules that `submit` applies."""
-    errors = {} if command_of(form) else {"command": "Type the command to run."}
+    return ({} if command_of(form) else {"command": "Type the command to run."}) | check_flags(form)
+
+
+def check_flags(form: Form) -> dict[str, str]:
+    errors = {}
     for name, value in _filled(form).items():
         try:
             read_job("true", None, flags_of({name: value}))
@@ -60,9 +64,8 @@ def check(form: Form) -> dict[str, str]:
     return errors
 
 
-def command_line(form: Form) -> str:
-    """The same submission, as typed at a shell."""
-    words = ["workbench", "submit"]
+def flag_words(form: Form) -> list[str]:
+    words = []
     for name, typed in _filled(form).items():
         try:
             value = _flag(_FIELDS[name], typed)
@@ -70,20 +73,31 @@ def command_line(form: Form) -> str:
             value = typed
         for one in value if isinstance(value, list) else [value]:
             words += [f"--{name.replace('_', '-')}", *([] if one is True else [str(one)])]
-    command = command_of(form)
+    return words
+
+
+def command_line(form: Form) -> str:
+    """The same submission, as typed at a shell."""
+    words, command = ["workbench", "submit", *flag_words(form)], command_of(form)
     if not command:
         return shlex.join(words) + " -- COMMAND"
     return shlex.join([*words, "--", *(["bash", "-c", command] if isinstance(command, str) else command)])
 
 
 def form_of(job: Job) -> Form:
-    """A form that asks for what `job` did. It is neither held nor waiting on what the original was."""
+    """A form that asks for what `job` did. It leaves out the hold, the dependencies and any booked time."""
     return {
         "command": job.command if isinstance(job.command, str) else shlex.join(job.command),
         "name": job.name,
         "cpus": number(job.cpus),
         "mem": _exact_size(job.mem_mb) if job.mem_mb else "",
-        "time": _exact_duration(job.time_s) if job.time_s else "",
+        "time": exact_duration(job.time_s) if job.time_s else "",
+        "gpus": number(job.gpus) if job.gpus else "",
+        "gpu_mem": _exact_size(job.gpu_mem_mb) if job.gpu_mem_mb else "",
+        "nodes": str(job.nodes) if job.nodes > 1 else "",
+        "pack": job.pack,
+        "preempt": "" if job.preempt == "never" else job.preempt,
+        "in": str(job.within or ""),
         "array": job.array or "",
         "exclusive": job.exclusive,
         "host": compress(job.hosts),
@@ -111,5 +125,5 @@ def _exact_size(mem_mb: int) -> str:
     return text if parse_size(text := format_size(mem_mb)) == mem_mb else f"{mem_mb}M"
 
 
-def _exact_duration(seconds: int) -> str:
+def exact_duration(seconds: int) -> str:
     return text if parse_duration(text := format_duration(seconds)) == seconds else f"{seconds}s"

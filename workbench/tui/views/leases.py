@@ -1,85 +1,151 @@
-"""Leases: who holds or has booked what, and for how long."""
+"""Leases: who holds or has booked what, as a timeline or a table."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from textual.binding import Binding
 
 from workbench.api.views import Changes, Lease
 from workbench.formats.hostnames import compress
 from workbench.tui import cells
-from workbench.tui.cells import NOTHING, Cell
 from workbench.tui.details.pane import Details, Facts, FactsTab
+from workbench.tui.dialogs.booking import BookingForm, ExtendForm, time_text
+from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Subscription
 from workbench.tui.pane import Pane
-from workbench.tui.rows import Column, Listing
+from workbench.tui.rows import natural
+from workbench.tui.timeline.bars import is_live, is_reservation
+from workbench.tui.timeline.chart import Lane, Timeline
+from workbench.tui.timeline.pane import TimelinePane
 from workbench.tui.view import TableView
+from workbench.tui.views.lease_rows import CANCEL, LEASES, describe_lease
 
-_ENDED = ("done", "cancelled")
-
-
-def _holds(lease: Lease) -> str:
-    return (f"{lease.nodes} × " if lease.nodes > 1 else "") + cells.resources(lease.cpus, lease.mem_mb, lease.gpus)
-
-
-def _end(lease: Lease) -> Cell:
-    return cells.muted("open-ended") if lease.open_ended and lease.state not in _ENDED else cells.clock(lease.end)
-
-
-def _work(lease: Lease) -> Cell:
-    if len(lease.tasks) == 1:
-        return lease.tasks[0]
-    return NOTHING if lease.job is None else str(lease.job)
-
-
-LEASES = Listing[Lease](
-    title="Leases",
-    columns=[
-        Column("ID", 5, lambda lease: str(lease.id), lambda lease: lease.id, right=True),
-        Column("NAME", 12, lambda lease: lease.name, lambda lease: lease.name.casefold(), grow=2),
-        Column("STATE", 11, lambda lease: cells.state(lease.state), lambda lease: lease.state),
-        Column("KIND", 11, lambda lease: cells.muted(lease.kind), lambda lease: lease.kind, minor=4),
-        Column("TASK", 7, _work, lambda lease: lease.job or 0, minor=2),
-        Column("ROLE", 7, lambda lease: lease.role, lambda lease: lease.role, minor=3),
-        Column("HOSTS", 8, lambda lease: compress(lease.hosts) or NOTHING, lambda lease: lease.hosts, grow=1),
-        Column("HOLDS", 12, _holds, lambda lease: lease.cpus * lease.nodes, grow=1, minor=1),
-        Column(
-            "START", 12, lambda lease: cells.clock(lease.start), lambda lease: cells.instant_order(lease.start), minor=1
-        ),
-        Column("END", 12, _end, lambda lease: cells.instant_order(lease.end)),
-    ],
-    identify=lambda lease: lease.id,
-    words=lambda it: (it.id, it.name, it.state, it.kind, it.user, it.role, *it.tasks[:1], *it.hosts),
-    order=lambda lease: (lease.state in _ENDED, -lease.id),
-    empty="No leases. Every running task holds one: press n to submit a job.",
-    streams=True,
-)
-
-
-def _describe(lease: Lease) -> Facts:
-    assumed = " (assumed: the work has no time limit)" if lease.open_ended and lease.state not in _ENDED else ""
-    return [
-        ("Lease", [(f"{lease.id} {lease.name}  ", "text"), *cells.state(lease.state), (f"  {lease.kind}", "muted")]),
-        ("Reason", lease.reason),
-        ("Owner", f"{lease.user}, role {lease.role}"),
-        ("Holds", _holds(lease) + (f" on {compress(lease.hosts)}" if lease.hosts else "")),
-        ("Tasks", ", ".join(lease.tasks)),
-        *(
-            (
-                segment.kind.capitalize(),
-                [
-                    (f"{cells.clock(segment.start)} to {cells.clock(segment.end)}", "text"),
-                    (f"  {cells.elapsed(segment.start, segment.end)}{assumed * (segment.kind == 'run')}", "muted"),
-                ],
-            )
-            for segment in lease.segments
-        ),
-    ]
+MAX_LISTED = 4
 
 
 class LeasesView(TableView):
     TITLE = "Leases"
+    ACTIONS = (CANCEL,)
+    KEYS_OF_PARTS = Timeline.BINDINGS
+    BINDINGS = [
+        Binding("n", "book", "book", tooltip="book the marked hosts, or this one", id="leases.book"),
+        Binding("t", "switch", "table/chart", tooltip="switch timeline and table", id="leases.switch"),
+        Binding("i", "submit_into", "job in it", tooltip="submit a job into the reservation", id="leases.submit"),
+        Binding("e", "extend", "extend", tooltip="extend the lease", id="leases.extend"),
+        CANCEL.binding,
+    ]
 
     def __init__(self) -> None:
-        super().__init__([Pane(LEASES)], Details(FactsTab("Lease", _describe)))
+        self._chart, self._list = TimelinePane(), Pane(LEASES)
+        self._timeline = self._chart.timeline
+        self._awaited: int | None = None
+        """A new booking that the cursor goes to once the feed brings it."""
+        super().__init__([self._chart, self._list], Details(FactsTab("Lease", self._describe)))
 
     def subscription(self) -> Subscription:
-        return Subscription(("leases",))
+        return Subscription(("leases", "hosts"))
 
     def receive(self, changes: Changes) -> None:
-        self.pane.table.update(changes.leases, complete=changes.complete)
+        if changes.leases or changes.complete:
+            self._list.table.update(changes.leases, complete=changes.complete)
+        self._timeline.receive(changes)
+        self._point_at_awaited()
+
+    def tick(self) -> None:
+        if self._chart.display:
+            self._timeline.tick()
+        super().tick()
+
+    def visible_panes(self) -> Sequence[Pane[Any]]:
+        return [self.pane]
+
+    @property
+    def _lease(self) -> Lease | None:
+        return self._timeline.lease if self.pane is self._chart else self._list.table.selected
+
+    @property
+    def targets(self) -> Sequence[Lease]:
+        if self.pane is self._list:
+            return self._list.table.targets
+        return [lease] if (lease := self._lease) else []
+
+    def _describe(self, row: Lease | Lane) -> Facts:
+        if isinstance(row, Lease):
+            return describe_lease(row)
+        if (lease := self._lease) is None:
+            return self._describe_gap(row)
+        others = [f"{other.id} {other.name}" for other in self._timeline.leases_here if other is not lease]
+        more = f" and {len(others) - MAX_LISTED:,} more" if len(others) > MAX_LISTED else ""
+        first, *rest = describe_lease(lease)
+        return [first, ("Also here", ", ".join(others[:MAX_LISTED]) + more), *rest]
+
+    def _describe_gap(self, lane: Lane) -> Facts:
+        host, instant = lane.host, self._timeline.instant
+        later = sorted(
+            (it for it in self._timeline.leases_on(host.name) if it.segments[-1].end.timestamp() > instant),
+            key=lambda lease: lease.segments[0].start,
+        )
+        has = "" if host.cpus is None else cells.resources(host.cpus, host.mem_mb, host.gpus or 0)
+        return [
+            ("Host", [(f"{host.name}  ", "text"), *cells.state(host.state), (f"  {has}", "muted")]),
+            ("Reason", host.reason),
+            *(
+                ("Meanwhile" if it.segments[0].start.timestamp() <= instant else "Later", cells.lease_summary(it))
+                for it in later[:MAX_LISTED]
+            ),
+            ("Free", None if later else "from here on. Press n to book it."),
+        ]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        if action not in ("extend", "submit_into"):
+            return super().check_action(action, parameters)
+        lease = self._lease
+        if lease is None or not is_live(lease):
+            return False
+        return not lease.open_ended if action == "extend" else is_reservation(lease)
+
+    def action_switch(self) -> None:
+        """The selected lease stays selected."""
+        lease = self._lease
+        self.pane = self._list if self.pane is self._chart else self._chart
+        self.zoom_to(None)
+        if lease and lease != self._lease:
+            self._point_at(lease)
+
+    def _point_at(self, lease: Lease) -> None:
+        if self.pane is self._chart:
+            self._timeline.point_at(lease)
+        else:
+            self._list.table.select(lease.id)
+
+    def _point_at_awaited(self) -> None:
+        if lease := self._list.table.rows.by_id.get(self._awaited):
+            self._awaited = None
+            self._point_at(lease)
+
+    def action_book(self) -> None:
+        form: dict[str, str | bool] = {"at": "now", "for": "1h"}
+        timeline = self._timeline
+        if self.pane is self._chart and (lane := timeline.selected):
+            hosts = sorted(timeline.marked_hosts, key=natural) or [lane.host.name]
+            form |= {"host": compress(hosts), "nodes": str(len(hosts)) if hosts[1:] else "", "exclusive": True}
+            if timeline.instant > time.time():
+                form["at"] = time_text(datetime.fromtimestamp(timeline.instant, UTC))
+
+        def booked(lease: Lease | None) -> None:
+            if lease:
+                timeline.clear_marks()
+                self._awaited = lease.id
+                self._point_at_awaited()
+
+        self.app.push_screen(BookingForm(form), booked)
+
+    def action_extend(self) -> None:
+        if lease := self._lease:
+            self.app.push_screen(ExtendForm(lease))
+
+    def action_submit_into(self) -> None:
+        if lease := self._lease:
+            self.app.push_screen(SubmitForm({"in": str(lease.id)}, f"New job in lease {lease.id} {lease.name}"))

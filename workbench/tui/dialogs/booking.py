@@ -1,0 +1,158 @@
+"""The forms that book a reservation and extend a lease."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+from textual.binding import Binding
+from textual.containers import Vertical
+from textual.widget import Widget
+from textual.widgets import Input
+
+from workbench.api.views import Lease
+from workbench.client import Client
+from workbench.core.errors import Conflict, InputError
+from workbench.formats.hostnames import compress
+from workbench.formats.jobfile import RESERVATION_FIELDS, read_reservation
+from workbench.formats.times import parse_time
+from workbench.formats.units import parse_duration
+from workbench.tui import cells
+from workbench.tui.dialogs.form import FormField, FormScreen, Problems
+from workbench.tui.dialogs.job_form import Form, check_flags, exact_duration, flag_words, flags_of
+from workbench.tui.shell import shell_of
+
+_WHEN = {
+    "at": ("When it starts: now, 14:00, fri 18:00, +2h or 2030-01-31 14:00.", "time"),
+    "for": ("How long it lasts, such as 1h30m. The shutdown comes out of this.", "duration"),
+    "until": ("When it ends, in place of For.", "time"),
+}
+_ROWS = (("cpus", "mem", "gpus"), ("host", "nodes", "exclusive"), ("name", "role", "force"))
+
+
+def _instant(text: object) -> datetime:
+    return parse_time(str(text), datetime.now().astimezone())
+
+
+def time_text(instant: datetime) -> str:
+    """Local time as a field takes it, with the offset only in the hour that the clocks pass twice."""
+    local = instant.astimezone()
+    text = local.strftime("%Y-%m-%d %H:%M:%S" if local.second else "%Y-%m-%d %H:%M")
+    return text if _instant(text) == local else local.isoformat()
+
+
+def _problem(parse: Callable[[str], object], text: str) -> str:
+    try:
+        parse(text)
+    except InputError as error:
+        return str(error)
+    return ""
+
+
+def _split(form: Form) -> tuple[dict[str, str], Form]:
+    """The times that are filled in, and the fields that `submit` has too."""
+    when = {name: text for name in _WHEN if (text := str(form[name]).strip())}
+    return when, {name: value for name, value in form.items() if name not in _WHEN}
+
+
+def check_booking(form: Form) -> Problems:
+    when, flags = _split(form)
+    problems = {name: _problem(parse_duration if name == "for" else _instant, text) for name, text in when.items()}
+    if "at" not in when:
+        problems["at"] = "Type when it starts, or now."
+    if ("for" in when) == ("until" in when):
+        problems["for"] = "Fill in either For or Until."
+    return {name: problem for name, problem in problems.items() if problem} | check_flags(flags)
+
+
+class BookingForm(FormScreen[Lease]):
+    """Closes with the new lease."""
+
+    VERB = "Book"
+    AUTO_FOCUS = "#field-for Input"
+    BINDINGS = [Binding("ctrl+t", "take_earliest", "take the earliest start", priority=True, id="booking.earliest")]
+
+    def __init__(self, form: Form) -> None:
+        super().__init__(form, "New booking")
+        self._earliest: datetime | None = None
+
+    def groups(self) -> Iterator[Widget]:
+        when = [FormField(name, self.given.get(name, ""), *texts) for name, texts in _WHEN.items()]
+        yield Vertical(*self.row(when), classes="group")
+        fields = {field.name: field for field in RESERVATION_FIELDS}
+        rows = [part for names in _ROWS for part in self.row([self.field(fields[name]) for name in names])]
+        yield Vertical(*rows, classes="group")
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        """What the user types replaces what the form only suggested."""
+        assert isinstance(event.input.parent, FormField)
+        name = event.input.parent.flag
+        if event.value and name in ("cpus", "mem", "gpus") and self.given.get("exclusive"):
+            self.given = {**self.given, "exclusive": False}
+            self.fill("exclusive", False)
+        if event.value and name == "until" and self.form["for"] == self.given.get("for"):
+            self.fill("for", "")
+
+    def command_line(self, form: Form) -> str:
+        when, flags = _split(form)
+        times = [
+            ["--now"] if (name, text.lower()) == ("at", "now") else [f"--{name}", text] for name, text in when.items()
+        ]
+        return shlex.join(["workbench", "reserve", *(word for words in times for word in words), *flag_words(flags)])
+
+    def check(self, form: Form) -> Problems:
+        return check_booking(form)
+
+    def send(self, client: Client, form: Form) -> Lease:
+        when, flags = _split(form)
+        now = when["at"].lower() == "now"
+        return client.reserve(
+            at=None if now else when["at"], now=now, for_=when.get("for"), until=when.get("until"), **flags_of(flags)
+        )
+
+    def succeeded(self, lease: Lease) -> None:
+        booked = f"Booked lease {lease.id} on {compress(lease.hosts)} from {cells.clock(lease.start)}."
+        shell_of(self).toast("\n".join([booked, *lease.notes]))
+        self.dismiss(lease)
+
+    def advise(self, error: Exception) -> list[cells.Line]:
+        self._earliest = error.earliest_start if isinstance(error, Conflict) else None
+        if self._earliest is None:
+            return []
+        return [[("ctrl+t", "accent"), (f" books the earliest start, {time_text(self._earliest)}", "text")]]
+
+    def action_take_earliest(self) -> None:
+        if self._earliest is None or self.sending:
+            return
+        when, _ = _split(self.form)
+        if "until" in when and not check_booking(self.form):  # The booking keeps its length.
+            window = read_reservation(when)
+            length_s = (window.until or 0) - (window.at or 0)
+            self.fill("until", "")
+            self.fill("for", exact_duration(max(1, length_s)))
+        self.fill("at", time_text(self._earliest))
+        self.action_submit()
+
+
+class ExtendForm(FormScreen[Lease]):
+    VERB = "Extend"
+
+    def __init__(self, lease: Lease) -> None:
+        super().__init__({}, f"Extend lease {lease.id} {lease.name}, which ends {cells.clock(lease.end)}")
+        self._lease = lease
+
+    def groups(self) -> Iterator[Widget]:
+        yield Vertical(*self.row([FormField("by", "", "How much longer, such as 30m.", "duration")]), classes="group")
+
+    def command_line(self, form: Form) -> str:
+        return shlex.join(["workbench", "lease", "extend", str(self._lease.id), str(form["by"]).strip() or "DURATION"])
+
+    def check(self, form: Form) -> Problems:
+        problem = _problem(parse_duration, str(form["by"]))
+        return {"by": problem} if problem else {}
+
+    def send(self, client: Client, form: Form) -> Lease:
+        return client.lease_extend(self._lease.id, str(form["by"]).strip())
+
+    def succeeded(self, lease: Lease) -> None:
+        shell_of(self).toast("\n".join([f"Lease {lease.id} now ends {cells.clock(lease.end)}.", *lease.notes]))
+        self.dismiss(lease)

@@ -1,0 +1,1 @@
+"""The calendar as a picture: hosts down, time across."""

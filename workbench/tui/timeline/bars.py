@@ -1,0 +1,115 @@
+"""Leases as bars of whole columns, and their packing into lanes. Nothing here draws."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from workbench.api.views import Lease, Segment
+from workbench.tui.timeline.scale import HOUR, Scale
+
+ENDED = ("done", "cancelled")
+_WORTH = ("run", "suspend", "resume", "parked", "migrate", "transfer", "shutdown")
+"""Where a bar has fewer columns than segments, those named last go first."""
+
+
+class Piece(NamedTuple):
+    segment: Segment
+    left: int
+    right: int
+
+
+class Bar(NamedTuple):
+    lease: Lease
+    pieces: list[Piece]
+
+    @property
+    def left(self) -> int:
+        return self.pieces[0].left
+
+    @property
+    def right(self) -> int:
+        return self.pieces[-1].right
+
+
+def is_live(lease: Lease) -> bool:
+    return lease.state not in ENDED
+
+
+def is_at_risk(lease: Lease) -> bool:
+    return is_live(lease) and lease.at_risk
+
+
+def is_reservation(lease: Lease) -> bool:
+    """Whether jobs can be submitted into it, as opposed to its being a job's own."""
+    return lease.job is None and lease.kind != "best-effort"
+
+
+def bars_in_sight(leases: Iterable[Lease], scale: Scale) -> list[Bar]:
+    """From left to right."""
+    bars = [
+        Bar(lease, [piece for chain in _chains(lease.segments) for piece in _pieces(chain, scale)])
+        for lease in leases
+        if lease.segments[0].start.timestamp() < scale.end and lease.segments[-1].end.timestamp() >= scale.start
+    ]
+    return sorted((bar for bar in bars if bar.right > 0), key=lambda bar: (bar.left, bar.lease.id))
+
+
+def _chains(segments: Sequence[Segment]) -> list[list[Segment]]:
+    """The stretches without a gap."""
+    chains: list[list[Segment]] = []
+    for segment in segments:
+        if chains and chains[-1][-1].end >= segment.start:
+            chains[-1].append(segment)
+        else:
+            chains.append([segment])
+    return chains
+
+
+def _pieces(chain: list[Segment], scale: Scale) -> list[Piece]:
+    """A segment shorter than a column borrows one from its neighbours, so the bar as a whole keeps its true length."""
+    left = scale.column(chain[0].start.timestamp())
+    right = max(left + 1, scale.column(chain[-1].end.timestamp()))
+    if len(chain) > right - left:
+        ranked = sorted(range(len(chain)), key=lambda index: _WORTH.index(chain[index].kind))
+        chain = [chain[index] for index in sorted(ranked[: right - left])]
+    edges = [left]
+    for index, segment in enumerate(chain[1:], 1):
+        edges.append(min(max(scale.column(segment.start.timestamp()), edges[-1] + 1), right - (len(chain) - index)))
+    return list(map(Piece, chain, edges, [*edges[1:], right]))
+
+
+def pack(bars: Sequence[Bar]) -> list[list[Bar]]:
+    """Lanes in which no bars overlap. Live leases get the first ones, since the last may have to be merged."""
+    lanes: list[list[Bar]] = [[]]
+    taken = [0]
+    for bar in sorted(bars, key=lambda bar: (not is_live(bar.lease), bar.lease.state == "booked")):
+        columns = (1 << min(bar.right, 4096)) - (1 << max(bar.left, 0))
+        lane = next((lane for lane, mask in enumerate(taken) if not mask & columns), len(lanes))
+        if lane == len(lanes):
+            lanes.append([])
+            taken.append(0)
+        lanes[lane].append(bar)
+        taken[lane] |= columns
+    return lanes
+
+
+def share_lines(wanted: Sequence[int], room: int) -> list[int]:
+    """How many lines each host gets: one at least, and the rest in turns."""
+    given = [1] * len(wanted)
+    spare = room - len(wanted)
+    while spare > 0 and (short := [index for index, lines in enumerate(wanted) if given[index] < lines]):
+        for index in short[:spare]:
+            given[index] += 1
+        spare -= len(short)
+    return given
+
+
+def horizon_s(leases: Iterable[Lease], now: float) -> float:
+    """How far ahead is worth showing: every booking, and most of the other work whose end is known."""
+    firm: list[float] = []
+    others: list[float] = []
+    for lease in leases:
+        if is_live(lease) and lease.segments and not lease.open_ended:
+            ahead_s = lease.segments[-1].end.timestamp() - now
+            (others if lease.kind == "best-effort" else firm).append(ahead_s)
+    most = sorted(others)[len(others) * 9 // 10 :][:1]
+    return max([*firm, *most], default=6 * HOUR)

@@ -1,0 +1,176 @@
+"""The timeline's glyphs, and its lines as rows of one-column cells."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+
+from workbench.api.views import Host, Lease
+from workbench.formats.plain import plain
+from workbench.tui.cells import Line
+from workbench.tui.timeline.bars import Bar, Piece, is_at_risk, is_live, is_reservation
+from workbench.tui.timeline.scale import Scale
+
+LOOKS: dict[str, tuple[str, str]] = {
+    "active": ("█", "busy"),
+    "booked": ("▒", "accent"),
+    "partly booked": ("░", "accent"),
+    "free": ("·", "border"),
+    "ran": ("━", "muted"),
+    "assumed": ("~", "busy"),
+    "at risk": ("!", "bad"),
+    "transfer": ("»", "good"),
+    "migrate": ("↔", "good"),
+    "resume": ("▲", "good"),
+    "suspend": ("▼", "warning"),
+    "parked": ("═", "warning"),
+    "shutdown": ("×", "muted"),
+}
+"""The glyph and tone of all that a column can show, in the legend's order."""
+
+
+class Dot(NamedTuple):
+    """One column. The one after a wide character has no text."""
+
+    text: str
+    tone: str
+    ground: str | None = None
+
+
+def legend(width: int) -> list[Line]:
+    """As few lines as will do, of about equal length."""
+    entries = [[look, (f" {name}  ", "muted")] for name, look in LOOKS.items()]
+    for lines in range(1, len(entries) + 1):
+        each = -(-len(entries) // lines)
+        rows = [[span for entry in entries[at : at + each] for span in entry] for at in range(0, len(entries), each)]
+        if all(sum(len(text) for text, _ in row) - 2 <= width for row in rows):
+            break
+    return rows
+
+
+def write(dots: list[Dot], column: int, text: str, tone: str, ground: str | None = None) -> None:
+    for character in text:
+        if width := cell_len(character):
+            if column >= 0 and column + width <= len(dots):
+                dots[column : column + width] = [Dot(character, tone, ground), Dot("", tone, ground)][:width]
+            column += width
+
+
+def shorten(text: str, room: int) -> str:
+    text = plain(text[:200])
+    if cell_len(text) <= room:
+        return text
+    while text and cell_len(text) >= room:
+        text = text[:-1]
+    return text + "…"
+
+
+def axis(scale: Scale, now: float, cursor: int) -> tuple[list[Dot], list[Dot]]:
+    """The labels, and the rule below them."""
+    labels, rule = [Dot(" ", "muted")] * scale.width, [Dot("─", "border")] * scale.width
+    for column, label in scale.ticks():
+        rule[column] = Dot("┴", "muted")
+        if column + len(label) <= scale.width:
+            write(labels, column, label, "muted" if ":" in label else "text")
+    now_column = scale.column(now)
+    if 0 <= now_column < scale.width:
+        write(rule, now_column, "┬", "warning")
+        write(rule, now_column - 4 if now_column >= 4 and cursor >= now_column else now_column + 1, " now", "warning")
+    else:
+        write(rule, 0 if now_column < 0 else scale.width - 6, "◂ now " if now_column < 0 else " now ▸", "warning")
+    if cursor != now_column:
+        write(rule, cursor, "▾", "accent")
+    return labels, rule
+
+
+def full_columns(host: Host, bars: Sequence[Bar], width: int) -> list[bool]:
+    """Where the leases together take all of the host's CPUs, memory or GPUs."""
+    full = [False] * width
+    for field, total in (("cpus", host.cpus), ("mem_mb", host.mem_mb), ("gpus", host.gpus)):
+        if not total:
+            continue
+        changes = [0.0] * (width + 1)
+        for lease, pieces in bars:
+            amount = total if lease.exclusive else getattr(lease, field) * lease.nodes / len(lease.hosts)
+            for segment, left, right in pieces:
+                holds = segment.kind not in ("transfer", "migrate") and (segment.kind, field) != ("parked", "cpus")
+                if holds and is_live(lease) and lease.within is None and right > 0 and left < width:
+                    changes[max(left, 0)] += amount
+                    changes[min(right, width)] -= amount
+        held = 0.0
+        for column in range(width):
+            held += changes[column]
+            full[column] |= held >= total - 1e-6
+    return full
+
+
+def stack(bars: Sequence[Bar], width: int) -> list[list[tuple[Bar, Piece]]]:
+    """What lies in each column of a lane, topmost first."""
+    columns: list[list[tuple[Bar, Piece]]] = [[] for _ in range(width)]
+    layers = [(bar, piece) for bar in bars for piece in bar.pieces]
+    for bar, piece in sorted(layers, key=lambda layer: _depth(layer[0].lease, layer[1])):
+        for column in range(max(piece.left, 0), min(piece.right, width)):
+            columns[column].append((bar, piece))
+    return columns
+
+
+def _depth(lease: Lease, piece: Piece) -> tuple[object, ...]:
+    """Short bars lie on long ones, so that both show."""
+    parked = piece.segment.kind == "parked"
+    return not is_live(lease), not is_at_risk(lease), parked, not is_reservation(lease), piece.right - piece.left
+
+
+def lane(bars: Sequence[Bar], full: Sequence[bool], scale: Scale, now: float, chosen: int | None) -> list[Dot]:
+    """The `chosen` lease is drawn over any others, and its name stands out."""
+    now_column = scale.column(now)
+    dots = [Dot(*LOOKS["free"])] * scale.width
+    write(dots, now_column, "│", "warning")
+    stretches: list[tuple[Lease, Piece, list[int]]] = []
+    for column, layers in enumerate(stack(bars, scale.width)):
+        if not layers:
+            continue
+        bar, piece = next((layer for layer in layers if layer[0].lease.id == chosen), layers[0])
+        dots[column] = Dot(*LOOKS[_look(bar.lease, piece, now, column > now_column, full[column])])
+        if stretches and stretches[-1][1] is piece:
+            stretches[-1][2].append(column)
+        else:
+            stretches.append((bar.lease, piece, [column]))
+    for lease, piece, columns in stretches:
+        if piece.segment.kind == "run" or (piece.segment.kind == "parked" and len(columns) > len(lease.name) + 8):
+            _name(dots, lease, columns, lease.id == chosen)
+    return dots
+
+
+def _look(lease: Lease, piece: Piece, now: float, ahead: bool, full: bool) -> str:
+    segment = piece.segment
+    if segment.kind != "run":
+        return segment.kind
+    if not is_live(lease) or (segment.end.timestamp() <= now and segment is not _last_run(lease)):
+        return "ran"
+    if is_at_risk(lease):
+        return "at risk"
+    if lease.open_ended and ahead and segment is _last_run(lease):
+        return "assumed"
+    if lease.state == "active" and segment.start.timestamp() <= now + 1:
+        return "active"
+    return "booked" if full else "partly booked"
+
+
+def _last_run(lease: Lease) -> object:
+    return next(segment for segment in reversed(lease.segments) if segment.kind == "run")
+
+
+def _name(dots: list[Dot], lease: Lease, columns: list[int], chosen: bool) -> None:
+    """One glyph stays at each end, to show what kind of bar it is."""
+    room = len(columns) - 2
+    if room < min(4, len(lease.name)) or (not is_live(lease) and room < len(lease.name) + 2):
+        return
+    name = shorten(lease.name, room)
+    name = f" {name} " if cell_len(name) + 2 <= room else name
+    first = dots[columns[0]]
+    if chosen:
+        write(dots, columns[1], name, "background", "text")
+    elif first.text == LOOKS["active"][0]:
+        write(dots, columns[1], name, "background", first.tone)
+    else:
+        write(dots, columns[1], name, "text" if first.tone == "accent" else first.tone)

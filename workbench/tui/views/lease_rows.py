@@ -1,0 +1,98 @@
+"""Leases as rows of a table, their details, and cancelling them."""
+
+from collections.abc import Sequence
+
+from workbench.api.views import Lease
+from workbench.client import Client
+from workbench.formats.hostnames import compress
+from workbench.tui import cells
+from workbench.tui.actions import RowAction
+from workbench.tui.cells import NOTHING, Cell
+from workbench.tui.details.pane import Facts
+from workbench.tui.dialogs.confirm import Question
+from workbench.tui.rows import Column, Listing
+from workbench.tui.timeline.bars import is_at_risk, is_live, is_reservation
+
+
+def _state(lease: Lease) -> Cell:
+    return [("! at risk", "bad")] if is_at_risk(lease) else cells.state(lease.state)
+
+
+def _holds(lease: Lease) -> str:
+    if lease.exclusive:
+        return cells.count(lease.nodes, "whole host")
+    return (f"{lease.nodes} × " if lease.nodes > 1 else "") + cells.resources(lease.cpus, lease.mem_mb, lease.gpus)
+
+
+def _end(lease: Lease) -> Cell:
+    return cells.muted("open-ended") if lease.open_ended and is_live(lease) else cells.clock(lease.end)
+
+
+def _work(lease: Lease) -> Cell:
+    if len(lease.tasks) == 1:
+        return lease.tasks[0]
+    return NOTHING if lease.job is None else str(lease.job)
+
+
+LEASES = Listing[Lease](
+    title="Leases",
+    columns=[
+        Column("ID", 5, lambda lease: str(lease.id), lambda lease: lease.id, right=True),
+        Column("NAME", 12, lambda lease: lease.name, lambda lease: lease.name.casefold(), grow=2),
+        Column("STATE", 11, _state, lambda lease: lease.state),
+        Column("KIND", 11, lambda lease: cells.muted(lease.kind), lambda lease: lease.kind, minor=4),
+        Column("TASK", 7, _work, lambda lease: lease.job or 0, minor=2),
+        Column("ROLE", 7, lambda lease: lease.role, lambda lease: lease.role, minor=3),
+        Column("HOSTS", 8, lambda lease: compress(lease.hosts) or NOTHING, lambda lease: lease.hosts, grow=1),
+        Column("HOLDS", 12, _holds, lambda lease: lease.cpus * lease.nodes, grow=1, minor=1),
+        Column(
+            "START", 12, lambda lease: cells.clock(lease.start), lambda lease: cells.instant_order(lease.start), minor=1
+        ),
+        Column("END", 12, _end, lambda lease: cells.instant_order(lease.end)),
+    ],
+    identify=lambda lease: lease.id,
+    words=lambda it: (it.id, it.name, it.state, it.kind, it.user, it.role, *it.tasks[:1], *it.hosts),
+    order=lambda lease: (not is_live(lease), -lease.id),
+    empty="Nothing runs or is booked. Press n to book.",
+    streams=True,
+)
+
+
+def describe_lease(lease: Lease) -> Facts:
+    assumed = " (assumed: the work has no time limit)" if lease.open_ended and is_live(lease) else ""
+    owner = lease.user if lease.role == lease.user else f"{lease.user}, role {lease.role}"
+    tasks = f" for {'task' if len(lease.tasks) == 1 else 'tasks'} {', '.join(lease.tasks)}" if lease.tasks else ""
+    tasks += f", in lease {lease.within}" if lease.within else ""
+    return [
+        (
+            "Lease",
+            [(f"{lease.id} {lease.name}  ", "text"), *cells.state(lease.state), (f"  {lease.kind}, {owner}", "muted")],
+        ),
+        ("Reason", lease.reason and [(lease.reason, "bad" if is_at_risk(lease) else "text")]),
+        ("Holds", _holds(lease) + (f" on {compress(lease.hosts)}" if lease.hosts else "") + tasks),
+        *(
+            (
+                segment.kind.capitalize(),
+                [
+                    (f"{cells.clock(segment.start)} to {cells.clock(segment.end)}", "text"),
+                    (f"  {cells.elapsed(segment.start, segment.end)}{assumed * (segment.kind == 'run')}", "muted"),
+                ],
+            )
+            for segment in lease.segments
+        ),
+    ]
+
+
+def _ask_cancel(leases: Sequence[Lease]) -> Question:
+    effects = ["Jobs submitted into a reservation are cancelled with it."] * any(map(is_reservation, leases))
+    effects += ["The tasks under a job's lease are cancelled with it."] * (not all(map(is_reservation, leases)))
+    what = cells.count(len(leases), "lease")
+    return Question(f"Cancel {what}?", list(map(cells.lease_summary, leases)), " ".join(effects), f"Cancel {what}")
+
+
+def _cancel(client: Client, leases: Sequence[Lease]) -> str:
+    client.lease_cancel(*(lease.id for lease in leases))
+    return f"Cancelled lease {leases[0].id}." if len(leases) == 1 else f"Cancelled {len(leases):,} leases."
+
+
+CANCEL = RowAction[Lease]("leases.cancel", "x", "cancel", "cancel, after asking", is_live, _cancel, _ask_cancel)
