@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import msgspec
 
@@ -13,6 +13,9 @@ from workbench.api.connection import Connection, start_controller
 from workbench.api.wire import CHUNK_BYTES
 from workbench.core.errors import InputError, Refused, Unavailable
 from workbench.formats.cluster import find_cluster
+
+if TYPE_CHECKING:
+    from workbench.simulator.results import Result as Simulation
 
 T = TypeVar("T")
 Path = str | os.PathLike[str]
@@ -82,6 +85,23 @@ class Client:
                 new.write(shared_disk=True)
                 client.reload()
         return findings
+
+    @staticmethod
+    def simulate(
+        trace: Path,
+        *,
+        site: str | None = None,
+        config: Path | None = None,
+        set: dict[str, Any] | None = None,
+        cluster: Path | None = None,
+        progress: Progress | None = None,
+    ) -> "Simulation":
+        """Replay a trace on a virtual clock, with no controller. `set` takes the cluster file's `scheduling` keys."""
+        from workbench.simulator.scenario import Scenario
+
+        config, cluster = (None if path is None else os.fspath(path) for path in (config, cluster))
+        scenario = Scenario(os.fspath(trace), site, config, cluster)
+        return scenario.run(scenario.settings(set or {}), progress)
 
     def _retire(self) -> None:
         """Stop a controller that no command will find any more."""

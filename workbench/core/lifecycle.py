@@ -5,7 +5,7 @@ from heapq import heappop
 from workbench.core.lease import PREPARING, Lease, LeaseState, Segment, SegmentKind
 from workbench.core.ledger import Ledger
 from workbench.core.preparation import note_image_arrived
-from workbench.core.replanning import restore, restore_victims, roll_forward, stretch
+from workbench.core.replanning import needed_at, promises_of_others, restore, restore_victims, roll_forward, stretch
 from workbench.core.timeline import FOREVER
 
 LATE_S = 2
@@ -143,7 +143,11 @@ def _shut_down(ledger: Ledger, lease: Lease, at: int) -> None:
     current = lease.plan[0]
     at = max(at, current.start)
     lease.past.append(Segment(current.kind, current.start, at))
-    shutdown = Segment("shutdown", at, at + ledger.overheads.shutdown_s(lease.shape.nodes))
+    end, planned_end = at + ledger.overheads.shutdown_s(lease.shape.nodes), lease.plan[-1].end
+    if ledger.overheads.traced and end > planned_end:
+        # It ended just before a suspension that is quicker than a shutdown. Whoever that was for starts on time.
+        end = min(end, max(planned_end, needed_at(ledger, lease, promises_of_others(ledger, lease, bookings=True))))
+    shutdown = Segment("shutdown", at, end)
     lease.parked_at_end = lease.phase == "parked"
     lease.phase, lease.awaited = "shutdown", False
     ledger.set_plan(lease, lease.slots, [shutdown])

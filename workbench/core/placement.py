@@ -1,10 +1,10 @@
 """Find the earliest plan for a lease that displaces nobody."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 
-from workbench.core.lease import Lease, Segment, node_slots
+from workbench.core.lease import Lease, Segment
 from workbench.core.ledger import Ledger
+from workbench.core.overheads import nodes_by_host
 from workbench.core.preparation import earliest_copies, has_image, needs_transfer
 from workbench.core.search import Search, Timelines, best_effort_timelines
 from workbench.core.space import Space
@@ -37,7 +37,7 @@ def find_plan(
 def _searches(ledger: Ledger, lease: Lease, spaces: Collection[Space], timelines: Timelines) -> Iterator[Search]:
     """First the hosts that need no copy, then all of them."""
     if lease.saved_on:
-        quota = Counter(slot.host for slot in node_slots(lease.saved_on))
+        quota = nodes_by_host(lease.saved_on)
         yield Search(ledger.calendar, lease, [space for space in spaces if space.name in quota], timelines, quota)
         if not ledger.settings.migration:
             return

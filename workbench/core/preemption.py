@@ -63,8 +63,9 @@ def _can_yield_by(ledger: Ledger, lease: Lease, start: int) -> bool:
     ends_by_itself = lease.duration_s is not None and lease.cut is None and not lease.will_suspend
     if ends_by_itself and start >= lease.run.end:
         return False  # Only its shutdown is in the way, and that is never preempted.
-    if ledger.overheads.worth_saving(lease, start - lease.run.start):
-        return start >= ledger.now + notice_s(ledger, lease)
+    in_time = start >= ledger.now + notice_s(ledger, lease)
+    if ledger.overheads.worth_saving(lease, start - lease.run.start) and (in_time or not ledger.overheads.traced):
+        return in_time
     return start >= max(ledger.now, lease.run.start) + ledger.overheads.shutdown_s(lease.shape.nodes)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from workbench.core.lease import Lease, Segment, Slot
 from workbench.core.ledger import Ledger
-from workbench.core.overheads import copy_s
 from workbench.core.stints import first_gap
 
 
@@ -26,7 +25,7 @@ def earliest_copies(ledger: Ledger, lease: Lease, slots: list[Slot]) -> list[Seg
     if not length:
         return []
     own = first_gap("transfer", ledger.now, length, _transfers_of_others(ledger, lease))
-    if ledger.settings.transfer == "multicast":
+    if ledger.settings.transfer == "multicast" and ledger.overheads.overrides.joins_transfers:
         for other in ledger.handling.values():
             booked = other.plan[0]
             if other.image == lease.image and booked.kind == "transfer" and ledger.now <= booked.start < own.start:
@@ -67,7 +66,7 @@ def _transfer_s(ledger: Ledger, lease: Lease, slots: list[Slot]) -> int:
         return 0
     nodes = sum(slot.nodes for slot in slots if not has_image(ledger, lease, slot.host))
     copies = nodes if ledger.settings.transfer == "unicast" else min(nodes, 1)
-    return copies * copy_s(lease.image.size_mb, ledger.settings.transfer_bandwidth)
+    return copies * ledger.overheads.transfer_s(lease.image)
 
 
 def _transfers_of_others(ledger: Ledger, lease: Lease) -> Iterator[Segment]:

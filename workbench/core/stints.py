@@ -90,7 +90,9 @@ def replan_run(ledger: Ledger, lease: Lease, limit: int, others: Others, *, to_t
         return Plan(lease.slots, ending_at(end), yield_at, "window" if end < wanted_end else None)
     earliest = max(now, run.start)
     if can_suspend and overheads.worth_saving(lease, limit - run.start):
-        return _suspended(ledger, lease, lease.slots, head, run.start, earliest, limit, others)
+        plan = _suspended(ledger, lease, lease.slots, head, run.start, earliest, limit, others)
+        if plan is not None or not overheads.traced:  # In a trace, a victim with no time to be saved is requeued.
+            return plan
     if limit - shutdown < earliest:
         return None
     again = lease.is_open_ended or (lease.preempt != "never" and not lease.is_firm)

@@ -16,6 +16,10 @@ _MARKS = (
 
 
 def read_text(path: str, limit_bytes: int = MAX_TEXT_BYTES) -> str:
+    return decode_text(read_bytes(path, limit_bytes), path)
+
+
+def read_bytes(path: str, limit_bytes: int) -> bytes:
     try:
         with open(path, "rb") as file:
             data = file.read(limit_bytes + 1)
@@ -29,7 +33,7 @@ def read_text(path: str, limit_bytes: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"{path!a} is not a file name.") from None
     if len(data) > limit_bytes:
         raise InputError(f"{path} is larger than {limit_bytes // 2**20} MiB. Is it the right file?")
-    return decode_text(data, path)
+    return data
 
 
 def decode_text(data: bytes, source: str) -> str:

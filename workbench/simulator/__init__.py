@@ -1,0 +1,1 @@
+"""Feed the scheduler's core from a trace, on a virtual clock."""

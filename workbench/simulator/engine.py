@@ -1,0 +1,147 @@
+"""The virtual clock. It stands in for the hosts: it answers the ledger's orders at the moment that they are due."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+from operator import attrgetter
+
+from workbench.core import backfilling, firm, lifecycle
+from workbench.core.config import Amounts, HostConfig, Scheduling
+from workbench.core.errors import Refused
+from workbench.core.explain import never_fits
+from workbench.core.host import Host, Inventory
+from workbench.core.lease import Lease, Slot
+from workbench.core.ledger import Ledger
+from workbench.core.overheads import Overrides
+from workbench.core.timeline import FOREVER
+from workbench.formats.workload import Request
+
+Progress = Callable[[int, int], None]
+"""Called with the leases that have ended and the leases in all."""
+
+
+class Engine:
+    def __init__(
+        self, site: Sequence[Inventory], settings: Scheduling, overrides: Overrides, *, admits_reservations: bool = True
+    ) -> None:
+        self.ledger = Ledger(settings, self, traced=True)
+        self.ledger.overheads.overrides = overrides
+        for number, inventory in enumerate(site, 1):
+            self.ledger.calendar.set_host(Host(HostConfig(name=f"host{number}"), inventory, link="up"))
+        self.ledger.shares.total = Amounts(sum(host.cpus_milli for host in site), sum(host.mem_mb for host in site))
+        self.admits_reservations = admits_reservations
+        self.leases: dict[int, Lease] = {}
+        self.rejections: dict[int, str] = {}
+        self.stints: dict[int, list[list[Slot]]] = {}
+        """Where each lease was, every time that it started."""
+        self._real_s: dict[int, int] = {}
+        self._real_ends: list[tuple[int, int, int]] = []
+        """When the work would be done, the lease, and which of its stints that holds for."""
+        self._answers: list[tuple[int, int]] = []
+        """When a shutdown or suspension is over, and the lease."""
+
+    def run(self, requests: Sequence[Request], progress: Progress | None = None) -> None:
+        ledger, coming = self.ledger, deque(sorted(requests, key=attrgetter("arrival")))
+        while (now := self._next_instant(coming[0].arrival if coming else FOREVER)) < FOREVER:
+            ledger.calendar.now = now
+            self._end_early()
+            lifecycle.advance(ledger, now)
+            self._answer()
+            arrivals = []
+            while coming and coming[0].arrival == now:
+                arrivals.append(coming.popleft())
+            self._admit(arrivals)
+            backfilling.schedule(ledger)
+            ledger.changed.clear()
+            ledger.victims.clear()
+            if progress is not None:
+                progress(len(self.leases) - len(ledger.leases), len(requests))
+        if ledger.leases:
+            raise RuntimeError(f"lease {min(ledger.leases)} never ended")
+
+    def _next_instant(self, arrival: int) -> int:
+        wake = lifecycle.next_wake(self.ledger)
+        return min(
+            arrival,
+            FOREVER if wake is None else wake,
+            self._real_ends[0][0] if self._real_ends else FOREVER,
+            self._answers[0][0] if self._answers else FOREVER,
+        )
+
+    def _end_early(self) -> None:
+        while self._real_ends and self._real_ends[0][0] <= self.ledger.now:
+            _, lease_id, stint = heappop(self._real_ends)
+            lease = self.leases[lease_id]
+            if lease.phase == "run" and stint == len(self.stints[lease_id]):
+                lifecycle.begin_shutdown(self.ledger, lease)
+                self.stop(lease)
+
+    def _answer(self) -> None:
+        while self._answers and self._answers[0][0] <= self.ledger.now:
+            lease = self.leases[heappop(self._answers)[1]]
+            if lease.phase == "suspend":
+                lifecycle.confirm_suspension(self.ledger, lease)
+            else:
+                lifecycle.release(self.ledger, lease, again=lease.cut == "requeue")
+
+    def _admit(self, arrivals: list[Request]) -> None:
+        """Firm requests are decided first, on a calendar that is up to date."""
+        if arrivals:
+            backfilling.settle(self.ledger)
+        leases = [self._new_lease(request) for request in arrivals]
+        for lease in sorted(leases, key=lambda lease: not lease.is_firm):
+            try:
+                self._submit(lease)
+            except Refused as refusal:
+                self.rejections[lease.id] = str(refusal)
+
+    def _new_lease(self, request: Request) -> Lease:
+        self._real_s[request.id] = request.real_s
+        lease = self.leases[request.id] = Lease(
+            id=request.id,
+            kind=request.kind,
+            shape=request.shape,
+            duration_s=request.duration_s,
+            preempt="checkpoint" if request.preemptible and request.kind == "best-effort" else "never",
+            not_before=request.start,
+            deadline=request.deadline,
+            image=request.image,
+            user=request.user,
+            role=request.user,
+            order=len(self.leases),
+        )
+        return lease
+
+    def _submit(self, lease: Lease) -> None:
+        if lease.kind == "reservation" and not self.admits_reservations:
+            raise Refused("The admission policy is no-ARs.")
+        if lease.is_firm:
+            firm.book(self.ledger, lease)
+        elif obstacle := never_fits(self.ledger, lease.shape, lease.role):
+            raise Refused(f"This could never run: {obstacle}.")
+        else:
+            self.ledger.adopt(lease)
+
+    # The ledger's holder
+
+    def start(self, lease: Lease) -> None:
+        lifecycle.confirm_start(self.ledger, lease, self.ledger.now)
+        stints = self.stints.setdefault(lease.id, [])
+        stints.append(lease.slots)
+        real_s = self._real_s[lease.id]
+        if real_s < (lease.duration_s or 0):
+            heappush(self._real_ends, (lease.run.start + real_s - lease.done_s, lease.id, len(stints)))
+
+    def stop(self, lease: Lease) -> None:
+        heappush(self._answers, (lease.plan[0].end, lease.id))
+
+    suspend = stop
+
+    def prepare(self, lease: Lease) -> None:
+        """A copy takes just the time that was planned, so it needs no answer."""
+
+    def resume(self, lease: Lease) -> None:
+        raise RuntimeError(f"lease {lease.id} was parked, which no lease of a trace can be")
+
+    def miss(self, lease: Lease) -> None:
+        raise RuntimeError(f"lease {lease.id} missed its booking")

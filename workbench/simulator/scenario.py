@@ -1,0 +1,81 @@
+"""Put a trace, a site and settings together, and run them."""
+
+from collections.abc import Mapping
+from math import ceil
+
+from msgspec.structs import replace
+
+from workbench.core.config import Scheduling
+from workbench.core.host import Inventory
+from workbench.formats.cluster import find_cluster
+from workbench.formats.haizeaconfig import HaizeaConfig, read_haizea_config
+from workbench.formats.nodes import Node, from_python
+from workbench.formats.scheduling import read_scheduling
+from workbench.formats.site import UNCOUNTED_MB, parse_site, site_of_cluster
+from workbench.formats.tracefile import read_trace
+from workbench.formats.workload import Request, Trace
+from workbench.simulator.engine import Engine, Progress
+from workbench.simulator.results import Result, Site, outcome_of, summarise
+
+
+class Scenario:
+    """Everything but the settings, so that one reading of the files serves several runs."""
+
+    def __init__(self, path: str, site: str | None = None, config: str | None = None, cluster: str | None = None):
+        self.config = HaizeaConfig() if config is None else read_haizea_config(config)
+        trace = read_trace(path)
+        self.notes = [*self.config.notes, *trace.notes]
+        self.hosts, source = self._choose_site(site, trace, cluster)
+        self.site = Site(len(self.hosts), sum(host.cpus_milli for host in self.hosts) / 1000, source)
+        self.skipped = list(trace.skipped.values())
+        requests = trace.requests
+        if self.config.injection_path is not None:
+            injected = read_trace(self.config.injection_path)
+            requests += [replace(request, id=request.id + trace.entries) for request in injected.requests]
+            self.skipped += injected.skipped.values()
+            self.notes += injected.notes
+        self.requests = [_adjusted(request, self.config) for request in requests]
+        if not requests:
+            self.notes.append(f"{path} holds no requests to simulate.")
+
+    def settings(self, changes: Mapping[str, object]) -> Scheduling:
+        """The configuration's settings with `changes`, under the cluster file's `scheduling` keys, on top."""
+        keys = {key.strip().lower().replace("-", "_"): value for key, value in changes.items()}
+        return read_scheduling(from_python(keys), self.config.scheduling)
+
+    def run(self, settings: Scheduling, progress: Progress | None = None) -> Result:
+        config = self.config
+        engine = Engine(self.hosts, settings, config.overrides, admits_reservations=config.admits_reservations)
+        engine.run(self.requests, progress)
+        leases = [outcome_of(request, engine) for request in self.requests]
+        summary = summarise(leases, self.site.cpus, sum(skipped.count for skipped in self.skipped))
+        return Result(summary=summary, site=self.site, skipped=self.skipped, notes=self.notes, leases=leases)
+
+    def _choose_site(self, site: str | None, trace: Trace, cluster: str | None) -> tuple[list[Inventory], str]:
+        if site is not None:
+            return Node(site, "--site").parse(parse_site), "--site"
+        if trace.site is not None:
+            if self.config.site not in (None, trace.site):
+                self.notes.append("The trace has a site of its own, so the `resources` option was ignored.")
+            return trace.site, "the trace"
+        if self.config.site is not None:
+            return self.config.site, "--config"
+        if trace.processors:
+            return [Inventory(trace.processors * 1000, UNCOUNTED_MB)], "the trace's header"
+        found = find_cluster(cluster)
+        source = found.path or "this machine"
+        hosts = site_of_cluster(found)
+        self.notes.append(f"The trace names no site, so it is taken from {source}. --site gives another.")
+        return hosts, source
+
+
+def _adjusted(request: Request, config: HaizeaConfig) -> Request:
+    if config.mem_mb is not None:
+        request = replace(request, shape=replace(request.shape, mem_mb=config.mem_mb))
+    if config.overhead_for == "all" or (config.overhead_for == "besteffort" and request.kind == "best-effort"):
+        duration_s, real_s = (
+            ceil(seconds * (100 + config.slowdown_percent) / 100) + config.boot_s
+            for seconds in (request.duration_s, request.real_s)
+        )
+        request = replace(request, duration_s=duration_s, real_s=real_s)
+    return request
