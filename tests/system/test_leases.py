@@ -1,5 +1,6 @@
 """Bookings and preemption, on real hosts behind sshd."""
 
+import hashlib
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -122,6 +123,15 @@ def test_a_booking_leaves_a_drained_host_or_is_flagged_and_down_cancels_it(tmp_p
         lab.client.down(cancel=True)
         assert lab.wb("up").status == 0
         assert lease_of(lab, booked).state == "cancelled"
+
+
+def test_staged_files_reach_the_host_when_the_transfer_segment_begins(tmp_path):
+    with Lab(tmp_path, scheduling={"transfer": "unicast", "transfer_bandwidth": 0.01}) as lab:
+        (lab.project / "data").write_text("early")
+        job = lab.client.submit("cat data", stage=lab.project / "data", time="1m")
+        digest = hashlib.sha256(b"early").hexdigest()
+        until(lambda: any((lab.folder / "work").rglob(f"content/{digest}")))
+        assert lab.client.show(job.id).reason == "copying its files"
 
 
 def test_a_repeated_reservation_call_books_once(tmp_path, monkeypatch):

@@ -3,6 +3,8 @@
 import pytest
 
 from tests.lab import Lab, until
+from workbench.runner.checkpoints import Checkpoints
+from workbench.runner.records import Folder
 
 DESCRIBE = "{ find . -mindepth 1 -printf '%p %y %m %l\\n'; find . -type f -exec cksum {} +; } | sort | cksum"
 SAVER = f"""
@@ -26,10 +28,10 @@ def lab(tmp_path):
         yield lab.up()
 
 
-def checkpointed_on_n1(lab):
+def checkpointed_on_n1(lab, **flags):
     """It resumes once n2 is undrained."""
     lab.client.drain("n2")
-    job = lab.client.submit(SAVER, time="1h", preempt="checkpoint")
+    job = lab.client.submit(SAVER, time="1h", preempt="checkpoint", **flags)
     until(lambda: "ready" in lab.log(job.id))
     lab.client.reserve(now=True, force=True, for_="1h", host="n1")
     return lab.until_state(job, "suspended")
@@ -38,6 +40,39 @@ def checkpointed_on_n1(lab):
 def silence_n1(lab):
     lab.rewrite({"n1": {"cpus": 1, "address": "127.0.0.1", "port": 1}, "n2": {"cpus": 1}})
     lab.client.reload()
+
+
+def test_a_checkpoint_is_copied_in_its_migrate_segment_and_resumes_on_the_other_host(lab):
+    job = checkpointed_on_n1(lab, mem="64M")
+    saved = lab.log(job.id).splitlines()[1]
+
+    lab.client.undrain("n2")
+
+    assert lab.wait(job).state == "succeeded"
+    assert lab.log(job.id).splitlines() == ["n2", saved]
+    [lease] = [each for each in lab.client.leases() if each.id == job.lease]
+    assert "migrate" in [segment.kind for segment in lease.segments]
+
+
+def test_a_whole_copy_replaces_an_older_one_but_never_one_with_its_own_stamp(tmp_path):
+    source, target = (Checkpoints(Folder(str(tmp_path / host))) for host in ("a", "b"))
+    old, new = (tmp_path / host / "checkpoints" / "task" for host in ("b", "a"))
+    for folder, name in ((old, "old"), (new, "new")):
+        folder.mkdir(parents=True)
+        (folder / name).write_text(name)
+
+    def copy(stamp):
+        call = {"task": "task", "copy": "1", "stamp": stamp}
+        pieces, blob = source.read(call | {"first": True})
+        target.write(call | {"first": True, "pieces": pieces}, blob)
+        midway = sorted(each.name for each in old.iterdir())
+        target.write(call | {"first": False, "pieces": []}, b"")
+        return midway, sorted(each.name for each in old.iterdir())
+
+    assert copy("task.1") == (["old"], ["new"])
+    (old / "progress").touch()
+    assert copy("task.1") == (["new", "progress"], ["new", "progress"])
+    assert copy("task.2") == (["new", "progress"], ["new"])
 
 
 def test_a_checkpoint_waits_for_its_silent_host_through_a_restart_and_then_moves_whole(lab):

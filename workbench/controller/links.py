@@ -20,7 +20,7 @@ from workbench.core.config import HostConfig
 from workbench.core.effects import Launch, Prepare, Signal, TaskReported
 from workbench.core.errors import Unavailable, WorkbenchError
 from workbench.core.host import Inventory
-from workbench.core.lease import node_slots
+from workbench.core.lease import PREPARING, node_slots
 from workbench.core.outcomes import on_task_reported
 from workbench.core.state import Changes, State
 from workbench.hosts.link import HostLink
@@ -152,6 +152,9 @@ class Links:
                     state, host, Inventory(facts["cpus"] * 1000, facts["mem_mb"], (), facts["attributes"])
                 )
                 self.in_background(self._reconcile(host, keys))
+                for lease in state.ledger.calendar.spaces[host].leases.values():
+                    if lease.job is not None and lease.phase in PREPARING:  # It began while there was no link.
+                        state.changes.effects.append(Prepare(state.jobs[lease.job], lease))
 
     async def _reconcile(self, host: str, keys: list[str]) -> None:
         """Ask after every attempt that the core thinks may be alive. If the link breaks, the next one asks again."""

@@ -129,6 +129,10 @@ def is_decidable(state: State, request: JobRequest) -> bool:
 
 def check_can_ever_run(state: State, shape: Shape, role: str) -> None:
     obstacle = never_fits(state.ledger, shape, role)
+    if obstacle is not None and shape.within is not None and shape.mem_mb:
+        reserved = state.ledger.leases[shape.within].shape
+        if not reserved.mem_mb and not reserved.exclusive:
+            raise Refused(f"Reservation {shape.within} holds no memory. Leave --mem out, or reserve again with --mem.")
     if obstacle is None and shape.within is None:
         obstacle = state.ledger.shares.excess(role, Amounts(), demand(shape))
     if obstacle is not None:

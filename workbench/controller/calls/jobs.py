@@ -15,6 +15,7 @@ from workbench.core.explain import yield_warning
 from workbench.core.job import Job
 from workbench.core.lease import Lease
 from workbench.core.request import JobRequest
+from workbench.core.words import span
 
 Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
 FIRST_CONTACT_S = 5
@@ -77,6 +78,15 @@ def _notes(controller: Controller, job: Job) -> list[str]:
     eligible = state.ledger.calendar.eligible(job.shape, job.role)
     if job.shape.within is None and not any(space.host.can_book for space in eligible):
         notes.append("No host that fits is available now, so it waits. `workbench hosts` shows why.")
+    if job.shape.within is not None and (reservation := state.ledger.leases.get(job.shape.within)):
+        runs = [each for each in reservation.plan if each.kind == "run"]
+        left_s = sum(each.end - max(each.start, state.ledger.now) for each in runs)
+        if (job.time_s or 0) > left_s:
+            notes.append(
+                f"Reservation {reservation.id} leaves it {span(max(0, left_s))} at most, less than its --time."
+            )
+    if job.request.preempt not in (None, "never") and any(lease.is_firm for lease in leases):
+        notes.append("A job that is booked with --at, --now or --deadline keeps its time, whatever --preempt says.")
     return notes[:1]
 
 
