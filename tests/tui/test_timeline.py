@@ -26,7 +26,8 @@ def lease(start, *parts, id=1, name="job", state="booked", open_ended=False, at_
 
 def drawn(*leases, now=0, full=False):
     scale = Scale(60, 0, 20)
-    return "".join(dot.text for dot in drawing.lane(bars_in_sight(leases, scale), [full] * 20, scale, now, None))
+    columns = drawing.stack(bars_in_sight(leases, scale), 20)
+    return "".join(dot.text for dot in drawing.lane(columns, [full] * 20, scale, now, None))
 
 
 def test_segments_shorter_than_a_column_all_show_while_the_bar_has_room():
@@ -103,8 +104,8 @@ async def test_a_conflict_offers_the_earliest_start_and_the_booking_can_be_used_
 
         tui.burst("t", "full_stop", "g", "i")
         await tui.see("New job in lease 1")
-        await tui.type("sleep 600")
-        await tui.see("workbench submit --in 1 -- sleep 600")
+        await tui.type("sleep 600 " + "0" * 80)
+        await tui.see("workbench submit --in 1 -- sleep 600", "Command .*0{20}")
         await tui.press("enter")
         await tui.see("sleep +● running")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workbench.client import Client
-from workbench.core.errors import Conflict
+from workbench.core.errors import Refused
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def booking_that_suspends_a_job(client: Client) -> None:
     )
     try:
         booking = client.reserve(at="+20s", for_="20s", host="node3", cpus=4, mem="4G", name="booking", role="ci")
-    except Conflict:  # Other work has the host in this round, or the visitor has booked or drained it.
+    except Refused:  # Other work has the host in this round, or the visitor has booked or drained it.
         return
     benchmark = 'echo "the host is all mine"; sleep 14; echo "412 requests a second"'
     client.submit(benchmark, name="benchmark", role="ci", cpus=4, in_=booking.id)

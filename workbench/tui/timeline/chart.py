@@ -17,8 +17,9 @@ from workbench.tui import cells
 from workbench.tui.rows import Listing, natural
 from workbench.tui.table import GUTTER, Table, text_style
 from workbench.tui.timeline import drawing
-from workbench.tui.timeline.bars import Bar, bars_in_sight, horizon_s, is_live, pack, share_lines
+from workbench.tui.timeline.bars import Bar, horizon_s, is_live, share_lines
 from workbench.tui.timeline.drawing import Dot
+from workbench.tui.timeline.layout import HostLayout
 from workbench.tui.timeline.scale import DAY, STEPS_S, Scale, step_to_show
 
 REACH_S = 3650 * DAY
@@ -62,7 +63,7 @@ class Timeline(Table[Lane]):
         self.scale = Scale.placing(time.time(), 0, 300, 1)
         self._leases: dict[int, Lease] = {}
         self._on_host: defaultdict[str, dict[int, Lease]] = defaultdict(dict)
-        self._bars: dict[str, list[Bar]] = {}
+        self._layouts: dict[str, HostLayout] = {}
         self._lines_of: dict[str, int] = {}
         self._now = time.time()
         self._pinned: float | None = None
@@ -83,7 +84,7 @@ class Timeline(Table[Lane]):
         column = self.scale.column(self.instant)
         if self.selected is None or not 0 <= column < self.scale.width:
             return []
-        layers = drawing.stack(self._bars_of(self.selected), self.scale.width)[column]
+        layers = self._columns_of(self.selected)[column]
         return list({bar.lease.id: bar.lease for bar, _ in layers}.values())
 
     @property
@@ -94,18 +95,16 @@ class Timeline(Table[Lane]):
     def leases_on(self, host: str) -> Iterable[Lease]:
         return self._on_host[host].values()
 
-    def _host_bars(self, host: str) -> list[Bar]:
-        if host not in self._bars:
-            self._bars[host] = bars_in_sight(self.leases_on(host), self.scale)
-        return self._bars[host]
+    def _layout(self, host: str) -> HostLayout:
+        if host not in self._layouts:
+            self._layouts[host] = HostLayout(self.hosts[host], self.leases_on(host), self.scale)
+        return self._layouts[host]
 
     def _bars_of(self, lane: Lane) -> list[Bar]:
-        """A host's last lane also takes the bars that there is no line for."""
-        bars = self._host_bars(lane.host.name)
-        if lane.of == 1:
-            return bars
-        lanes = pack(bars)[lane.number : None if lane.number == lane.of - 1 else lane.number + 1]
-        return [bar for packed in lanes for bar in packed]
+        return self._layout(lane.host.name).bars(lane.number, lane.of)
+
+    def _columns_of(self, lane: Lane) -> drawing.Columns:
+        return self._layout(lane.host.name).columns(lane.number, lane.of)
 
     def tally(self) -> str:
         shown = len({self.rows.by_id[row].host.name for row in self.rows.shown}) if self.rows.query else None
@@ -119,21 +118,22 @@ class Timeline(Table[Lane]):
 
     def receive(self, changes: Changes) -> None:
         if changes.complete:
-            self.hosts, self._leases, self._on_host, self._bars = {}, {}, defaultdict(dict), {}
+            self.hosts, self._leases, self._on_host, self._layouts = {}, {}, defaultdict(dict), {}
+            self._lines_of = {}
         elif not changes.hosts and not changes.leases:
             return
-        self.hosts |= {host.name: host for host in changes.hosts}
+        for host in changes.hosts:
+            self.hosts[host.name] = host
+            self._layouts.pop(host.name, None)
         self.marked_hosts &= self.hosts.keys()
         for lease in changes.leases:
-            for host in self._leases.get(lease.id, lease).hosts:
-                self._on_host[host].pop(lease.id, None)
-                self._bars.pop(host, None)
+            for name in self._leases.get(lease.id, lease).hosts:
+                self._on_host[name].pop(lease.id, None)
+                self._layouts.pop(name, None)
             self._leases[lease.id] = lease
-            for host in lease.hosts if lease.segments else ():
-                self._on_host[host][lease.id] = lease
-                self._bars.pop(host, None)
-        if changes.complete:
-            self._lines_of = {}
+            for name in lease.hosts if lease.segments else ():
+                self._on_host[name][lease.id] = lease
+                self._layouts.pop(name, None)
         self._arrange(changes.hosts)
 
     def point_at(self, lease: Lease) -> None:
@@ -164,7 +164,7 @@ class Timeline(Table[Lane]):
         self._label_width = GUTTER + min(16, max(10, *map(len, self.hosts), 0)) + 3
         scale = self._keep_cursor_in_sight(scale or self.scale)
         if scale != self.scale:
-            self.scale, self._bars = scale, {}
+            self.scale, self._layouts = scale, {}
         lines_of, before = self._share_lines(), self.selected
         complete = lines_of != self._lines_of or not lines_of
         self._lines_of = lines_of
@@ -182,7 +182,7 @@ class Timeline(Table[Lane]):
         lines_of = dict.fromkeys(self.hosts, 1)
         if len(shown) < self._page:
             names = sorted(shown, key=natural)
-            wanted = [len(pack(self._host_bars(name))) for name in names]
+            wanted = [len(self._layout(name).lanes) for name in names]
             lines_of.update(zip(names, share_lines(wanted, self._page), strict=True))
         return lines_of
 
@@ -312,9 +312,9 @@ class Timeline(Table[Lane]):
         drawing.write(label, len(label) - 2, glyph, tone)
 
     def _lane_dots(self, lane: Lane, at_cursor: bool) -> list[Dot]:
-        full = drawing.full_columns(lane.host, self._host_bars(lane.host.name), self.scale.width)
+        full = self._layout(lane.host.name).full
         chosen = self.lease if at_cursor else None
-        return drawing.lane(self._bars_of(lane), full, self.scale, self._now, chosen.id if chosen else None)
+        return drawing.lane(self._columns_of(lane), full, self.scale, self._now, chosen.id if chosen else None)
 
     def _strip(self, dots: list[Dot], ground: str = "background", *, shaded: bool = False) -> Strip:
         colours = self.app.current_theme.variables

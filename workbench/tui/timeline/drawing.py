@@ -28,6 +28,9 @@ LOOKS: dict[str, tuple[str, str]] = {
 }
 """The glyph and tone of all that a column can show, in the legend's order."""
 
+Columns = list[list[tuple[Bar, Piece]]]
+"""What lies in each column of a lane, topmost first."""
+
 
 class Dot(NamedTuple):
     """One column. The one after a wide character has no text."""
@@ -104,9 +107,8 @@ def full_columns(host: Host, bars: Sequence[Bar], width: int) -> list[bool]:
     return full
 
 
-def stack(bars: Sequence[Bar], width: int) -> list[list[tuple[Bar, Piece]]]:
-    """What lies in each column of a lane, topmost first."""
-    columns: list[list[tuple[Bar, Piece]]] = [[] for _ in range(width)]
+def stack(bars: Sequence[Bar], width: int) -> Columns:
+    columns: Columns = [[] for _ in range(width)]
     layers = [(bar, piece) for bar in bars for piece in bar.pieces]
     for bar, piece in sorted(layers, key=lambda layer: _depth(layer[0].lease, layer[1])):
         for column in range(max(piece.left, 0), min(piece.right, width)):
@@ -120,16 +122,16 @@ def _depth(lease: Lease, piece: Piece) -> tuple[object, ...]:
     return not is_live(lease), not is_at_risk(lease), parked, not is_reservation(lease), piece.right - piece.left
 
 
-def lane(bars: Sequence[Bar], full: Sequence[bool], scale: Scale, now: float, chosen: int | None) -> list[Dot]:
+def lane(stacked: Columns, full: Sequence[bool], scale: Scale, now: float, chosen: int | None) -> list[Dot]:
     """The `chosen` lease is drawn over any others, and its name stands out."""
     now_column = scale.column(now)
     dots = [Dot(*LOOKS["free"])] * scale.width
     write(dots, now_column, "│", "warning")
     stretches: list[tuple[Lease, Piece, list[int]]] = []
-    for column, layers in enumerate(stack(bars, scale.width)):
+    for column, layers in enumerate(stacked):
         if not layers:
             continue
-        bar, piece = next((layer for layer in layers if layer[0].lease.id == chosen), layers[0])
+        bar, piece = next((it for it in layers if it[0].lease.id == chosen), layers[0]) if chosen else layers[0]
         dots[column] = Dot(*LOOKS[_look(bar.lease, piece, now, column > now_column, full[column])])
         if stretches and stretches[-1][1] is piece:
             stretches[-1][2].append(column)
