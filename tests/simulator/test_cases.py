@@ -61,4 +61,4 @@ def test_every_entry_of_a_public_haizea_trace_is_accounted_for(trace):
     summary = Client.simulate(trace, site=site, set={"order": "fifo", "transfer": "multicast"}).summary
 
     assert summary.done + summary.rejected + summary.skipped == (0 if trace.name == "sample.lwf" else entries)
-    assert summary.done or trace.name in ("sample.lwf",)
+    assert summary.done or trace.name == "sample.lwf"

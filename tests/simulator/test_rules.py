@@ -127,7 +127,7 @@ def test_the_real_duration_counts_across_a_suspension(play):
 
 
 def test_serial_only_gives_partial_slots_to_one_node_leases_alone(play):
-    found = play("3x1", lease(0, 100, 3, at=500), lease(1, 1000, 2), lease(2, 1000), suspension="serial-only")
+    found = play("1x3", lease(0, 100, 3, at=500), lease(1, 1000, 2), lease(2, 1000), suspension="serial-only")
     assert found[1:] == ["run 600-1600", "run 2-468, suspend 468-500, resume 600-616, run 616-1150"]
 
 

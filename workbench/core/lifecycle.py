@@ -4,7 +4,7 @@ from heapq import heappop
 
 from workbench.core.lease import PREPARING, Lease, LeaseState, Segment, SegmentKind
 from workbench.core.ledger import Ledger
-from workbench.core.preparation import note_image_arrived
+from workbench.core.preparation import note_image_arrived, note_image_used
 from workbench.core.replanning import needed_at, promises_of_others, restore, restore_victims, roll_forward, stretch
 from workbench.core.timeline import FOREVER
 
@@ -72,6 +72,7 @@ def begin(ledger: Ledger, lease: Lease) -> None:
     ledger.revoke_booking(lease)
     lease.phase, lease.awaited, lease.late_s = lease.plan[0].kind, not lease.is_bare, 0
     ledger.calendar.mark_started(lease)
+    note_image_used(ledger, lease)
     ledger.hold(lease)
     ledger.touch(lease)
     if lease.is_bare and not ledger.overheads.traced:

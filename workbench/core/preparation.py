@@ -61,6 +61,14 @@ def note_image_arrived(ledger: Ledger, lease: Lease) -> None:
         cache[image.id] = image.size_mb
 
 
+def note_image_used(ledger: Ledger, lease: Lease) -> None:
+    """A cached image that a lease starts from becomes the last to be evicted."""
+    if lease.image is not None:
+        for host in lease.hosts:
+            if lease.image.id in (cache := ledger.image_caches.get(host, {})):
+                cache[lease.image.id] = cache.pop(lease.image.id)
+
+
 def _transfer_s(ledger: Ledger, lease: Lease, slots: list[Slot]) -> int:
     if lease.image is None or not needs_transfer(ledger, lease):
         return 0
