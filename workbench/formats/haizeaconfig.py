@@ -124,7 +124,7 @@ def read_haizea_config(path: str) -> HaizeaConfig:
         admits_reservations=options.choice("scheduling", "policy-admission", "accept-all", "no-ars") == "accept-all",
         injection_path=options.take("tracefile", "injectionfile", _optional_path, None),
         overhead_for=cast(Literal["none", "besteffort", "all"], overhead_for),
-        slowdown_percent=options.take("tracefile", "runtime-slowdown-overhead", _percent, 0),
+        slowdown_percent=options.take("tracefile", "runtime-slowdown-overhead", _percent, 0.0),
         boot_s=options.seconds("tracefile", "bootshutdown-overhead") or 0,
         mem_mb=None if mem_mb < 0 else mem_mb,
     )
