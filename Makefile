@@ -21,7 +21,7 @@ lint: $(VENV)/.dev-installed ## Check style, formatting, types and import rules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-cache
 
 format: $(VENV)/.dev-installed ## Format the code, and mend what ruff can
 	$(BIN)/ruff check --fix-only .

@@ -170,3 +170,28 @@ def test_no_history_overcommits_a_host_breaks_a_promise_or_leaves_work_behind(se
     sim = history.sim
     assert not sim.ledger.leases and not sim.alive()
     assert all(job.ended_at is not None for job in sim.jobs.values())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_stream_of_work_keeps_a_wide_job_past_its_first_booking(seed):
+    rng = random.Random(seed)
+    sim = Sim(
+        order=rng.choice(["fair", "fifo"]), backfilling=rng.choice([1, 3, None]), shutdown_time_s=rng.choice([0, 3])
+    )
+    for number in range(3):
+        sim.add_host(f"n{number}")
+
+    def small_job():
+        mode = rng.choice([None, "suspend", "checkpoint", "requeue"])
+        sim.submit(user=f"user{rng.randrange(50)}", cpus=rng.choice([1, 2]), time_s=rng.randint(5, 90), preempt=mode)
+
+    for _ in range(5):
+        small_job()
+    wide = sim.submit(user="wide", cpus=4, nodes=3, time_s=10)
+    promised = sim.lease_of(wide).start
+    while sim.now < promised:
+        small_job()
+        if sim.alive() and rng.random() < 0.3:
+            sim.end(rng.choice(sim.alive()), "exited", 0)
+        sim.run_until(min(promised, sim.now + rng.randint(1, 9)) - START)
+    assert sim.jobs[wide].started_at <= promised

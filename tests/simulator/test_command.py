@@ -37,7 +37,7 @@ def test_json_has_the_summary_and_every_segment(run):
 
 def test_the_manual_shows_what_its_example_prints(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    assert execute(["simulate", str(ROOT / "sample_clusters/traces/friday.lwf")]) == 0
+    assert execute(["simulate", str(ROOT / "sample_clusters/gpu-lab/friday.lwf")]) == 0
     out = capsys.readouterr().out
     assert "Timeline" in out
     assert out in (ROOT / "docs/simulator.md").read_text()

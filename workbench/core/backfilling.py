@@ -16,6 +16,8 @@ from workbench.core.replanning import apply_plan, continue_sooner
 from workbench.core.space import Space
 from workbench.core.stints import Plan, wanted_s
 
+PATIENCE_S = 15
+"""How long a booking that is due keeps its place while the work before it is confirmed gone."""
 OFFERS_NOTED = 4
 """How many hosts' offers go into the history for one decision."""
 DECLINES_NOTED = 20
@@ -50,9 +52,12 @@ def _start_due(ledger: Ledger, lease: Lease) -> None:
         if calendar.can_hold(lease):
             begin(ledger, lease)
     elif not lease.is_firm:
+        patience = min(lease.start + PATIENCE_S, lease.run.end)
+        may_start = ledger.now < patience and all(space.host.can_start for space in spaces)
         needs_second_look = ledger.shares.is_capped(lease.role) or any(s.promises and s.open_ended for s in spaces)
-        on_time = lease.start == ledger.now and all(space.host.can_start for space in spaces)
-        if on_time and not needs_second_look and calendar.can_hold(lease):
+        if may_start and not calendar.can_hold(lease):
+            ledger.wake(lease, patience)
+        elif may_start and not needs_second_look:
             begin(ledger, lease)
         else:
             ledger.lift(lease)
@@ -70,13 +75,14 @@ def _start_due(ledger: Ledger, lease: Lease) -> None:
 def _slide_back(ledger: Ledger) -> None:
     """Book again, in order, every lease that holds a future booking. The first can only gain by it."""
     ledger.must_slide = False
-    holders = [lease for bookings in ledger.bookings.values() for lease in bookings.values() if lease.phase is None]
+    for lease in [lease for lease in ledger.handling.values() if lease.phase == "parked"]:
+        continue_sooner(ledger, lease)
+    holders = [lease for bookings in ledger.bookings.values() for lease in bookings.values()]
+    holders = [lease for lease in holders if lease.phase is None and lease.id not in ledger.due]
     # Under the fair order a booking keeps the rank at which it was made, so that nobody newer can push it back.
     holders.sort(key=(lambda lease: (lease.booking,)) if ledger.queue.fair else position)
     for lease in holders:
         ledger.lift(lease)
-    for lease in [lease for lease in ledger.handling.values() if lease.phase == "parked"]:
-        continue_sooner(ledger, lease)
     kept = Counter(where for where, bookings in ledger.bookings.items() for lease in bookings.values() if lease.plan)
     for lease in holders:
         allowed, where = ledger.settings.backfilling, domain(lease)

@@ -145,9 +145,9 @@ def _shut_down(ledger: Ledger, lease: Lease, at: int) -> None:
     at = max(at, current.start)
     lease.past.append(Segment(current.kind, current.start, at))
     end, planned_end = at + ledger.overheads.shutdown_s(lease.shape.nodes), lease.plan[-1].end
-    if ledger.overheads.traced and end > planned_end:
+    if end > planned_end:
         # It ended just before a suspension that is quicker than a shutdown. Whoever that was for starts on time.
-        end = min(end, max(planned_end, needed_at(ledger, lease, promises_of_others(ledger, lease, bookings=True))))
+        end = min(end, max(at, planned_end, needed_at(ledger, lease, promises_of_others(ledger, lease, bookings=True))))
     shutdown = Segment("shutdown", at, end)
     lease.parked_at_end = lease.phase == "parked"
     lease.phase, lease.awaited = "shutdown", False

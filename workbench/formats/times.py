@@ -50,7 +50,7 @@ def _next_time(day: str | None, clock: time, now: datetime, zone: tzinfo | None)
         [weekday] = [number for number, name in enumerate(_WEEKDAYS) if len(day) >= 3 and name.startswith(day)]
         ahead, period = (weekday - today.weekday()) % 7, 7
     wall = datetime.combine(today + timedelta(days=ahead), clock)
-    if wall.replace(tzinfo=zone).timestamp() < now.timestamp():
+    if wall.replace(tzinfo=zone).timestamp() + 60 <= now.timestamp():  # It is 14:00 for a whole minute.
         wall += timedelta(days=period)
     return _on_the_clock(wall, zone)
 
