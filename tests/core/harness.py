@@ -6,7 +6,7 @@ from itertools import count
 import msgspec
 
 from tests.core.invariants import check_invariants
-from workbench.core import admission, control, fleet, lifecycle, reservations, steps
+from workbench.core import admission, control, fleet, modification, reservations, steps
 from workbench.core.config import Cluster, HostConfig, Scheduling
 from workbench.core.effects import Launch, Signal, TaskReported
 from workbench.core.host import Gpu, Host, Inventory
@@ -135,8 +135,8 @@ class Sim:
         return Staged(name * 64, 1, size_mb * 2**20)
 
     @staticmethod
-    def after(*jobs):
-        return tuple(Dependency(job) for job in jobs)
+    def after(*jobs, kind="ok", delay_s=0):
+        return tuple(Dependency(job, kind, delay_s) for job in jobs)
 
     def submit(self, user="ada", **fields):
         try:
@@ -173,6 +173,14 @@ class Sim:
             again = tasks
         control.retry(self.state, [control.Retry(self.jobs[job], again, None, self.jobs)], "ada")
         self.decide()
+
+    def modify(self, job, **changes):
+        try:
+            modification.modify(
+                self.state, self.jobs[job], msgspec.structs.replace(self.jobs[job].request, **changes), "ada", self.jobs
+            )
+        finally:
+            self.decide()
 
     def cancel_lease(self, lease):
         reservations.cancel(self.state, self.ledger.leases[lease], "ada")
@@ -214,7 +222,7 @@ class Sim:
                 for each in self.alive()
                 if each.limit_s and each.state == "running"
             )
-            stop = min(START + offset, lifecycle.next_wake(self.ledger) or START + offset, *limits)
+            stop = min(START + offset, steps.next_wake(self.state) or START + offset, *limits)
             self._let_hosts_run(max(stop, self.now))
             steps.tick(self.state, self.now)
             self.decide()

@@ -83,9 +83,9 @@ def check_invariants(state, attempts):
     for job in state.jobs.values():
         tasks, leases = state.tasks[job.id].values(), state.job_leases[job.id]
         assert sum(job.counts.values()) == len(job.all_indexes()) and min(job.counts.values()) > 0
-        assert job.counts.get("waiting", 0) == len(job.pending) + sum(
+        assert job.counts.get("waiting", 0) == len(job.pending) + len(job.gated) + sum(
             t.state == "waiting" and t.lease is not None for t in tasks
         )
-        assert leases or job.held or job.awaiting, f"nothing will ever move job {job.id} on"
+        assert leases or job.held or job.follows or job.begin_at, f"nothing will ever move job {job.id} on"
         throttle = job.request.array and job.request.array.throttle
         assert not throttle or len(leases) <= throttle

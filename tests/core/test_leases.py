@@ -179,7 +179,7 @@ def test_open_ended_work_rolls_forward_and_pushes_only_best_effort_bookings():
 def test_open_ended_work_refuses_a_reservation_however_far_off_unless_forced():
     sim = lab(assumed_time_s=100, shutdown_time_s=10)
     job = sim.submit(cpus=4)
-    with pytest.raises(Conflict, match="no time limit.*--force"):
+    with pytest.raises(Conflict, match=r"no time limit.*--force"):
         sim.reserve(at=1000, time_s=60)
     booking = sim.reserve(at=1000, time_s=60, force=True)
     sim.run_until(989)

@@ -8,6 +8,7 @@ import pytest
 
 from tests.core.harness import START, Sim
 from workbench.core.config import Amounts, Role
+from workbench.core.constraints import Constraint
 from workbench.core.errors import InputError, Refused
 
 SEEDS = range(int(os.environ.get("WORKBENCH_TEST_SEEDS", "120")))
@@ -59,7 +60,7 @@ class History:
 
     def step(self):
         actions = [self.submit] * 6 + [self.wait] * 5 + [self.finish] * 2 + [self.book] * 3
-        action = self.rng.choice([*actions, self.meddle, self.meddle, self.change_lease, self.fault])
+        action = self.rng.choice([*actions, self.meddle, self.meddle, self.modify, self.change_lease, self.fault])
         with suppress(Refused, InputError):
             action()
         for lease_id, start in self.promised.items():
@@ -79,8 +80,17 @@ class History:
         }
         if fields["nodes"] == 1 and rng.random() < 0.3:
             fields["array"] = rng.choice(["0-3", "0-5%2"])
-        if sim.jobs and rng.random() < 0.1:
-            fields["after"] = sim.after(rng.choice(list(sim.jobs)))
+        if sim.jobs and rng.random() < 0.25:
+            kind = rng.choice(["ok", "not_ok", "ended", "started", "same_index", "same_index"])
+            others = rng.choices(list(sim.jobs)[-5:], k=rng.choice([1, 1, 2]))
+            fields |= {
+                "after": sim.after(*others, kind=kind, delay_s=rng.choice([0, 9])),
+                "after_any_one": rng.random() < 0.3,
+            }
+        if rng.random() < 0.1:
+            fields["constraints"] = (
+                Constraint("hostname", *rng.choice([("UNIQUE",), ("CLUSTER",), ("MAX_PER", "2")])),
+            )
         reservations = [lease.id for lease in sim.ledger.firm.values() if lease.is_bare]
         if reservations and rng.random() < 0.3:
             fields |= {"within": rng.choice(reservations), "cpus": 0.5, "mem_mb": None, "gpus": 0}
@@ -125,6 +135,11 @@ class History:
                 [sim.cancel, lambda job: sim.cancel(job, 0), sim.hold, lambda job: sim.hold(job, False), sim.retry]
             )(job)
 
+    def modify(self):
+        if jobs := list(self.sim.state.jobs):
+            changes = [{"time_s": 5}, {"time_s": 150}, {"nice": -1}, {"cpus_milli": 2000}, {"begin": self.sim.now + 30}]
+            self.sim.modify(self.rng.choice(jobs), **self.rng.choice(changes))
+
     def change_lease(self):
         if leases := list(self.sim.ledger.leases):
             self.rng.choice([self.sim.cancel_lease, lambda lease: self.sim.extend(lease, 25)])(self.rng.choice(leases))
@@ -152,7 +167,7 @@ class History:
         for job in list(sim.state.jobs):
             sim.hold(job, False)
         for _ in range(600):
-            if not sim.ledger.leases:
+            if not sim.ledger.leases and not sim.state.jobs:
                 return
             sim.run_until(sim.now - START + 50)
             for attempt in sim.alive():

@@ -13,7 +13,7 @@ import msgspec
 from workbench.controller.journal import Journal, Touched
 from workbench.controller.moves import postpone_moves
 from workbench.controller.store import Store
-from workbench.core import lifecycle, steps
+from workbench.core import steps
 from workbench.core.config import Cluster
 from workbench.core.errors import Refused, Unavailable, WorkbenchError
 from workbench.core.request import LAST_INSTANT
@@ -96,7 +96,7 @@ class Engine:
             self.journal.add(
                 Touched(jobs, changes.whole_jobs, set(changes.tasks), set(changes.leases), bool(changes.hosts))
             )
-        wake_at = lifecycle.next_wake(self._state.ledger)
+        wake_at = steps.next_wake(self._state)
         self._set_timer(None if wake_at is None else min(wake_at - time.time() + 0.001, LONGEST_SLEEP_S), self.wake)
 
     def _set_timer(self, delay_s: float | None, callback: Callable[[], None]) -> None:

@@ -238,8 +238,10 @@ class Presenter:
     def _find_waiting_reason(self, job: Job) -> str | None:
         if job.held:
             return f"held until `workbench release {job.id}`"
-        if job.awaiting:
-            return f"waiting for job {listed(job.awaiting)}"
+        if job.awaiting or (job.gated and not job.pending):
+            return f"waiting for job {listed(job.follows)}"
+        if job.begin_at is not None:
+            return f"begins no sooner than {self.state.ledger.show_time(job.begin_at)}"
         if (lease := self.waiting_lease(job)) is not None:
             return self.lease_reason(lease)
         array = job.request.array

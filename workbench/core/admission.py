@@ -1,10 +1,11 @@
 """Turn a request into a job, or refuse it with the reason."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from workbench.core import backfilling, reservations
+from workbench.core import backfilling, dependencies, reservations
 from workbench.core.caps import demand
 from workbench.core.config import Amounts
+from workbench.core.constraints import make_constraint
 from workbench.core.errors import InputError, Refused
 from workbench.core.explain import never_fits
 from workbench.core.indexes import Indexes
@@ -12,7 +13,7 @@ from workbench.core.job import Job
 from workbench.core.lease import WHOLE_GPU, Shape
 from workbench.core.preemption import Force, no_force
 from workbench.core.progress import move_on, new_lease
-from workbench.core.request import Dependency, JobRequest
+from workbench.core.request import JobRequest
 from workbench.core.state import State
 from workbench.core.words import no_such, span
 
@@ -20,7 +21,16 @@ MOST_TASKS = 1_000_000
 INTERPRETERS = ("python", "bash", "sh", "Rscript", "julia", "perl", "node")
 
 
-def admit(state: State, request: JobRequest, user: str, token: str, ended: Mapping[int, Job]) -> Job:
+def admit(
+    state: State,
+    request: JobRequest,
+    user: str,
+    token: str,
+    ended: Mapping[int, Job],
+    *,
+    job_id: int | None = None,
+    again: bool = False,
+) -> Job:
     """The job that a request would become. Nothing changes. `ended` holds the ended jobs that the request names."""
     if not request.command:
         raise InputError("The command is empty.")
@@ -30,7 +40,7 @@ def admit(state: State, request: JobRequest, user: str, token: str, ended: Mappi
     _check_lease_flags(request, time_s)
     check_can_ever_run(state, shape, role)
     job = Job(
-        id=state.last_job_id + 1,
+        id=job_id or state.last_job_id + 1,
         token=token,
         request=request,
         name=request.name or _default_name(request.command),
@@ -43,12 +53,13 @@ def admit(state: State, request: JobRequest, user: str, token: str, ended: Mappi
         pending=Indexes(),
         counts={},
         held=request.hold,
-        awaiting=unmet_dependencies(state, request.after, ended),
+        begin_at=request.begin if request.begin is not None and request.begin > state.ledger.now else None,
     )
     job.pending = job.all_indexes()
     job.counts["waiting"] = len(job.pending)
     if not 0 < job.counts["waiting"] <= MOST_TASKS:
         raise InputError(f"An array has from 1 to {MOST_TASKS:,} tasks. Split it into several jobs.")
+    dependencies.bind(state, job, ended, again=again)
     return job
 
 
@@ -66,7 +77,12 @@ def _check_lease_flags(request: JobRequest, time_s: int | None) -> None:
         raise InputError(
             f"{flag} books one task or gang. For an array, use `workbench reserve` and submit it --in that."
         )
-    for other, given in (("--in", request.within), ("--after", request.after), ("--hold", request.hold)):
+    for other, given in (
+        ("--in", request.within),
+        ("--after", request.after or request.singleton),
+        ("a begin time", request.begin),
+        ("--hold", request.hold),
+    ):
         if given:
             raise InputError(f"{flag} cannot be combined with {other}, which leaves the start open.")
 
@@ -89,9 +105,11 @@ def enter(state: State, job: Job, may_force: Force = no_force) -> None:
 
 
 def shape_of(state: State, request: JobRequest) -> Shape:
-    for host in request.hosts:
+    for host in (*request.hosts, *request.exclude):
         if host not in state.hosts:
             raise Refused(no_such("host", host, state.hosts))
+    for constraint in request.constraints:
+        make_constraint(constraint.field, constraint.operator, constraint.value)
     partitions = state.cluster.partitions
     partition = request.partition or next((name for name, each in partitions.items() if each.default), None)
     if partition is not None and partition not in partitions:
@@ -115,6 +133,8 @@ def shape_of(state: State, request: JobRequest) -> Shape:
         mem_mb=request.mem_mb or 0,
         exclusive=request.exclusive,
         hosts=request.hosts,
+        exclude=request.exclude,
+        constraints=request.constraints,
         partition=partition if request.within is None else None,
     )
 
@@ -148,18 +168,6 @@ def time_limit(state: State, partition: str | None, asked_s: int | None) -> int 
             f"Partition {partition} allows {span(limits.max_time_s)} at most, and this asks for {span(asked_s)}."
         )
     return asked_s or limits.default_time_s or limits.max_time_s
-
-
-def unmet_dependencies(state: State, after: Iterable[Dependency], ended: Mapping[int, Job]) -> list[int]:
-    unmet = []
-    for dependency in after:
-        if dependency.job in state.jobs:
-            unmet.append(dependency.job)
-        elif dependency.job not in ended:
-            raise Refused(f"There is no job {dependency.job} to run after.")
-        elif (outcome := ended[dependency.job].state) != "succeeded":
-            raise Refused(f"This could never run: job {dependency.job}, which it has to follow, ended as {outcome}.")
-    return list(dict.fromkeys(unmet))
 
 
 def _default_name(command: tuple[str, ...] | str) -> str:

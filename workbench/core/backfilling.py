@@ -195,7 +195,8 @@ class _Pass:
             if ledger.offers is not None and self.declines < DECLINES_NOTED:
                 offered = islice((space for space in candidates if space.host.can_start), OFFERS_NOTED)
                 self.declines += _note_offers(ledger, lease, offered, accepted=False) or 1
-        untried.discard(group)
+        if not lease.shape.is_relative:  # A peer that ends may open up hosts where nothing was freed.
+            untried.discard(group)
         if ledger.settings.backfilling == 0:
             if lease.shape.pack or sum(space.host.can_book for space in eligible) >= lease.shape.nodes:
                 self.stopped.add(domain(lease))

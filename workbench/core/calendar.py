@@ -1,10 +1,11 @@
 """The one record of which resources are taken on which host, over time."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from workbench.core.config import Amounts, Partition
+from workbench.core.constraints import Fields, allows
 from workbench.core.host import Host, Inventory
-from workbench.core.lease import PREPARING, Lease, Shape, Slot
+from workbench.core.lease import PREPARING, Lease, Shape, Slot, node_slots
 from workbench.core.shares import Shares
 from workbench.core.space import Space
 from workbench.core.timeline import FOREVER, Timeline
@@ -17,6 +18,8 @@ class Calendar:
     def __init__(self, shares: Shares) -> None:
         self.shares = shares
         self.now = 0
+        self.siblings: Callable[[Lease], Iterable[Lease]] = lambda lease: ()
+        """The leases that its relative constraints count."""
         self.spaces: dict[str, Space] = {}
         self.inner: dict[int, dict[str, Space]] = {}
         """For each active reservation, its share of each of its hosts."""
@@ -86,6 +89,11 @@ class Calendar:
         """Why a request may not use a host at all, however empty."""
         if shape.hosts and space.name not in shape.hosts:
             return "not among the hosts asked for"
+        if space.name in shape.exclude:
+            return "excluded by name"
+        for constraint in shape.constraints:
+            if not allows(constraint, space.fields):
+                return f"fails the constraint {constraint}"
         if shape.partition is not None and shape.within is None:
             partition = self.partitions.get(shape.partition)
             if partition is None or space.name not in partition.hosts:
@@ -111,6 +119,12 @@ class Calendar:
                 if not self.exclusion(shape, role, space) and space.take(shape, role, 0, 1)
             }
         return found
+
+    def peers(self, lease: Lease) -> list[Fields]:
+        """The host of each node that the rest of the lease's job has placed, oldest first."""
+        spaces = self.spaces_of(lease.shape)
+        others = (other for other in self.siblings(lease) if other is not lease and other.plan)
+        return [spaces[slot.host].fields for other in others for slot in node_slots(other.slots)]
 
     def layout_changed(self) -> None:
         self.layout += 1

@@ -35,6 +35,8 @@ class HostConfig(Struct, frozen=True, kw_only=True):
     mem_mb: int | None = None
     gpus: int | None = None
     attributes: dict[str, str] = {}
+    numeric_attributes: tuple[str, ...] = ()
+    """Those written as numbers, which constraints read without trailing zeros."""
     reserved: dict[str, Amounts] = {}
     """Resources that only the named role may use."""
 

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from workbench.core.admission import check_can_ever_run, unmet_dependencies
+from workbench.core.admission import check_can_ever_run
+from workbench.core.dependencies import bind
 from workbench.core.errors import Refused
 from workbench.core.execution import stop_job, stop_tasks
 from workbench.core.indexes import Indexes
@@ -29,8 +31,8 @@ def cancel(state: State, job: Job, index: int | None, user: str) -> None:
             stop_tasks(state, lease, "cancelled", reason)
         else:
             drop_lease(state, job, lease, reason)
-    elif index in job.pending:
-        job.pending.remove(index)
+    elif index in job.pending or index in job.gated:
+        (job.gated if index in job.gated else job.pending).remove(index)
         state.tasks[job.id].setdefault(index, Task(job.id, index))
         drop_task(state, job, index, reason)
     else:
@@ -43,7 +45,7 @@ def check_can_hold(state: State, job: Job) -> None:
     if job.id not in state.jobs:
         raise Refused(f"Job {job.id} has ended as {job.state}.")
     leases = state.job_leases[job.id].values()
-    if not job.pending and all(lease.has_started for lease in leases):
+    if not job.pending and not job.gated and all(lease.has_started for lease in leases):
         raise Refused(f"Job {job.id} has no task that waits. To stop what runs, cancel it.")
     if any(lease.is_firm for lease in leases):
         raise Refused(f"Job {job.id} is booked for a fixed time, so it cannot be held. Cancel it instead.")
@@ -95,13 +97,18 @@ def _check_can_retry(state: State, retry: Retry, revived: set[int]) -> None:
         raise Refused(f"Job {job.id} ran in reservation {within}, which has ended. Submit it again.")
     check_can_ever_run(state, job.shape, job.role)
     if job.id not in state.jobs:
-        unmet_dependencies(state, [each for each in job.request.after if each.job not in revived], retry.ended)
+        # Jobs that are retried along with it will be live again, so they count as not having ended.
+        ended = {
+            number: replace(other, ended_at=None) if number in revived else other
+            for number, other in retry.ended.items()
+        }
+        bind(state, replace(job), ended, again=True)
 
 
 def _queue_again(state: State, retry: Retry, user: str) -> None:
     job = retry.job
     if job.id not in state.jobs:
-        job.awaiting = unmet_dependencies(state, job.request.after, retry.ended)
+        bind(state, job, retry.ended, again=True)
         job.ended_at = None
         state.adopt_job(job)
     revived = job.skipped
@@ -114,6 +121,8 @@ def _queue_again(state: State, retry: Retry, user: str) -> None:
     for task in retry.tasks:
         state.tasks[job.id][task.index] = task
         task.failures, task.reason = 0, None
+        if task.index in job.unsuccessful:
+            job.unsuccessful.remove(task.index)
         state.move(task, "waiting")
         job.pending.add(task.index)
     if job.counts.keys().isdisjoint(UNSUCCESSFUL):

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from workbench.core.caps import broken_cap
+from workbench.core.constraints import allows, spread
 from workbench.core.lease import PREPARING, Lease, Shape
 from workbench.core.ledger import Ledger
 from workbench.core.placement import find_plan
@@ -25,6 +26,9 @@ def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
         return "host is " + (host.link if host.link != "up" else "draining")
     if lacking := space.shortfall(shape, lease.role, 0):
         return f"too small for {lacking}"
+    for constraint in shape.constraints:
+        if constraint.is_relative and not allows(constraint, space.fields, calendar.peers(lease)):
+            return f"{constraint} leaves no place here beside its other tasks"
     if lease.saved_on and not ledger.settings.migration and all(slot.host != host.name for slot in lease.saved_on):
         return "its checkpoint is on another host, and migration is off"
     now, end = ledger.now, ledger.now + wanted_s(ledger, lease, ledger.now)
@@ -108,9 +112,12 @@ def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
     if any(not space.host.is_measured for space in allowed):
         return None
     most = shape.nodes if shape.pack else 1
-    nodes = sum(slot.nodes for space in allowed for slot in space.take(shape, role, 0, most))
+    hosts = [(space.fields, sum(slot.nodes for slot in space.take(shape, role, 0, most))) for space in allowed]
+    nodes = sum(count for _, count in hosts)
     if nodes >= shape.nodes:
-        return None
+        if not shape.is_relative or spread(shape.constraints, (), [host for host in hosts if host[1]], shape.nodes):
+            return None
+        return f"no {counted(shape.nodes, 'node')} can be placed under {listed(shape.constraints)}"
     where = "" if shape.within is None else f" in reservation {shape.within}"
     if not allowed:
         causes = dict.fromkeys(calendar.exclusion(shape, role, space) or "leaving the cluster" for space in spaces)

@@ -30,10 +30,13 @@ class Indexes(Struct, array_like=True):
 
     def add(self, index: int) -> None:
         at = bisect_right(self.ranges, (index,))
-        if at and self.ranges[at - 1][1:] == (index, 1):
-            self.ranges[at - 1] = (self.ranges[at - 1][0], index + 1, 1)
-        else:
-            self.ranges.insert(at, (index, index + 1, 1))
+        start, stop = index, index + 1
+        if at < len(self.ranges) and self.ranges[at][::2] == (stop, 1):
+            stop = self.ranges.pop(at)[1]
+        if at and self.ranges[at - 1][1:] == (start, 1):
+            at -= 1
+            start = self.ranges.pop(at)[0]
+        self.ranges.insert(at, (start, stop, 1))
 
     def take_all(self, other: "Indexes") -> None:
         self.ranges = sorted(self.ranges + other.ranges)

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from workbench.core.indexes import Indexes
 from workbench.core.lease import Shape
-from workbench.core.request import JobRequest
+from workbench.core.request import Dependency, JobRequest
 
 TaskState = Literal[
     "waiting", "starting", "running", "suspended", "stopping", "succeeded", "failed", "cancelled", "timed_out"
@@ -73,10 +73,16 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
     """The tasks that wait for a lease of their own."""
     skipped: Indexes = field(default_factory=Indexes)
     """The tasks that were cancelled before their first launch."""
+    gated: Indexes = field(default_factory=Indexes)
+    """The tasks that wait for the task of the same index in job `paired_with`."""
+    paired_with: int | None = None
+    unsuccessful: Indexes = field(default_factory=Indexes)
+    """The launched tasks that have ended without succeeding."""
     counts: dict[TaskState, int]
     held: bool = False
-    awaiting: list[int] = []
-    """The jobs that it still has to wait for."""
+    awaiting: list[Dependency] = []
+    begin_at: int | None = None
+    """It stays out of the queue until then."""
     next_lease: int | None = None
     """The lease that stands in the queue for all of `pending`."""
     started_at: float | None = None
@@ -94,6 +100,17 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
             if state in counts:
                 return state
         return "held" if self.held else "waiting"
+
+    @property
+    def follows(self) -> list[int]:
+        """The jobs that it still has to wait for."""
+        paired = [self.paired_with] if self.gated and self.paired_with is not None else []
+        return list(dict.fromkeys([*(dependency.job for dependency in self.awaiting), *paired]))
+
+    @property
+    def rank(self) -> int:
+        """Its place among its user's jobs: lower goes first."""
+        return self.nice - (self.request.priority or 0)
 
     def all_indexes(self) -> Indexes:
         array = self.request.array

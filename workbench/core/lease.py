@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from workbench.core.constraints import Constraint
 from workbench.core.timeline import FOREVER
 
 Kind = Literal["best-effort", "reservation", "immediate", "deadline"]
@@ -29,9 +30,15 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
     pack: bool = False
     """Whether nodes may share a host."""
     hosts: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     partition: str | None = None
+    constraints: tuple[Constraint, ...] = ()
     within: int | None = None
     """The reservation whose resources it uses."""
+
+    @property
+    def is_relative(self) -> bool:
+        return bool(self.constraints) and any(constraint.is_relative for constraint in self.constraints)
 
 
 class GpuShare(Struct, frozen=True, array_like=True, gc=False):

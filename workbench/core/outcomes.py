@@ -5,9 +5,11 @@ from workbench.core.execution import send_order, stop_tasks
 from workbench.core.job import UNSUCCESSFUL, Job, Task, TaskState
 from workbench.core.lease import Lease
 from workbench.core.lifecycle import confirm_start, confirm_suspension, release
-from workbench.core.progress import end_lease, move_on
+from workbench.core.progress import end_lease, move_on, on_job_started, on_task_over
 from workbench.core.state import State
 from workbench.core.words import span
+
+LOST = "lost: "
 
 
 def on_task_reported(state: State, job_id: int, index: int, news: TaskReported, *, resync: bool = False) -> None:
@@ -21,7 +23,9 @@ def on_task_reported(state: State, job_id: int, index: int, news: TaskReported, 
     task.workdir, task.sandbox = news.workdir or task.workdir, news.sandbox or task.sandbox
     if task.started_at is None and news.started_ago_s is not None and news.state != "starting":
         task.started_at = state.clock - news.started_ago_s
-        job.started_at = job.started_at or task.started_at
+        if job.started_at is None:
+            job.started_at = task.started_at
+            on_job_started(state, job)
         state.note("task.started", f"{job.name} started on {task.host}", task=task)
         state.touch(task)
     if news.state == "ended":
@@ -84,6 +88,8 @@ def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str |
     if news.cause == "exited" and news.exit_code == 0:
         return "succeeded", None
     if task.fate == "cancelled" or (task.fate is not None and news.cause in ("stopped", "checkpointed")):
+        if task.fate == "waiting" and job.request.requeue is False and task.started_at is not None:
+            return "cancelled", "a booking needed its resources, and it asked not to be requeued"
         return task.fate, task.reason
     if news.cause == "checkpointed":
         return "suspended", "checkpointed to make room for a booking"
@@ -94,7 +100,7 @@ def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str |
     if news.cause == "launch_failed":
         return "failed", f"could not start: {news.detail}"
     if news.cause == "lost":
-        return "failed", f"lost: {news.detail}"
+        return "failed", f"{LOST}{news.detail}"
     return "failed", f"exit {news.exit_code}" + (f" ({news.detail})" if news.detail else "")
 
 
@@ -107,7 +113,8 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
         _return_to_queue(state, job, lease, tasks, saved="waiting" not in outcomes)
         return
     retry = outcomes.isdisjoint(("cancelled", "timed_out")) and "failed" in outcomes and may_run_again
-    retry = retry and tasks[0].failures < (job.request.retries or 0)
+    is_free = bool(job.request.requeue) and any((task.reason or "").startswith(LOST) for task in tasks)
+    retry = retry and (is_free or tasks[0].failures < (job.request.retries or 0))
     cause = min(
         (task for task in tasks if task.state in UNSUCCESSFUL), key=lambda task: task.ended_at or 0, default=None
     )
@@ -119,12 +126,15 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
         words = f"{job.name} {task.state} on {task.host}" + (f": {task.reason}" if task.reason else "")
         state.note(f"task.{task.state}", words + ("; it will be tried again" if retry else ""), task=task)
         if retry:
-            task.failures += 1
+            task.failures += not is_free
             task.reason = f"attempt {task.attempt} failed ({task.reason or 'another rank did'})"
             job.pending.add(task.index)
             state.move(task, "waiting")
         else:
             del state.tasks[job.id][task.index]
+            if task.state != "succeeded":
+                job.unsuccessful.add(task.index)
+            on_task_over(state, job, task.index, succeeded=task.state == "succeeded")
     if cause is not None and not retry and (job.reason is None or (cause.state == "failed" and job.exit_code is None)):
         job.reason = cause.reason if sum(job.counts.values()) == 1 else f"task {cause.id}: {cause.reason}"
         job.exit_code = cause.exit_code if cause.state != "cancelled" else None

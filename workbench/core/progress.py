@@ -1,8 +1,12 @@
 """Move a job on: keep a lease in the queue for its waiting tasks, and end it when none are left."""
 
+from collections.abc import Iterator
+
+from workbench.core.dependencies import in_vain, reconsider
 from workbench.core.job import Job
 from workbench.core.lease import Image, Kind, Lease
 from workbench.core.lifecycle import release
+from workbench.core.request import Dependency
 from workbench.core.state import State
 
 
@@ -19,7 +23,7 @@ def new_lease(state: State, job: Job, kind: Kind = "best-effort") -> Lease:
         name=job.name,
         user=job.user,
         role=job.role,
-        nice=job.nice,
+        nice=job.rank,
         order=job.id,
         job=job.id,
     )
@@ -30,11 +34,12 @@ def move_on(state: State, job: Job) -> None:
     leases = state.job_leases[job.id]
     if not job.pending:
         withdraw(state, job)
-        if not leases:
+        if not leases and not job.gated:
             _end(state, job)
         return
     throttle = job.request.array.throttle if job.request.array else None
-    if job.next_lease is None and not job.held and not job.awaiting and (throttle is None or len(leases) < throttle):
+    is_kept_back = job.held or job.awaiting or job.begin_at is not None
+    if job.next_lease is None and not is_kept_back and (throttle is None or len(leases) < throttle):
         lease = new_lease(state, job)
         job.next_lease = lease.id
         state.adopt_lease(lease)
@@ -71,6 +76,7 @@ def drop_waiting_tasks(state: State, job: Job, reason: str) -> None:
     """Cancel every task that holds nothing on a host. The caller moves the job on."""
     tasks = state.tasks[job.id]
     state.changes.whole_jobs.add(job.id)
+    job.pending.take_all(job.gated)
     for task in tasks.values():
         if task.lease is None:
             job.pending.remove(task.index)
@@ -97,7 +103,34 @@ def drop_task(state: State, job: Job, index: int, reason: str) -> None:
     task.reason, task.ended_at, task.lease = reason, state.clock, None
     task.checkpoint_on = None  # A retry runs from the start.
     state.move(task, "cancelled")
+    job.unsuccessful.add(index)
     job.reason = job.reason or reason
+
+
+def on_task_over(state: State, job: Job, index: int, *, succeeded: bool) -> None:
+    """Let the tasks that follow this one by its index go, or cancel them."""
+    for follower in _followers(state, job):
+        if follower.paired_with == job.id and index in follower.gated:
+            follower.gated.remove(index)
+            (follower.pending if succeeded else follower.skipped).add(index)
+            if not succeeded:
+                follower.recount("waiting", "cancelled")
+                follower.reason = follower.reason or f"task {job.id}.{index}, which it had to follow, did not succeed"
+                state.changes.whole_jobs.add(follower.id)
+            move_on(state, follower)
+
+
+def on_job_started(state: State, job: Job) -> None:
+    for follower in _followers(state, job):
+        reconsider(follower, job)
+        state.watch_dependencies(follower)
+        move_on(state, follower)
+
+
+def _followers(state: State, job: Job) -> Iterator[Job]:
+    for follower_id in sorted(state.dependents.get(job.id, ())):
+        if (follower := state.jobs.get(follower_id)) is not None and job.id in follower.follows:
+            yield follower
 
 
 def _end(state: State, first: Job) -> None:
@@ -111,13 +144,19 @@ def _end(state: State, first: Job) -> None:
         state.changes.jobs[job.id] = job
         state.note(f"job.{job.state}", f"{job.name}: {job.reason or 'succeeded'}", job=job.id)
         del state.jobs[job.id], state.tasks[job.id], state.job_leases[job.id]
-        for dependent_id in sorted(state.dependents.pop(job.id, ())):
-            dependent = state.jobs.get(dependent_id)
-            if dependent is None or job.id not in dependent.awaiting or dependent in ending:
-                continue
-            dependent.awaiting.remove(job.id)
-            if job.state == "succeeded":
-                move_on(state, dependent)
+        for follower in _followers(state, job):
+            if follower.paired_with == job.id and follower.gated:  # Their counterparts were cancelled unlaunched.
+                follower.recount("waiting", "cancelled", len(follower.gated))
+                follower.skipped.take_all(follower.gated)
+                follower.reason = follower.reason or in_vain(Dependency(job.id))
+                state.changes.whole_jobs.add(follower.id)
+            if failure := reconsider(follower, job):
+                follower.awaiting = []
+                drop_waiting_tasks(state, follower, failure)
+            state.watch_dependencies(follower)
+            if follower.pending or follower.gated or state.job_leases[follower.id]:
+                move_on(state, follower)
             else:
-                drop_waiting_tasks(state, dependent, f"job {job.id}, which it had to follow, did not succeed")
-                ending.append(dependent)
+                follower.awaiting = []
+                ending.append(follower)
+        state.dependents.pop(job.id, None)

@@ -57,6 +57,7 @@ class Queue:
 
     def add(self, lease: Lease) -> None:
         own = lease.id if lease.saved_on or lease.prepared_on else None
+        own = own or (-lease.order if lease.shape.is_relative else None)
         key = (lease.role, lease.user, lease.shape, lease.duration_s, lease.preempt, lease.image, own)
         group = self._groups.get(key)
         if group is None:

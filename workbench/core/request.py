@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from workbench.core.constraints import Constraint
+
 LARGEST = 2**40
 """Above any real quantity, and small enough that sums of them fit the calendar's lanes."""
 LAST_INSTANT = 253_370_000_000
@@ -25,7 +27,10 @@ class Array(Struct, frozen=True, omit_defaults=True):
 
 class Dependency(Struct, frozen=True):
     job: int
-    kind: Literal["ok"] = "ok"
+    kind: Literal["ok", "not_ok", "ended", "started", "same_index"] = "ok"
+    """With `same_index`, each task of an array follows the success of the other array's task of that index."""
+    delay_s: Count = 0
+    """Counted from the other job's start."""
 
 
 class Staged(Struct, frozen=True):
@@ -63,12 +68,24 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
 
     hosts: tuple[str, ...] = ()
     """The hosts that it may use. Empty means any."""
+    exclude: tuple[str, ...] = ()
     partition: str | None = None
+    constraints: tuple[Constraint, ...] = ()
 
     role: str | None = None
     nice: Annotated[int, Meta(ge=-(2**31), le=2**31)] | None = None
     comment: str | None = None
     after: tuple[Dependency, ...] = ()
+    after_any_one: bool = False
+    """One of `after` is enough."""
+    singleton: bool = False
+    """Wait for the user's earlier jobs of the same name."""
+    begin: Instant | None = None
+    """Queue no sooner than this. Unlike `at`, it books nothing."""
+    priority: Count | None = None
+    """Counts against `nice`."""
+    requeue: bool | None = None
+    """True: run again after a host failure, whatever `retries` says. False: never run again after being requeued."""
     retries: Count | None = None
     hold: bool = False
 
@@ -81,3 +98,6 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     submit_dir: str | None = None
     staged: Staged | None = None
     collect: tuple[str, ...] = ()
+
+    slurm: dict[str, str | int] = {}
+    """Slurm's fields that nothing here schedules by, under their `job_desc` names. They are kept and shown."""

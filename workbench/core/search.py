@@ -5,6 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from workbench.core.calendar import Calendar
+from workbench.core.constraints import spread
 from workbench.core.lease import Lease, Slot
 from workbench.core.space import SEATS, Space
 from workbench.core.timeline import FOREVER, Timeline
@@ -78,6 +79,14 @@ class Search:
             return None
         if len(candidates) > 1 and nodes > shape.nodes:
             candidates.sort(key=lambda found: self._preference(found[0], found[1], found[2], start, longest))
+        if shape.is_relative:
+            hosts = [(space.fields, sum(slot.nodes for slot in slots)) for space, _, slots in candidates]
+            if (counts := spread(shape.constraints, calendar.peers(lease), hosts, shape.nodes)) is None:
+                return None
+            taken = (
+                candidates[at][0].take(shape, lease.role, candidates[at][1], count) for at, count in counts.items()
+            )
+            return [slot for slots in taken for slot in slots]
         chosen: list[Slot] = []
         missing = shape.nodes
         for space, used, slots in candidates:

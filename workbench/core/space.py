@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from workbench.core.config import Amounts
+from workbench.core.constraints import fields_of
 from workbench.core.host import Gpu, Host, Inventory
 from workbench.core.lease import WHOLE_GPU, GpuShare, Lease, Shape, Slot
 from workbench.core.timeline import Timeline
@@ -22,6 +23,7 @@ class Space:
         self.name = host.name
         self.rank = rank
         self.inventory = inventory
+        self.fields = fields_of(host.name, inventory.attributes, host.config.numeric_attributes)
         self.pool_lanes: dict[str, int] = {}
         self.gpu_lanes: dict[str, int] = {}
         self.gpu_roles: dict[str, str] = {}

@@ -1,6 +1,7 @@
 """All that the core knows, and what has changed in it since the controller last looked."""
 
 from collections.abc import Callable
+from heapq import heappush
 
 from workbench.core.config import Cluster, Scheduling
 from workbench.core.effects import Effect, Event
@@ -45,6 +46,9 @@ class State:
         """By job and index."""
         self.job_leases: dict[int, dict[int, Lease]] = {}
         self.dependents: dict[int, set[int]] = {}
+        self.begins: list[tuple[int, int]] = []
+        """A heap of the times at which jobs may join the queue."""
+        self.ledger.calendar.siblings = lambda lease: self.job_leases.get(lease.job or 0, {}).values()
         self.has_leases_at_risk = False
         self.changes = Changes()
 
@@ -56,8 +60,13 @@ class State:
     def adopt_job(self, job: Job) -> None:
         self.jobs[job.id] = self.changes.jobs[job.id] = job
         self.tasks[job.id], self.job_leases[job.id] = {}, {}
-        for awaited in job.awaiting:
-            self.dependents.setdefault(awaited, set()).add(job.id)
+        self.watch_dependencies(job)
+
+    def watch_dependencies(self, job: Job) -> None:
+        for other in job.follows:
+            self.dependents.setdefault(other, set()).add(job.id)
+        if job.begin_at is not None:
+            heappush(self.begins, (job.begin_at, job.id))
 
     def adopt_lease(self, lease: Lease) -> None:
         if lease.job is not None:

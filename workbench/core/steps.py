@@ -1,6 +1,7 @@
 """The core's round: `tick`, then any commands and news from hosts, then `decide`."""
 
 from collections.abc import Iterable
+from heapq import heappop
 
 from workbench.core import backfilling, lifecycle, reservations
 from workbench.core.config import Cluster
@@ -9,6 +10,7 @@ from workbench.core.fleet import configure, drop_removed_hosts
 from workbench.core.host import Host
 from workbench.core.job import Job, Task
 from workbench.core.lease import Lease
+from workbench.core.progress import move_on
 from workbench.core.state import Changes, State
 
 
@@ -41,6 +43,17 @@ def restore(
 def tick(state: State, clock: float) -> None:
     state.clock = clock
     lifecycle.advance(state.ledger, int(clock))
+    while state.begins and state.begins[0][0] <= state.ledger.now:
+        at, job_id = heappop(state.begins)
+        if (job := state.jobs.get(job_id)) is not None and job.begin_at == at:
+            job.begin_at = None
+            move_on(state, job)
+
+
+def next_wake(state: State) -> int | None:
+    """When `tick` next has something to do."""
+    times = [lifecycle.next_wake(state.ledger), state.begins[0][0] if state.begins else None]
+    return min((time for time in times if time is not None), default=None)
 
 
 def decide(state: State) -> Changes:
