@@ -37,6 +37,12 @@ def _token() -> str:
     return os.urandom(12).hex()
 
 
+def _script(file: Path | None, text: str | None) -> dict[str, Any]:
+    from workbench.formats.luafile import script_arguments
+
+    return script_arguments(None if file is None else os.fspath(file), text)
+
+
 class Client:
     """A method for each command, with its flags as keywords. Safe to share between threads.
 
@@ -295,6 +301,14 @@ class Client:
     def release(self, *jobs: Target) -> list[views.Job]:
         return self._change_jobs("release", jobs)
 
+    def modify(self, *jobs: Target, **flags: Any) -> list[views.Job]:
+        """Change waiting jobs, or a running job's time limit and labels. An empty string clears a field."""
+        from workbench.formats.jobchanges import read_changes
+
+        if not jobs:
+            raise InputError("Name at least one job to modify.")
+        return self._call("modify", list[views.Job], targets=[str(job) for job in jobs], changes=read_changes(flags))
+
     def retry(self, *jobs: Target) -> list[views.Job]:
         """Queue again the tasks that failed, timed out or were cancelled."""
         return self._change_jobs("retry", jobs)
@@ -336,6 +350,40 @@ class Client:
         if not ids:
             raise InputError("Name at least one lease to cancel.")
         return self._call("lease_cancel", list[views.Lease], leases=ids)
+
+    # The policy
+
+    def policy_show(self, *, version: int | None = None) -> views.Policy:
+        """The policy in force, or an earlier `version` of it."""
+        return self._call("policy_show", views.Policy, version=version)
+
+    def policy_history(self) -> list[views.PolicyVersion]:
+        return self.policy_show().versions
+
+    def policy_check(self, file: Path | None = None, *, text: str | None = None) -> views.PolicyCheck:
+        """Load a script, given as a file or as text, apart from the live one. With neither, the cluster's own."""
+        return self._call("policy_check", views.PolicyCheck, **_script(file, text))
+
+    def policy_test(self, file: Path | None = None, *, text: str | None = None, limit: int = 100) -> views.PolicyTrial:
+        """Replay the last `limit` submissions, as they were made, through a script. Nothing changes."""
+        return self._call("policy_test", views.PolicyTrial, **_script(file, text), limit=limit)
+
+    def policy_apply(
+        self, file: Path | None = None, *, text: str | None = None, version: int | None = None
+    ) -> views.Policy:
+        """Put a script, or an earlier `version`, in force. Raises `Refused` if it does not load."""
+        return self._call("policy_apply", views.Policy, **_script(file, text), version=version)
+
+    def policy_rollback(self) -> views.Policy:
+        """Apply the version before the one in force."""
+        versions = self.policy_history()
+        if len(versions) < 2:
+            raise Refused("There is no earlier version of the policy.")
+        return self.policy_apply(version=versions[-2].version)
+
+    def policy_remove(self) -> views.Policy:
+        """Stop using a policy that was applied. Its versions are kept."""
+        return self._call("policy_remove", views.Policy)
 
     # Hosts
 

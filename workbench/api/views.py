@@ -172,6 +172,13 @@ class Job(View, kw_only=True):
     lease_kind: str | None = None
     expected_start: datetime | None = None
     """When that lease is booked to start or to continue. `why` also gives an estimate for one that is not booked."""
+    exclude: list[str] = []
+    constraints: list[str] = []
+    begin: datetime | None = None
+    """It joins the queue no sooner."""
+    priority: int | None = None
+    slurm: dict[str, str | int] = {}
+    """Slurm's fields that are kept but not scheduled by, under their `job_desc` names."""
     notes: list[str] = []
     """What the submitter should be told."""
 
@@ -277,3 +284,74 @@ class Finding(View, kw_only=True):
     unknown_key: HostKey | None = None
     shares_disk: bool | None = None
     """Whether the host sees the controller's files. None if that was not tested."""
+
+
+class PolicyLogLine(View, kw_only=True):
+    at: datetime
+    level: str
+    """error, info, verbose, debug, debug2 to debug4, or output for what the script prints."""
+    message: str
+
+
+class PolicyVersion(View, kw_only=True):
+    version: int
+    applied_at: datetime
+    user: str | None
+    """None if the controller found the file changed."""
+
+
+class Policy(View, kw_only=True):
+    """The script in force."""
+
+    text: str | None
+    path: str | None
+    """The file that the cluster file names."""
+    version: int | None
+    applied_at: datetime | None
+    warning: str | None
+    """Why that file is not the one in force."""
+    log: list[PolicyLogLine]
+    """Oldest first, as are `versions`."""
+    versions: list[PolicyVersion]
+
+
+class PolicyCheck(View, kw_only=True):
+    """Whether a script loads and has both hooks."""
+
+    ok: bool
+    error: str | None = None
+    line: int | None = None
+
+
+class FieldChange(View, kw_only=True):
+    field: str
+    before: str
+    """Text to show, as is `after`."""
+    after: str
+
+
+class PolicyResult(View, kw_only=True):
+    """What a script would do with one past submission."""
+
+    job: int | None
+    """None for a reservation, and for a submission that was refused."""
+    name: str
+    user: str
+    kind: str
+    submitted_at: datetime
+    was_accepted: bool
+    accepted: bool
+    changes: list[FieldChange]
+    """Against the request as it was made."""
+    messages: list[str]
+    error: str | None
+    """Why it would be refused."""
+    line: int | None
+    differs: bool = False
+    """True if this is not what happened at the time."""
+
+
+class PolicyTrial(View, kw_only=True):
+    check: PolicyCheck
+    results: list[PolicyResult]
+    """Newest first."""

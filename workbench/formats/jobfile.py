@@ -229,6 +229,10 @@ def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> 
     return JobSpec(JobRequest(**stated), stage)
 
 
+def read_keywords(flags: Mapping[str, object], fields: tuple[Field, ...]) -> dict[str, Any]:
+    return _read_fields(_keywords(flags), "keyword", _readers(fields))
+
+
 def _keywords(flags: Mapping[str, object]) -> Node:
     return from_python({key: each.isoformat() if isinstance(each, datetime) else each for key, each in flags.items()})
 
