@@ -45,6 +45,8 @@ class Staged(Struct, frozen=True):
 class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     command: tuple[str, ...] | str
     """Words that reach the program unchanged, or one string for the shell. Empty for a reservation."""
+    script: str | None = None
+    """A batch script's text, which runs in place of the command's first word, or of its line for the shell."""
     name: str | None = None
 
     cpus_milli: Positive | None = None
