@@ -1,7 +1,9 @@
 """The TUI's frame: it holds the views, feeds the visible one, and says when the data is stale."""
 
 import asyncio
+import contextlib
 import signal
+import sys
 
 from textual.app import ComposeResult
 from textual.binding import Binding
@@ -12,11 +14,13 @@ from workbench.client import Client
 from workbench.core.errors import InputError
 from workbench.tui.background import Background
 from workbench.tui.cells import to_content
+from workbench.tui.dialogs.confirm import Confirm, Question
 from workbench.tui.dialogs.help import Help
 from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Feed
-from workbench.tui.frame import Bar, Footer, Header, ViewTabs
+from workbench.tui.frame import Bar, Footer, Header, ViewTabs, Warnings
 from workbench.tui.pane import Pane
+from workbench.tui.policy.outside import save_draft
 from workbench.tui.shell import Shell
 from workbench.tui.table import Table
 from workbench.tui.themes import load_themes
@@ -35,11 +39,12 @@ class WorkbenchApp(Shell, inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS = [
         *(
-            Binding(str(index + 1), f"show_view({index})", view.TITLE, show=False, id=f"app.{view.TITLE.lower()}")
+            Binding(view.KEY, f"show_view({index})", view.TITLE, show=False, id=f"app.{view.TITLE.lower()}")
             for index, view in enumerate(VIEWS)
         ),
         Binding("n", "new_job", "new", tooltip="submit a new job", id="submit.new"),
         Binding("U", "start_controller", "start the controller", id="controller.start"),
+        Binding("exclamation_mark", "warnings", "the warnings in full", show=False, id="app.warnings"),
         Binding("T", "next_theme", "next theme", show=False, id="app.theme"),
         Binding("q", "quit", "quit", tooltip="quit; jobs go on", id="app.quit"),
         Binding("ctrl+c,ctrl+q", "quit", "quit from anywhere", show=False, priority=True, id="app.interrupt"),
@@ -59,7 +64,8 @@ class WorkbenchApp(Shell, inherit_bindings=False):
         self._feed: Feed | None = None
         self._starting = True
         self._trouble = ""
-        self._told: set[str] = set()
+        self._warnings = Warnings()
+        self._asking_to_quit = False
         themes, self._theme_notes = load_themes(bundled_folder("themes"))
         self._theme_names = [theme.name for theme in themes]
         if not themes:
@@ -72,6 +78,7 @@ class WorkbenchApp(Shell, inherit_bindings=False):
         yield self._header
         yield self._tabs
         yield self._banner
+        yield self._warnings
         for view in self._views:
             view.display = view is self.view
             yield view
@@ -102,10 +109,7 @@ class WorkbenchApp(Shell, inherit_bindings=False):
         self._header.hear(changes.status)
         self.view.receive(changes)
         self._show_freshness()
-        for warning in changes.status.warnings:
-            if warning not in self._told:
-                self._told.add(warning)
-                self.toast(warning, "warning")
+        self._warnings.hear(changes.status.warnings)
 
     def _lose(self, message: str) -> None:
         if not self._starting and not self._header.lost:
@@ -150,8 +154,34 @@ class WorkbenchApp(Shell, inherit_bindings=False):
             self.view.set_active(False)
         self.view = self._views[index]
         self.view.set_active(True)
-        self._tabs.choose([view.TITLE for view in VIEWS], index)
+        self.show_tabs()
         self.resubscribe()
+
+    def show_tabs(self) -> None:
+        tabs = [(view.KEY, view.TITLE + ("" if view.unsaved is None else " ●")) for view in self._views]
+        self._tabs.choose(tabs, self._views.index(self.view))
+
+    @property
+    def unsaved(self) -> list[str]:
+        return [text for view in self._views if (text := view.unsaved) is not None]
+
+    async def action_quit(self) -> None:
+        def answered(yes: bool | None) -> None:
+            self._asking_to_quit = False
+            if yes:
+                self.exit()
+
+        if not self.unsaved or self._asking_to_quit:
+            self.exit()
+            return
+        self._asking_to_quit = True
+        kept = "They will be left in a temporary file, whose name is printed."
+        self.push_screen(
+            Confirm(Question("Quit?", ["Your edits to the policy are not applied."], kept, "Quit")), answered
+        )
+
+    def action_warnings(self) -> None:
+        self.toast("\n\n".join(self._warnings.messages) or "The controller has no warnings.", "warning")
 
     def action_new_job(self) -> None:
         self.push_screen(SubmitForm())
@@ -199,6 +229,11 @@ def run_tui(cluster: str | None, *, demo: bool = False) -> None:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
-    asyncio.run(run())
+    try:
+        asyncio.run(run())
+    finally:
+        for path in map(save_draft, app.unsaved):
+            with contextlib.suppress(OSError):  # The terminal may be gone.
+                print(f"Your edits were not applied. They are in {path}", file=sys.stderr)
     if app.return_code:
         raise SystemExit(app.return_code)

@@ -1,4 +1,4 @@
-"""The lines around every view: the header, the view tabs and the footer."""
+"""The lines around every view: the header, the view tabs, warnings and the footer."""
 
 import time
 from collections.abc import Sequence
@@ -88,15 +88,36 @@ def _figures(status: Status, meter_width: int) -> list[Line]:
 
 
 class ViewTabs(Bar):
-    def choose(self, titles: Sequence[str], current: int) -> None:
+    def choose(self, keys_and_titles: Sequence[tuple[str, str]], current: int) -> None:
         tabs = []
-        for index, title in enumerate(titles):
+        for index, (key, title) in enumerate(keys_and_titles):
             if index == current:
-                tab = Content.styled(f" {index + 1} {title} ", "bold $tone-background on $tone-accent")
+                tab = Content.styled(f" {key} {title} ", "bold $tone-background on $tone-accent")
             else:
-                tab = to_content([(f" {index + 1} ", "accent"), (f"{title} ", "muted")])
+                tab = to_content([(f" {key} ", "accent"), (f"{title} ", "muted")])
             tabs.append(clickable(tab, f"app.show_view({index})"))
         self.show(Content(" ").join(tabs))
+
+
+class Warnings(Bar):
+    """The controller's warnings, for as long as they hold."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.messages: Sequence[str] = ()
+        self.display = False
+
+    def hear(self, messages: Sequence[str]) -> None:
+        self.messages, self.display = messages, bool(messages)
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        if self.messages:
+            first = to_content([(f"▲ {' '.join(self.messages[0].split())}", "background")])
+            more = f"+{len(self.messages) - 1} more; " if len(self.messages) > 1 else ""
+            hint = f"  ({more}! shows all)" if more or first.cell_length > self.size.width else ""
+            shown = first.truncate(max(1, self.size.width - len(hint)), ellipsis=True)
+            self.show(shown + to_content([(hint, "background")]))
 
 
 class Footer(Bar):

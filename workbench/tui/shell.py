@@ -1,5 +1,7 @@
 """What the app offers to the views, details and dialogs inside it."""
 
+from collections.abc import Sequence
+
 from textual import events
 from textual.app import App
 from textual.binding import Binding
@@ -12,6 +14,14 @@ from workbench.formats.plain import plain
 from workbench.tui.background import Background
 
 
+class TakesTyping:
+    """A widget that is handed its text at once, so that it stays in order with the keys that have bindings."""
+
+    def take_typing(self, event: events.Key | events.Paste) -> bool:
+        """Return whether the event was text, and so is dealt with."""
+        raise NotImplementedError
+
+
 class Shell(App[None], inherit_bindings=False):
     background: Background
 
@@ -20,6 +30,13 @@ class Shell(App[None], inherit_bindings=False):
 
         Textual would hand a burst of keys to the table at once, so that over a slow link `/hr` held and retried a job.
         """
+        focused = self.focused if self.screen_stack else None
+        if (
+            isinstance(focused, TakesTyping)
+            and isinstance(event, events.Key | events.Paste)
+            and focused.take_typing(event)
+        ):
+            return
         if isinstance(event, events.Key) and not event.is_forwarded and len(self.screen_stack) == 1:
             active = None if isinstance(self.focused, Input) else self.screen.active_bindings.get(event.key)
             if active and await self.run_action(active.binding.action, active.node):
@@ -34,11 +51,19 @@ class Shell(App[None], inherit_bindings=False):
         text = "\n".join(map(plain, message.split("\n")))
         self.notify(text, severity=severity, timeout=4 if severity == "information" else 15, markup=False)
 
+    def report(self, outcome: str, notes: Sequence[str]) -> None:
+        """Notes, such as the policy's messages, stay long enough to be read."""
+        self.toast("\n".join([outcome, *notes]), "warning" if notes else "information")
+
     def complain(self, message: str) -> None:
         self.toast(message, "error")
 
     def resubscribe(self) -> None:
         """Ask the visible view again what it needs, and send it all of that."""
+        raise NotImplementedError
+
+    def show_tabs(self) -> None:
+        """Draw the views' tabs again, since one may have gained or lost unsaved edits."""
         raise NotImplementedError
 
     def show_job(self, job: Job) -> None:

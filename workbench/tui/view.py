@@ -23,9 +23,15 @@ class View(Vertical):
     """One of the numbered screens. Only the visible one is fed, ticked and painted."""
 
     TITLE: ClassVar[str]
+    KEY: ClassVar[str]
 
     KEYS_OF_PARTS: ClassVar[Sequence[BindingType]] = ()
     """The bindings of its own widgets, for the list of keys."""
+
+    @property
+    def unsaved(self) -> str | None:
+        """Text that the user typed here and that is kept nowhere else."""
+        return None
 
     def subscription(self) -> Subscription:
         raise NotImplementedError

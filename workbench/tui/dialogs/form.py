@@ -44,7 +44,7 @@ class FormField(Horizontal):
         if isinstance(value, bool):
             self.control = Switch(value=value, compact=True)
         else:
-            self.control = Input(plain(value), placeholder, compact=True, select_on_focus=False)
+            self.control = Input(plain(value), plain(placeholder), compact=True, select_on_focus=False)
 
     @property
     def value(self) -> str | bool:

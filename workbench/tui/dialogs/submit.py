@@ -20,6 +20,7 @@ _COMMAND_HELP = "What to run, as you would type it in a shell. All else is optio
 
 class SubmitForm(FormScreen[Job]):
     VERB = "Submit"
+    VERTICAL_BREAKPOINTS = [(0, "short"), (34, "tall")]
 
     def __init__(self, form: Form | None = None, title: str = "New job") -> None:
         super().__init__(form or {}, title)
@@ -49,6 +50,6 @@ class SubmitForm(FormScreen[Job]):
 
     def succeeded(self, job: Job) -> None:
         shell = shell_of(self)
-        shell.toast("\n".join([f"Submitted job {job.id}.", *job.notes]))
+        shell.report(f"Submitted job {job.id}.", job.notes)
         self.dismiss(job)
         shell.show_job(job)

@@ -5,6 +5,7 @@ from workbench.tui.views.hosts import HostsView
 from workbench.tui.views.jobs import JobsView
 from workbench.tui.views.leases import LeasesView
 from workbench.tui.views.offers import OffersView
+from workbench.tui.views.policy import PolicyView
 
-VIEWS: tuple[type[View], ...] = (HostsView, OffersView, LeasesView, JobsView)
+VIEWS: tuple[type[View], ...] = (HostsView, OffersView, LeasesView, JobsView, PolicyView)
 OPENING_VIEW = JobsView

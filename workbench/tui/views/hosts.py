@@ -125,6 +125,7 @@ def _undrain(client: Client, hosts: Sequence[Host]) -> str:
 
 class HostsView(TableView):
     TITLE = "Hosts"
+    KEY = "1"
     # A host that does not answer may be drained or not, so both actions apply to it.
     ACTIONS = (
         RowAction[Host](

@@ -10,6 +10,7 @@ from workbench.tui.details.job import describe_spec, fetch_history, fetch_why, l
 from workbench.tui.details.log import LogTab
 from workbench.tui.details.pane import Details, Facts, FactsTab, FetchedTab
 from workbench.tui.dialogs.job_form import form_of
+from workbench.tui.dialogs.modify import ModifyForm
 from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Subscription
 from workbench.tui.pane import Pane
@@ -21,6 +22,7 @@ from workbench.tui.views.job_rows import JOBS, TASKS, Work, tasks_in
 
 class JobsView(TableView):
     TITLE = "Jobs"
+    KEY = "4"
     ACTIONS = JOB_ACTIONS
     BINDINGS = [
         Binding("enter", "open", "open", tooltip="list the job's tasks", id="jobs.open"),
@@ -30,6 +32,7 @@ class JobsView(TableView):
         Binding("y", "details('History')", "history", show=False, tooltip="its history", id="jobs.history"),
         Binding("i", "details('Spec')", "spec", show=False, tooltip="what it asked for", id="jobs.spec"),
         *(action.binding for action in ACTIONS),
+        Binding("m", "modify", "modify", tooltip="change its time limit, size or place", id="jobs.modify"),
         Binding("c", "clone", "clone", tooltip="submit a job like it", id="jobs.clone"),
     ]
 
@@ -88,6 +91,8 @@ class JobsView(TableView):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         if action == "switch_stream":
             return self.details.display and self.details.tab is self._log_tab and self.pane.table.selected is not None
+        if action == "modify":
+            return bool(self._modifiable())
         if action == "clone":
             return self.pane.table.selected is not None
         return super().check_action(action, parameters)
@@ -100,6 +105,15 @@ class JobsView(TableView):
 
     def action_switch_stream(self) -> None:
         self._log_tab.switch_stream()
+
+    def _modifiable(self) -> list[Job]:
+        jobs = [] if self._opened else self._jobs.table.targets
+        return [job for job in jobs if job.ended_at is None]
+
+    def action_modify(self) -> None:
+        self.app.push_screen(
+            ModifyForm(self._modifiable()), lambda done: self._jobs.table.clear_marks() if done else None
+        )
 
     def action_clone(self) -> None:
         if job := self._opened or self._jobs.table.selected:

@@ -27,6 +27,7 @@ MAX_LISTED = 4
 
 class LeasesView(TableView):
     TITLE = "Leases"
+    KEY = "3"
     ACTIONS = (CANCEL,)
     KEYS_OF_PARTS = Timeline.BINDINGS
     BINDINGS = [

@@ -78,6 +78,7 @@ def _describe(offer: Offer) -> Facts:
 
 class OffersView(TableView):
     TITLE = "Offers"
+    KEY = "2"
     BINDINGS = [Binding("p", "pause", "pause", tooltip="hold the recent offers still, or go on", id="offers.pause")]
 
     def __init__(self) -> None:

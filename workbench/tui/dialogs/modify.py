@@ -1,0 +1,62 @@
+"""The form that changes jobs after they were submitted."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from textual.containers import Vertical
+from textual.widget import Widget
+
+from workbench.api.views import Job
+from workbench.client import Client
+from workbench.core.errors import InputError
+from workbench.formats.jobchanges import CHANGE_FIELDS
+from workbench.tui import cells
+from workbench.tui.dialogs.form import FormField, FormScreen, Problems
+from workbench.tui.dialogs.job_form import Form, check_flags, flag_words, flags_of, form_of
+from workbench.tui.shell import shell_of
+
+_ROWS = (
+    ("time", "cpus", "mem"),
+    ("gpus", "gpu_mem", "nodes"),
+    ("host", "partition", "role"),
+    ("name", "nice", "comment"),
+)
+_FIELDS = {field.name: field for field in CHANGE_FIELDS}
+
+
+class ModifyForm(FormScreen[list[Job]]):
+    """Fields start empty, over what the jobs have now, so that only what is typed changes."""
+
+    VERB = "Modify"
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._what = f"job {jobs[0].id}" if len(jobs) == 1 else cells.count(len(jobs), "job")
+        names = ", ".join(job.name for job in jobs[:4]) + ", …" * (len(jobs) > 4)
+        super().__init__({}, f"Modify {self._what}: {names}")
+        self._jobs = jobs
+
+    def groups(self) -> Iterator[Widget]:
+        present = [form_of(job) for job in self._jobs]
+
+        def field(name: str) -> FormField:
+            values = {str(form[name]) for form in present}
+            help = f"{_FIELDS[name].help.partition(' Default:')[0]} Left empty, it stays as it is."
+            return FormField(name, "", help, values.pop() if len(values) == 1 else "(various)")
+
+        yield Vertical(*(part for names in _ROWS for part in self.row(list(map(field, names)))), classes="group")
+
+    def command_line(self, form: Form) -> str:
+        return shlex.join(["workbench", "modify", *(str(job.id) for job in self._jobs), *flag_words(form)])
+
+    def check(self, form: Form) -> Problems:
+        return check_flags(form)
+
+    def send(self, client: Client, form: Form) -> list[Job]:
+        if not (flags := flags_of(form)):
+            raise InputError("Fill in what is to change.")
+        return client.modify(*(str(job.id) for job in self._jobs), **flags)
+
+    def succeeded(self, jobs: list[Job]) -> None:
+        notes = dict.fromkeys(note for job in jobs for note in job.notes)
+        shell_of(self).report(f"Modified {self._what}.", list(notes))
+        self.dismiss(jobs)
