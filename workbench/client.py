@@ -15,6 +15,7 @@ from workbench.core.errors import InputError, Refused, Unavailable
 from workbench.formats.cluster import find_cluster
 
 if TYPE_CHECKING:
+    from workbench.api.submission import Submission
     from workbench.simulator.results import Result as Simulation
 
 T = TypeVar("T")
@@ -263,6 +264,21 @@ class Client:
         submission = prepare_submission(
             command, file, flags, shared_disk=self._cluster.shared_disk, state_dir=self._cluster.state_dir
         )
+        return self._send(submission, dry_run, progress)
+
+    def sbatch(self, script: Path | None = None, *args: str, dry_run: bool = False, **options: Any) -> views.Job:
+        """Queue a Slurm batch script with its arguments. `options` are sbatch's, as in `job_name="fit", hold=True`."""
+        from workbench.api.submission import prepare_batch
+        from workbench.formats.sbatch import keyword_options
+
+        path = None if script is None else os.path.expanduser(script)
+        submission = prepare_batch(path, list(map(str, args)), keyword_options(options), self._cluster)
+        job = self._send(submission, dry_run or "test-only" in submission.switches, None)
+        if "wait" in submission.switches and job.id is not None:
+            return msgspec.structs.replace(self.wait(job.id), notes=job.notes)
+        return job
+
+    def _send(self, submission: "Submission", dry_run: bool, progress: Progress | None) -> views.Job:
         arguments: dict[str, Any] = {"request": submission.request, "token": _token()}
         if dry_run or submission.request.staged:  # A refusal should come before a long upload.
             job = self._call("submit", views.Job, **arguments, dry_run=True)
@@ -286,10 +302,10 @@ class Client:
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         while True:
             found = self._call("show", views.Job, job=job, wait_s=max(0, min(LONG_POLL_S, deadline - time.monotonic())))
-            if found.state in views.ENDED_STATES:
+            if found.state in views.ENDED_STATES and not found.returning_output:
                 return found
             if time.monotonic() >= deadline:
-                raise TimeoutError(f"Job {job} is still {found.state}.")
+                raise TimeoutError(f"Job {job} is still {'returning its output' if found.ended_at else found.state}.")
 
     def cancel(self, *jobs: Target) -> list[views.Job]:
         return self._change_jobs("cancel", jobs)

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from workbench.api.connection import Connection
+from workbench.core.config import Cluster
 from workbench.core.request import JobRequest, Staged
-from workbench.formats.jobfile import StagePath, read_job
+from workbench.formats.batchscript import is_batch_script
+from workbench.formats.jobfile import StagePath, override, read_job
 from workbench.formats.nodes import is_utf8
 from workbench.formats.plain import plain
+from workbench.formats.sbatchoptions import Option
 from workbench.formats.units import format_bytes
 
 if TYPE_CHECKING:
@@ -23,6 +26,8 @@ class Submission(NamedTuple):
     request: JobRequest
     notes: list[str]
     contents: "Sequence[Content]" = ()
+    switches: frozenset[str] = frozenset()
+    """The options that `sbatch` was given, from whichever source."""
 
     def upload(self, connection: Connection, progress: Callable[[int, int], None] | None = None) -> None:
         if self.contents:
@@ -40,12 +45,50 @@ def prepare_submission(
     state_dir: str | None = None,
 ) -> Submission:
     """`state_dir` is never staged, even if it lies in a staged folder."""
-    request, stage = read_job(command, None if file is None else os.path.expanduser(file), flags)
+    path = None if file is None else os.path.expanduser(file)
+    if path is not None and is_batch_script(path):
+        from workbench.formats.sbatch import read_batch
+
+        arguments = [command] if isinstance(command, str) else list(map(str, command or ()))
+        batch = read_batch(path, arguments, [], _from_here(JobRequest(command=())))
+        submission = _with_files(*override(batch.request, flags), shared_disk, state_dir)
+        return submission._replace(notes=batch.notes + submission.notes)
+    request, stage = read_job(command, path, flags)
+    return _with_files(_from_here(request), stage, shared_disk, state_dir)
+
+
+def prepare_batch(
+    script: str | None, arguments: Sequence[str], options: Sequence[Option], cluster: Cluster, text: str | None = None
+) -> Submission:
+    """As `sbatch` does it. `text` is a script that came from no file."""
+    from workbench.formats.sbatch import read_batch
+
+    batch = read_batch(script, arguments, options, _from_here(JobRequest(command=())), text)
+    submission = _with_files(batch.request, (), cluster.shared_disk, cluster.state_dir)
+    return submission._replace(notes=batch.notes + submission.notes, switches=batch.switches)
+
+
+def _from_here(request: JobRequest) -> JobRequest:
     environment = {name: value for name, value in os.environ.items() if is_utf8(name + value)}
-    request = replace(request, submit_dir=_submit_dir(), submitter_env=environment)
+    return replace(request, submit_dir=_submit_dir(), submitter_env=environment)
+
+
+def _with_files(
+    request: JobRequest, stage: Sequence[StagePath], shared_disk: bool, state_dir: str | None
+) -> Submission:
     if not stage and shared_disk:
         return Submission(request, [])
     return _Staging(request, shared_disk, state_dir).prepare(stage)
+
+
+def _commands(request: JobRequest) -> list[Sequence[str] | str]:
+    """All that may name a file of the submit folder."""
+    if request.script is None:
+        return [request.command, request.setup or ""]
+    words = ["sbatch", str(request.slurm.get("std_in", ""))]
+    if not isinstance(request.command, str):
+        words += [os.path.relpath(request.command[0]), *request.command[1:]]
+    return [list(filter(None, words)), request.script, request.setup or ""]
 
 
 def _submit_dir() -> str | None:
@@ -72,7 +115,7 @@ class _Staging:
         self._folder = request.submit_dir and os.path.realpath(request.submit_dir)
         self._named: list[str] = []
         if request.submit_dir is not None and request.workdir is None:
-            self._named, absolute = find_mentions([request.command, request.setup or ""], request.submit_dir)
+            self._named, absolute = find_mentions(_commands(request), request.submit_dir)
             if absolute and not shared_disk:
                 self._notes.append(
                     f"{_some(absolute)} is an absolute path, which the hosts may not have. "

@@ -144,6 +144,8 @@ class Job(View, kw_only=True):
     exit_code: int | None
     """Once ended: 0, or that of the first task that failed."""
     command: list[str] | str
+    returning_output: bool = False
+    """Its output files are still on their way to the submit folder."""
     exclusive: bool
     array: str | None
     retries: int

@@ -13,6 +13,7 @@ from typer._click.exceptions import NoSuchOption
 from workbench.cli.options import complete_hosts, complete_jobs
 from workbench.cli.registry import Command
 from workbench.core.errors import InputError
+from workbench.formats.batchscript import is_batch_script
 from workbench.formats.jobfile import FIELDS, RESERVATION_FIELDS, Field
 from workbench.formats.plain import quoted
 
@@ -80,6 +81,8 @@ def job_arguments(context: typer.Context, files: list[str] | None, flags: Mappin
     words = context.meta.get(_WORDS) or None
     if not files and not words:
         raise InputError("There is nothing to run. Give a job file, or a command after --, as in `-- python train.py`.")
+    if files and is_batch_script(files[0]):
+        return {"command": [*files[1:], *(words or ())], "file": files[0], **given_flags(flags)}
     if files and len(files) > 1:
         raise InputError(f"Expected one job file, not {quoted(' '.join(files))}. {_HINT}")
     if files and not files[0].lower().endswith((".yaml", ".yml", ".json")) and _looks_like_program(files[0]):

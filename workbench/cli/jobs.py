@@ -39,7 +39,7 @@ def wait(
         found = _await_jobs(connect(context), ids, time.monotonic() + timeout_s, status)
     if as_json:
         output.print_json(found)
-    if any(job.state not in views.ENDED_STATES for job in found):
+    if any(map(_is_pending, found)):
         output.note(f"Gave up waiting after {timeout}.")
     unsuccessful = [job for job in found if job.state != "succeeded"]
     for job in unsuccessful:
@@ -50,7 +50,7 @@ def wait(
 
 def _await_jobs(client: Client, ids: list[int], deadline: float, status: StatusLine) -> list[views.Job]:
     found = {job: client.show(job) for job in ids}
-    while live := [job for job in ids if found[job].state not in views.ENDED_STATES]:
+    while live := [job for job in ids if _is_pending(found[job])]:
         left_s = deadline - time.monotonic()
         if left_s <= 0:
             break
@@ -128,3 +128,7 @@ def _print_changed(jobs: list[views.Job], as_json: bool) -> None:
             output.note(note)
         if not as_json:
             print(plain(output.outcome(job)))
+
+
+def _is_pending(job: views.Job) -> bool:
+    return job.state not in views.ENDED_STATES or job.returning_output

@@ -18,7 +18,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Leases": {"leases": "reserve lease"},
     "Look": {"lists": "hosts offers leases jobs tasks", "details": "show why logs events"},
     "Hosts": {"hosts": "drain undrain"},
-    "Other formats": {"simulate": "simulate"},
+    "Other formats": {"sbatch": "sbatch", "simulate": "simulate"},
     "Controller": {"controller": "up status down", "serve": "serve"},
 }
 _MODULES = {

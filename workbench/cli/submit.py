@@ -37,7 +37,7 @@ def submit(
     if as_json:
         output.print_json(job)
     elif dry_run:
-        _print_dry_run(job)
+        print_dry_run(job)
     else:
         if job.lease_kind in ("reservation", "deadline") and job.expected_start is not None:
             output.note(f"Booked for {output.when(job.expected_start)}, as lease {job.lease}.")
@@ -63,12 +63,17 @@ def run(context: typer.Context, file: JobFile = None, dry_run: DryRun = False, *
     if dry_run:
         for note in job.notes:
             output.note(note)
-        _print_dry_run(job)
+        print_dry_run(job)
         return
-    ended = attend(client, job)
-    if ended.state != "succeeded":
-        output.note(output.outcome(ended))
-        raise typer.Exit(TIMED_OUT if ended.state == "timed_out" else ended.exit_code or 1)
+    raise typer.Exit(exit_status(attend(client, job)))
+
+
+def exit_status(ended: views.Job) -> int:
+    """The job's own exit code. A job that did not succeed is also reported."""
+    if ended.state == "succeeded":
+        return 0
+    output.note(output.outcome(ended))
+    return TIMED_OUT if ended.state == "timed_out" else ended.exit_code or 1
 
 
 def _submit(client: Client, arguments: dict[str, Any], dry_run: bool) -> views.Job:
@@ -76,7 +81,7 @@ def _submit(client: Client, arguments: dict[str, Any], dry_run: bool) -> views.J
         return client.submit(**arguments, dry_run=dry_run, progress=status.transfer("Capturing files"))
 
 
-def _print_dry_run(job: views.Job) -> None:
+def print_dry_run(job: views.Job) -> None:
     from workbench.cli.details import print_job
 
     print_job(job, [])

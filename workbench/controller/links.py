@@ -15,6 +15,7 @@ from workbench.controller.engine import Engine
 from workbench.controller.journal import Touched, deadline_in
 from workbench.controller.launches import attempt_key, parse_key
 from workbench.controller.migrations import Migrations
+from workbench.controller.returns import Returns
 from workbench.core import fleet
 from workbench.core.config import HostConfig
 from workbench.core.effects import Launch, Prepare, Signal, TaskReported
@@ -50,6 +51,8 @@ class Links:
         self.staging_progress: dict[tuple[int, int], tuple[int, int]] = {}
         """By job and index: the bytes sent, and the bytes in all."""
         self.migrations = Migrations(engine, self.to)
+        self.returns = Returns(engine, self.to)
+        self.returns.resume()
         engine.on_committed = self._carry_out
         engine.on_reloaded = self._tell_everything_again
 
@@ -75,6 +78,7 @@ class Links:
         self._engine.on_committed = lambda changes: None
         self._engine.on_reloaded = lambda: None
         self.migrations.close()
+        self.returns.close()
         links, self._links = self._links, {}
         await asyncio.gather(*(link.close() for link in links.values()))
 
@@ -109,6 +113,7 @@ class Links:
                 self._signal(state, effect)
             elif isinstance(effect, Prepare) and effect.lease.state == "booked":
                 self._prepare(state, effect)
+        self.returns.follow(changes)
         if changes.hosts:
             self.follow_cluster()
 

@@ -186,6 +186,7 @@ class Presenter:
             counts=counts,
             exit_code=job.exit_code if job.ended_at is not None else None,
             command=request.command if isinstance(request.command, str) else list(request.command),
+            returning_output=self.links.returns.is_busy(job.id),
             exclusive=job.shape.exclusive,
             array=request.array.text if request.array else None,
             retries=request.retries or 0,

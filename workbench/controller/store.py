@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from workbench.controller.batch import has_output_files, is_holder
 from workbench.core.effects import Event
 from workbench.core.errors import Refused
 from workbench.core.host import Host
@@ -30,6 +31,7 @@ CREATE TABLE tasks (
     job INTEGER, idx INTEGER, live INTEGER NOT NULL, state TEXT NOT NULL, record BLOB NOT NULL, PRIMARY KEY (job, idx)
 ) WITHOUT ROWID;
 CREATE INDEX live_tasks ON tasks (live) WHERE live;
+CREATE TABLE owed_output (job INTEGER, idx INTEGER, attempt INTEGER, PRIMARY KEY (job, idx, attempt)) WITHOUT ROWID;
 CREATE TABLE leases (id INTEGER PRIMARY KEY, ended_at REAL, record BLOB NOT NULL);
 CREATE INDEX leases_by_end ON leases (ended_at);
 CREATE TABLE events (id INTEGER PRIMARY KEY, job INTEGER, record BLOB NOT NULL);
@@ -81,6 +83,7 @@ class Store:
         self._db.execute("BEGIN IMMEDIATE")
         try:
             self._write_work(state, changes)
+            self._write_owed_output(state, changes)
             self._write_hosts_and_events(changes)
             self._db.execute("COMMIT")
         except BaseException:
@@ -121,6 +124,24 @@ class Store:
         if changes.leases or changes.new_jobs:
             counters = [("last_job", state.last_job_id), ("last_lease", state.ledger.last_id)]
             write("INSERT OR REPLACE INTO meta VALUES (?, ?)", counters)
+
+    def _write_owed_output(self, state: State, changes: Changes) -> None:
+        alive = [(state.jobs[task.job], task) for task in changes.tasks.values() if task.order is not None]
+        rows = [
+            (job.id, task.index, task.attempt)
+            for job, task in alive
+            if has_output_files(job.request) and not is_holder(job, task.index)
+        ]
+        self._db.executemany("INSERT OR IGNORE INTO owed_output VALUES (?, ?, ?)", rows)
+
+    def tasks_owing_output(self) -> list[tuple[int, int]]:
+        return self._db.execute("SELECT DISTINCT job, idx FROM owed_output").fetchall()
+
+    def attempts_owing_output(self, job_id: int, index: int) -> list[int]:
+        return list(self._column("SELECT attempt FROM owed_output WHERE job = ? AND idx = ? ORDER BY 1", job_id, index))
+
+    def settle_output(self, job_id: int, index: int, attempt: int) -> None:
+        self._db.execute("DELETE FROM owed_output WHERE job = ? AND idx = ? AND attempt = ?", (job_id, index, attempt))
 
     def _write_hosts_and_events(self, changes: Changes) -> None:
         for name, host in changes.hosts.items():

@@ -1,11 +1,14 @@
 """Turn a request into a job, or refuse it with the reason."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from workbench.core import backfilling, dependencies, reservations
 from workbench.core.caps import demand
 from workbench.core.config import Amounts
-from workbench.core.constraints import make_constraint
+from workbench.core.constraints import Constraint, make_constraint
 from workbench.core.errors import InputError, Refused
 from workbench.core.explain import never_fits
 from workbench.core.indexes import Indexes
@@ -35,15 +38,13 @@ def admit(
     if not request.command:
         raise InputError("The command is empty.")
     role = request.role or user
-    shape = shape_of(state, request)
-    time_s = time_limit(state, shape.partition, request.time_s)
+    shape, time_s = _first_that_fits(state, request, role)
     _check_lease_flags(request, time_s)
-    check_can_ever_run(state, shape, role)
     job = Job(
         id=job_id or state.last_job_id + 1,
         token=token,
         request=request,
-        name=request.name or _default_name(request.command),
+        name=request.name or default_name(request.command),
         user=user,
         role=role,
         shape=shape,
@@ -61,6 +62,46 @@ def admit(
         raise InputError(f"An array has from 1 to {MOST_TASKS:,} tasks. Split it into several jobs.")
     dependencies.bind(state, job, ended, again=again)
     return job
+
+
+def _first_that_fits(state: State, request: JobRequest, role: str) -> tuple[Shape, int | None]:
+    """The shape and time limit in the first of the request's partitions that could run it."""
+    refusals = []
+    for partition in _partitions(state, request):
+        try:
+            shape = shape_of(state, replace(request, partition=partition))
+            is_unlimited = request.time_s is None and "time_limit" in request.slurm
+            if is_unlimited and shape.partition is not None:
+                time_s = state.cluster.partitions[shape.partition].max_time_s
+            else:
+                time_s = time_limit(state, shape.partition, request.time_s)
+            check_can_ever_run(state, shape, role)
+        except Refused as refusal:
+            refusals.append(refusal)
+        else:
+            return shape, time_s
+    if request.slurm.get("num_tasks", 1) != 1 and request.nodes is None and "no host has" in str(refusals[0]):
+        raise Refused(f"{refusals[0]} To spread the tasks over several hosts, give their number with -N.")
+    raise refusals[0]
+
+
+def _partitions(state: State, request: JobRequest) -> Sequence[str | None]:
+    """Those of a comma list that exist. If none does, the first stays, to be refused by name."""
+    if not request.partition or request.partition in state.cluster.partitions:
+        return [request.partition]
+    names = [name.strip() for name in request.partition.split(",")]
+    return [name for name in names if name in state.cluster.partitions] or [names[0] or request.partition]
+
+
+def knows_gpu_models(state: State) -> bool:
+    return any("gpu_model" in host.inventory().attributes for host in state.hosts.values())
+
+
+def _gpu_type(state: State, request: JobRequest) -> tuple[Constraint, ...]:
+    if "gpu_type" not in request.slurm or not knows_gpu_models(state):
+        return ()
+    words = re.findall("[A-Za-z0-9]+", str(request.slurm["gpu_type"]))
+    return (Constraint("gpu_model", "LIKE", f"(?i)(.*[^a-z0-9])?{'[^a-z0-9]*'.join(words)}([^0-9].*)?"),)
 
 
 def _check_lease_flags(request: JobRequest, time_s: int | None) -> None:
@@ -111,7 +152,8 @@ def shape_of(state: State, request: JobRequest) -> Shape:
     for constraint in request.constraints:
         make_constraint(constraint.field, constraint.operator, constraint.value)
     partitions = state.cluster.partitions
-    partition = request.partition or next((name for name, each in partitions.items() if each.default), None)
+    default = next((name for name, each in partitions.items() if each.default), None)
+    partition = _partitions(state, request)[0] or default
     if partition is not None and partition not in partitions:
         raise Refused(no_such("partition", partition, partitions))
     if request.within is not None:
@@ -134,7 +176,7 @@ def shape_of(state: State, request: JobRequest) -> Shape:
         exclusive=request.exclusive,
         hosts=request.hosts,
         exclude=request.exclude,
-        constraints=request.constraints,
+        constraints=request.constraints + _gpu_type(state, request),
         partition=partition if request.within is None else None,
     )
 
@@ -170,7 +212,7 @@ def time_limit(state: State, partition: str | None, asked_s: int | None) -> int 
     return asked_s or limits.default_time_s or limits.max_time_s
 
 
-def _default_name(command: tuple[str, ...] | str) -> str:
+def default_name(command: tuple[str, ...] | str) -> str:
     words = command.split() if isinstance(command, str) else list(command)
     names = [word.rsplit("/", 1)[-1] for word in words[:2]] or ["job"]
     runs_script = names[0].rstrip("0123456789.") in INTERPRETERS and len(names) > 1 and not words[1].startswith("-")

@@ -11,7 +11,7 @@ from workbench.core.request import Dependency, JobRequest
 TaskState = Literal[
     "waiting", "starting", "running", "suspended", "stopping", "succeeded", "failed", "cancelled", "timed_out"
 ]
-Fate = Literal["cancelled", "timed_out", "failed", "waiting"]
+Fate = Literal["succeeded", "cancelled", "timed_out", "failed", "waiting"]
 Order = Literal["run", "suspend", "checkpoint", "stop"]
 
 UNSUCCESSFUL: tuple[TaskState, ...] = ("failed", "timed_out", "cancelled")

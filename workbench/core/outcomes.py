@@ -80,6 +80,8 @@ def _on_ended(state: State, job: Job, task: Task, lease: Lease, news: TaskReport
         _finish(state, job, lease)
     elif outcome in UNSUCCESSFUL:
         stop_tasks(state, lease, "failed" if outcome == "failed" else outcome, f"rank {task.index}: {task.reason}")  # type: ignore[arg-type]
+    elif outcome == "succeeded" and job.request.script is not None and task.index == 0:
+        stop_tasks(state, lease, "succeeded", "the script has ended")  # The other ranks only held their hosts.
     else:
         _confirm_step(state, lease)
 

@@ -120,7 +120,7 @@ def amend(request: JobRequest, writes: Mapping[str, Any]) -> JobRequest:
     for written, given in writes.items():
         try:
             name, value = _normalise(written, given)
-            if value == current.get(name) and not (name == "pn_min_cpus" and "cpus_per_task" in writes):
+            if value == current.get(name) and name != "pn_min_memory":
                 continue
             if name == "pn_min_memory":
                 layout |= dict.fromkeys(MEMORY_VIEWS)
@@ -246,6 +246,6 @@ _PLAIN: dict[str, tuple[str, Callable[[Any], object], object]] = {
     "nice": ("nice", lambda value: value - NICE_OFFSET, None),
     "requeue": ("requeue", bool, None),
     "reservation": ("within", _lease_id, None),
-    "array_inx": ("array", parse_array, None),
+    "array_inx": ("array", lambda text: parse_array(text.removesuffix("%0")), None),
 }
 """The fields that match one attribute of a request: its name, how to convert to it, and its value when unset."""

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from workbench.core.errors import InputError
 from workbench.core.request import LARGEST, LAST_INSTANT, Dependency, JobRequest
 from workbench.formats import hostnames
@@ -231,6 +233,13 @@ def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> 
 
 def read_keywords(flags: Mapping[str, object], fields: tuple[Field, ...]) -> dict[str, Any]:
     return _read_fields(_keywords(flags), "keyword", _readers(fields))
+
+
+def override(request: JobRequest, flags: Mapping[str, object]) -> JobSpec:
+    """`flags` replace what the request says, except that `env` adds to it."""
+    given = _read_fields(_keywords(flags), "keyword")
+    stage = given.pop("stage", ())
+    return JobSpec(replace(request, **given | {"env": request.env | given.get("env", {})}), stage)
 
 
 def _keywords(flags: Mapping[str, object]) -> Node:

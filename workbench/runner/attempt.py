@@ -8,9 +8,10 @@ import signal
 import time
 from typing import Callable, Iterator
 
-from . import processes, sandbox
+from . import batch, processes, sandbox
 from .frames import Message
 from .messages import Launch
+from .mirror import Mirror
 from .records import Folder, Record, ending, explain
 from .spawn import CannotRun, choose_workdir, spawn
 
@@ -42,6 +43,8 @@ class Attempt:
         self._terminated = False
         self._check_memory_at = self._terminate_at = self._kill_at = math.inf
         self._kill_pause_s = 0.02
+        self._mirror: Mirror | None = None
+        self._warning = launch.get("batch", {}).get("warning")
 
     @property
     def ended(self) -> bool:
@@ -73,7 +76,7 @@ class Attempt:
         """How long until `advance` has something to do, unless a child exits first."""
         if self._filling:
             return math.inf if self.record["state"] == "suspended" else 0
-        due = min(self._limit_at(), self._check_memory_at, self._terminate_at, self._kill_at)
+        due = min(self._limit_at(), self._warn_at(), self._check_memory_at, self._terminate_at, self._kill_at)
         return max(0.0, due - time.monotonic())
 
     def advance(self) -> None:
@@ -119,7 +122,10 @@ class Attempt:
     def _spawn(self) -> None:
         self.record["started"] = time.time()
         try:
-            self._pid = spawn(self._launch, self.record, self._folder, self._login_env)
+            if "batch" in self._launch and os.path.isdir(self.record["workdir"]):
+                self._mirror = Mirror(self._launch["batch"], self.record, self._folder)
+            launch = batch.prepare(self._launch, self.record, self._folder, self._login_env)
+            self._pid = spawn(launch, self.record, self._folder, self._login_env)
         except CannotRun as failure:
             self._exit_code = failure.exit_code
             self._end("exited", str(failure))
@@ -155,7 +161,14 @@ class Attempt:
             return math.inf
         return self._running_since + self._limit_s - self._used_s
 
+    def _warn_at(self) -> float:
+        return self._limit_at() - self._warning["before_s"] if self._warning else math.inf
+
     def _enforce(self, now: float) -> None:
+        if self._warning and self._pid and now >= self._warn_at():
+            warning, self._warning = self._warning, None
+            pids = [self._pid] if warning["to_script"] else batch.running_sruns(self._folder, self.record["key"])
+            processes.send(pids, warning["signal"])
         if now >= self._limit_at():
             self._cause = "time_limit"
             self._terminate(self._grace_s)
@@ -211,6 +224,9 @@ class Attempt:
 
     def _end(self, cause: str, detail: str | None = None) -> None:
         self._filling = None
+        if self._mirror:
+            problem = self._mirror.finish()
+            detail = detail or problem
         end = {**ending(cause, self._exit_code, detail), "started": self.record.get("started")}
         self.record.update(end)
         self.recorded = self._folder.write_end(self.record["key"], end)

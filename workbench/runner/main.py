@@ -6,6 +6,10 @@ import sys
 
 
 def main() -> None:
+    if sys.argv[1] == "srun":  # The job's folder comes next, by which its supervisor knows this process.
+        from .srun import srun
+
+        sys.exit(srun(sys.argv[3:]))
     role, folder, argument = sys.argv[1:]
     if role == "supervisor":
         from .supervisor import supervise

@@ -28,6 +28,23 @@ class CheckpointPiece(TypedDict, total=False):
     last: bool  # Whether the file ends with it.
 
 
+class EarlySignal(TypedDict):
+    signal: int
+    before_s: int  # Before the time limit.
+    to_script: bool  # Otherwise it goes to the copies that `srun` has started.
+
+
+class Batch(TypedDict, total=False):
+    """What a job in Slurm's manner adds to a launch. Relative names count from the folder that it starts in."""
+
+    script: str | None  # It runs in place of the command's first word.
+    files: dict[str, str]  # For stdout and stderr. If only stdout has one, both streams go there.
+    append: bool
+    shared_disk: bool  # If not, the controller writes the files in the submit folder at the end.
+    stdin: str
+    warning: EarlySignal
+
+
 class Launch(TypedDict, total=False):
     key: str  # Names one attempt of one task. However often it is sent, it starts once.
     task: str  # The same for every attempt of a task. They share a checkpoint folder.
@@ -40,6 +57,7 @@ class Launch(TypedDict, total=False):
     time_s: float | None  # Time spent suspended does not count.
     mem_mb: int | None
     grace_s: float  # Between SIGTERM and SIGKILL.
+    batch: Batch
 
 
 class Report(TypedDict, total=False):

@@ -59,6 +59,12 @@ def spawn(launch: Launch, record: Record, folder: Folder, login_env: dict[str, s
         for stream in ("stdout", "stderr"):
             logs.append(os.open(folder.attempt(launch["key"], stream), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
         _enter(record["workdir"])
+        batch = launch.get("batch", {})
+        if list(batch.get("files", ())) == ["stdout"]:
+            os.dup2(logs[0], logs[1], inheritable=False)
+        if "stdin" in batch:
+            logs.append(os.open(batch["stdin"], os.O_RDONLY | os.O_NONBLOCK))
+            os.set_blocking(logs[2], True)
         words = _words(launch, login_env)
         if launch.get("setup"):
             env.update({f"WORKBENCH_KEEP_{n}": f"{name}={value}" for n, (name, value) in enumerate(own_env.items())})
@@ -117,7 +123,7 @@ def _start(words: list[str], env: dict[str, str], logs: list[int]) -> int:
             program,
             words,
             env,
-            file_actions=[(os.POSIX_SPAWN_DUP2, logs[0], 1), (os.POSIX_SPAWN_DUP2, logs[1], 2)],
+            file_actions=[(os.POSIX_SPAWN_DUP2, file, (1, 2, 0)[place]) for place, file in enumerate(logs)],
             setpgroup=0,  # So that `kill 0` in a task spares its supervisor.
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these two.
         )

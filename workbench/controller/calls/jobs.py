@@ -68,6 +68,8 @@ async def submit(
         view.notes = ["A dry run does not try the calendar, so the booking may still be refused."] * books
     else:
         view.notes = _notes(controller, job) + victims
+    if "gpu_type" in job.request.slurm and not admission.knows_gpu_models(controller.engine.state):
+        view.notes.append("The GPU type is not checked, because no host has the attribute gpu_model.")
     return view
 
 

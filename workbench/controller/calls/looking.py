@@ -113,7 +113,8 @@ def _position(after: str | None) -> tuple[int, int]:
 async def show(controller: Controller, caller: Caller, job: int, wait_s: float = 0) -> views.Job:
     """Waits up to `wait_s` for the job to end."""
     deadline = deadline_in(wait_s)
-    while job in controller.engine.state.jobs and await controller.engine.journal.wait(deadline):
+    engine, returns = controller.engine, controller.links.returns
+    while (job in engine.state.jobs or returns.is_busy(job)) and await engine.journal.wait(deadline):
         pass
     return controller.present().job(controller.records.job(job))
 

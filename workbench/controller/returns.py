@@ -1,0 +1,140 @@
+"""Bring a task's output files back to the submit folder when its host could not write them there.
+
+The store lists each attempt from its launch until its files are back, so a restart loses none. The files are made from
+the attempt's logs and named from the request, so nothing that a host says decides where they go.
+"""
+
+import asyncio
+import os
+import pwd
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO
+
+from workbench.controller import batch
+from workbench.controller.engine import Engine
+from workbench.controller.journal import Touched
+from workbench.controller.launches import attempt_key
+from workbench.controller.records import Records
+from workbench.core.errors import Unavailable, WorkbenchError
+from workbench.core.job import Job, Task
+from workbench.core.state import Changes
+from workbench.hosts.link import HostLink
+
+FIRST_PAUSE_S = 0.1
+LONGEST_PAUSE_S = 5.0
+COPIES_AT_ONCE = 8
+_CHUNK_BYTES = 1 << 20
+
+
+class Returns:
+    def __init__(self, engine: Engine, link_to: Callable[[str], HostLink]) -> None:
+        self._engine = engine
+        self._records = Records(engine)
+        self._link_to = link_to
+        self._turns = asyncio.Semaphore(COPIES_AT_ONCE)
+        self._work: dict[int, dict[int, asyncio.Task[None]]] = {}
+        self._own_user = str(os.getuid())
+        with suppress(KeyError):
+            self._own_user = pwd.getpwuid(os.getuid()).pw_name
+
+    def is_busy(self, job_id: int) -> bool:
+        return job_id in self._work
+
+    def resume(self) -> None:
+        for job_id, index in self._engine.store.tasks_owing_output():
+            self._start(job_id, index)
+
+    def follow(self, changes: Changes) -> None:
+        for (job_id, index), task in changes.tasks.items():
+            if (task.order is None or task.attempt > 1) and self._engine.store.attempts_owing_output(job_id, index):
+                self._start(job_id, index)
+
+    def close(self) -> None:
+        for works in self._work.values():
+            for work in works.values():
+                work.cancel()
+
+    def _start(self, job_id: int, index: int) -> None:
+        works = self._work.setdefault(job_id, {})
+        if index not in works:
+            works[index] = asyncio.create_task(self._settle(job_id, index))
+
+    async def _settle(self, job_id: int, index: int) -> None:
+        pause_s = FIRST_PAUSE_S
+        try:
+            while True:
+                async with self._turns:
+                    with suppress(Unavailable):
+                        return await self._return_ended_attempts(job_id, index)
+                await asyncio.sleep(pause_s)
+                pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+        finally:
+            del self._work[job_id][index]
+            if not self._work[job_id]:
+                del self._work[job_id]
+                self._engine.journal.add(Touched(jobs={job_id}, tasks={(job_id, index)}))
+
+    async def _return_ended_attempts(self, job_id: int, index: int) -> None:
+        store = self._engine.store
+        while attempts := store.attempts_owing_output(job_id, index):
+            job, attempt = self._records.job(job_id), attempts[0]
+            [task] = self._records.tasks(job, [index])
+            # Another user's files must not be written with our rights. They stay listed, for that user's client.
+            if job.user != self._own_user or (task.attempt == attempt and task.order is not None):
+                return
+            in_place = self._engine.state.cluster.shared_disk and task.workdir != task.sandbox
+            if not in_place and job.request.submit_dir and (task.started_at is not None or attempt < task.attempt):
+                await self._return_files(job, task, attempt)
+            store.settle_output(job_id, index, attempt)
+
+    async def _return_files(self, job: Job, task: Task, attempt: int) -> None:
+        host, key = task.hosts[attempt - 1], attempt_key(job, task, attempt)
+        files = batch.output_files(job, task.index, host)
+        if host not in self._engine.state.hosts:
+            return self._warn(job, task, f"its output files did not come back: {host} has left the cluster")
+        folder = self._engine.store.path.parent
+        try:
+            # Both streams arrive before either is written, so that a broken link never makes us append twice.
+            with tempfile.TemporaryFile(dir=folder) as out, tempfile.TemporaryFile(dir=folder) as err:
+                copies = {"stdout": out, "stderr": err}
+                for stream in files:
+                    await _fetch(self._link_to(host), key, stream, copies[stream])
+                for stream, name in files.items():
+                    path = os.path.join(job.request.submit_dir or "", name)
+                    await asyncio.to_thread(_write, copies[stream], path, batch.appends(job, attempt))
+        except Unavailable:
+            raise
+        except (OSError, WorkbenchError) as error:
+            self._warn(job, task, f"its output files did not come back ({error}); `workbench logs` has the output")
+
+    def _warn(self, job: Job, task: Task, problem: str) -> None:
+        with self._engine.changing() as state:
+            state.note("task.output_missing", f"{job.name}: {problem}", task=task)
+
+
+async def _fetch(link: HostLink, key: str, stream: str, copy: IO[bytes]) -> None:
+    while True:
+        piece, data = await link.read_log(
+            key, "stderr" if stream == "stderr" else "stdout", copy.tell(), _CHUNK_BYTES, 0
+        )
+        copy.write(data)
+        if not data or copy.tell() >= piece["size"]:
+            return
+
+
+def _write(copy: IO[bytes], path: str, append: bool) -> None:
+    with suppress(FileNotFoundError):
+        if not stat.S_ISREG(os.stat(path).st_mode) and not os.path.isdir(path):
+            return  # Such as /dev/null.
+    if path.startswith(("/dev/std", "/dev/fd/", "/proc/")):
+        return  # Here these would name the controller's own files.
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    copy.seek(0)
+    with open(path, "ab" if append else "wb") as file:
+        shutil.copyfileobj(copy, file)
+        file.flush()
+        os.fsync(file.fileno())
