@@ -71,3 +71,15 @@ def test_module_comes_from_the_login_shell_and_the_early_signal_arrives(make_lab
     script = "module load gcc; trap 'echo warned; exit' USR1; while :; do sleep 0.05; done"
     assert lab.wb("sbatch", "-W", "-t1", "--signal=B:USR1@58", "--wrap", script).status == 0
     assert (lab.project / "slurm-1.out").read_text() == "loaded gcc\nwarned\n"
+
+
+def test_a_gpu_type_picks_the_host_once_hosts_name_their_model(make_lab):
+    lab = make_lab({"n1": {"gpus": 1}})
+    assert "not checked" in lab.client.sbatch(wrap="true", gres="gpu:a100:1", dry_run=True).notes[0]
+    models = {"n1": "NVIDIA A100-SXM4", "n2": "NVIDIA A10"}
+    lab.rewrite({name: {"gpus": 1, "attributes": {"gpu_model": model}} for name, model in models.items()})
+    lab.client.reload()
+    job = lab.up().client.sbatch(wrap="echo $SLURMD_NODENAME $SLURM_GPUS_ON_NODE", gres="gpu:a10", wait=True)
+    assert lab.log(job.id) == "n2 1\n"
+    with pytest.raises(Refused, match="gpu_model"):
+        lab.client.sbatch(wrap="true", gres="gpu:h100")

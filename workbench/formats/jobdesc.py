@@ -116,7 +116,7 @@ def amend(request: JobRequest, writes: Mapping[str, Any]) -> JobRequest:
     `environment` is laid over the variables that the task gets, and None for a variable removes it.
     Fields that nothing schedules by are kept in `request.slurm`.
     """
-    current, layout = describe(request), {}
+    current, layout = describe(request), Fields()
     for written, given in writes.items():
         try:
             name, value = _normalise(written, given)
