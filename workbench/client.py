@@ -281,7 +281,7 @@ class Client:
     def _send(self, submission: "Submission", dry_run: bool, progress: Progress | None) -> views.Job:
         arguments: dict[str, Any] = {"request": submission.request, "token": _token()}
         if dry_run or submission.request.staged:  # A refusal should come before a long upload.
-            job = self._call("submit", views.Job, **arguments, dry_run=True)
+            job = self._call("submit", views.Job, **arguments, dry_run=True, rehearsal=not dry_run)
         if not dry_run:
             submission.upload(self._connection, progress)
             job = self._call("submit", views.Job, **arguments)

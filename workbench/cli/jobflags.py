@@ -14,6 +14,7 @@ from workbench.cli.options import complete_hosts, complete_jobs
 from workbench.cli.registry import Command
 from workbench.core.errors import InputError
 from workbench.formats.batchscript import is_batch_script
+from workbench.formats.jobchanges import CHANGE_FIELDS
 from workbench.formats.jobfile import FIELDS, RESERVATION_FIELDS, Field
 from workbench.formats.plain import quoted
 
@@ -53,6 +54,10 @@ def takes_job_flags(function: F) -> F:
 
 def takes_reservation_flags(function: F) -> F:
     return _with_options(function, RESERVATION_FIELDS)
+
+
+def takes_change_flags(function: F) -> F:
+    return _with_options(function, CHANGE_FIELDS)
 
 
 def _with_options(function: F, fields: tuple[Field, ...]) -> F:

@@ -14,9 +14,10 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 # Each section of the help lists modules of this package, and the commands that each holds under their own names.
 SECTIONS: dict[str, dict[str, str]] = {
     "Set up": {"demo": "demo", "setup": "init doctor reload"},
-    "Jobs": {"submit": "submit run", "jobs": "wait cancel hold release retry collect"},
+    "Jobs": {"submit": "submit run", "jobs": "wait cancel hold release retry collect", "modify": "modify"},
     "Leases": {"leases": "reserve lease"},
     "Look": {"lists": "hosts offers leases jobs tasks", "details": "show why logs events"},
+    "Policy": {"policy": "policy"},
     "Hosts": {"hosts": "drain undrain"},
     "Other formats": {"sbatch": "sbatch", "simulate": "simulate"},
     "Controller": {"controller": "up status down", "serve": "serve"},

@@ -48,6 +48,10 @@ class Engine:
             self._run_round()
         return self._state
 
+    @property
+    def cluster(self) -> Cluster:
+        return self._state.cluster
+
     @contextmanager
     def changing(self) -> Iterator[State]:
         """Change the state; the round follows by itself. A `WorkbenchError` must come before any change."""

@@ -16,6 +16,7 @@ from workbench.controller.engine import Engine
 from workbench.controller.links import Links
 from workbench.controller.lock import AlreadyRunning, Lock
 from workbench.controller.operations import Controller
+from workbench.controller.policy.gate import Gate
 from workbench.controller.records import Records
 from workbench.controller.server import Server
 from workbench.controller.store import Store
@@ -79,7 +80,7 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     store = Store(folder / "store.db")
     engine, content = Engine(cluster, store), Content(folder / "content")
     links = Links(engine, content)
-    controller = Controller(engine, links, content, Records(engine), paths.socket_path(cluster.state_dir))
+    controller = Controller(engine, links, content, Records(engine), Gate(engine), paths.socket_path(cluster.state_dir))
     server = Server(controller)
     await server.listen()
     loop.add_signal_handler(signal.SIGUSR1, lambda: links.in_background(server.listen()))
@@ -89,11 +90,13 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     log.info("Workbench %s serves %s as process %d", __version__, cluster.name, os.getpid())
     links.follow_cluster()
     engine.wake()
+    links.in_background(controller.gate.keeper.refresh())
 
     await controller.stop_wanted.wait()
     loop.add_signal_handler(signal.SIGUSR1, lambda: None)
     await server.stop_listening()
     await links.close()
+    await controller.gate.keeper.close()
     engine.stop()
     store.close()
     log.info("stopped")

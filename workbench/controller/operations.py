@@ -12,6 +12,7 @@ import msgspec
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
 from workbench.controller.links import Links
+from workbench.controller.policy.gate import Gate
 from workbench.controller.presenter import Presenter
 from workbench.controller.records import Records
 from workbench.core.errors import InputError, Refused
@@ -23,6 +24,7 @@ class Controller:
     links: Links
     content: Content
     records: Records
+    gate: Gate
     socket_path: str
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     stop_wanted: asyncio.Event = field(default_factory=asyncio.Event)

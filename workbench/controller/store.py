@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from workbench.controller.batch import has_output_files, is_holder
+from workbench.controller.policy.archive import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
 from workbench.core.effects import Event
 from workbench.core.errors import Refused
 from workbench.core.host import Host
@@ -36,6 +37,8 @@ CREATE TABLE leases (id INTEGER PRIMARY KEY, ended_at REAL, record BLOB NOT NULL
 CREATE INDEX leases_by_end ON leases (ended_at);
 CREATE TABLE events (id INTEGER PRIMARY KEY, job INTEGER, record BLOB NOT NULL);
 CREATE INDEX events_by_job ON events (job);
+CREATE TABLE submissions (id INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, record BLOB NOT NULL);
+CREATE TABLE policies (version INTEGER PRIMARY KEY, applied_at REAL NOT NULL, user TEXT, record BLOB NOT NULL);
 """
 
 JOBS = "SELECT record, request FROM jobs JOIN requests ON requests.job = jobs.id"
@@ -68,6 +71,7 @@ class Store:
                 f"Cannot open {path}: {error}. Restore it from a backup, or move it away to start afresh."
             ) from None
         self._events_since_pruning = 0
+        self._submissions: list[Submission] = []
 
     def close(self) -> None:
         self._db.close()
@@ -78,13 +82,15 @@ class Store:
 
     def commit(self, state: State, changes: Changes) -> None:
         """All of it or none."""
-        if not (changes.jobs or changes.tasks or changes.leases or changes.hosts or changes.events):
+        submissions, self._submissions = self._submissions, []
+        if not (changes.jobs or changes.tasks or changes.leases or changes.hosts or changes.events or submissions):
             return
         self._db.execute("BEGIN IMMEDIATE")
         try:
             self._write_work(state, changes)
             self._write_owed_output(state, changes)
             self._write_hosts_and_events(changes)
+            self._write_submissions(submissions)
             self._db.execute("COMMIT")
         except BaseException:
             if self._db.in_transaction:
@@ -155,6 +161,41 @@ class Store:
         if self._events_since_pruning > 1000:
             self._events_since_pruning = 0
             self._db.execute("DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", (EVENTS_KEPT,))
+
+    # The policy
+
+    def add_submission(self, submission: Submission) -> None:
+        """It is written with the next commit, which also holds its job."""
+        self._submissions.append(submission)
+
+    def _write_submissions(self, submissions: list[Submission]) -> None:
+        if submissions:
+            rows = [(each.token, encode(each)) for each in submissions]
+            self._db.executemany("INSERT OR IGNORE INTO submissions (token, record) VALUES (?, ?)", rows)
+            self._db.execute(
+                "DELETE FROM submissions WHERE id <= (SELECT max(id) FROM submissions) - ?", (SUBMISSIONS_KEPT,)
+            )
+
+    def submissions(self, limit: int) -> list[tuple[int | None, Submission]]:
+        """The last ones, oldest first, each with the job that it became."""
+        query = "SELECT job, record FROM submissions LEFT JOIN requests USING (token) ORDER BY id DESC LIMIT ?"
+        rows = self._db.execute(query, (limit,)).fetchall()
+        return [(job, msgspec.json.decode(record, type=Submission)) for job, record in reversed(rows)]
+
+    def save_policy(self, version: Version) -> None:
+        row = (version.number, version.applied_at, version.user, encode(version))
+        self._db.execute("DELETE FROM policies WHERE version <= ?", (version.number - VERSIONS_KEPT,))
+        self._db.execute("INSERT OR REPLACE INTO policies VALUES (?, ?, ?, ?)", row)
+
+    def policy(self, number: int) -> Version | None:
+        record = next(self._column("SELECT record FROM policies WHERE version = ?", number), None)
+        return None if record is None else msgspec.json.decode(record, type=Version)
+
+    def latest_policy(self) -> Version | None:
+        return self.policy(next(self._column("SELECT max(version) FROM policies")) or 0)
+
+    def policy_history(self) -> list[tuple[int, float, str | None]]:
+        return self._db.execute("SELECT version, applied_at, user FROM policies ORDER BY version").fetchall()
 
     # What is live
 

@@ -84,6 +84,10 @@ class Cluster(Struct, frozen=True, kw_only=True):
     path: str | None = None
     """The file that this was read from. None for the built-in cluster of one machine."""
     shared_disk: bool = True
+    policy: str | None = None
+    """The absolute path of a `job_submit.lua`."""
+    gpu_spelling: str = "gres/gpu"
+    """How the policy reads a GPU, which Slurm has changed twice."""
     hosts: tuple[HostConfig, ...] = ()
     partitions: dict[str, Partition] = {}
     roles: dict[str, Role] = {}

@@ -13,7 +13,18 @@ from workbench.formats.nodes import Node, Reader, from_python, positive, suggest
 from workbench.formats.plain import plain, quoted
 from workbench.formats.scheduling import read_scheduling
 
-_KEYS = ("name", "state_dir", "shared_disk", "ssh", "hosts", "partitions", "roles", "scheduling")
+_KEYS = (
+    "name",
+    "state_dir",
+    "shared_disk",
+    "policy",
+    "gpu_spelling",
+    "ssh",
+    "hosts",
+    "partitions",
+    "roles",
+    "scheduling",
+)
 _PARTITION_KEYS: dict[str, tuple[str, Reader]] = {
     "default": ("default", Node.boolean),
     "default_time": ("default_time_s", positive(Node.duration)),
@@ -79,6 +90,8 @@ def read_cluster(root: Node, path: str) -> Cluster:
         path=path,
         state_dir=keys["state_dir"].path() if "state_dir" in keys else _state_dir(name or _unnamed_folder(path)),
         shared_disk=keys["shared_disk"].boolean() if "shared_disk" in keys else True,
+        policy=keys["policy"].path() if "policy" in keys else None,
+        gpu_spelling=_read_gpu_spelling(keys.get("gpu_spelling", Node("gres/gpu"))),
         hosts=hosts,
         partitions=_read_partitions(keys.get("partitions", _ABSENT), [host.name for host in hosts]),
         roles={role: _read_role(node) for role, node in read_named(keys.get("roles", _ABSENT)).items()},
@@ -113,6 +126,11 @@ def _unnamed_folder(path: str) -> str:
         return "cluster"
     stem = re.sub(r"[^\w.-]", "_", os.path.splitext(os.path.basename(real))[0])[:60]
     return f"{stem}-{zlib.crc32(os.fsencode(real)):08x}"
+
+
+def _read_gpu_spelling(node: Node) -> str:
+    spelling = re.sub(r":(N|n|[0-9]+)\Z", "", node.text().strip())
+    return node._replace(value=spelling).choice("gres/gpu", "gres:gpu", "gpu")
 
 
 def _read_partitions(section: Node, hosts: list[str]) -> dict[str, Partition]:

@@ -113,6 +113,10 @@ async def doctor(controller: Controller, caller: Caller, hosts: list[str]) -> li
     findings = [
         views.Finding(host=None, level="error", message=fault) for fault in filter(None, [controller.engine.fault])
     ]
+    await controller.gate.keeper.refresh()
+    if (warning := controller.gate.keeper.warning) is not None:
+        level = "warning" if controller.gate.keeper.current else "error"
+        findings.append(views.Finding(host=None, level=level, message=warning))
     if shutil.disk_usage(state.cluster.state_dir).free < 2**30:
         findings.append(
             views.Finding(host=None, level="warning", message=f"{state.cluster.state_dir} has under 1 GB free.")

@@ -42,35 +42,57 @@ async def await_hosts(controller: Controller, request: JobRequest, *, books: boo
         raise Refused("The controller is shutting down. Try again in a moment.")
 
 
+async def await_policy_hosts(controller: Controller) -> None:
+    """The policy reads the partitions' sizes, and the choice among several partitions depends on them."""
+    if controller.gate.keeper.is_wanted:
+        await controller.links.first_contact(wait_s=1)
+
+
 @operation
 async def submit(
-    controller: Controller, caller: Caller, request: JobRequest, token: Token, dry_run: bool = False
+    controller: Controller,
+    caller: Caller,
+    request: JobRequest,
+    token: Token,
+    dry_run: bool = False,
+    rehearsal: bool = False,
 ) -> views.Job:
+    """A `rehearsal` is a dry run that the real call follows, with the same token, once the files are uploaded."""
     engine, books = controller.engine, reservations.firm_kind(request) is not None
-    await await_hosts(controller, request, books=books)
-    if (earlier := engine.store.job_with_token(token)) is not None:
-        return controller.present().job(controller.records.job(earlier))
+    await await_policy_hosts(controller)
+    if (earlier := _submitted_before(controller, token)) is not None:
+        return earlier
     if request.staged and not dry_run and controller.content.missing([request.staged.manifest]):
         raise Refused("The staged files did not reach the controller. Submit again.")
-    ended = controller.records.ended_dependencies(request)
-    with engine.changing() as state:
-        if not request.export and all(host.config.transport != "local" for host in state.hosts.values()):
-            request = replace(request, submitter_env={})  # It may hold secrets, and no task would get it.
-        job = admission.admit(state, request, caller.user, token, ended)
-        events = len(state.changes.events)
-        if not dry_run:
-            admission.enter(state, job, may_force)
-        victims = victim_notes(state.changes.events[events:])
+    if not request.export and all(host.transport != "local" for host in engine.cluster.hosts):
+        request = replace(request, submitter_env={})  # It may hold secrets, and no task would get it.
+    admitting = controller.gate.admitting(request, caller.user, token, "job", dry_run=dry_run, rehearsal=rehearsal)
+    async with admitting as (request, told):
+        await await_hosts(controller, request, books=books)
+        if (earlier := _submitted_before(controller, token)) is not None:
+            return earlier
+        ended = controller.records.ended_dependencies(request)
+        with engine.changing() as state:
+            job = admission.admit(state, request, caller.user, token, ended)
+            events = len(state.changes.events)
+            if not dry_run:
+                admission.enter(state, job, may_force)
+            victims = victim_notes(state.changes.events[events:])
     await engine.committed()
     view = controller.present().job(job)
     if dry_run:
         view.id = None
-        view.notes = ["A dry run does not try the calendar, so the booking may still be refused."] * books
+        view.notes = told + ["A dry run does not try the calendar, so the booking may still be refused."] * books
     else:
-        view.notes = _notes(controller, job) + victims
+        view.notes = told + _notes(controller, job) + victims
     if "gpu_type" in job.request.slurm and not admission.knows_gpu_models(controller.engine.state):
         view.notes.append("The GPU type is not checked, because no host has the attribute gpu_model.")
     return view
+
+
+def _submitted_before(controller: Controller, token: str) -> views.Job | None:
+    job_id = controller.engine.store.job_with_token(token)
+    return None if job_id is None else controller.present().job(controller.records.job(job_id))
 
 
 def _notes(controller: Controller, job: Job) -> list[str]:
@@ -114,18 +136,6 @@ async def hold(controller: Controller, caller: Caller, targets: list[str]) -> li
             control.check_can_hold(state, job)
         for job, _ in found:
             control.set_held(state, job, True, caller.user)
-    return await _after_commit(controller, found)
-
-
-@operation
-async def release(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
-    found = _whole_jobs(controller, targets)
-    for job, _ in found:
-        if job.ended_at is not None:
-            raise Refused(f"Job {job.id} has ended as {job.state}.")
-    with controller.engine.changing() as state:
-        for job, _ in found:
-            control.set_held(state, job, False, caller.user)
     return await _after_commit(controller, found)
 
 

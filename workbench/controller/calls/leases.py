@@ -3,33 +3,43 @@
 from collections.abc import Iterable
 
 from workbench.api import views
-from workbench.controller.calls.jobs import Token, await_hosts, may_force, victim_notes
+from workbench.controller.calls.jobs import Token, await_hosts, await_policy_hosts, may_force, victim_notes
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.policy.changes import allowed_extension_s
 from workbench.core import admission, reservations
 from workbench.core.errors import Refused
 from workbench.core.lease import Lease
 from workbench.core.preemption import no_force
 from workbench.core.request import JobRequest, Positive
+from workbench.policy.messages import Fields
+from workbench.policy.records import minutes
 
 
 @operation
 async def reserve(controller: Controller, caller: Caller, request: JobRequest, token: Token) -> views.Lease:
     engine = controller.engine
-    await await_hosts(controller, request, books=True)
+    await await_policy_hosts(controller)
     if (earlier := await _done_before(controller, token)) is not None:
         return earlier
-    with engine.changing() as state:
-        shape, events = admission.shape_of(state, request), len(state.changes.events)
-        lease = reservations.reserve(state, request, shape, caller.user, may_force)
-        state.changes.receipts[token] = lease.id
-        notes = victim_notes(state.changes.events[events:])
-    return await _after_commit(controller, lease, notes)
+    async with controller.gate.admitting(request, caller.user, token, "reservation") as (request, told):
+        await await_hosts(controller, request, books=True)
+        if (earlier := await _done_before(controller, token)) is not None:
+            return earlier
+        with engine.changing() as state:
+            shape, events = admission.shape_of(state, request), len(state.changes.events)
+            lease = reservations.reserve(state, request, shape, caller.user, may_force)
+            state.changes.receipts[token] = lease.id
+            notes = victim_notes(state.changes.events[events:])
+    return await _after_commit(controller, lease, told + notes)
 
 
 @operation
 async def lease_extend(
     controller: Controller, caller: Caller, lease: int, duration_s: Positive, token: Token, force: bool = False
 ) -> views.Lease:
+    if (earlier := await _done_before(controller, token)) is not None:
+        return earlier
+    duration_s, told = await _permitted_extension(controller, caller, _lease(controller, lease), duration_s)
     if (earlier := await _done_before(controller, token)) is not None:
         return earlier
     found = _lease(controller, lease)
@@ -42,7 +52,21 @@ async def lease_extend(
         reservations.extend(state, found, duration_s, caller.user, may_force if force else no_force)
         state.changes.receipts[token] = found.id
         notes = victim_notes(state.changes.events[events:])
-    return await _after_commit(controller, found, notes)
+    return await _after_commit(controller, found, told + notes)
+
+
+async def _permitted_extension(
+    controller: Controller, caller: Caller, lease: Lease, more_s: int
+) -> tuple[int, list[str]]:
+    """The policy is asked about the whole new limit, and asked again if another extension lands meanwhile."""
+    while lease.duration_s is not None and lease.id in controller.engine.state.ledger.leases:
+        duration_s = lease.duration_s
+        subject = lease if lease.job is None else controller.records.job(lease.job)
+        asked: Fields = {"time_limit": minutes(duration_s + more_s)}
+        permit = await controller.gate.permit(asked.copy, subject, caller.user)
+        if lease.duration_s == duration_s:
+            return allowed_extension_s(duration_s, more_s, permit.writes), permit.notes
+    return more_s, []
 
 
 @operation

@@ -22,6 +22,7 @@ OFFERS_LATELY = 50
 @operation
 async def status(controller: Controller, caller: Caller) -> views.Status:
     await controller.links.first_contact(wait_s=1)
+    await controller.gate.keeper.refresh()
     return status_now(controller)
 
 
@@ -43,7 +44,7 @@ def status_now(controller: Controller) -> views.Status:
         free=_summed([space.free(space.held) for space in up]),
         tasks_running=sum(task.order is not None for tasks in state.tasks.values() for task in tasks.values()),
         tasks_waiting=waiting,
-        warnings=[controller.engine.fault] if controller.engine.fault else [],
+        warnings=list(filter(None, [controller.engine.fault, controller.gate.keeper.warning])),
     )
 
 

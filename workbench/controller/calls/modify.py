@@ -1,0 +1,103 @@
+"""Changing jobs that are in the queue, with the policy's leave."""
+
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from workbench.api import views
+from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.policy import changes as policy_changes
+from workbench.controller.policy.gate import Permitted, choose_partition
+from workbench.core import control, modification
+from workbench.core.errors import InputError, Refused
+from workbench.core.job import Job
+from workbench.core.request import JobRequest
+from workbench.core.state import State
+
+
+@operation
+async def modify(
+    controller: Controller, caller: Caller, targets: list[str], changes: dict[str, Any]
+) -> list[views.Job]:
+    """The jobs change in turn. A refusal stops there, and names those that have changed."""
+    notes: dict[int, list[str]] = {}
+    for job in _live_jobs(controller, targets, "Modifying"):
+        try:
+            fields = partial(policy_changes.changed_fields, job, changes, controller.engine.cluster.gpu_spelling)
+            permit = await controller.gate.permit(fields, job, caller.user)
+            _change(controller, job.id, changes, permit, caller.user)
+        except (Refused, InputError) as error:
+            await controller.engine.committed()
+            if notes:
+                error.args = (f"{error}\nThat was job {job.id}. Already changed: {', '.join(map(str, notes))}.",)
+            raise
+        notes[job.id] = permit.notes
+    return await _replies(controller, notes)
+
+
+@operation
+async def release(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
+    permits = {
+        job.id: await controller.gate.permit(policy_changes.RELEASE.copy, job, caller.user)
+        for job in _live_jobs(controller, targets, "Holding")
+    }
+    for job_id, permit in permits.items():
+        if permit.writes:
+            _change(controller, job_id, {}, permit, caller.user)
+    jobs = [controller.records.job(job_id) for job_id in permits]
+    with controller.engine.changing() as state:
+        for job in jobs:
+            if policy_changes.holds(permits[job.id].writes):
+                permits[job.id].notes.append(f"The policy keeps job {job.id} held.")
+            else:
+                control.set_held(state, job, False, caller.user)
+    return await _replies(controller, {job_id: permit.notes for job_id, permit in permits.items()})
+
+
+def _live_jobs(controller: Controller, targets: list[str], action: str) -> list[Job]:
+    found = [controller.records.target(target) for target in targets]
+    for job, index in found:
+        if index is not None and job.request.array is not None:
+            raise Refused(f"{action} applies to a whole job. Give {job.id}, not {job.id}.{index}.")
+        if job.ended_at is not None:
+            raise Refused(f"Job {job.id} has ended as {job.state}.")
+    return list({job.id: job for job, _ in found}.values())
+
+
+def _change(controller: Controller, job_id: int, changes: dict[str, Any], permit: Permitted, user: str) -> None:
+    job = controller.records.job(job_id)
+    try:
+        request = policy_changes.with_writes(job, policy_changes.changed_request(job.request, changes), permit.writes)
+        if "," in (request.partition or ""):
+            request = choose_partition(controller.engine.state, request, job.user)
+        ended = controller.records.ended_dependencies(request)
+        with controller.engine.changing() as state:
+            sets_time = "time_s" in changes or request.time_s != job.request.time_s
+            if changes or request != job.request:
+                _modify(state, job, request, user, ended, sets_time=sets_time)
+            if policy_changes.holds(permit.writes) and job.state == "waiting":
+                control.set_held(state, job, True, user)
+    except Refused as error:
+        error.args = ("\n".join([*permit.notes, str(error)]),)
+        raise
+
+
+def _modify(state: State, job: Job, request: JobRequest, user: str, ended: dict[int, Job], *, sets_time: bool) -> None:
+    asked = job.request
+    if sets_time:
+        is_placed = any(lease.tasks or lease.is_firm for lease in state.job_leases.get(job.id, {}).values())
+        if request.time_s is None and job.time_s is not None and is_placed:
+            raise Refused(f"Job {job.id} has started or is booked, so it needs a time limit. Give a longer one.")
+        job.request = replace(asked, time_s=job.time_s)  # `lease extend` moves the limit and leaves the request.
+    try:
+        modification.modify(state, job, request, user, ended)
+    except (Refused, InputError):
+        job.request = asked
+        raise
+
+
+async def _replies(controller: Controller, notes: dict[int, list[str]]) -> list[views.Job]:
+    await controller.engine.committed()
+    present = controller.present()
+    return [replace(present.job(controller.records.job(job_id)), notes=told) for job_id, told in notes.items()]

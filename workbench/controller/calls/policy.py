@@ -1,0 +1,89 @@
+"""Showing, trying and applying the policy."""
+
+import asyncio
+from typing import Annotated
+
+from msgspec import Meta
+
+from workbench.api import views
+from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.policy.archive import Version
+from workbench.controller.policy.replay import replay
+from workbench.controller.presenter import instant
+from workbench.core.errors import InputError, Refused
+from workbench.formats.luafile import read_script
+from workbench.policy.messages import Script
+
+Limit = Annotated[int, Meta(ge=0, le=2**31)]
+
+
+@operation
+async def policy_show(controller: Controller, caller: Caller, version: int | None = None) -> views.Policy:
+    keeper = controller.gate.keeper
+    await keeper.refresh()
+    shown = keeper.current if version is None else _version(controller, version)
+    return views.Policy(
+        text=shown.script.text if shown else None,
+        path=keeper.path,
+        version=shown.number if shown else None,
+        applied_at=instant(shown.applied_at) if shown else None,
+        warning=keeper.warning,
+        log=list(keeper.log),
+        versions=[
+            views.PolicyVersion(version=number, applied_at=instant(at), user=user)
+            for number, at, user in controller.engine.store.policy_history()
+        ],
+    )
+
+
+@operation
+async def policy_check(
+    controller: Controller, caller: Caller, text: str | None = None, source: str | None = None
+) -> views.PolicyCheck:
+    return (await replay(controller.engine, await _script(controller, text, source), 0)).check
+
+
+@operation
+async def policy_test(
+    controller: Controller, caller: Caller, limit: Limit, text: str | None = None, source: str | None = None
+) -> views.PolicyTrial:
+    await controller.links.first_contact(wait_s=2)
+    return await replay(controller.engine, await _script(controller, text, source), limit)
+
+
+@operation
+async def policy_apply(
+    controller: Controller,
+    caller: Caller,
+    text: str | None = None,
+    source: str | None = None,
+    version: int | None = None,
+) -> views.Policy:
+    if (text is None) == (version is None):
+        raise InputError("Give either a script or the number of an earlier version.")
+    script = await _script(controller, text, source) if version is None else _version(controller, version).script
+    await controller.gate.keeper.apply(script, caller.user)
+    return await policy_show(controller, caller)
+
+
+@operation
+async def policy_remove(controller: Controller, caller: Caller) -> views.Policy:
+    await controller.gate.keeper.remove(caller.user)
+    return await policy_show(controller, caller)
+
+
+async def _script(controller: Controller, text: str | None, source: str | None) -> Script:
+    keeper = controller.gate.keeper
+    if text is not None:
+        return keeper.script(text, source)
+    if keeper.path is not None:
+        return keeper.script(await asyncio.to_thread(read_script, keeper.path), None)
+    if keeper.current is None:
+        raise InputError("The cluster has no policy. Name a file.")
+    return keeper.current.script
+
+
+def _version(controller: Controller, number: int) -> Version:
+    if not 0 < number < 2**63 or (found := controller.engine.store.policy(number)) is None:
+        raise Refused(f"There is no version {number} of the policy. `workbench policy history` lists them.")
+    return found

@@ -1,0 +1,1 @@
+"""The admission policy: which script is in force, the gates that ask it, and the replay."""

@@ -1,0 +1,151 @@
+"""Every request passes here before the calendar sees it."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from workbench.controller.engine import Engine
+from workbench.controller.policy.archive import Submission
+from workbench.controller.policy.keeper import Keeper
+from workbench.core import admission
+from workbench.core.errors import Conflict, InputError, Refused
+from workbench.core.job import Job
+from workbench.core.lease import Lease
+from workbench.core.request import JobRequest
+from workbench.core.state import State
+from workbench.core.words import no_such
+from workbench.formats.jobdesc import amend
+from workbench.policy import records
+from workbench.policy.constants import error_text
+from workbench.policy.messages import Fields, Outcome, Writes
+
+REHEARSALS_KEPT = 256
+
+
+class Admitted(NamedTuple):
+    request: JobRequest
+    notes: list[str]
+
+
+class Permitted(NamedTuple):
+    writes: Writes
+    notes: list[str]
+
+
+class Gate:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.keeper = Keeper(engine)
+        self._rehearsed: dict[str, tuple[object, Outcome]] = {}
+        """By token, so that the call before an upload and the one after it run the hook once between them."""
+
+    @asynccontextmanager
+    async def admitting(
+        self, request: JobRequest, user: str, token: str, kind: str, *, dry_run: bool = False, rehearsal: bool = False
+    ) -> AsyncIterator[Admitted]:
+        """Give the request as the policy admits it, or raise. How the block ends is recorded for the replay.
+
+        A `rehearsal` is the dry run that comes before a real submission with the same token.
+        """
+        at, outcome, notes, accepted = time.time(), Outcome(), [], None
+        try:
+            if self.keeper.is_wanted:
+                outcome = await self._ask(request, user, token, kind, rehearsal)
+                notes = self._notes(outcome)
+            yield Admitted(admitted_request(self._engine, request, outcome, user, at), notes)
+            accepted = None if dry_run else True
+        except (Refused, InputError) as error:
+            # A full calendar says nothing about the request itself.
+            accepted = isinstance(error, Conflict) if rehearsal or not dry_run else None
+            error.args = ("\n".join([*notes, str(error)]),)
+            raise
+        finally:
+            if accepted is not None:
+                self._engine.store.add_submission(
+                    Submission(
+                        token=token,
+                        request=request,
+                        user=user,
+                        kind=kind,
+                        at=at,
+                        accepted=accepted,
+                        writes=outcome.writes,
+                    )
+                )
+                self._engine.wake()
+
+    async def permit(self, changes: Callable[[], Fields], subject: Job | Lease, user: str) -> Permitted:
+        """Ask `slurm_job_modify`, or raise. Other calls run meanwhile, so look `subject` up again afterwards."""
+        if not self.keeper.is_wanted:
+            return Permitted({}, [])
+        await self.keeper.refresh()
+        outcome = await self.keeper.call(lambda: records.modify_call(self._engine.state, changes(), subject, user))
+        if (reason := refusal(outcome)) is not None:
+            raise Refused("\n".join([*self._notes(outcome), reason]))
+        return Permitted(outcome.writes, self._notes(outcome))
+
+    async def _ask(self, request: JobRequest, user: str, token: str, kind: str, rehearsal: bool) -> Outcome:
+        await self.keeper.refresh()
+        question, reads = (request, user, self.keeper.current), self.keeper.queue_reads
+        if (earlier := self._rehearsed.pop(token, None)) is not None and earlier[0] == question:
+            return earlier[1]
+        outcome = await self.keeper.call(
+            lambda: records.submit_call(self._engine.state, request, user, kind, time.time())
+        )
+        if rehearsal and reads == self.keeper.queue_reads:  # An answer that rests on the queue goes stale.
+            self._rehearsed[token] = question, outcome
+            if len(self._rehearsed) > REHEARSALS_KEPT:
+                del self._rehearsed[next(iter(self._rehearsed))]
+        return outcome
+
+    def _notes(self, outcome: Outcome) -> list[str]:
+        return [*filter(None, [self.keeper.warning]), *outcome.messages]
+
+
+def refusal(outcome: Outcome) -> str | None:
+    if outcome.error is not None:
+        return f"The policy failed, so the request is refused: {outcome.error}"
+    return f"The policy refused the request: {error_text(outcome.code)}." if outcome.code else None
+
+
+def written(request: JobRequest, writes: Writes) -> JobRequest:
+    try:
+        return amend(request, writes) if writes else request
+    except InputError as error:
+        raise Refused(f"The policy set a value that cannot be used: {error}") from None
+
+
+def admitted_request(engine: Engine, request: JobRequest, outcome: Outcome, user: str, at: float) -> JobRequest:
+    if (reason := refusal(outcome)) is not None:
+        raise Refused(reason)
+    request = written(request, outcome.writes)
+    if request.until is not None and request.time_s is not None and "time_limit" in outcome.writes:
+        is_same = request.time_s // 60 == records.minutes(request.until - (request.at or int(at)))
+        request = replace(request, time_s=None) if is_same else replace(request, until=None)
+    return choose_partition(engine.state, request, user) if "," in (request.partition or "") else request
+
+
+def choose_partition(state: State, request: JobRequest, user: str) -> JobRequest:
+    """Of a comma list, the first in which the request could ever run."""
+    names = [name.strip() for name in (request.partition or "").split(",") if name.strip()]
+    if len(names) == 0 or request.partition in state.cluster.partitions:
+        return request
+    for name in names:
+        if name not in state.cluster.partitions:
+            raise Refused(no_such("partition", name, state.cluster.partitions))
+    for name in names:
+        with suppress(Refused):
+            check_fits(state, replace(request, partition=name), user)
+            return replace(request, partition=name)
+    return replace(request, partition=names[0])
+
+
+def check_fits(state: State, request: JobRequest, user: str) -> None:
+    """The checks of admission that do not depend on the moment."""
+    shape = admission.shape_of(state, request)
+    if request.command:
+        admission.time_limit(state, shape.partition, request.time_s)
+    admission.check_can_ever_run(state, shape, request.role or user)

@@ -1,0 +1,1 @@
+"""Run Slurm's `job_submit.lua`, in a process of its own."""
