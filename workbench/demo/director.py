@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from workbench.client import Client
-from workbench.core.errors import Unavailable, WorkbenchError
+from workbench.core.errors import Refused, Unavailable, WorkbenchError
 from workbench.demo.scenes import SCENES, Scene
 
 MAX_WAITING_TASKS = 40
@@ -17,7 +17,7 @@ RECHECK_S = 2.0
 
 @contextmanager
 def arriving_work(cluster_file: Path, scenes: Sequence[Scene] = SCENES) -> Iterator[None]:
-    """A scene that the controller refuses ends the script, and its error is raised when the block ends."""
+    """A scene that the lab as it came refuses ends the script, and its error is raised when the block ends."""
     stop = threading.Event()
     failures: list[WorkbenchError] = []
 
@@ -56,4 +56,7 @@ def _try_scene(client: Client, scene: Scene) -> bool:
         scene.play(client)
     except Unavailable:  # The visitor may stop the controller, to see what happens.
         return False
+    except Refused:
+        if (client.policy_show().version or 0) <= 1:  # Later versions are the visitor's, and may refuse anything.
+            raise
     return True

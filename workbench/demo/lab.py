@@ -22,10 +22,40 @@ HOSTS = (
 """Names, CPUs, memory and attributes. The figures are only stated; the demo's jobs use next to nothing."""
 
 
+POLICY = """\
+-- The lab's rules. Press e and change one, then Ctrl+R to see its effect.
+local MAX_HOURS = 48
+local CI_MINUTES = 10
+
+local function check_time(job_desc)
+  if job_desc.time_limit ~= slurm.NO_VAL and job_desc.time_limit > MAX_HOURS * 60 then
+    slurm.log_user("The limit is %d hours. Save checkpoints and run in parts.", MAX_HOURS)
+    slurm.log_info("refused %s: %d minutes", job_desc.name or "a change", job_desc.time_limit)
+    return slurm.ERROR
+  end
+  return slurm.SUCCESS
+end
+
+function slurm_job_submit(job_desc, part_list, submit_uid)
+  if job_desc.account == "ci" and job_desc.time_limit == slurm.NO_VAL then
+    job_desc.time_limit = CI_MINUTES
+    slurm.log_user("CI jobs get %d minutes unless they ask.", CI_MINUTES)
+    slurm.log_info("gave %s a time limit", job_desc.name or "a job")
+  end
+  return check_time(job_desc)
+end
+
+function slurm_job_modify(job_desc, job_rec, part_list, modify_uid)
+  return check_time(job_desc)
+end
+"""
+
+
 def write_cluster_file(folder: Path) -> Path:
     cluster = {
         "name": "demo-lab",
         "state_dir": "state",
+        "policy": "job_submit.lua",
         "hosts": [
             {
                 "name": name,
@@ -40,6 +70,7 @@ def write_cluster_file(folder: Path) -> Path:
         "roles": {"vision": {"weight": 2}, "speech": {"weight": 1}, "ci": {"weight": 1}},
         "scheduling": {"shutdown_time": "2s", "suspend_rate": 512, "resume_rate": 512},
     }
+    (folder / "job_submit.lua").write_text(POLICY, encoding="utf-8")
     path = folder / "cluster.yaml"
     path.write_text(json.dumps(cluster, indent=2, ensure_ascii=False), encoding="utf-8")  # JSON is YAML too.
     return path

@@ -1,5 +1,6 @@
 """The demo's script. Each scene shows one feature with real jobs that mostly sleep."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -77,13 +78,20 @@ def booking_that_suspends_a_job(client: Client) -> None:
     except Refused:  # Other work has the host in this round, or the visitor has booked or drained it.
         return
     benchmark = 'echo "the host is all mine"; sleep 14; echo "412 requests a second"'
-    client.submit(benchmark, name="benchmark", role="ci", cpus=4, in_=booking.id)
+    client.submit(benchmark, name="benchmark", role="ci", cpus=4, time="16s", in_=booking.id)
+
+
+def policy_refuses_one_and_amends_another(client: Client) -> None:
+    with contextlib.suppress(Refused):
+        client.submit(_training(5), name="train-for-a-month", role="vision", cpus=2, mem="4G", time="30d")
+    client.submit('echo "checking 214 files"; sleep 6; echo "all clean"', name="lint", role="ci", cpus=1, mem="512M")
 
 
 SCENES = (
     Scene(booking_that_suspends_a_job, pause_s=0),
     Scene(train_then_evaluate, pause_s=0),
     Scene(two_that_need_the_big_host, pause_s=0),
+    Scene(policy_refuses_one_and_amends_another, pause_s=0),
     Scene(sweep, pause_s=2),
     Scene(flaky_download, pause_s=3),
     Scene(failing_tests, pause_s=15),

@@ -27,8 +27,8 @@ HIGHLIGHT_TONES = {
 }
 
 STARTER = """\
--- This is Slurm's job_submit.lua. Change job_desc to amend a request, or return an error to refuse it.
--- slurm.log_user tells the user why, and slurm.log_info writes to the policy's log.
+-- Slurm's job_submit.lua: set job_desc's fields, or return an error.
+-- slurm.log_user speaks to the user; slurm.log_info writes to the log.
 local DEFAULT_MINUTES = 24 * 60
 local MAX_MINUTES = 14 * 24 * 60
 
