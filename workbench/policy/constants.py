@@ -47,7 +47,7 @@ _ERRORS = {
     "PARTITION_NOT_AVAIL": (2070, "Required partition not available (inactive or drain)"),
     "INVALID_GRES": (2072, "Invalid generic resource (gres) specification"),
     "INVALID_CPU_COUNT": (2069, "CPU count specification invalid"),
-    "INVALID_ARRAY": (2080, "Invalid job array specification"),
+    "INVALID_ARRAY": (2081, "Invalid job array specification"),
     "MISSING_TIME_LIMIT": (8000, "Time limit specification required, but not provided"),
 }
 _TEXTS = dict(_ERRORS.values()) | {-1: "Unspecified error"}
