@@ -68,7 +68,7 @@ async def test_typing_runs_nothing_and_a_broken_script_is_marked_and_not_applied
         assert not (tmp_path / "ran").exists()
 
         tui.burst("enter", *"error('no')", *TOP, "ctrl+s")
-        await tui.see(r"2✗ error\('no'\)", "Not applied")
+        await tui.see(r"2✗ error\('no'\)", "✗ Line 2: no ", "Not applied")
         assert lab.client.policy_show().text == script()
 
         tui.burst("escape", "4")

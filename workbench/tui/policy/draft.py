@@ -1,5 +1,7 @@
 """The script being edited, in a frame that says how it stands to the policy in force."""
 
+import re
+
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.message import Message
@@ -80,7 +82,8 @@ class Draft(Vertical):
         self._fault.display = fault is not None
         if fault:
             place = f"Line {fault.line}: " if fault.line else ""
-            self._fault.update(to_content([(f"✗ {place}{' '.join(fault.message.split())}", "bad")]))
+            message = re.sub(rf"^\S+:{fault.line}: ", "", " ".join(fault.message.split()))
+            self._fault.update(to_content([(f"✗ {place}{message}", "bad")]))
             if jump:
                 self.call_after_refresh(self.editor.go_to_mark)
 
