@@ -38,7 +38,7 @@ def admit(
     if not request.command:
         raise InputError("The command is empty.")
     role = request.role or user
-    shape, time_s = _first_that_fits(state, request, role)
+    shape, time_s = first_that_fits(state, request, role)
     _check_lease_flags(request, time_s)
     job = Job(
         id=job_id or state.last_job_id + 1,
@@ -64,7 +64,7 @@ def admit(
     return job
 
 
-def _first_that_fits(state: State, request: JobRequest, role: str) -> tuple[Shape, int | None]:
+def first_that_fits(state: State, request: JobRequest, role: str) -> tuple[Shape, int | None]:
     """The shape and time limit in the first of the request's partitions that could run it."""
     refusals = []
     for partition in _partitions(state, request):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from workbench.api import views
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.policy import changes as policy_changes
-from workbench.controller.policy.gate import Permitted, choose_partition
+from workbench.controller.policy.gate import Permitted
 from workbench.core import control, modification
 from workbench.core.errors import InputError, Refused
 from workbench.core.job import Job
@@ -69,8 +69,6 @@ def _change(controller: Controller, job_id: int, changes: dict[str, Any], permit
     job = controller.records.job(job_id)
     try:
         request = policy_changes.with_writes(job, policy_changes.changed_request(job.request, changes), permit.writes)
-        if "," in (request.partition or ""):
-            request = choose_partition(controller.engine.state, request, job.user)
         ended = controller.records.ended_dependencies(request)
         with controller.engine.changing() as state:
             sets_time = "time_s" in changes or request.time_s != job.request.time_s

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,7 +16,6 @@ from workbench.core.job import Job
 from workbench.core.lease import Lease
 from workbench.core.request import JobRequest
 from workbench.core.state import State
-from workbench.core.words import no_such
 from workbench.formats.jobdesc import amend
 from workbench.policy import records
 from workbench.policy.constants import error_text
@@ -55,7 +54,7 @@ class Gate:
             if self.keeper.is_wanted:
                 outcome = await self._ask(request, user, token, kind, rehearsal)
                 notes = self._notes(outcome)
-            yield Admitted(admitted_request(self._engine, request, outcome, user, at), notes)
+            yield Admitted(admitted_request(request, outcome, at), notes)
             accepted = None if dry_run else True
         except (Refused, InputError) as error:
             # A full calendar says nothing about the request itself.
@@ -118,34 +117,19 @@ def written(request: JobRequest, writes: Writes) -> JobRequest:
         raise Refused(f"The policy set a value that cannot be used: {error}") from None
 
 
-def admitted_request(engine: Engine, request: JobRequest, outcome: Outcome, user: str, at: float) -> JobRequest:
+def admitted_request(request: JobRequest, outcome: Outcome, at: float) -> JobRequest:
     if (reason := refusal(outcome)) is not None:
         raise Refused(reason)
     request = written(request, outcome.writes)
     if request.until is not None and request.time_s is not None and "time_limit" in outcome.writes:
         is_same = request.time_s // 60 == records.minutes(request.until - (request.at or int(at)))
         request = replace(request, time_s=None) if is_same else replace(request, until=None)
-    return choose_partition(engine.state, request, user) if "," in (request.partition or "") else request
-
-
-def choose_partition(state: State, request: JobRequest, user: str) -> JobRequest:
-    """Of a comma list, the first in which the request could ever run."""
-    names = [name.strip() for name in (request.partition or "").split(",") if name.strip()]
-    if len(names) == 0 or request.partition in state.cluster.partitions:
-        return request
-    for name in names:
-        if name not in state.cluster.partitions:
-            raise Refused(no_such("partition", name, state.cluster.partitions))
-    for name in names:
-        with suppress(Refused):
-            check_fits(state, replace(request, partition=name), user)
-            return replace(request, partition=name)
-    return replace(request, partition=names[0])
+    return request
 
 
 def check_fits(state: State, request: JobRequest, user: str) -> None:
     """The checks of admission that do not depend on the moment."""
-    shape = admission.shape_of(state, request)
     if request.command:
-        admission.time_limit(state, shape.partition, request.time_s)
-    admission.check_can_ever_run(state, shape, request.role or user)
+        admission.first_that_fits(state, request, request.role or user)
+    else:
+        admission.check_can_ever_run(state, admission.shape_of(state, request), request.role or user)

@@ -47,7 +47,7 @@ def _result(engine: Engine, job: int | None, past: Submission, outcome: Outcome)
     request, error = past.request, outcome.error
     changes: list[views.FieldChange] = []
     try:
-        admitted = admitted_request(engine, request, outcome, past.user, past.at)
+        admitted = admitted_request(request, outcome, past.at)
         changes = _changes(request, admitted, engine.cluster.gpu_spelling)
         if admitted.within is None:  # Its reservation may be long over.
             check_fits(engine.state, replace(admitted, within=None), past.user)
