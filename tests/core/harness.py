@@ -6,9 +6,9 @@ from itertools import count
 import msgspec
 
 from tests.core.invariants import check_invariants
-from workbench.core import admission, control, fleet, modification, reservations, steps
+from workbench.core import admission, control, fleet, gangs, launching, modification, reservations, steps
 from workbench.core.config import Cluster, HostConfig, Scheduling
-from workbench.core.effects import Launch, Signal, TaskReported
+from workbench.core.effects import Launch, Signal, Stage, TaskReported
 from workbench.core.host import Gpu, Host, Inventory
 from workbench.core.job import UNSUCCESSFUL, Job, Task
 from workbench.core.lease import Lease
@@ -106,7 +106,12 @@ class Sim:
         records = stored(old.hosts.values(), Host), stored(old.jobs.values(), Job), stored(tasks, Task)
         were_up, self.silent = old.hosts.keys() - self.silent, set(old.hosts)
         self._let_hosts_run(self.now + down_s)
-        self.state = steps.restore(self.cluster, self.now, *records, stored(old.ledger.leases.values(), Lease))
+        self.state = steps.restore(
+            self.cluster,
+            self.now,
+            *records,
+            stored((each for each in old.ledger.leases.values() if not each.offered), Lease),
+        )
         self.state.last_job_id, self.ledger.last_id = old.last_job_id, old.ledger.last_id
         self.jobs |= self.state.jobs
         self.leases |= self.ledger.leases
@@ -182,6 +187,12 @@ class Sim:
         finally:
             self.decide()
 
+    def launch(self, job, *hosts):
+        try:
+            launching.launch(self.state, self.jobs[job], hosts, "ops")
+        finally:
+            self.decide()
+
     def cancel_lease(self, lease):
         reservations.cancel(self.state, self.ledger.leases[lease], "ada")
         self.decide()
@@ -245,8 +256,15 @@ class Sim:
             self.events += changes.events
             check_invariants(self.state, self.alive())
             orders = [each for each in changes.effects if isinstance(each, Launch | Signal) and each.task.order]
-            if not orders:
+            stagings = [
+                each.lease
+                for each in changes.effects
+                if isinstance(each, Stage) and self.silent.isdisjoint(each.lease.hosts)
+            ]
+            if not orders and not stagings:
                 return
+            for lease in filter(gangs.is_staging, stagings):
+                gangs.on_gang_staged(self.state, lease.id, self.state.tasks_under(lease)[0].attempt, 29500)
             for order, task in [(order, msgspec.structs.replace(order.task)) for order in orders]:
                 if task.host not in self.silent:
                     self._carry_out(order, task)

@@ -7,6 +7,8 @@ from contextlib import suppress
 import pytest
 
 from tests.core.harness import START, Sim
+from workbench.core import fleet, subscriptions
+from workbench.core.acceptance import accept_offer
 from workbench.core.config import Amounts, Role
 from workbench.core.constraints import Constraint
 from workbench.core.errors import InputError, Refused
@@ -60,7 +62,18 @@ class History:
 
     def step(self):
         actions = [self.submit] * 6 + [self.wait] * 5 + [self.finish] * 2 + [self.book] * 3
-        action = self.rng.choice([*actions, self.meddle, self.meddle, self.modify, self.change_lease, self.fault])
+        action = self.rng.choice(
+            [
+                *actions,
+                self.meddle,
+                self.meddle,
+                self.modify,
+                self.launch,
+                self.take_offers,
+                self.change_lease,
+                self.fault,
+            ]
+        )
         with suppress(Refused, InputError):
             action()
         for lease_id, start in self.promised.items():
@@ -79,7 +92,7 @@ class History:
             "staged": rng.choice([None, None, sim.staged("a", 300), sim.staged("b", 800)]),
         }
         if fields["nodes"] == 1 and rng.random() < 0.3:
-            fields["array"] = rng.choice(["0-3", "0-5%2"])
+            fields |= rng.choice([{"array": "0-3"}, {"array": "0-5%2"}, {"each_host": True}])
         if sim.jobs and rng.random() < 0.25:
             kind = rng.choice(["ok", "not_ok", "ended", "started", "same_index", "same_index"])
             others = rng.choices(list(sim.jobs)[-5:], k=rng.choice([1, 1, 2]))
@@ -101,6 +114,9 @@ class History:
         at = sim.now - START + rng.choice([0, 5, 20, 60, 150])
         when = rng.choice([{"at": at}, {"at": at}, {"at": at}, {"now": True}])
         fields = random_resources(rng) | {"time_s": rng.choice([10, 40, 90]), "force": rng.random() < 0.4}
+        for subscription in list(sim.state.subscriptions.values()):  # Rescinded offers would let other work start.
+            subscriptions.unsubscribe(sim.state, subscription)
+        sim.decide()
         before = self.calendar()
         try:
             if rng.random() < 0.5:
@@ -115,7 +131,11 @@ class History:
                 self.promised[lease.id] = lease.not_before
 
     def calendar(self):
-        return {lease.id: (lease.slots, lease.plan, lease.yield_at) for lease in self.sim.ledger.leases.values()}
+        return {
+            lease.id: (lease.slots, lease.plan, lease.yield_at)
+            for lease in self.sim.ledger.leases.values()
+            if not lease.offered
+        }
 
     def wait(self):
         self.sim.run_until(self.sim.now - START + self.rng.choice([1, 3, 10, 30, 60]))
@@ -140,17 +160,39 @@ class History:
             changes = [{"time_s": 5}, {"time_s": 150}, {"nice": -1}, {"cpus_milli": 2000}, {"begin": self.sim.now + 30}]
             self.sim.modify(self.rng.choice(jobs), **self.rng.choice(changes))
 
+    def launch(self):
+        if jobs := list(self.sim.state.jobs):
+            self.sim.launch(self.rng.choice(jobs), *self.rng.choices(sorted(self.sim.state.hosts), k=3))
+
+    def take_offers(self):
+        rng, state = self.rng, self.sim.state
+        subscription = next(iter(state.subscriptions.values()), None)
+        if subscription is None:
+            subscriptions.subscribe(state, rng.choice(["capped", "heavy"]), "cy", "own", timeout_s=20)
+        elif not subscription.open:
+            subscriptions.unsubscribe(state, subscription)
+        elif rng.random() < 0.3:
+            subscriptions.decline(state, subscription, next(iter(subscription.open)), None, 5)
+        else:
+            task = self.sim.request(cpus=0.5, time_s=rng.choice([None, 20]), role=subscription.bid.role)
+            jobs = accept_offer(state, subscription, next(iter(subscription.open)), [(task, "a"), (task, "b")], 5)
+            assert [job.state for job in jobs] == ["starting", "starting"]
+        self.sim.decide()
+
     def change_lease(self):
-        if leases := list(self.sim.ledger.leases):
+        if leases := [lease.id for lease in self.sim.ledger.leases.values() if not lease.offered]:
             self.rng.choice([self.sim.cancel_lease, lambda lease: self.sim.extend(lease, 25)])(self.rng.choice(leases))
 
     def fault(self):
         rng, sim = self.rng, self.sim
-        host, kind = rng.choice(sorted(sim.state.hosts)), rng.randrange(5)
+        host, kind = rng.choice(sorted(sim.state.hosts)), rng.randrange(6)
         if kind == 0:
             sim.restart(down_s=rng.choice([0, 20, 100]))
         elif kind == 1:
             sim.slow = not sim.slow
+        elif kind == 5:
+            fleet.on_gpus_seen(sim.state, host, () if sim.state.hosts[host].foreign_gpus else (f"{host}-gpu0",))
+            sim.decide()
         elif kind == 2:
             sim.drain(host, None if sim.state.hosts[host].drain_reason else "maintenance")
         else:
@@ -160,9 +202,12 @@ class History:
         """With every host back and every hold released, all work ends."""
         sim = self.sim
         sim.slow = False
+        for subscription in list(sim.state.subscriptions.values()):
+            subscriptions.unsubscribe(sim.state, subscription)
         sim.reconnect(*sorted(sim.silent))
         sim.obey()
         for host in sim.state.hosts:
+            fleet.on_gpus_seen(sim.state, host, ())
             sim.drain(host, None)
         for job in list(sim.state.jobs):
             sim.hold(job, False)

@@ -87,7 +87,7 @@ class Presenter:
             cpus=units(inventory.cpus_milli) if host.found or host.config.cpus_milli is not None else None,
             mem_mb=inventory.mem_mb if host.found or host.config.mem_mb is not None else None,
             gpus=len(inventory.gpus) if host.found or host.config.gpus is not None else None,
-            free=resources(space.free(space.held) if host.link == "up" else Amounts()),
+            free=resources(space.free(space.in_use) if host.link == "up" else Amounts()),
             free_until=instant(self.state.ledger.calendar.free_until(space)),
             attributes=inventory.attributes,
             transport=host.config.transport,
@@ -110,7 +110,7 @@ class Presenter:
         ledger, standing = self.state.ledger, []
         assert ledger.offers is not None
         for space in sorted(ledger.calendar.spaces.values(), key=lambda space: space.rank):
-            free = space.free(space.held)
+            free = space.free(space.in_use)
             if space.host.can_start and free.cpus_milli:
                 standing.append(ledger.offers.standing(space.name, free, ledger.calendar.free_until(space), ledger.now))
         return [offer_view(offer) for offer in (*standing, *ledger.offers.recent)]
@@ -231,7 +231,7 @@ class Presenter:
         if job.state in ("waiting", "held"):
             return self.waiting_reason(job)
         first = next((task for task in self.state.tasks[job.id].values() if task.lease is not None), None)
-        return self.task_reason(job, first) if first is not None and job.request.array is None else job.reason
+        return self.task_reason(job, first) if first is not None and not job.has_separate_tasks else job.reason
 
     def waiting_lease(self, job: Job) -> Lease | None:
         return next((lease for lease in self.state.job_leases[job.id].values() if not lease.has_started), None)

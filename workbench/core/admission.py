@@ -56,6 +56,8 @@ def admit(
         held=request.hold,
         begin_at=request.begin if request.begin is not None and request.begin > state.ledger.now else None,
     )
+    if request.each_host:
+        job.pinned = _matching_hosts(state, shape, role)
     job.pending = job.all_indexes()
     job.counts["waiting"] = len(job.pending)
     if not 0 < job.counts["waiting"] <= MOST_TASKS:
@@ -104,7 +106,25 @@ def _gpu_type(state: State, request: JobRequest) -> tuple[Constraint, ...]:
     return (Constraint("gpu_model", "LIKE", f"(?i)(.*[^a-z0-9])?{'[^a-z0-9]*'.join(words)}([^0-9].*)?"),)
 
 
+def _matching_hosts(state: State, shape: Shape, role: str) -> list[str]:
+    """Hosts that cannot be used are left out, or the job might never end."""
+    calendar = state.ledger.calendar
+    spaces = calendar.spaces.values() if shape.within is None else calendar.share_of(state.ledger.leases[shape.within])
+    hosts = [
+        space.name
+        for space in sorted(spaces, key=lambda space: space.rank)
+        if (space.host.link != "unreachable" if shape.is_weightless else space.host.can_book)
+        and not calendar.exclusion(shape, role, space)
+        and (not space.host.is_measured or space.take(shape, role, 0, 1))
+    ]
+    if not hosts:
+        raise Refused("No host that matches is available now. `workbench hosts` shows why.")
+    return hosts
+
+
 def _check_lease_flags(request: JobRequest, time_s: int | None) -> None:
+    if request.each_host and (request.array or (request.nodes or 1) > 1 or reservations.firm_kind(request)):
+        raise InputError("--each-host cannot be combined with --array, --nodes, --at, --now or --deadline.")
     if request.array is not None and (request.nodes or 1) > 1:
         raise InputError("A job is an array or a gang, not both. Submit one gang for each index.")
     if (kind := reservations.firm_kind(request)) is None:
@@ -171,7 +191,7 @@ def shape_of(state: State, request: JobRequest) -> Shape:
         nodes=request.nodes or 1,
         pack=request.pack,
         within=request.within,
-        cpus_milli=request.cpus_milli or 1000,
+        cpus_milli=0 if request.cpus_milli == 0 and request.each_host else request.cpus_milli or 1000,
         mem_mb=request.mem_mb or 0,
         exclusive=request.exclusive,
         hosts=request.hosts,

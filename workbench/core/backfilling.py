@@ -90,7 +90,7 @@ def _slide_back(ledger: Ledger) -> None:
         plan = None
         if not _capped(ledger, lease):
             plan = find_plan(ledger, lease, ledger.calendar.eligible(lease.shape, lease.role), later=later)
-        if plan is None or not _accept(ledger, lease, plan):
+        if plan is None or not accept(ledger, lease, plan):
             ledger.requeue(lease)
         elif not later:
             ledger.revoke_booking(lease)
@@ -103,7 +103,7 @@ def _capped(ledger: Ledger, lease: Lease) -> bool:
     return broken_cap(ledger, lease, ledger.now, ledger.now + wanted_s(ledger, lease, ledger.now)) is not None
 
 
-def _accept(ledger: Ledger, lease: Lease, plan: Plan) -> bool:
+def accept(ledger: Ledger, lease: Lease, plan: Plan) -> bool:
     """Turn the offers behind a plan into the lease's claims, and start it if its time is now."""
     first = plan.segments[0]
     starts = first.start == ledger.now and first.kind in ("resume", "run")
@@ -123,7 +123,7 @@ def _note_offers(ledger: Ledger, lease: Lease, spaces: Iterable[Space], *, accep
     assert ledger.offers is not None
     log, noted = ledger.offers, 0
     for space in spaces:
-        free = space.free(space.held, lease.role)
+        free = space.free(space.in_use, lease.role)
         reason = None if accepted else host_obstacle(ledger, lease, space) or "too few other hosts are ready"
         repeated = not accepted and any(
             (old.job, old.host, old.reason) == (lease.job, space.name, reason)
@@ -169,7 +169,7 @@ class _Pass:
             return
         for group in ledger.queue.in_turn(ledger.shares):
             lease = group.leases[0][1]
-            if domain(lease) not in self.stopped and self._serve(group, lease):
+            if (domain(lease) not in self.stopped or lease.shape.is_weightless) and self._serve(group, lease):
                 self.freed = [space for space in self.freed if space.has_room]
             if not self._worth_going_on():
                 return
@@ -177,11 +177,13 @@ class _Pass:
     def _worth_going_on(self) -> bool:
         ledger, waiting = self.ledger, self.ledger.queue.waiting
         if ledger.settings.backfilling == 0:
-            return not self.stopped.issuperset(waiting)
+            return not self.stopped.issuperset(waiting) or bool(ledger.queue.untried)
         return bool(waiting) and bool(self.freed or ledger.queue.untried or any(map(ledger.may_book, waiting)))
 
     def _serve(self, group: Group, lease: Lease) -> bool:
         ledger, untried = self.ledger, self.ledger.queue.untried
+        if lease.offered:
+            return self._serve_bidder(lease)
         if _capped(ledger, lease):
             untried.add(group)
             return False
@@ -191,7 +193,7 @@ class _Pass:
             plan = find_plan(ledger, lease, candidates, later=False)
             if plan is not None:
                 untried.add(group)
-                return _accept(ledger, lease, plan)
+                return accept(ledger, lease, plan)
             if ledger.offers is not None and self.declines < DECLINES_NOTED:
                 offered = islice((space for space in candidates if space.host.can_start), OFFERS_NOTED)
                 self.declines += _note_offers(ledger, lease, offered, accepted=False) or 1
@@ -203,8 +205,19 @@ class _Pass:
             return False
         return group.unbookable_in != ledger.calendar.layout and self._book_ahead(group, lease, eligible, is_new)
 
+    def _serve_bidder(self, bid: Lease) -> bool:
+        ledger = self.ledger
+        if not ledger.bidders[bid.id](
+            [space for space in ledger.calendar.with_room if ledger.calendar.spaces.get(space.name) is space]
+        ):
+            return False
+        ledger.queue.discard(bid)
+        bid.order += 1  # A later place in the queue gives it another turn, after any role whose share is now lower.
+        ledger.queue.add(bid)
+        return True
+
     def _candidates(self, lease: Lease, eligible: dict[Space, None], is_new: bool) -> Collection[Space]:
-        if needs_copies(self.ledger, lease):
+        if needs_copies(self.ledger, lease) or lease.shape.is_weightless:
             return eligible
         if not is_new:
             gained = [space for space in self.freed if space in eligible]
@@ -227,7 +240,7 @@ class _Pass:
             group.unbookable_in = ledger.calendar.layout
             return False
         ledger.grant_booking(lease)
-        if not _accept(ledger, lease, plan):
+        if not accept(ledger, lease, plan):
             ledger.revoke_booking(lease)
             return False
         return True

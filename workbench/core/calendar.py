@@ -247,7 +247,7 @@ class Calendar:
     def can_hold(self, lease: Lease) -> bool:
         own = self.holds.get(lease.id, {})
         return all(
-            space.timeline.fits(vector, space.held - own.get(space, 0))
+            space.timeline.fits(vector, space.held - own[space] if own else space.in_use if lease.job else space.held)
             for space, vector in self.vectors(lease, lease.slots).items()
         )
 

@@ -20,7 +20,7 @@ def cancel(state: State, job: Job, index: int | None, user: str) -> None:
     if job.id not in state.jobs:
         return
     reason = f"cancelled by {user}"
-    if index is None or job.request.array is None:
+    if index is None or not job.has_separate_tasks:
         state.note("job.cancelling", f"{job.name} {reason}", user=user, job=job.id)
         stop_job(state, job, "cancelled", reason)
         return

@@ -27,7 +27,14 @@ class Prepare(Struct, frozen=True):
     lease: Lease
 
 
-Effect = Launch | Signal | Prepare
+class Stage(Struct, frozen=True):
+    """Get every host of a gang ready and find a free port on the first. Answer with `gangs.on_gang_staged`."""
+
+    job: Job
+    lease: Lease
+
+
+Effect = Launch | Signal | Prepare | Stage
 
 
 class TaskReported(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """Run tasks under their leases: turn each step of a lease into orders for hosts."""
 
-from workbench.core.effects import Launch, Prepare, Signal
+from workbench.core import gangs, subscriptions
+from workbench.core.effects import Launch, Prepare, Signal, Stage
 from workbench.core.explain import yield_warning
 from workbench.core.job import Fate, Job, Task
 from workbench.core.lease import Lease, node_slots
@@ -30,11 +31,17 @@ class Executor:
             lease.tasks = [job.pending.pop_lowest() for _ in range(lease.shape.nodes)]
         for index, slot in zip(lease.tasks, node_slots(lease.slots), strict=True):
             _launch(state, job, state.tasks[job.id].setdefault(index, Task(job.id, index)), lease, slot.host)
+        if lease.shape.nodes > 1:
+            lease.port = lease.culprit = None
+            state.changes.effects.append(Stage(job, lease))
         if warning := yield_warning(state.ledger, lease):
             state.note("job.warned", f"{job.name} {warning}", job=job.id, lease=lease.id)
         move_on(state, job)
 
     def suspend(self, lease: Lease) -> None:
+        if lease.shape.nodes > 1 and lease.port is None:
+            gangs.unstage(self.state, lease, "a booking needed its hosts before they were staged")
+            return
         for task in _on_hosts(self.state, lease):
             if lease.preempt == "suspend":
                 task.order = "suspend"
@@ -52,7 +59,9 @@ class Executor:
             send_order(self.state, task)
 
     def stop(self, lease: Lease) -> None:
-        if lease.job is None:
+        if lease.offered:
+            subscriptions.expire(self.state, lease)
+        elif lease.job is None:
             vacate(self.state, lease, "timed_out", f"reservation {lease.id} ended")
         elif lease.cut == "requeue":
             stop_tasks(self.state, lease, "waiting", "requeued to make room for a booking")
@@ -85,7 +94,8 @@ def _launch(state: State, job: Job, task: Task, lease: Lease, host: str) -> None
     task.reason = task.exit_code = task.started_at = task.ended_at = None
     task.time_s = attempt_limit_s(lease)
     state.move(task, "starting")
-    state.changes.effects.append(Launch(job, task, lease))
+    if lease.shape.nodes == 1:
+        state.changes.effects.append(Launch(job, task, lease))
 
 
 def attempt_limit_s(lease: Lease) -> int | None:

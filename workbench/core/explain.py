@@ -22,7 +22,7 @@ def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
     calendar, shape, host = ledger.calendar, lease.shape, space.host
     if exclusion := calendar.exclusion(shape, lease.role, space):
         return exclusion
-    if not host.can_start:
+    if not host.can_start and not (shape.is_weightless and host.link == "up"):
         return "host is " + (host.link if host.link != "up" else "draining")
     if lacking := space.shortfall(shape, lease.role, 0):
         return f"too small for {lacking}"
@@ -36,6 +36,8 @@ def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
     planned = calendar.planned_without(space, lease) if own else space.timeline
     if lacking := space.shortfall(shape, lease.role, larger(planned.at(now), space.held, space.guards)):
         return f"waiting for {lacking}"
+    if space.shortfall(shape, lease.role, larger(planned.at(now), space.in_use, space.guards)):
+        return "the GPUs that it needs are in use outside Workbench"
     search = Search(calendar, lease, [space], (lambda *_: (planned,)) if own else best_effort_timelines(calendar))
     if space.shortfall(shape, lease.role, search.used(space, now, end)):
         ahead = [other.id for other in space.leases.values() if other is not lease and _takes_more(other, now, end)]

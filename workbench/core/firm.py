@@ -48,6 +48,9 @@ def book(ledger: Ledger, lease: Lease, force: Force = no_force) -> None:
     lease.state = "booked"
     if lease.kind == "reservation":
         booked = _book_at(ledger, lease, start, force)
+        if not booked and start > ledger.now:  # Outside processes may be gone by then. Until they are, it is at risk.
+            booked = _take(ledger, lease, _plan_exactly(ledger, lease, start, _views(ledger)[1], foreign=False))
+            ledger.rescued_layout = -1
     else:
         booked = (
             _book_by_deadline(ledger, lease, start, force) if lease.kind == "deadline" else _book_now(ledger, lease)
@@ -83,12 +86,14 @@ def _take(ledger: Ledger, lease: Lease, plan: Plan | None) -> bool:
     return plan is not None
 
 
-def _plan_exactly(ledger: Ledger, lease: Lease, start: int, timelines: Timelines, *, held: bool = True) -> Plan | None:
+def _plan_exactly(
+    ledger: Ledger, lease: Lease, start: int, timelines: Timelines, *, held: bool = True, foreign: bool = True
+) -> Plan | None:
     choices = [_eligible(ledger, lease)]
     if needs_transfer(ledger, lease):
         choices.insert(0, [space for space in choices[0] if has_image(ledger, lease, space.name)])
     for spaces in choices:
-        plan = plan_at(ledger, Search(ledger.calendar, lease, spaces, timelines, held=held), start)
+        plan = plan_at(ledger, Search(ledger.calendar, lease, spaces, timelines, held=held, foreign=foreign), start)
         if plan is not None and (copies := latest_copies(ledger, lease, plan.slots, start)) is not None:
             plan.segments[:0] = copies
             return None if broken_cap(ledger, lease, start, plan.segments[-1].end, plan.slots) else plan
@@ -199,13 +204,19 @@ def rescue(ledger: Ledger) -> list[tuple[Lease, bool]]:
         spaces = list(ledger.calendar.claims[lease.id])
         lost = [space for space in spaces if not space.host.can_book]
         shrunk = [] if lease.has_started else [space for space in spaces if not _still_fits(ledger, lease, space)]
-        if (lost or shrunk) and not lease.has_started and lease.phase is None and _move(ledger, lease):
+        taken = [
+            space
+            for space, vector in ledger.calendar.vectors(lease, lease.slots).items()
+            if not lease.has_started and space.foreign and not space.timeline.fits(vector, space.foreign)
+        ]
+        if (lost or shrunk or taken) and not lease.has_started and lease.phase is None and _move(ledger, lease):
             changed.append((lease, True))
-            lost = shrunk = []
+            lost = shrunk = taken = []
         causes = [
             f"{space.name} is {'unreachable' if space.host.link == 'unreachable' else 'drained'}" for space in lost
         ]
         causes += [f"{space.name} has become too small" for space in shrunk]
+        causes += [f"its GPUs on {space.name} are in use outside Workbench" for space in taken]
         reason = f"at risk: {listed(causes)}" if causes and (lease.is_bare or not lease.has_started) else None
         if reason != lease.reason and lease.phase != "shutdown":
             lease.reason = reason

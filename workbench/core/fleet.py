@@ -1,5 +1,6 @@
 """Keep the hosts in step with the cluster file, with their links and with operators' drains."""
 
+from workbench.core import gangs, subscriptions
 from workbench.core.config import Amounts, Cluster
 from workbench.core.host import Host, Inventory
 from workbench.core.state import State
@@ -52,8 +53,25 @@ def on_disconnected(state: State, name: str, reason: str) -> None:
         return
     was, host.link, host.link_reason = host.link, "unreachable", reason
     state.changes.hosts[name] = host
+    if was == "up":
+        _rescind_standing(state, name, "the host is unreachable")
+    for lease in {state.ledger.leases[task.lease] for task in state.tasks_on(name) if task.lease is not None}:
+        if gangs.is_staging(lease):
+            gangs.unstage(state, lease, f"{name} went silent before every host was staged")
     if was != "unreachable":
         state.note("host.unreachable", f"{name} is unreachable: {reason}", host=name)
+        _hosts_changed(state)
+
+
+def on_gpus_seen(state: State, name: str, foreign: tuple[str, ...]) -> None:
+    host, calendar = state.hosts[name], state.ledger.calendar
+    if host.foreign_gpus != foreign:
+        host.foreign_gpus = foreign
+        state.changes.hosts[name] = host
+        for spaces in (calendar.spaces, *calendar.inner.values()):
+            if name in spaces:
+                spaces[name].bar_foreign_gpus()
+        subscriptions.rescind(state, "its GPUs changed hands", [name])
         _hosts_changed(state)
 
 
@@ -61,6 +79,8 @@ def set_drained(state: State, name: str, reason: str | None, user: str) -> None:
     """With a reason the host takes no new work; without one it does again."""
     host = state.hosts[name]
     if host.drain_reason != reason:
+        if host.can_start:
+            _rescind_standing(state, name, "the host is draining")
         host.drain_reason = reason
         state.changes.hosts[name] = host
         kind = "host.undrained" if reason is None else "host.draining"
@@ -78,8 +98,17 @@ def drop_removed_hosts(state: State) -> None:
         state.note("host.removed", f"{name} left the cluster", host=name)
 
 
+def _rescind_standing(state: State, name: str, reason: str) -> None:
+    ledger, space = state.ledger, state.ledger.calendar.spaces[name]
+    if ledger.offers is not None:
+        ledger.offers.rescind_standing(name, space.free(space.in_use), ledger.now, reason)
+
+
 def _hosts_changed(state: State) -> None:
     ledger = state.ledger
+    subscriptions.rescind(
+        state, "its host has gone", {host.name for host in state.hosts.values() if not host.can_start}
+    )
     state.leaving = [host.name for host in state.hosts.values() if host.removed]
     inventories = [space.inventory for space in ledger.calendar.spaces.values() if space.host.link != "unreachable"]
     ledger.shares.total = Amounts(

@@ -33,6 +33,8 @@ class Host(Struct, eq=False):
     link_reason: str | None = None
     drain_reason: str | None = None
     """Set while the host takes no new work."""
+    foreign_gpus: tuple[str, ...] = ()
+    """The GPUs that a process outside Workbench uses, or whose state is unknown."""
     removed: bool = False
     """It left the cluster file, and is kept only until its work has ended."""
 

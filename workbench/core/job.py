@@ -79,6 +79,8 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
     unsuccessful: Indexes = field(default_factory=Indexes)
     """The launched tasks that have ended without succeeding."""
     counts: dict[TaskState, int]
+    pinned: list[str] = []
+    """With `each_host`: the host of the task at each index."""
     held: bool = False
     awaiting: list[Dependency] = []
     begin_at: int | None = None
@@ -112,9 +114,22 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
         """Its place among its user's jobs: lower goes first."""
         return self.nice - (self.request.priority or 0)
 
+    @property
+    def has_separate_tasks(self) -> bool:
+        """True for an array or one task on each host, whose tasks start and end each by itself."""
+        return self.request.array is not None or self.request.each_host
+
+    def is_throttled(self, leases: int) -> bool:
+        array = self.request.array
+        return array is not None and array.throttle is not None and leases >= array.throttle
+
     def all_indexes(self) -> Indexes:
         array = self.request.array
-        return Indexes([each for each in array.ranges if each[0] < each[1]] if array else [(0, self.shape.nodes, 1)])
+        return Indexes(
+            [each for each in array.ranges if each[0] < each[1]]
+            if array
+            else [(0, len(self.pinned) or self.shape.nodes, 1)]
+        )
 
     def recount(self, old: TaskState, new: TaskState, tasks: int = 1) -> None:
         if tasks:

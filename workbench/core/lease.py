@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from workbench.core.config import Amounts
 from workbench.core.constraints import Constraint
 from workbench.core.timeline import FOREVER
 
@@ -35,6 +36,11 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
     constraints: tuple[Constraint, ...] = ()
     within: int | None = None
     """The reservation whose resources it uses."""
+
+    @property
+    def is_weightless(self) -> bool:
+        """An operator's command, which takes nothing and so runs on full and drained hosts too."""
+        return not (self.cpus_milli or self.mem_mb or self.gpus_milli or self.exclusive)
 
     @property
     def is_relative(self) -> bool:
@@ -94,6 +100,9 @@ class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
     tasks: list[int] = []
     """The indexes of the job's tasks that it runs, one for each node."""
 
+    offered: bool = False
+    """It stands for a subscription, or locks what is offered to one. Such leases are neither stored nor listed."""
+
     state: LeaseState = "queued"
     slots: list[Slot] = []
     past: list[Segment] = []
@@ -124,6 +133,12 @@ class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
     cut: Literal["requeue", "window"] | None = None
     """Why its last run ends before the work does: to run again later, or for good."""
     preemptions: int = 0
+    port: int | None = None
+    """Where a gang's ranks meet. Set once every host is staged."""
+    culprit: int | None = None
+    """The rank whose failure stopped the others."""
+    charged: Amounts | None = None
+    """What it counted for in its role's share when it last ran."""
 
     @property
     def is_firm(self) -> bool:

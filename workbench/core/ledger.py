@@ -1,6 +1,6 @@
 """Every live lease, with the calendar, queue and timers that follow from them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from heapq import heapify, heappush
 from typing import Protocol
@@ -12,6 +12,7 @@ from workbench.core.offers import OfferLog
 from workbench.core.overheads import Overheads
 from workbench.core.queue import Domain, Queue, domain
 from workbench.core.shares import Shares
+from workbench.core.space import Space
 
 
 class Holder(Protocol):
@@ -61,6 +62,8 @@ class Ledger:
         self.firm: dict[int, Lease] = {}
         self.image_caches: dict[str, dict[str, int]] = {}
         """For each host, the sizes of the images that it has, least recently used first."""
+        self.bidders: dict[int, Callable[[Collection[Space]], bool]] = {}
+        """For the queued leases that stand for subscriptions: what makes them an offer of one of the given hosts."""
         self.victims: list[Lease] = []
         """Running leases that were just cut short, and whose owners have yet to be told."""
         self.passed_layout = self.rescued_layout = -1
@@ -139,7 +142,7 @@ class Ledger:
     def hold(self, lease: Lease) -> None:
         self.calendar.hold(lease)
         if lease.shape.within is None:  # Work inside a reservation is paid for by the reservation.
-            charge = self.calendar.charge(lease, lease.slots)
+            charge = lease.charged = self.calendar.charge(lease, lease.slots)
             self.shares.set_charge(lease, Amounts(0, charge.mem_mb, charge.gpus_milli) if lease.is_parked else charge)
 
     def let_go(self, lease: Lease) -> None:

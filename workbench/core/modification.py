@@ -15,7 +15,7 @@ from workbench.core.words import listed
 
 LABELS = frozenset({"name", "comment", "nice", "priority", "retries", "requeue", "collect", "slurm"})
 """What can change at any time, along with the time limit."""
-FIXED = frozenset({"array", "at", "now", "until", "deadline", "force", "hold", "staged"})
+FIXED = frozenset({"array", "each_host", "at", "now", "until", "deadline", "force", "hold", "staged"})
 """What no job can change."""
 
 
@@ -27,7 +27,7 @@ def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mappin
     leases = [lease for lease in state.job_leases[job.id].values() if lease.tasks or lease.is_firm]
     if changed & FIXED:
         raise Refused(f"A job's {listed(sorted(changed & FIXED))} cannot change. Cancel it and submit it again.")
-    if (leases or job.started_at is not None) and changed - LABELS - {"time_s"}:
+    if (leases or job.pinned or job.started_at is not None) and changed - LABELS - {"time_s"}:
         raise Refused(f"Job {job.id} has started or is booked, so only its time limit and labels can change.")
     shape = admission.shape_of(state, request)
     time_s = (

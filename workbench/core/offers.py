@@ -9,6 +9,8 @@ from workbench.core.config import Amounts
 
 OFFERS_KEPT = 500
 
+OfferState = Literal["open", "accepted", "declined", "rescinded"]
+
 
 class Offer(Struct, gc=False):
     id: int
@@ -17,9 +19,10 @@ class Offer(Struct, gc=False):
     free: Amounts
     until: int | None
     made_at: int
-    state: Literal["open", "accepted", "declined", "rescinded"]
+    state: OfferState
     reason: str | None = None
     job: int | None = None
+    expires_at: int | None = None
 
 
 class OfferLog:
@@ -31,6 +34,12 @@ class OfferLog:
     def next_id(self) -> int:
         self.last_id += 1
         return self.last_id
+
+    def rescind_standing(self, host: str, free: Amounts, now: int, reason: str) -> None:
+        offer = self._standing.pop(host, None)
+        if free.cpus_milli:
+            number = offer.id if offer is not None and offer.free == free else self.next_id()
+            self.recent.append(Offer(number, host, "*", free, None, now, "rescinded", reason))
 
     def standing(self, host: str, free: Amounts, until: int | None, now: int) -> Offer:
         """What is free on a host and that no waiting work wants. It keeps its id for as long as it stays the same."""

@@ -1,7 +1,8 @@
 """Take in what hosts report of their tasks."""
 
-from workbench.core.effects import Launch, Signal, TaskReported
+from workbench.core.effects import Launch, Signal, Stage, TaskReported
 from workbench.core.execution import send_order, stop_tasks
+from workbench.core.gangs import is_staging
 from workbench.core.job import UNSUCCESSFUL, Job, Task, TaskState
 from workbench.core.lease import Lease
 from workbench.core.lifecycle import confirm_start, confirm_suspension, release
@@ -63,7 +64,9 @@ def _confirm_step(state: State, lease: Lease) -> None:
 
 def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, news: TaskReported) -> None:
     unlaunched = news.state in ("unknown", "starting")
-    if unlaunched and task.order in ("run", "suspend"):
+    if is_staging(lease):
+        state.changes.effects.append(Stage(job, lease))
+    elif unlaunched and task.order in ("run", "suspend"):
         state.changes.effects.append(Launch(job, task, lease))
     elif task.order != "run" or news.state == "suspended":
         send_order(state, task)
@@ -79,6 +82,7 @@ def _on_ended(state: State, job: Job, task: Task, lease: Lease, news: TaskReport
     if not any(other.order is not None for other in state.tasks_under(lease)):
         _finish(state, job, lease)
     elif outcome in UNSUCCESSFUL:
+        lease.culprit = task.index if lease.culprit is None else lease.culprit
         stop_tasks(state, lease, "failed" if outcome == "failed" else outcome, f"rank {task.index}: {task.reason}")  # type: ignore[arg-type]
     elif outcome == "succeeded" and job.request.script is not None and task.index == 0:
         stop_tasks(state, lease, "succeeded", "the script has ended")  # The other ranks only held their hosts.
@@ -118,7 +122,7 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
     is_free = bool(job.request.requeue) and any((task.reason or "").startswith(LOST) for task in tasks)
     retry = retry and (is_free or tasks[0].failures < (job.request.retries or 0))
     cause = min(
-        (task for task in tasks if task.state in UNSUCCESSFUL), key=lambda task: task.ended_at or 0, default=None
+        (task for task in tasks if task.state in UNSUCCESSFUL), key=lambda task: task.index != lease.culprit, default=None
     )
     for task in tasks:
         task.lease = task.checkpoint_on = None

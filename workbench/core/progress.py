@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from workbench.core.dependencies import in_vain, reconsider
-from workbench.core.job import Job
+from workbench.core.job import Job, Task
 from workbench.core.lease import Image, Kind, Lease
 from workbench.core.lifecycle import release
 from workbench.core.request import Dependency
@@ -37,9 +39,16 @@ def move_on(state: State, job: Job) -> None:
         if not leases and not job.gated:
             _end(state, job)
         return
-    throttle = job.request.array.throttle if job.request.array else None
-    is_kept_back = job.held or job.awaiting or job.begin_at is not None
-    if job.next_lease is None and not is_kept_back and (throttle is None or len(leases) < throttle):
+    if job.held or job.awaiting or job.begin_at is not None:
+        return
+    while job.pinned and job.pending:  # Each task waits for a host of its own, so each needs a lease of its own.
+        index, lease = job.pending.pop_lowest(), new_lease(state, job)
+        lease.shape, lease.tasks = replace(job.shape, hosts=(job.pinned[index],)), [index]
+        task = state.tasks[job.id].setdefault(index, Task(job.id, index))
+        task.lease = lease.id
+        state.touch(task)
+        state.adopt_lease(lease)
+    if job.pending and job.next_lease is None and not job.is_throttled(len(leases)):
         lease = new_lease(state, job)
         job.next_lease = lease.id
         state.adopt_lease(lease)

@@ -56,7 +56,7 @@ class Queue:
         self._groups: dict[Hashable, Group] = {}
 
     def add(self, lease: Lease) -> None:
-        own = lease.id if lease.saved_on or lease.prepared_on else None
+        own = lease.id if lease.saved_on or lease.prepared_on or lease.offered else None
         own = own or (-lease.order if lease.shape.is_relative else None)
         key = (lease.role, lease.user, lease.shape, lease.duration_s, lease.preempt, lease.image, own)
         group = self._groups.get(key)
@@ -104,13 +104,12 @@ class Queue:
                     turns.append((share, head[0][1:], line))
             if not turns:
                 return
-            size = len(self.group_of)
             for _, _, line in sorted(turns):
                 while (head := self._next(line, passed.get(line))) is not None:
                     passed[line] = head[0]
                     lease = head[1].leases[0][1]
                     yield head[1]
-                    if self.fair and (lease.id not in self.group_of or len(self.group_of) != size):
+                    if self.fair and self.group_of.get(lease.id) is not head[1]:
                         break  # Shares have changed, and with them the order.
                 else:
                     continue

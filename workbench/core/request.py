@@ -49,7 +49,8 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     """A batch script's text, which runs in place of the command's first word, or of its line for the shell."""
     name: str | None = None
 
-    cpus_milli: Positive | None = None
+    cpus_milli: Count | None = None
+    """0 only with `each_host`, for an operator's command that takes nothing."""
     mem_mb: Positive | None = None
     gpus_milli: Count | None = None
     gpu_mem_mb: Positive | None = None
@@ -57,6 +58,7 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     nodes: Annotated[int, Meta(gt=0, le=100_000)] | None = None
     pack: bool = False
     array: Array | None = None
+    each_host: bool = False
     time_s: Positive | None = None
     preempt: Literal["never", "suspend", "checkpoint", "requeue"] | None = None
     at: Instant | None = None

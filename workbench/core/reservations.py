@@ -1,6 +1,6 @@
 """What users do with leases: book a reservation or a job's own time, extend one, cancel one."""
 
-from workbench.core import firm
+from workbench.core import firm, subscriptions
 from workbench.core.backfilling import settle
 from workbench.core.effects import Signal
 from workbench.core.errors import Conflict, InputError, Refused
@@ -35,6 +35,7 @@ def start_of(state: State, request: JobRequest) -> int:
 def book(state: State, lease: Lease, request: JobRequest, may_force: Force) -> None:
     """Book a firm lease for a request. Victims' owners are told."""
     ledger, force = state.ledger, may_force if request.force else no_force
+    subscriptions.rescind(state, "a booking came first")
     lease.not_before, lease.deadline = start_of(state, request), request.deadline
     try:
         firm.book(ledger, lease, force)
@@ -104,7 +105,7 @@ def extend(state: State, lease: Lease, more_s: int, user: str, force: Force = no
     warn_victims(state)
     if lease.job is not None:
         job = state.changes.jobs[lease.job] = state.jobs[lease.job]
-        if job.request.array is None:
+        if not job.has_separate_tasks:
             job.time_s = lease.duration_s
         for task in state.tasks_under(lease):
             if task.order is not None and task.time_s is not None:

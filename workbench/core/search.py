@@ -39,12 +39,14 @@ class Search:
         quota: Mapping[str, int] | None = None,
         *,
         held: bool = True,
+        foreign: bool = True,
     ) -> None:
         """`quota` limits the nodes on each host, to put a lease back just where it was.
 
-        Without `held`, what is in use now is taken to leave as planned.
+        Without `held`, what is in use now is taken to leave as planned. Without `foreign`, so are outside processes.
         """
         self.held = held
+        self.foreign = foreign
         self.calendar = calendar
         self.lease = lease
         self.spaces = spaces
@@ -57,6 +59,8 @@ class Search:
         used = first.peak(start, end)
         for timeline in others:
             used = larger(used, timeline.peak(start, end), space.guards)
+        if space.foreign and self.foreign:
+            used = larger(used, space.foreign, space.guards)
         return larger(used, space.held, space.guards) if self.held and start == self.calendar.now else used
 
     def slots_at(
@@ -67,7 +71,8 @@ class Search:
         shape, is_now = lease.shape, start == calendar.now
         candidates, nodes = [], 0
         for space in self.spaces:
-            if not (space.host.can_start if is_now and not lease.is_bare else space.host.can_book):
+            usable = space.host.can_start if is_now and not lease.is_bare else space.host.can_book
+            if not usable and not (shape.is_weightless and space.host.link == "up"):
                 continue
             used = self.used(space, start, end)
             if avoid_promises and space.promises:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from workbench.core.config import Amounts, Role
 from workbench.core.lease import Lease
+from workbench.core.request import LARGEST
 from workbench.core.words import amount, size
 
 NO_LIMITS = Role()
@@ -42,6 +43,16 @@ class Shares:
     def is_capped(self, role: str) -> bool:
         limits = self.roles.get(role)
         return limits is not None and (limits.max_cpus_milli, limits.max_mem_mb, limits.max_gpus_milli) != (None,) * 3
+
+    def headroom(self, role: str) -> Amounts:
+        """How much more a role may take."""
+        limits = self.roles.get(role, NO_LIMITS)
+        pairs = zip(
+            (limits.max_cpus_milli, limits.max_mem_mb, limits.max_gpus_milli),
+            self._held.get((role, None), NOTHING),
+            strict=True,
+        )
+        return Amounts(*(LARGEST if limit is None else max(0, limit - held) for limit, held in pairs))
 
     def excess(self, role: str, held: Amounts, more: Amounts) -> str | None:
         """The cap that `more` would break on top of `held`."""

@@ -7,7 +7,7 @@ from workbench.core.constraints import fields_of
 from workbench.core.host import Gpu, Host, Inventory
 from workbench.core.lease import WHOLE_GPU, GpuShare, Lease, Shape, Slot
 from workbench.core.timeline import Timeline
-from workbench.core.vectors import LANE_BITS, LANE_MAX, guard_bits, in_lane, lane_of, remainder
+from workbench.core.vectors import LANE_BITS, LANE_MAX, guard_bits, in_lane, lane_of, larger, remainder
 from workbench.core.words import amount, size
 
 CPUS, MEM, SEATS = 0, 1, 2
@@ -34,6 +34,9 @@ class Space:
         self.timeline = Timeline(self.capacity, self.guards, now)
         self.held = 0
         """What is really in use. Work that outlasts its plan stays in here, so nothing starts on top of it."""
+        self.foreign = 0
+        """What others use outside Workbench, and is therefore not offered."""
+        self.bar_foreign_gpus()
         self.leases: dict[int, Lease] = {}
         self.promises: set[int] = set()
         """The leases that will take more of it later, and cannot be moved to make room."""
@@ -57,6 +60,14 @@ class Space:
             self.counter_lanes[name] = len(lanes)
             lanes.append(total)
         return lanes
+
+    def bar_foreign_gpus(self) -> None:
+        lanes = (self.gpu_lanes[gpu] for gpu in self.host.foreign_gpus if gpu in self.gpu_lanes)
+        self.foreign = sum(in_lane(lane, WHOLE_GPU) for lane in lanes)
+
+    @property
+    def in_use(self) -> int:
+        return larger(self.held, self.foreign, self.guards)
 
     def narrow_gpus(self, shares: list[GpuShare]) -> None:
         """Offer only these shares of the GPUs, as a reservation of half a GPU does."""
@@ -91,7 +102,7 @@ class Space:
     def take(self, shape: Shape, role: str, used: int, wanted: int) -> list[Slot]:
         """Slots for as many as `wanted` nodes, on top of `used`."""
         room = remainder(self.capacity, used, self.guards)
-        if not (shape.gpus_milli or shape.exclusive or shape.counters or role in self.pool_lanes):
+        if shape.cpus_milli and not (shape.gpus_milli or shape.exclusive or shape.counters or role in self.pool_lanes):
             nodes = min(wanted, (room & LANE_MAX) // shape.cpus_milli)
             if nodes and shape.mem_mb:
                 nodes = min(nodes, lane_of(room, MEM) // shape.mem_mb)
@@ -103,6 +114,21 @@ class Space:
             slots.append(slot)
             room -= self.vector(slot, shape, role)
         return slots
+
+    def all_that_is_free(self, role: str, used: int, at_most: Amounts) -> Slot:
+        room, free, pool = remainder(self.capacity, used, self.guards), self.free(used, role), self.pool_lanes.get(role)
+        cpus, mem, gpus_left = (
+            min(free.cpus_milli, at_most.cpus_milli),
+            min(free.mem_mb, at_most.mem_mb),
+            min(free.gpus_milli, at_most.gpus_milli),
+        )
+        shares = []
+        for gpu, lane in self.gpu_lanes.items():
+            if self.gpu_roles.get(gpu, role) == role and (milli := min(lane_of(room, lane), gpus_left)):
+                shares.append(GpuShare(gpu, milli, lane_of(room, lane + 1)))
+                gpus_left -= milli
+        pooled = (0, 0) if pool is None else (min(cpus, lane_of(room, pool)), min(mem, lane_of(room, pool + 1)))
+        return Slot(self.name, 1, cpus, mem, tuple(shares), *pooled)
 
     def shortfall(self, shape: Shape, role: str, used: int) -> str | None:
         """Why one node does not fit on top of `used`, in words that follow "needs"."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from heapq import heappush
+from typing import TYPE_CHECKING
 
 from workbench.core.config import Cluster, Scheduling
 from workbench.core.effects import Effect, Event
@@ -9,6 +10,9 @@ from workbench.core.host import Host
 from workbench.core.job import Job, Task, TaskState
 from workbench.core.lease import Lease
 from workbench.core.ledger import Holder, Ledger
+
+if TYPE_CHECKING:
+    from workbench.core.subscriptions import Subscription
 
 
 class Changes:
@@ -22,6 +26,8 @@ class Changes:
         """Those whose tasks have changed without having a record."""
         self.tasks: dict[tuple[int, int], Task] = {}
         self.leases: dict[int, Lease] = {}
+        self.has_offers = False
+        """Whether offers to subscriptions were made or closed."""
         self.hosts: dict[str, Host | None] = {}
         self.receipts: dict[str, int] = {}
         """The lease that a client's call booked or extended, by the call's token."""
@@ -47,14 +53,17 @@ class State:
         self.job_leases: dict[int, dict[int, Lease]] = {}
         self.dependents: dict[int, set[int]] = {}
         self.begins: list[tuple[int, int]] = []
-        """A heap of the times at which jobs may join the queue."""
+        """A heap of the times at which jobs may join the queue. Job 0 just asks for a pass."""
         self.ledger.calendar.siblings = lambda lease: self.job_leases.get(lease.job or 0, {}).values()
+        self.subscriptions: dict[int, Subscription] = {}
         self.has_leases_at_risk = False
         self.changes = Changes()
 
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()
-        changes.leases, self.ledger.changed = self.ledger.changed, {}
+        changed, self.ledger.changed = self.ledger.changed, {}
+        changes.leases = {lease.id: lease for lease in changed.values() if not lease.offered}
+        changes.has_offers = len(changes.leases) < len(changed)
         return changes
 
     def adopt_job(self, job: Job) -> None:

@@ -41,7 +41,7 @@ def status_now(controller: Controller) -> views.Status:
         hosts=len(state.hosts),
         hosts_up=len(up),
         total=_summed([space.free(0) for space in up]),
-        free=_summed([space.free(space.held) for space in up]),
+        free=_summed([space.free(space.in_use) for space in up]),
         tasks_running=sum(task.order is not None for tasks in state.tasks.values() for task in tasks.values()),
         tasks_waiting=waiting,
         warnings=list(filter(None, [controller.engine.fault, controller.gate.keeper.warning])),
