@@ -122,7 +122,9 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
     is_free = bool(job.request.requeue) and any((task.reason or "").startswith(LOST) for task in tasks)
     retry = retry and (is_free or tasks[0].failures < (job.request.retries or 0))
     cause = min(
-        (task for task in tasks if task.state in UNSUCCESSFUL), key=lambda task: task.index != lease.culprit, default=None
+        (task for task in tasks if task.state in UNSUCCESSFUL),
+        key=lambda task: task.index != lease.culprit,
+        default=None,
     )
     for task in tasks:
         task.lease = task.checkpoint_on = None
