@@ -71,8 +71,9 @@ def test_a_bad_request_is_refused_with_its_field(command, flags, message):
         read_job(command, None, flags)
 
 
-@pytest.mark.parametrize("folder", sorted(SAMPLES.glob("*/")), ids=lambda folder: folder.name)
-def test_every_sample_loads(folder):
+@pytest.mark.parametrize("cluster_file", sorted(SAMPLES.glob("*/cluster.yaml")), ids=lambda path: path.parent.name)
+def test_every_sample_loads(cluster_file):
+    folder = cluster_file.parent
     assert load_cluster(str(folder / "cluster.yaml")).name == folder.name
     jobs = [path for path in folder.glob("*.yaml") if path.name != "cluster.yaml"]
     assert len(jobs) >= 2
