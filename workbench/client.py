@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
@@ -261,10 +262,12 @@ class Client:
         """Queue a job. `command` is a list of words, or a string for the shell. `flags` override the job `file`."""
         from workbench.api.submission import prepare_submission
 
+        shared_disk, state_dir = self._cluster.shared_disk, self._cluster.state_dir
         submission = prepare_submission(
-            command, file, flags, shared_disk=self._cluster.shared_disk, state_dir=self._cluster.state_dir
+            command, file, flags, shared_disk=shared_disk, state_dir=state_dir, dry_run=dry_run, progress=progress
         )
-        return self._send(submission, dry_run, progress)
+        with closing(submission):
+            return self._send(submission, dry_run, progress)
 
     def sbatch(self, script: Path | None = None, *args: str, dry_run: bool = False, **options: Any) -> views.Job:
         """Queue a Slurm batch script with its arguments. `options` are sbatch's, as in `job_name="fit", hold=True`."""
@@ -283,7 +286,7 @@ class Client:
         if dry_run or submission.request.staged:  # A refusal should come before a long upload.
             job = self._call("submit", views.Job, **arguments, dry_run=True, rehearsal=not dry_run)
         if not dry_run:
-            submission.upload(self._connection, progress)
+            submission.upload(self._connection, progress, arguments["token"])
             job = self._call("submit", views.Job, **arguments)
         job.notes[:0] = submission.notes
         return job

@@ -11,9 +11,9 @@ import msgspec
 from workbench.api.wire import CHUNK_BYTES
 from workbench.core.errors import InputError
 from workbench.formats.gitignore import IgnoreRules, rules_above
-from workbench.formats.jobfile import StagePath
 from workbench.formats.nodes import is_utf8
 from workbench.formats.plain import plain
+from workbench.formats.stageentries import StagePath
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
@@ -27,6 +27,8 @@ class Item(NamedTuple):
     kind: str
     mode: int
     size: int
+    target: str | None = None
+    """Of a link."""
 
 
 class Content(NamedTuple):
@@ -44,6 +46,8 @@ class Listing:
         self.special: list[str] = []
         """Sockets, pipes and devices, which cannot travel."""
         self.ignored: list[str] = []
+        self.origins: dict[str, str] = {}
+        """For a temporary file, the URL or archive that it came from."""
         self._submit_dir = submit_dir
         self._state_dir = state_dir and os.path.realpath(state_dir)
         self._bytes_left = limit_bytes
@@ -51,14 +55,29 @@ class Listing:
     def add(self, path: StagePath) -> None:
         """A link that is named outright is followed. Links inside a folder stay links."""
         try:
-            source, lands_at = path
+            source, lands_at = path.source, path.lands_at
+            keeps_its_name = source.endswith(f"/{lands_at}")
             while "/" in lands_at:
                 source, lands_at = os.path.dirname(source), os.path.dirname(lands_at)
-                self._put(lands_at, source, os.stat(source))
-            if self._put(path.lands_at, path.source, os.stat(path.source)) == "folder":
+                if keeps_its_name:
+                    self._put(lands_at, source, os.stat(source))
+                else:
+                    self._put_item(lands_at, Item(path.source, "folder", 0o755, 0))
+            kind = self._put(path.lands_at, path.source, os.stat(path.source))
+            if kind == "folder":
                 self._walk(path, rules_above(path.source, self._submit_dir))
+            elif kind == "file" and path.executable:
+                item = self.items[path.lands_at]
+                self.items[path.lands_at] = item._replace(mode=item.mode | 0o111)
         except OSError as error:
             raise _unreadable(error.filename or path.source, error) from None
+
+    def add_items(self, folder: str, items: dict[str, Item], origin: str) -> None:
+        for path, item in items.items():
+            self._put_item(os.path.join(folder, path), item)
+        while folder:
+            self._put_item(folder, Item(origin, "folder", 0o755, 0))
+            folder = os.path.dirname(folder)
 
     def _walk(self, root: StagePath, inherited: IgnoreRules) -> None:
         pending = [(root, inherited)]
@@ -86,21 +105,27 @@ class Listing:
             return None
         if not is_utf8(path):
             raise InputError(f"The name {plain(source)} is not valid UTF-8. Rename it, or list it in .gitignore.")
-        earlier = self.items.get(path)
-        if earlier and earlier.source != source and not earlier.kind == kind == "folder":
-            raise InputError(
-                f"{plain(earlier.source)} and {plain(source)} would both be staged as {plain(path)}. Rename one."
-            )
-        if path and (earlier is None or earlier.kind == "link"):
-            size = found.st_size if kind == "file" else 0
-            self.items[path] = Item(source, kind, found.st_mode & 0o777, size)
-            self._bytes_left -= size
-            if self._bytes_left <= 0:
-                raise TooLarge
+        size, target = found.st_size if kind == "file" else 0, os.readlink(source) if kind == "link" else None
+        self._put_item(path, Item(source, kind, found.st_mode & 0o777, size, target))
         return kind
 
+    def _put_item(self, path: str, item: Item) -> None:
+        earlier = self.items.get(path)
+        if earlier and not earlier.kind == item.kind == "folder":
+            is_same = earlier.source == item.source and (
+                earlier.kind == item.kind or "link" in (earlier.kind, item.kind)
+            )
+            if not is_same:
+                first, second = (plain(self.origins.get(each.source, each.source)) for each in (earlier, item))
+                raise InputError(f"{first} and {second} would both be staged as {plain(path)}. Rename one.")
+        if path and (earlier is None or earlier.kind == "link"):
+            self.items[path] = item
+            self._bytes_left -= item.size
+            if self._bytes_left <= 0:
+                raise TooLarge
+
     def links_leading_out(self) -> list[str]:
-        links = {path: os.readlink(item.source) for path, item in self.items.items() if item.kind == "link"}
+        links = {path: item.target for path, item in self.items.items() if item.target is not None}
         ends = {path: os.path.normpath(os.path.join(os.path.dirname(path), link)) for path, link in links.items()}
         return [path for path, end in ends.items() if end.split("/")[0] in ("", "..")]
 
@@ -111,9 +136,9 @@ def capture(items: dict[str, Item]) -> list[Content]:
     contents: dict[str, Content] = {}
     for path, item in sorted(items.items()):
         entry: dict[str, str | int] = {"path": path, "kind": item.kind}
-        if item.kind == "link":
-            entry["target"] = target = os.readlink(item.source)
-            if not is_utf8(target):
+        if item.target is not None:
+            entry["target"] = item.target
+            if not is_utf8(item.target):
                 raise InputError(f"The target of the link {plain(item.source)} is not valid UTF-8. Rename it.")
         else:
             entry["mode"] = item.mode

@@ -10,16 +10,20 @@ from workbench.api.connection import Connection
 from workbench.core.config import Cluster
 from workbench.core.request import JobRequest, Staged
 from workbench.formats.batchscript import is_batch_script
-from workbench.formats.jobfile import StagePath, override, read_job
+from workbench.formats.jobfile import override, read_job, read_reservation_files
 from workbench.formats.nodes import is_utf8
 from workbench.formats.plain import plain
 from workbench.formats.sbatchoptions import Option
+from workbench.formats.stageentries import StagePath, is_url
 from workbench.formats.units import format_bytes
 
 if TYPE_CHECKING:
     from workbench.api.capture import Content, Listing
+    from workbench.api.gathering import Scratch
 
 DEFAULT_STAGING_LIMIT_BYTES = 100 * 2**20
+
+Progress = Callable[[int, int], None]
 
 
 class Submission(NamedTuple):
@@ -28,12 +32,19 @@ class Submission(NamedTuple):
     contents: "Sequence[Content]" = ()
     switches: frozenset[str] = frozenset()
     """The options that `sbatch` was given, from whichever source."""
+    scratch: "Scratch | None" = None
 
-    def upload(self, connection: Connection, progress: Callable[[int, int], None] | None = None) -> None:
+    def close(self) -> None:
+        """Remove what was fetched and unpacked."""
+        if self.scratch is not None:
+            self.scratch.close()
+
+    def upload(self, connection: Connection, progress: Progress | None = None, token: str = "") -> None:
+        """`gc` spares the content until the job with this `token` is submitted."""
         if self.contents:
             from workbench.api.upload import upload
 
-            upload(connection, self.contents, progress)
+            upload(connection, self.contents, progress, token)
 
 
 def prepare_submission(
@@ -43,18 +54,20 @@ def prepare_submission(
     *,
     shared_disk: bool,
     state_dir: str | None = None,
+    dry_run: bool = False,
+    progress: Progress | None = None,
 ) -> Submission:
-    """`state_dir` is never staged, even if it lies in a staged folder."""
+    """`state_dir` is never staged, even if it lies in a staged folder. A dry run fetches nothing."""
     path = None if file is None else os.path.expanduser(file)
     if path is not None and is_batch_script(path):
         from workbench.formats.sbatch import read_batch
 
         arguments = [command] if isinstance(command, str) else list(map(str, command or ()))
         batch = read_batch(path, arguments, [], _from_here(JobRequest(command=())))
-        submission = _with_files(*override(batch.request, flags), shared_disk, state_dir)
+        submission = _with_files(*override(batch.request, flags), shared_disk, state_dir, dry_run, progress)
         return submission._replace(notes=batch.notes + submission.notes)
     request, stage = read_job(command, path, flags)
-    return _with_files(_from_here(request), stage, shared_disk, state_dir)
+    return _with_files(_from_here(request), stage, shared_disk, state_dir, dry_run, progress)
 
 
 def prepare_batch(
@@ -68,17 +81,34 @@ def prepare_batch(
     return submission._replace(notes=batch.notes + submission.notes, switches=batch.switches)
 
 
+def prepare_reservation(flags: Mapping[str, object], state_dir: str, progress: Progress | None = None) -> Submission:
+    request, stage = read_reservation_files(flags)
+    return _with_files(request, stage, True, state_dir, progress=progress)
+
+
 def _from_here(request: JobRequest) -> JobRequest:
     environment = {name: value for name, value in os.environ.items() if is_utf8(name + value)}
     return replace(request, submit_dir=_submit_dir(), submitter_env=environment)
 
 
 def _with_files(
-    request: JobRequest, stage: Sequence[StagePath], shared_disk: bool, state_dir: str | None
+    request: JobRequest,
+    stage: Sequence[StagePath],
+    shared_disk: bool,
+    state_dir: str | None,
+    dry_run: bool = False,
+    progress: Progress | None = None,
 ) -> Submission:
     if not stage and shared_disk:
         return Submission(request, [])
-    return _Staging(request, shared_disk, state_dir).prepare(stage)
+    from workbench.api.gathering import Scratch
+
+    scratch = Scratch()
+    try:
+        return _Staging(request, shared_disk, state_dir, scratch).prepare(stage, dry_run, progress)
+    except BaseException:
+        scratch.close()
+        raise
 
 
 def _commands(request: JobRequest) -> list[Sequence[str] | str]:
@@ -106,11 +136,12 @@ def _submit_dir() -> str | None:
 class _Staging:
     """Decides what is staged, and says so wherever the submitter might be surprised."""
 
-    def __init__(self, request: JobRequest, shared_disk: bool, state_dir: str | None) -> None:
+    def __init__(self, request: JobRequest, shared_disk: bool, state_dir: str | None, scratch: "Scratch") -> None:
         from workbench.api.mentions import find_mentions
 
         self._request = request
         self._state_dir = state_dir
+        self._scratch = scratch
         self._notes: list[str] = []
         self._folder = request.submit_dir and os.path.realpath(request.submit_dir)
         self._named: list[str] = []
@@ -122,28 +153,32 @@ class _Staging:
                     "A relative path finds the staged copy."
                 )
 
-    def prepare(self, stage: Sequence[StagePath]) -> Submission:
+    def prepare(self, stage: Sequence[StagePath], dry_run: bool, progress: Progress | None) -> Submission:
         from workbench.api.capture import capture
 
         by_default = not stage
         if by_default and self._named and self._folder:
             stage = [StagePath(self._folder, "")]
-        listing = self._list(stage, by_default) if stage else None
+        unfetched = [path for path in stage if dry_run and is_url(path.source)]
+        if unfetched:
+            self._notes.append(f"A dry run does not fetch or count {_some([path.shown for path in unfetched])}.")
+        listing = self._list([path for path in stage if path not in unfetched], by_default, progress) if stage else None
         if listing is None:
             return Submission(self._request, self._notes)
         contents = capture(listing.items)
         sizes = [item.size for item in listing.items.values() if item.kind == "file"]
-        staged = Staged(contents[-1].hash, len(sizes), sum(sizes), tuple(path.source for path in stage))
+        staged = Staged(contents[-1].hash, len(sizes), sum(sizes), tuple(path.shown for path in stage))
         if by_default:
             self._notes.append(
                 f"Staging this folder ({staged.files:,} file{'s' * (staged.files != 1)}, "
                 f"{format_bytes(staged.size_bytes)}), because the command names {_some(self._named[:1])}."
             )
         self._note_gaps(listing, by_default)
-        return Submission(replace(self._request, staged=staged), self._notes, contents)
+        return Submission(replace(self._request, staged=staged), self._notes, contents, scratch=self._scratch)
 
-    def _list(self, stage: Sequence[StagePath], by_default: bool) -> "Listing | None":
+    def _list(self, stage: Sequence[StagePath], by_default: bool, progress: Progress | None) -> "Listing | None":
         from workbench.api.capture import Listing, TooLarge
+        from workbench.api.gathering import gather
 
         home = os.path.realpath(os.path.expanduser("~"))
         if by_default and os.path.commonpath([home, stage[0].source]) == stage[0].source:
@@ -151,8 +186,7 @@ class _Staging:
             return None
         listing = Listing(self._folder, self._state_dir, DEFAULT_STAGING_LIMIT_BYTES if by_default else float("inf"))
         try:
-            for path in stage:
-                listing.add(path)
+            gather(stage, listing, self._scratch, progress)
         except TooLarge:
             self._note_not_staged("holds 100 MB or more that no .gitignore leaves out")
             return None

@@ -17,9 +17,11 @@ RESTARTS = 2
 Piece = dict[str, str | int]
 
 
-def upload(connection: Connection, contents: Sequence[Content], progress: Callable[[int, int], None] | None) -> None:
+def upload(
+    connection: Connection, contents: Sequence[Content], progress: Callable[[int, int], None] | None, token: str
+) -> None:
     for restarts_left in range(RESTARTS, -1, -1):
-        missing = _missing(connection, contents)
+        missing = _missing(connection, contents, token)
         done, total = 0, sum(content.size for content in missing)
         try:
             for pieces, blob in _batches(missing):
@@ -34,11 +36,11 @@ def upload(connection: Connection, contents: Sequence[Content], progress: Callab
                 raise
 
 
-def _missing(connection: Connection, contents: Sequence[Content]) -> list[Content]:
+def _missing(connection: Connection, contents: Sequence[Content], token: str) -> list[Content]:
     wanted: set[str] = set()
     for start in range(0, len(contents), HASHES_PER_CALL):
         hashes = [content.hash for content in contents[start : start + HASHES_PER_CALL]]
-        result, _ = connection.call("missing_content", {"hashes": hashes}, repeatable=True)
+        result, _ = connection.call("missing_content", {"hashes": hashes, "token": token}, repeatable=True)
         wanted.update(msgspec.json.decode(result, type=list[str]))
     return list({content.hash: content for content in contents if content.hash in wanted}.values())
 

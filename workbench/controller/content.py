@@ -1,8 +1,12 @@
 """Staged files, kept by the SHA-256 of their content."""
 
 import hashlib
+import json
 import os
 import shutil
+import threading
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +16,9 @@ from workbench.core.errors import InputError, Refused
 
 Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Size = Annotated[int, Meta(ge=0)]
+
+UPLOAD_S = 24 * 3600
+"""An upload that has led to no job for this long was given up."""
 
 
 class Piece(Struct):
@@ -27,12 +34,61 @@ class Content:
         self._incoming = folder / "incoming"
         shutil.rmtree(self._incoming, ignore_errors=True)
         self._incoming.mkdir(parents=True, exist_ok=True)
+        self._uploads: dict[str, tuple[float, set[str]]] = {}
+        """By the token of a submission that is on its way: when it began, and the content that it counts on."""
+        self._spared: set[str] | None = None
+        self._removing = threading.Lock()
 
     def path(self, digest: str) -> Path:
         return self.folder / digest
 
     def missing(self, digests: list[str]) -> list[str]:
         return [digest for digest in digests if not self.path(digest).exists()]
+
+    def expect(self, token: str, digests: list[str], is_submitted: Callable[[str], bool]) -> None:
+        """Keep this content, whether it is here yet or not, for a submission that is still to come."""
+        self._forget_uploads(is_submitted)
+        self._uploads.setdefault(token, (time.monotonic(), set()))[1].update(digests)
+        with self._removing:
+            if self._spared is not None:
+                self._spared.update(digests)
+
+    def _forget_uploads(self, is_submitted: Callable[[str], bool]) -> None:
+        for token, (began, _) in list(self._uploads.items()):
+            if time.monotonic() - began > UPLOAD_S or is_submitted(token):
+                del self._uploads[token]
+
+    def named_by(self, manifests: Iterable[str]) -> set[str]:
+        """The manifests and all that they list."""
+        named = set(manifests)
+        for manifest in list(named):
+            try:
+                entries = json.loads(self.path(manifest).read_bytes())
+            except FileNotFoundError:
+                continue
+            named.update(entry["hash"] for entry in entries if "hash" in entry)
+        return named
+
+    def begin_sweep(self, is_submitted: Callable[[str], bool]) -> None:
+        """Call it before working out what is needed. Whatever an upload counts on from now on survives the sweep."""
+        self._forget_uploads(is_submitted)
+        self._spared = {digest for _, digests in self._uploads.values() for digest in digests}
+
+    def sweep(self, needed: set[str], before: float, *, dry_run: bool) -> int:
+        """Remove what is not needed and came `before` that instant. Return the bytes freed."""
+        freed = 0
+        for path in self.folder.iterdir():
+            if path.name in needed or path == self._incoming:
+                continue
+            with self._removing:
+                found = path.stat()
+                if self._spared is not None and path.name not in self._spared and found.st_mtime <= before:
+                    freed += found.st_size
+                    if not dry_run:
+                        path.unlink()
+        with self._removing:
+            self._spared = None
+        return freed
 
     def put(self, sender: int, pieces: list[Piece], blob: bytes) -> None:
         """A file appears under its hash only when it is whole, verified and on disk."""

@@ -219,6 +219,9 @@ class Store:
     def job_with_token(self, token: str) -> int | None:
         return next(self._column("SELECT job FROM requests WHERE token = ?", token), None)
 
+    def has_token(self, token: str) -> bool:
+        return self.job_with_token(token) is not None or self.receipt(token) is not None
+
     def receipt(self, token: str) -> int | None:
         lease_id: int | None = self.meta(f"receipt {token}")
         return lease_id

@@ -1,6 +1,5 @@
 """Job files, flags and keywords, which all become a `JobRequest` through one table of fields."""
 
-import os
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -13,7 +12,9 @@ from workbench.core.request import LARGEST, LAST_INSTANT, Dependency, JobRequest
 from workbench.formats import hostnames
 from workbench.formats.arrays import parse_array
 from workbench.formats.nodes import Node, Reader, from_python, positive
-from workbench.formats.plain import plain, quoted
+from workbench.formats.plain import quoted
+from workbench.formats.stageentries import StagePath as StagePath
+from workbench.formats.stageentries import read_stage, read_unpack
 from workbench.formats.times import parse_time
 from workbench.formats.units import parse_thousandths
 
@@ -30,13 +31,6 @@ class Field(NamedTuple):
     section: str
     kind: Literal["value", "list", "switch"] = "value"
     aliases: tuple[str, ...] = ()
-
-
-class StagePath(NamedTuple):
-    source: str
-    """An absolute path on this machine."""
-    lands_at: str
-    """Its path in the sandbox. Empty for the sandbox itself."""
 
 
 class JobSpec(NamedTuple):
@@ -82,21 +76,6 @@ def _variable(name: str, place: Node) -> str:
 
 def _setup(node: Node) -> str:
     return "\n".join(line.text() for line in node.one_or_more())
-
-
-def _stage(node: Node) -> tuple[StagePath, ...]:
-    return tuple(dict.fromkeys(map(_stage_path, node.one_or_more())))
-
-
-def _stage_path(entry: Node) -> StagePath:
-    source = entry.path()
-    if not os.path.exists(source):
-        raise entry.error(f"{plain(source)}: no such file or folder.")
-    if source == os.path.abspath(entry.folder):
-        return StagePath(source, "")
-    written = os.path.normpath(os.path.expanduser(entry.text()))
-    leads_out = os.path.isabs(written) or written.split("/")[0] == ".."
-    return StagePath(source, os.path.basename(source) if leads_out else written)
 
 
 def read_patterns(node: Node) -> tuple[str, ...]:
@@ -165,8 +144,10 @@ FIELDS = (
     Field("setup", "setup", _setup, "COMMAND", "Run this first, in a bash login shell, such as 'conda activate ml'.",
           SURROUNDINGS, "list"),
     Field("workdir", "workdir", Node.word, "FOLDER", "Start in this folder of the host.", SURROUNDINGS),
-    Field("stage", "stage", _stage, "PATH", "Carry this file or folder to the host, as it is now.", SURROUNDINGS,
-          "list"),
+    Field("stage", "stage", read_stage, "PATH_OR_URL", "Carry this file, folder or URL to the host, as it is now.",
+          SURROUNDINGS, "list"),
+    Field("unpack", "unpack", read_unpack, "PATH_OR_URL", "Carry what this tar, zip or gz archive holds to the host.",
+          SURROUNDINGS, "list"),
     Field("collect", "collect", read_patterns, "GLOB", "Results to bring back, such as 'out/*.csv'.", SURROUNDINGS,
           "list"),
 )
@@ -207,11 +188,16 @@ _READERS: Readers = {"command": ("command", _command)} | _readers(FIELDS)
 
 
 def read_reservation(flags: Mapping[str, object]) -> JobRequest:
+    return read_reservation_files(flags).request
+
+
+def read_reservation_files(flags: Mapping[str, object]) -> JobSpec:
     root = _keywords(flags)
     stated = _read_fields(root, "keyword", _readers(RESERVATION_FIELDS))
     if "at" in stated and "until" in stated:  # So that `--at 'fri 18:00' --until 23:00` ends on that Friday.
         stated["until"] = _instant(root.mapping()["until"], after=stated["at"])
-    return JobRequest(command=(), **stated)
+    stage = stated.pop("stage", ()) + stated.pop("unpack", ())
+    return JobSpec(JobRequest(command=(), **stated), stage)
 
 
 def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> JobSpec:
@@ -227,7 +213,7 @@ def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> 
         if file is None:
             raise InputError("There is nothing to run. Give a command or a job file.")
         raise InputError(f"{file}: a job file needs a `command`, such as `command: [python, train.py]`.")
-    stage = stated.pop("stage", ())
+    stage = stated.pop("stage", ()) + stated.pop("unpack", ())
     return JobSpec(JobRequest(**stated), stage)
 
 
@@ -238,7 +224,7 @@ def read_keywords(flags: Mapping[str, object], fields: tuple[Field, ...]) -> dic
 def override(request: JobRequest, flags: Mapping[str, object]) -> JobSpec:
     """`flags` replace what the request says, except that `env` adds to it."""
     given = _read_fields(_keywords(flags), "keyword")
-    stage = given.pop("stage", ())
+    stage = given.pop("stage", ()) + given.pop("unpack", ())
     return JobSpec(replace(request, **given | {"env": request.env | given.get("env", {})}), stage)
 
 

@@ -21,7 +21,8 @@ LISTINGS_AT_ONCE = 32
 
 
 @operation
-async def missing_content(controller: Controller, caller: Caller, hashes: list[Hash]) -> list[str]:
+async def missing_content(controller: Controller, caller: Caller, hashes: list[Hash], token: str = "") -> list[str]:
+    controller.content.expect(token, hashes, controller.engine.store.has_token)
     return await asyncio.to_thread(controller.content.missing, list(hashes))
 
 

@@ -1,0 +1,135 @@
+"""Fetching a URL into a file of this machine, with the rights of the user who asks."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, BinaryIO
+from urllib.parse import quote, unquote, urlsplit
+
+from workbench.api.wire import CHUNK_BYTES
+from workbench.core.errors import Refused
+from workbench.formats.plain import plain
+from workbench.formats.stageentries import public_url
+
+SILENCE_S = 60.0
+_REDRAW_S = 0.1
+_EXTRAS = {"s3": "workbench[s3]", "hdfs": "workbench[hdfs]"}
+
+
+def fetch(url: str, path: str, progress: Callable[[int, int], None] | None = None) -> None:
+    """Write all of an http, https, s3 or hdfs `url` to `path`, or raise `Refused` with the cause and no credentials.
+
+    It may take any time, but gives up once no byte has come for `SILENCE_S`.
+    """
+    transfer = _Transfer(url, path)
+    # A thread of its own, because not every store's library can be given a deadline or be interrupted.
+    thread = threading.Thread(target=transfer.run, daemon=True)
+    thread.start()
+    try:
+        while thread.is_alive():
+            thread.join(_REDRAW_S)
+            if progress is not None and transfer.done:
+                progress(transfer.done, max(transfer.done, transfer.total or 0))
+            if thread.is_alive() and time.monotonic() - transfer.heard_at > SILENCE_S:
+                raise _refusal(url, f"nothing arrived for {SILENCE_S:g} seconds")
+    finally:
+        transfer.abandoned = True
+    if transfer.failure is not None:
+        raise _refusal(url, transfer.failure)
+
+
+def _refusal(url: str, cause: str) -> Refused:
+    return Refused(f"Cannot fetch {plain(public_url(url))}: {plain(cause).rstrip('.')}.")
+
+
+class _Transfer:
+    def __init__(self, url: str, path: str) -> None:
+        self.done = 0
+        self.total: int | None = None
+        self.heard_at = time.monotonic()
+        self.failure: str | None = None
+        self.abandoned = False
+        self._url = url
+        self._parts = urlsplit(url)
+        self._path = path
+
+    def run(self) -> None:
+        try:
+            with open(self._path, "wb") as file:
+                if self._parts.scheme in ("http", "https"):
+                    self._from_web(file)
+                else:
+                    self._from_store(file)
+            if self.total is not None and self.done != self.total:
+                self.failure = self._cut_short()
+        except ImportError as error:
+            wanted = _EXTRAS.get(self._parts.scheme, "fsspec[http]")
+            self.failure = f"{error.name or 'a library'} is not installed. Run: pip install '{wanted}'"
+        except Exception as error:  # Each store's library has errors of its own.
+            self.failure = self._explain(error)
+
+    def _advance(self, size: int) -> None:
+        if self.abandoned:
+            raise InterruptedError
+        self.done += size
+        self.heard_at = time.monotonic()
+
+    def _from_web(self, file: BinaryIO) -> None:
+        import aiohttp
+        from fsspec.callbacks import Callback
+        from fsspec.implementations.http import HTTPFileSystem
+
+        counter = Callback()
+        counter.set_size = lambda size: setattr(self, "total", size)
+        counter.relative_update = self._advance
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=SILENCE_S + 1, sock_read=SILENCE_S + 1)
+        # The bytes are kept as served: some servers call a .tar.gz "gzip-encoded", and it must stay an archive.
+        session = {"timeout": timeout, "trust_env": True, "auto_decompress": False}
+        web = HTTPFileSystem(client_kwargs=session, encoded=True, skip_instance_cache=True)
+        # A signed URL must reach the server as it was written, so only what cannot be sent is encoded.
+        url = quote(self._url, safe="%/:?#[]@!$&'()*+,;=")
+        web.get_file(url, file, chunk_size=CHUNK_BYTES, callback=counter, headers={"Accept-Encoding": "identity"})
+
+    def _from_store(self, file: BinaryIO) -> None:
+        store, path = self._open_store()
+        found = store.info(path)
+        if found["type"] == "directory":
+            raise OSError("it is a folder. Name its files, or an archive of it")
+        self.total = found["size"]
+        with store.open(path, "rb", block_size=4 * CHUNK_BYTES) as remote:
+            while self.done < found["size"] and (chunk := remote.read(min(CHUNK_BYTES, found["size"] - self.done))):
+                self._advance(file.write(chunk))
+
+    def _open_store(self) -> tuple[Any, str]:
+        parts = self._parts
+        if parts.scheme == "hdfs":
+            from hdfs_native.fsspec import HdfsFileSystem
+
+            return HdfsFileSystem(parts.hostname, parts.port, skip_instance_cache=True), unquote(parts.path)
+        from s3fs import S3FileSystem
+
+        keys = {"key": unquote(parts.username or ""), "secret": unquote(parts.password)} if parts.password else {}
+        return S3FileSystem(**keys, skip_instance_cache=True), f"{parts.hostname}{unquote(parts.path)}"
+
+    def _cut_short(self) -> str:
+        return f"it was cut short after {self.done:,}{f' of {self.total:,}' if self.total else ''} bytes"
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, FileNotFoundError):
+            return "there is no such file"
+        if type(error).__name__ == "ClientPayloadError":
+            return self._cut_short()
+        if type(error).__name__ == "TooManyRedirects":
+            return "it redirects without end"
+        if status := getattr(error, "status", None):
+            return f"the server answered {status} {getattr(error, 'message', '')}".strip()
+        if isinstance(error, OSError) and error.errno and error.strerror:
+            return self._without_secrets(error.strerror)
+        return self._without_secrets(str(error) or type(error).__name__)
+
+    def _without_secrets(self, text: str) -> str:
+        parts = self._parts
+        text = " ".join(public_url(word) if "://" in word else word for word in text.split())
+        for secret in filter(None, (parts.query, parts.password)):
+            text = text.replace(secret, "***").replace(unquote(secret), "***")
+        return text[:500]
