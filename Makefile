@@ -4,10 +4,10 @@ WORKERS ?= 4
 BIN := $(VENV)/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test lint format clean
+.PHONY: help install demo test test-hdfs lint format clean
 
 help: ## List these chores
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 install: $(VENV)/.installed ## Install Workbench into .venv
 
@@ -16,6 +16,11 @@ demo: $(VENV)/.installed ## Open the TUI on a throw-away lab
 
 test: $(VENV)/.dev-installed ## Run the tests. ARGS="tests/system -k kill" picks some
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+test-hdfs: $(VENV)/.dev-installed ## Run the tests that write to the throw-away HDFS at HDFS_NAMENODE=HOST:PORT
+	@test -n "$$HDFS_NAMENODE" || { echo "Name a throw-away HDFS, as in: make test-hdfs HDFS_NAMENODE=127.0.0.1:9000" >&2; exit 1; }
+	$(BIN)/python -c 'import hdfs_native' 2>/dev/null || $(BIN)/pip install --quiet --editable '.[hdfs]'
+	$(BIN)/pytest -m hdfs $(ARGS)
 
 lint: $(VENV)/.dev-installed ## Check style, formatting, types and import rules
 	$(BIN)/ruff check .

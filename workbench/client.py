@@ -281,6 +281,23 @@ class Client:
             return msgspec.structs.replace(self.wait(job.id), notes=job.notes)
         return job
 
+    def singa(
+        self,
+        job_conf: Path,
+        *,
+        scheduler_conf: Path | None = None,
+        singa_conf: Path | None = None,
+        program: Path = "singa",
+        dry_run: bool = False,
+        **flags: Any,
+    ) -> views.Job:
+        """Run a SINGA job as `run` does, and return it ended. `flags` are `submit`'s, but for what job.conf decides."""
+        from workbench.api.following import attend
+        from workbench.api.singa import SingaLaunch
+
+        launch = SingaLaunch(self._cluster, job_conf, scheduler_conf, singa_conf, program, flags)
+        return attend(self, launch.submit(self, dry_run))
+
     def _send(self, submission: "Submission", dry_run: bool, progress: Progress | None) -> views.Job:
         arguments: dict[str, Any] = {"request": submission.request, "token": _token()}
         if dry_run or submission.request.staged:  # A refusal should come before a long upload.

@@ -19,7 +19,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Look": {"lists": "hosts offers leases jobs tasks", "details": "show why logs events"},
     "Policy": {"policy": "policy"},
     "Hosts": {"hosts": "drain undrain"},
-    "Other formats": {"sbatch": "sbatch", "simulate": "simulate"},
+    "Other formats": {"sbatch": "sbatch", "singa": "singa", "simulate": "simulate"},
     "Controller": {"controller": "up status down", "serve": "serve"},
 }
 _MODULES = {
