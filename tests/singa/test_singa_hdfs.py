@@ -4,8 +4,14 @@ from pathlib import Path
 import pytest
 
 from tests.singa.standin import SINGA_CONF, command_line, install, write_job
+from workbench.api.singa import SingaLaunch
 
 pytestmark = pytest.mark.hdfs
+
+HOLD_ALL = """
+function slurm_job_submit(job) job.priority = 0 return slurm.SUCCESS end
+function slurm_job_modify() return slurm.SUCCESS end
+"""
 
 
 @pytest.fixture
@@ -48,3 +54,8 @@ def test_hdfs_is_written_and_read_as_the_launcher_did(hdfs, make_lab, tmp_path, 
     outcome = singa("-singa_conf", "singa.conf")
     assert (outcome.status, "Job 3 was cancelled" in outcome.err) == (1, True), outcome
     assert (lab.client.show(3).started_at, stored()) == (None, before)
+
+    lab.client.policy_apply(text=HOLD_ALL)
+    launch = SingaLaunch(lab.client._cluster, "job.conf", None, None, program, {})
+    assert lab.client.show(launch.submit(lab.client, dry_run=False).id).state == "held"
+    assert stored()["/singa/4/job.conf"] == text

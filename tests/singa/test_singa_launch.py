@@ -140,7 +140,7 @@ def test_9_singa_conf_is_required_and_remembered_and_each_job_has_its_own_copy(l
 def test_9_a_failed_upload_cancels_the_job_before_it_starts(lab, singa):
     pytest.importorskip("hdfs_native")
     Path("scheduler.conf").write_text(f'namenode: "127.0.0.1:{free_port()}"')
-    assert singa("job.conf", "--dry-run").status == 0
+    assert singa("job.conf", "--dry-run", "--stage", f"http://127.0.0.1:{free_port()}/data.bin").status == 0
     outcome, job = singa(*GIVEN), last_job(lab)
     assert (outcome.status, job.state, job.started_at) == (1, "cancelled", None)
     assert "Cannot write hdfs://" in outcome.err

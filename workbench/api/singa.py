@@ -77,7 +77,7 @@ class SingaLaunch:
 
     def submit(self, client: JobQueue, dry_run: bool, progress: Progress = None) -> views.Job:
         hdfs = Hdfs(self._namenode) if self._namenode and not dry_run else None
-        submission = self._prepare(self._given or self._kept_singa_conf(hdfs))
+        submission = self._prepare(self._given or self._kept_singa_conf(hdfs), dry_run, progress)
         try:
             if hdfs is None:
                 job = client._send(submission, dry_run, progress)
@@ -86,6 +86,8 @@ class SingaLaunch:
         except Refused as error:
             error.args = ("\n".join([str(error), *submission.notes]),)
             raise
+        finally:
+            submission.close()
         if self._given and not dry_run:
             try:
                 singastore.remember(self._cluster, self._given.data)
@@ -109,7 +111,7 @@ class SingaLaunch:
             self._notes.append(f"{hdfs.url}{HDFS_SINGA_CONF} does not exist. Using the last singa.conf given.")
         return _read_singa_conf(path)
 
-    def _prepare(self, singa_conf: singa.SingaConf | None) -> Submission:
+    def _prepare(self, singa_conf: singa.SingaConf | None, dry_run: bool, progress: Progress) -> Submission:
         figures, flags, program = self.conf.figures, dict(self._flags), self._program
         if "/" in program and not os.path.isabs(program) and os.path.isfile(program):
             stage = flags.get("stage", [])
@@ -121,7 +123,13 @@ class SingaLaunch:
         flags.setdefault("name", plain(self.conf.name or "").strip()[:60] or "singa")
         cluster = self._cluster
         submission = prepare_submission(
-            ["sh"], None, flags, shared_disk=cluster.shared_disk, state_dir=cluster.state_dir
+            ["sh"],
+            None,
+            flags,
+            shared_disk=cluster.shared_disk,
+            state_dir=cluster.state_dir,
+            dry_run=dry_run,
+            progress=progress,
         )
         files = {"job.conf": self.conf.data} | ({"singa.conf": singa_conf.data} if singa_conf else {})
         submission, manifest = _with_bytes(submission, files)

@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
 from workbench.core.config import Cluster
@@ -19,6 +20,8 @@ T = TypeVar("T")
 
 HDFS_SINGA_CONF = "/singa/singa.conf"
 HDFS_TIMEOUT_S = 60
+_RETRIES = {"dfs.client.failover.max.attempts": "1"}
+"""By default the library tries a closed port for minutes."""
 
 
 def remembered_path(cluster: Cluster) -> str:
@@ -53,7 +56,8 @@ class Hdfs:
                 "Without `namenode`, the files reach the hosts over SSH alone."
             ) from None
         self.url = f"hdfs://{namenode}"
-        self._connect = lambda: hdfs_native.Client(self.url)
+        self._connect = partial(hdfs_native.Client, self.url, _RETRIES)
+        self._given_up = threading.Event()
 
     def read(self, path: str) -> bytes | None:
         """None if there is no such file."""
@@ -71,7 +75,11 @@ class Hdfs:
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """No file is replaced until all are uploaded, and readers never see part of one."""
-        self._attempt(lambda: self._upload(files), f"write {' and '.join(self.url + path for path in files)}")
+        try:
+            self._attempt(lambda: self._upload(files), f"write {' and '.join(self.url + path for path in files)}")
+        except BaseException:
+            self._given_up.set()  # The upload may still be under way.
+            raise
 
     def _upload(self, files: Mapping[str, bytes]) -> None:
         client = self._connect()
@@ -86,6 +94,8 @@ class Hdfs:
                 undo.append(drafts[path])
                 with client.create(drafts[path]) as writer:
                     writer.write(data)
+            if self._given_up.is_set():
+                raise TimeoutError
             for path, draft in drafts.items():
                 client.rename(draft, path, overwrite=True)
                 undo += [path] * (posixpath.dirname(path) in undo)
