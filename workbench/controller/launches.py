@@ -2,12 +2,14 @@
 
 from workbench.controller import batch
 from workbench.core.effects import Launch
+from workbench.core.host import Host
 from workbench.core.job import Job, Task
 from workbench.core.lease import node_slots
 from workbench.core.state import State
 from workbench.runner import messages
 
 NOT_INHERITED = ("WORKBENCH_RESUMED", "WORKBENCH_RANK", "WORKBENCH_NODES", "WORKBENCH_HOSTS")
+GANG_VARIABLES = ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "LOCAL_RANK")
 """Set only for some tasks, so a job submitted from inside such a task must not pass them on."""
 HOLD = ["/bin/sh", "-c", "while sleep 86400; do :; done"]
 
@@ -53,7 +55,8 @@ def _environment(state: State, launch: Launch) -> dict[str, str]:
     job, task, lease, request = launch.job, launch.task, launch.lease, launch.job.request
     env: dict[str, str] = {}
     if request.export or state.hosts[task.host].config.transport == "local":
-        env = {name: value for name, value in request.submitter_env.items() if name not in NOT_INHERITED}
+        left_out = NOT_INHERITED + (GANG_VARIABLES if "WORKBENCH_RANK" in request.submitter_env else ())
+        env = {name: value for name, value in request.submitter_env.items() if name not in left_out}
     if request.script is not None:  # A script that submits another must not pass on what describes its own job.
         env = {name: value for name, value in env.items() if not name.startswith("SLURM_") or name == "SLURM_CONF"}
     env |= request.env
@@ -65,8 +68,37 @@ def _environment(state: State, launch: Launch) -> dict[str, str]:
         "WORKBENCH_TASK_INDEX": str(task.index),
         "WORKBENCH_ATTEMPT": str(task.attempt),
         "WORKBENCH_HOST": task.host,
-        "CUDA_VISIBLE_DEVICES": ",".join(share.id for share in slot.gpus),
+        "CUDA_VISIBLE_DEVICES": _visible_devices([share.id for share in slot.gpus], state.hosts[task.host]),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     }
+    if lease.shape.nodes > 1:
+        env |= _gang_variables(launch)
     if task.checkpoint_on is not None:
         env["WORKBENCH_RESUMED"] = "1"
+    return env
+
+
+def _visible_devices(ids: list[str], host: Host) -> str:
+    """A GPU that is only stated has its index for an id, and CUDA takes no mixture of indexes and UUIDs."""
+    if any(each.isdecimal() for each in ids):
+        indexes = {gpu.id: str(gpu.index) for gpu in host.inventory().gpus}
+        ids = [indexes.get(each, each) for each in ids]
+    return ",".join(ids)
+
+
+def _gang_variables(launch: Launch) -> dict[str, str]:
+    lease = launch.lease
+    rank, nodes = str(lease.tasks.index(launch.task.index)), str(lease.shape.nodes)
+    hosts = [slot.host for slot in node_slots(lease.slots)]
+    env = {
+        "WORKBENCH_RANK": rank,
+        "WORKBENCH_NODES": nodes,
+        "WORKBENCH_HOSTS": ",".join(hosts),
+        "NODE_RANK": rank,
+        "MASTER_ADDR": lease.address or hosts[0],
+        "MASTER_PORT": str(lease.port),
+    }
+    if launch.job.request.script is None:  # A script's processes are srun's copies, which these would misdescribe.
+        # Programs take LOCAL_RANK for their device's number, and each rank sees only its own GPUs.
+        env |= {"RANK": rank, "WORLD_SIZE": nodes, "LOCAL_RANK": "0"}
     return env

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from workbench.controller.barrier import Barriers
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
 from workbench.controller.journal import Touched, deadline_in
@@ -18,9 +19,10 @@ from workbench.controller.migrations import Migrations
 from workbench.controller.returns import Returns
 from workbench.core import fleet
 from workbench.core.config import HostConfig
-from workbench.core.effects import Launch, Prepare, Signal, TaskReported
+from workbench.core.effects import Launch, Prepare, Signal, Stage, TaskReported
 from workbench.core.errors import Unavailable, WorkbenchError
 from workbench.core.host import Inventory
+from workbench.core.job import Task
 from workbench.core.lease import PREPARING, node_slots
 from workbench.core.outcomes import on_task_reported
 from workbench.core.state import Changes, State
@@ -51,6 +53,7 @@ class Links:
         self.staging_progress: dict[tuple[int, int], tuple[int, int]] = {}
         """By job and index: the bytes sent, and the bytes in all."""
         self.migrations = Migrations(engine, self.to)
+        self._barriers = Barriers(engine, self.to, self.migrations, self.staging, self._copied)
         self.returns = Returns(engine, self.to)
         self.returns.resume()
         engine.on_committed = self._carry_out
@@ -77,6 +80,7 @@ class Links:
     async def close(self) -> None:
         self._engine.on_committed = lambda changes: None
         self._engine.on_reloaded = lambda: None
+        self._barriers.close()
         self.migrations.close()
         self.returns.close()
         links, self._links = self._links, {}
@@ -113,6 +117,9 @@ class Links:
                 self._signal(state, effect)
             elif isinstance(effect, Prepare) and effect.lease.state == "booked":
                 self._prepare(state, effect)
+            elif isinstance(effect, Stage):
+                self._barriers.begin(state, effect)
+        self._barriers.drop_needless(state)
         self.returns.follow(changes)
         if changes.hosts:
             self.follow_cluster()
@@ -204,6 +211,10 @@ class Links:
         job, index, _ = parse_key(key)
         self.staging_progress[job, index] = sent_bytes, total_bytes
         self._engine.journal.add(Touched(jobs={job}, tasks={(job, index)}))
+
+    def _copied(self, task: Task) -> None:
+        if self.staging_progress.pop((task.job, task.index), None) is not None:
+            self._engine.journal.add(Touched(jobs={task.job}, tasks={(task.job, task.index)}))
 
 
 def _route(config: HostConfig) -> object:

@@ -10,6 +10,7 @@ from workbench.controller.journal import Touched
 from workbench.controller.launches import attempt_key, launch_message, task_key
 from workbench.core.effects import Launch
 from workbench.core.errors import WorkbenchError
+from workbench.core.gangs import is_staging
 from workbench.core.job import Job, Task
 from workbench.formats.units import format_bytes
 from workbench.hosts.link import HostLink
@@ -59,6 +60,13 @@ class Migrations:
         else:
             self._link_to(task.host).launch(launch_message(self._engine.state, launch))
 
+    async def bring(self, job: Job, task: Task) -> None:
+        """Return once the host of a gang's rank has its checkpoint."""
+        migration = self._ensure(job, task, task.host, task.attempt - 1)
+        if migration is not None and migration.work is not None:
+            migration.awaited = True
+            await asyncio.wait([migration.work])
+
     def abandon(self, task: Task) -> None:
         migration = self._under_way.pop((task.job, task.index), None)
         if migration is not None and migration.work is not None:
@@ -91,7 +99,7 @@ class Migrations:
         launch, place = self._waiting_launch(migration), (migration.job.id, migration.index)
         if self._under_way.get(place) is migration:
             del self._under_way[place]
-            if arrived and launch is not None:
+            if arrived and launch is not None and not is_staging(launch.lease):
                 self._link_to(migration.target).launch(launch_message(self._engine.state, launch))
 
     async def _try(self, migration: Migration) -> bool:

@@ -11,12 +11,12 @@ def is_staging(lease: Lease) -> bool:
     return lease.job is not None and lease.shape.nodes > 1 and lease.port is None and lease.phase in ("resume", "run")
 
 
-def on_gang_staged(state: State, lease_id: int, attempt: int, port: int) -> None:
+def on_gang_staged(state: State, lease_id: int, attempt: int, port: int, address: str | None = None) -> None:
     """`port` is free on the first rank's host. It is stored before any rank hears of it."""
     lease = state.ledger.leases.get(lease_id)
     if lease is None or lease.job is None or not is_staging(lease) or state.tasks_under(lease)[0].attempt != attempt:
         return
-    lease.port = port
+    lease.port, lease.address = port, address
     state.ledger.changed[lease.id] = lease
     state.changes.effects += [Launch(state.jobs[lease.job], task, lease) for task in state.tasks_under(lease)]
 

@@ -135,6 +135,8 @@ class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
     preemptions: int = 0
     port: int | None = None
     """Where a gang's ranks meet. Set once every host is staged."""
+    address: str | None = None
+    """By which a gang's other hosts reach its first."""
     culprit: int | None = None
     """The rank whose failure stopped the others."""
     charged: Amounts | None = None

@@ -50,6 +50,7 @@ class HostLink:
         self._content_path = content_path
         self._session: Session | None = None
         self._orders: Orders | None = None
+        self._facts: Facts | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._reason = "not connected yet"
         self._closed = False
@@ -115,6 +116,25 @@ class HostLink:
         """Send content ahead of the launch that needs it."""
         if self._orders:
             self._orders.prefetch(manifest)
+
+    async def upload(self, manifest: str, progress: Callable[[int, int], None]) -> None:
+        """Return once the host has the content."""
+        if self._orders is None:
+            raise self._unreachable()
+        await self._orders.upload(manifest, progress)
+
+    def facts(self) -> Facts:
+        if self._facts is None or not self.connected:
+            raise self._unreachable()
+        return self._facts
+
+    async def free_port(self, promised: list[int]) -> int:
+        port, _ = await self._call({"op": "free_port", "promised": promised})
+        return int(port)
+
+    def fail(self, key: str, detail: str) -> None:
+        """End an attempt that has not been launched, as one that could not start."""
+        self._give({"op": "fail", "key": key, "detail": detail})
 
     def stop(self, key: str, grace_s: float) -> None:
         """Always leads to an `ended` report. An attempt that has not started never will."""
@@ -202,8 +222,11 @@ class HostLink:
 
     async def _call(self, message: Message, deadline_s: float = CALL_S, blob: bytes = b"") -> tuple[Any, bytes]:
         if self._session is None:
-            raise Unavailable(f"{self.config.name} is unreachable: {self._reason}")
+            raise self._unreachable()
         return await self._session.call(message, blob, deadline_s)
+
+    def _unreachable(self) -> Unavailable:
+        return Unavailable(f"{self.config.name} is unreachable: {self._reason}")
 
     def _heard(self, message: Message) -> None:
         if self._closed:
@@ -239,7 +262,7 @@ class HostLink:
         name = self.config.name
         session = self._session = Session(name, stream, self._heard)
         orders = self._orders = Orders(session, self._content_path, lambda *news: self._listener.staging(name, *news))
-        self.unknown_key, self.warnings = None, facts["warnings"]
+        self.unknown_key, self.warnings, self._facts = None, facts["warnings"], facts
         self._retry.clear()
         try:
             self._tell(lambda: self._listener.connected(name, facts))

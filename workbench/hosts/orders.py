@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import Refused, Unavailable, WorkbenchError
 from workbench.hosts.session import Session
 from workbench.hosts.staging import Uploader
 from workbench.runner.frames import Message
@@ -51,6 +51,14 @@ class Orders:
         if manifest not in self._prefetches:
             self._prefetches[manifest] = asyncio.create_task(self._prefetch(manifest))
 
+    async def upload(self, manifest: str, progress: Callable[[int, int], None]) -> None:
+        """Return once the host has the content. Raises Refused with the reason that a task would be given."""
+        try:
+            await self._upload(manifest, progress)
+        except _UPLOAD_ERRORS as error:
+            kind = Unavailable if self._session.broken.done() else Refused
+            raise kind(f"cannot stage the task's files: {explain(error)}") from None
+
     def give(self, order: Message) -> None:
         key = order["key"]
         manifest = self.staging.get(key)
@@ -73,25 +81,30 @@ class Orders:
             await self._uploader.upload(manifest, lambda sent, total: None)
         del self._prefetches[manifest]
 
-    async def _stage(self, manifest: str) -> None:
+    async def _upload(self, manifest: str, progress: Callable[[int, int], None]) -> None:
         told_at = 0.0
 
-        def progress(sent: int, total: int) -> None:
+        def now_and_then(sent: int, total: int) -> None:
             nonlocal told_at
             if sent == total or time.monotonic() - told_at >= _PROGRESS_S:
                 told_at = time.monotonic()
-                for key in list(self._held.get(manifest, ())):
-                    self._progress(key, sent, total)
+                progress(sent, total)
+
+        await self._uploader.upload(manifest, now_and_then)
+        now = time.monotonic()
+        self._arrived_at = {digest: at for digest, at in self._arrived_at.items() if now < at + _TRUST_S}
+        self._arrived_at[manifest] = now
+
+    async def _stage(self, manifest: str) -> None:
+        def progress(sent: int, total: int) -> None:
+            for key in list(self._held.get(manifest, ())):
+                self._progress(key, sent, total)
 
         failure = None
         try:
-            await self._uploader.upload(manifest, progress)
-        except _UPLOAD_ERRORS as error:
-            failure = f"cannot stage the task's files: {explain(error)}"
-        else:
-            now = time.monotonic()
-            self._arrived_at = {digest: at for digest, at in self._arrived_at.items() if now < at + _TRUST_S}
-            self._arrived_at[manifest] = now
+            await self.upload(manifest, progress)
+        except WorkbenchError as error:
+            failure = str(error)
         if self._uploads.get(manifest) is not asyncio.current_task():
             return  # It was cancelled, and failed in the same moment.
         del self._uploads[manifest]

@@ -7,6 +7,7 @@ import os
 import pwd
 import sys
 
+from . import network
 from .messages import Facts, Sample
 from .processes import read_proc
 
@@ -25,6 +26,8 @@ def discover(root: str, warnings: list[str]) -> Facts:
             "python": ".".join(map(str, sys.version_info[:3])),
         },
         "pid": os.getpid(),
+        "network": network.identity(),
+        "ssh_address": network.ssh_address(),
         "warnings": [*warnings, *logout_warnings(), *_disk_warnings(root)],
     }
 

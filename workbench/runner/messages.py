@@ -83,6 +83,8 @@ class Facts(TypedDict):
     attributes: dict[str, str]
     pid: int
     warnings: list[str]
+    network: str  # The same for hosts that share a loopback interface.
+    ssh_address: str | None  # Its own end of the SSH connection.
 
 
 class Sample(TypedDict):

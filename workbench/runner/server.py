@@ -14,7 +14,7 @@ import weakref
 from contextlib import suppress
 from typing import Any, Callable, Tuple
 
-from . import facts, outputs, processes
+from . import facts, network, outputs, processes
 from .checkpoints import Checkpoints
 from .content import ContentStore
 from .dispatch import Dispatcher
@@ -163,6 +163,8 @@ class Server:
             return lambda: (self._checkpoints.has(call["task"], call["stamp"]), b"")
         if kind == "read_checkpoint":
             return lambda: self._checkpoints.read(call)
+        if kind == "free_port":
+            return lambda: (network.free_port(call["promised"]), b"")
         if kind == "sees_file":
             return lambda: (outputs.sees_file(call["path"], call["content"]), b"")
         record = self._dispatcher.state(call["key"])
