@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
@@ -16,7 +16,9 @@ from workbench.core.errors import InputError, Refused, Unavailable
 from workbench.formats.cluster import find_cluster
 
 if TYPE_CHECKING:
+    from workbench.api.periods import Bound
     from workbench.api.submission import Submission
+    from workbench.api.subscription import Duration, Subscription
     from workbench.simulator.results import Result as Simulation
 
 T = TypeVar("T")
@@ -228,10 +230,13 @@ class Client:
         attempt: int | None = None,
         note: Note | None = None,
     ) -> Iterator[bytes]:
-        """A task's output, in pieces. `follow` waits for it to start and end, through retries and broken links."""
-        from workbench.api.logcursor import read_whole_log
+        """A task's output, in pieces. `follow` waits for it to start and end, through retries and broken links.
 
-        return read_whole_log(self, job, follow=follow, stderr=stderr, attempt=attempt, note=note)
+        A whole gang's lines come with the rank in front, and those of an `each_host` job with the host.
+        """
+        from workbench.api.joblogs import read_job_log
+
+        return read_job_log(self, job, follow=follow, stderr=stderr, attempt=attempt, note=note)
 
     def read_log(
         self,
@@ -363,16 +368,44 @@ class Client:
 
         return download_results(self._connection, str(job), os.fspath(dir), collect, progress, note)
 
+    # Offers
+
+    def launch(self, job: int, *, on: str | Sequence[str]) -> views.Job:
+        """Start a held or waiting job on these hosts now. Raises `Refused` with the reason if it cannot."""
+        from workbench.formats.hostnames import expand
+
+        hosts = expand(on if isinstance(on, str) else ",".join(on))
+        return self._call("launch", views.Job, repeatable=False, job=job, hosts=hosts)
+
+    def usage(self, *, by: str = "user", since: "Bound" = None, until: "Bound" = None) -> list[views.Usage]:
+        """CPU- and GPU-hours by `user` or `role`, and what each holds now."""
+        from workbench.api.periods import read_period
+
+        if by not in ("user", "role"):
+            raise InputError(f"Usage is reported by user or by role, not by {by!r}.")
+        return self._call("usage", list[views.Usage], repeatable=True, by=by, **read_period(since, until))
+
+    def subscribe(self, role: str | None = None, *, offer_timeout: "Duration" = 10) -> "Subscription":
+        """Take offers under `role`, by default your own, as a scheduler of your own."""
+        from workbench.api.subscription import Subscription
+
+        return Subscription(self._connection, self._cluster, role, offer_timeout)
+
     # Leases
 
     def reserve(self, **flags: Any) -> views.Lease:
         """Book resources from `at` or `now`, for the duration `for_` or `until` a time. Raises `Conflict` if taken.
 
-        The other keywords are cpus, mem, gpus, gpu_mem, exclusive, nodes, pack, host, partition, role, name and force.
+        The other keywords are cpus, mem, gpus, gpu_mem, exclusive, nodes, pack, host, partition, role, name and force,
+        and stage and unpack for files to copy to its hosts ahead of its jobs.
         """
-        from workbench.formats.jobfile import read_reservation
+        from workbench.api.submission import prepare_reservation
 
-        return self._call("reserve", views.Lease, request=read_reservation(flags), token=_token())
+        with closing(prepare_reservation(flags, self._cluster.state_dir)) as submission:
+            submission.upload(self._connection, token=(token := _token()))
+        lease = self._call("reserve", views.Lease, request=submission.request, token=token)
+        lease.notes[:0] = submission.notes
+        return lease
 
     def lease_extend(self, id: int, duration: float | str | timedelta, *, force: bool = False) -> views.Lease:
         """Make a reservation, or a job's time limit, longer by `duration`."""
@@ -429,6 +462,39 @@ class Client:
 
     def undrain(self, *hosts: str) -> list[views.Host]:
         return self._call("undrain", list[views.Host], hosts=hosts)
+
+    def exec(
+        self,
+        command: Sequence[str] | str,
+        *,
+        hosts: Sequence[str] | str = (),
+        time: float | str | None = None,
+        echo: bool = False,
+    ) -> list[views.HostResult]:
+        """Run a command on every host at once, full and drained ones too. With `echo`, print its output as it comes."""
+        from workbench.api.everywhere import host_results
+        from workbench.api.following import attend
+        from workbench.api.submission import prepare_submission
+
+        flags = {"each_host": True, "hosts": hosts or None, "time": time}
+        submission = prepare_submission(command, None, flags, shared_disk=True)
+        weightless = msgspec.structs.replace(submission.request, cpus_milli=0)
+        job = self._send(submission._replace(request=weightless), False, None)
+        assert job.id is not None
+        try:
+            ended = attend(self, job) if echo else self.wait(job.id)
+        except KeyboardInterrupt:
+            with suppress(Refused):  # It has ended already.
+                self.cancel(job.id)
+            raise
+        return host_results(self, ended, with_output=not echo)
+
+    def gc(self, *, older_than: float | str | timedelta | None = None, dry_run: bool = False) -> views.Clearing:
+        """Clear the files of jobs that ended more than `older_than` ago, by default the cluster's `retention`."""
+        from workbench.formats.nodes import from_python
+
+        older_than_s = None if older_than is None else from_python(older_than, "older_than").duration()
+        return self._call("gc", views.Clearing, older_than_s=older_than_s, dry_run=dry_run)
 
     def _change_jobs(self, operation: str, jobs: Sequence[Target]) -> list[views.Job]:
         if not jobs:

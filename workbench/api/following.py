@@ -14,6 +14,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from workbench.api import views
+from workbench.api.joblogs import Lines, lines_of
 from workbench.api.logcursor import LogCursor, LogSource
 from workbench.api.phrases import standing
 from workbench.api.progress import StatusLine
@@ -23,7 +24,6 @@ from workbench.formats.hostnames import compress
 READERS = 8
 POLL_S = 5.0
 EXPLAIN_AFTER_S = 1.5
-LONGEST_LINE_BYTES = 2**16
 
 
 class JobSource(LogSource, Protocol):
@@ -48,7 +48,7 @@ def attend(client: JobSource, job: views.Job) -> views.Job:
     if job.id is None:
         return job
     with StatusLine() as status:
-        attendance = _Attendance(client, job.id, job.array is not None or job.nodes > 1, status)
+        attendance = _Attendance(client, job.id, job, status)
         with _handling_signals(attendance.interrupt):
             for note in job.notes:
                 status.say(note)
@@ -81,29 +81,18 @@ def _handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
 
 class _Stream(NamedTuple):
     cursor: LogCursor
-    prefix: bytes
-    unfinished_line: bytearray
-
-    def format(self, data: bytes) -> bytes:
-        """With a prefix, only whole lines pass, so that tasks do not write into each other's."""
-        if not self.prefix:
-            return data
-        *lines, rest = (bytes(self.unfinished_line) + data).split(b"\n")
-        if rest and (self.cursor.done or len(rest) > LONGEST_LINE_BYTES):
-            lines.append(rest)
-            rest = b""
-        self.unfinished_line[:] = rest
-        return b"".join(self.prefix + line + b"\n" for line in lines)
+    lines: Lines
 
 
 class _Attendance:
-    def __init__(self, client: JobSource, job: int, is_array: bool, status: StatusLine) -> None:
+    def __init__(self, client: JobSource, job: int, view: views.Job, status: StatusLine) -> None:
         self.signal_number: int | None = None
         self.last_said: dict[str, str] = {}
         """The latest news of preemption that was passed on, by task."""
         self._client = client
         self._job = job
-        self._is_array = is_array
+        self._view = view
+        self._is_array = view.array is not None or view.nodes > 1 or bool(view.each_host)
         self._status = status
         self._inbox: queue.Queue[Callable[[], None]] = queue.Queue(maxsize=2 * READERS)
         self._unread: queue.SimpleQueue[_Stream | None] = queue.SimpleQueue()
@@ -186,7 +175,7 @@ class _Attendance:
         note = None if stderr else self._post_note
         cursor = LogCursor(self._client, task.id, stderr=stderr, attempt=1, onwards=True, note=note)
         self._open_streams += 1
-        self._unread.put(_Stream(cursor, b"[%d] " % task.index if self._is_array else b"", bytearray()))
+        self._unread.put(_Stream(cursor, lines_of(self._view, task.index)))
         if self._readers < min(READERS, self._open_streams):
             self._readers += 1
             self._spawn(self._read)
@@ -260,7 +249,7 @@ class _Attendance:
         while (stream := self._unread.get()) is not None:
             # An array's streams share the readers, and each gets a turn about once a second.
             timeout_s = READERS / max(self._open_streams, 2 * READERS) if self._is_array else POLL_S
-            data = stream.format(stream.cursor.read(timeout_s))
+            data = stream.lines.format(stream.cursor.read(timeout_s), is_last=stream.cursor.done)
             if data or stream.cursor.done:
                 self._post(partial(self._on_output, data, stream.cursor.stderr, stream.cursor.done))
             if not stream.cursor.done and not self._left.is_set():

@@ -7,6 +7,9 @@ from msgspec import Struct
 Number = int | float
 
 ENDED_STATES = frozenset({"succeeded", "failed", "cancelled", "timed_out"})
+OFFER_TIMEOUTS_S = (2, 120)
+"""The shortest and longest that a scheduler may keep an offer."""
+LONGEST_FILTER_S = 365 * 24 * 3600
 
 
 class View(Struct, kw_only=True, gc=False):
@@ -42,6 +45,53 @@ class Stopped(View, kw_only=True):
     """Hosts that did not confirm that their cancelled tasks are gone."""
 
 
+class GpuHolder(View, kw_only=True):
+    job: int
+    user: str
+
+
+class OutsideProcess(View, kw_only=True):
+    """What the host cannot see is None, as for a process in another container."""
+
+    pid: int | None = None
+    user: str | None = None
+    command: str | None = None
+    mem_mb: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.user} ({self.command}, pid {self.pid})" if self.user else "an unknown owner"
+
+
+class GpuDevice(View, kw_only=True):
+    index: int
+    id: str
+    """Its UUID, or its index if the cluster file only states it."""
+    state: str
+    """free or reserved; or, when it is not offered, outside, unknown or mig."""
+    model: str | None = None
+    mem_mb: int | None = None
+    used_mem_mb: int | None = None
+    utilisation: int | None = None
+    """Per cent."""
+    reserved: float = 0
+    """The fraction that leases hold now."""
+    holders: list[GpuHolder] = []
+    outside: list[OutsideProcess] = []
+
+
+class HostResult(View, kw_only=True):
+    """Of `exec`, on one host."""
+
+    host: str
+    state: str
+    """That of its task, or skipped."""
+    task: str | None = None
+    exit_code: int | None = None
+    reason: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+
+
 class Host(View, kw_only=True):
     name: str
     state: str
@@ -63,6 +113,7 @@ class Host(View, kw_only=True):
     used_mem_mb: int | None = None
     last_contact: datetime | None = None
     runner_pid: int | None = None
+    gpu_devices: list[GpuDevice] = []
 
 
 class Offer(View, kw_only=True):
@@ -78,6 +129,29 @@ class Offer(View, kw_only=True):
     reason: str | None
     job: int | None
     made_at: datetime
+    expires_at: datetime | None = None
+    """For an offer to a user's own scheduler. An open offer to a role without it is what is reserved for that role."""
+    share: float | None = None
+    """The role's dominant share, divided by its `weight`, when the offer was made. The lowest is served first."""
+    weight: float | None = None
+
+
+class Usage(View, kw_only=True):
+    """Of one user or role."""
+
+    name: str
+    roles: list[str]
+    cpu_hours: float
+    gpu_hours: float
+    held: Resources
+    """Now, whatever period the hours are for."""
+    share: float
+    """The largest fraction of any of the cluster's resources that `held` is."""
+    weight: float | None
+    """The role's, as are the caps. None for a user with several roles."""
+    max_cpus: Number | None
+    max_mem_mb: int | None
+    max_gpus: Number | None
 
 
 class Segment(View, kw_only=True):
@@ -164,6 +238,10 @@ class Job(View, kw_only=True):
     collect: list[str]
     gpu_mem_mb: int | None = None
     pack: bool = False
+    each_host: list[str] = []
+    """With `--each-host`, the host of the task at each index."""
+    batch: bool = False
+    """It runs a batch script."""
     preempt: str = "never"
     at: datetime | None = None
     deadline: datetime | None = None
@@ -203,6 +281,8 @@ class Task(View, kw_only=True):
     staged_bytes: int | None = None
     """While files travel to its host: how much of `staging_bytes` has arrived."""
     staging_bytes: int | None = None
+    gpus: list[str] = []
+    """The ids of the GPUs that it holds now."""
 
 
 class Event(View, kw_only=True):
@@ -246,6 +326,14 @@ class Changes(View, kw_only=True):
     offers: list[Offer] | None = None
     """Unlike the other lists, always all of them. None if not asked for."""
     events: list[Event] = []
+
+
+class SchedulerNews(View, kw_only=True):
+    """What differs from what a subscription's client knows."""
+
+    ended: bool = False
+    offers: list[Offer] = []
+    tasks: list[Task] = []
 
 
 class LogPosition(View, kw_only=True):
@@ -357,3 +445,27 @@ class PolicyTrial(View, kw_only=True):
     check: PolicyCheck
     results: list[PolicyResult]
     """Newest first."""
+
+
+class SparedJob(View, kw_only=True):
+    job: int
+    reason: str
+
+
+class HostClearing(View, kw_only=True):
+    host: str
+    freed_bytes: int
+    error: str | None
+    """Why some or all of it is left for later."""
+
+
+class Clearing(View, kw_only=True):
+    """What `gc` did, or would do."""
+
+    dry_run: bool
+    older_than_s: int
+    jobs: list[int]
+    spared: list[SparedJob]
+    """Jobs that are old enough, but keep their files."""
+    controller_freed_bytes: int
+    hosts: list[HostClearing]

@@ -16,14 +16,34 @@ def _progress(job: views.Job) -> str:
     )
 
 
+def _gpus_not_offered(host: views.Host) -> str:
+    return "; ".join(
+        f"GPU {gpu.index}: " + (f"used by {', '.join(map(str, gpu.outside))}" if gpu.outside else gpu.state)
+        for gpu in host.gpu_devices
+        if host.state == "up" and gpu.state not in ("free", "reserved")
+    )
+
+
 HOST_COLUMNS: Columns[views.Host] = {
     "HOST": lambda host: host.name,
     "STATE": lambda host: host.state,
     "TRANSPORT": lambda host: host.transport,
     "FREE CPUS": lambda host: host.cpus and f"{amount(host.free.cpus)}/{amount(host.cpus)}",
     "FREE MEM": lambda host: host.mem_mb and f"{size(host.free.mem_mb)}/{size(host.mem_mb)}",
+    "FREE GPUS": lambda host: f"{amount(host.free.gpus)}/{host.gpus}" if host.gpus else None,
     "TASKS": lambda host: host.tasks,
-    "REASON": lambda host: host.reason or "",
+    "REASON": lambda host: host.reason or _gpus_not_offered(host),
+}
+GPU_COLUMNS: Columns[tuple[str, views.GpuDevice]] = {
+    "HOST": lambda row: row[0],
+    "GPU": lambda row: str(row[1].index),
+    "MODEL": lambda row: row[1].model,
+    "STATE": lambda row: row[1].state,
+    "RESERVED": lambda row: f"{row[1].reserved:.0%}",
+    "MEM": lambda row: size(row[1].mem_mb),
+    "USED": lambda row: size(row[1].used_mem_mb),
+    "LOAD": lambda row: None if row[1].utilisation is None else f"{row[1].utilisation}%",
+    "USERS": lambda row: ", ".join([*(f"{x.user} (job {x.job})" for x in row[1].holders), *map(str, row[1].outside)]),
 }
 OFFER_COLUMNS: Columns[views.Offer] = {
     "OFFER": lambda offer: offer.id,
@@ -31,8 +51,12 @@ OFFER_COLUMNS: Columns[views.Offer] = {
     "ROLE": lambda offer: offer.role,
     "CPUS": lambda offer: amount(offer.cpus),
     "MEM": lambda offer: size(offer.mem_mb),
+    "GPUS": lambda offer: amount(offer.gpus or None),
     "UNTIL": lambda offer: when(offer.until),
+    "SHARE": lambda offer: None if offer.share is None else f"{offer.share:.0%}",
+    "WEIGHT": lambda offer: amount(offer.weight),
     "STATE": lambda offer: offer.state,
+    "EXPIRES": lambda offer: when(offer.expires_at if offer.state == "open" else None),
     "JOB": lambda offer: offer.job,
     "REASON": lambda offer: offer.reason or "",
 }
@@ -76,9 +100,18 @@ TASK_COLUMNS: Columns[views.Task] = {
 }
 
 
-def hosts(context: typer.Context, as_json: Json = False) -> None:
+def hosts(
+    context: typer.Context,
+    gpus: Annotated[bool, typer.Option("--gpus", help="A row for each GPU, with who uses it.")] = False,
+    as_json: Json = False,
+) -> None:
     """List the hosts and what is free on each."""
-    report(connect(context).hosts(), HOST_COLUMNS, as_json=as_json, if_empty="No hosts.")
+    found = connect(context).hosts()
+    if gpus and not as_json:
+        rows = [(host.name, gpu) for host in found for gpu in host.gpu_devices]
+        report(rows, GPU_COLUMNS, as_json=False, if_empty="No host has a GPU.")
+    else:
+        report(found, HOST_COLUMNS, as_json=as_json, if_empty="No hosts.")
 
 
 def offers(context: typer.Context, all: All = False, as_json: Json = False) -> None:

@@ -14,11 +14,16 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 # Each section of the help lists modules of this package, and the commands that each holds under their own names.
 SECTIONS: dict[str, dict[str, str]] = {
     "Set up": {"demo": "demo", "setup": "init doctor reload"},
-    "Jobs": {"submit": "submit run", "jobs": "wait cancel hold release retry collect", "modify": "modify"},
+    "Jobs": {
+        "submit": "submit run",
+        "jobs": "wait cancel hold release retry collect",
+        "modify": "modify",
+        "launch": "launch",
+    },
     "Leases": {"leases": "reserve lease"},
-    "Look": {"lists": "hosts offers leases jobs tasks", "details": "show why logs events"},
+    "Look": {"lists": "hosts offers leases jobs tasks", "details": "show why logs events", "usage": "usage"},
     "Policy": {"policy": "policy"},
-    "Hosts": {"hosts": "drain undrain"},
+    "Hosts": {"everywhere": "exec", "hosts": "drain undrain", "gc": "gc"},
     "Other formats": {"sbatch": "sbatch", "singa": "singa", "simulate": "simulate"},
     "Controller": {"controller": "up status down", "serve": "serve"},
 }

@@ -83,7 +83,8 @@ def batch_message(state: State, launch: Launch) -> messages.Batch:
 def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
     job, task, request = launch.job, launch.task, launch.job.request
     slots, fields = node_slots(launch.lease.slots), slurmlayout.stated_fields(request)
-    nodes, gpus = len(slots), slots[0].gpus
+    nodes, gpus = len(slots), slots[launch.lease.tasks.index(task.index)].gpus
+    gpu_indexes = {gpu.id: str(gpu.index) for gpu in state.hosts[task.host].inventory().gpus}
     tasks = slurmlayout.task_count(fields, nodes)
     cpus = [
         -(-(state.hosts[slot.host].inventory() if job.shape.exclusive else job.shape).cpus_milli // 1000)
@@ -108,7 +109,7 @@ def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
         "CPUS_PER_TASK": fields.get("cpus_per_task"),
         "MEM_PER_NODE": fields.get("min_mem_per_node"),
         "MEM_PER_CPU": fields.get("min_mem_per_cpu"),
-        "JOB_GPUS": ",".join(share.id for share in gpus) or None,
+        "JOB_GPUS": ",".join(gpu_indexes.get(share.id, share.id) for share in gpus) or None,
         "GPUS_ON_NODE": len(gpus) or None,
         "SUBMIT_DIR": request.submit_dir,
         "SUBMIT_HOST": request.slurm.get("submit_host"),

@@ -11,7 +11,6 @@ from workbench.runner import messages
 NOT_INHERITED = ("WORKBENCH_RESUMED", "WORKBENCH_RANK", "WORKBENCH_NODES", "WORKBENCH_HOSTS")
 GANG_VARIABLES = ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "LOCAL_RANK")
 """Set only for some tasks, so a job submitted from inside such a task must not pass them on."""
-HOLD = ["/bin/sh", "-c", "while sleep 86400; do :; done"]
 
 
 def task_key(job: Job, index: int) -> str:
@@ -45,7 +44,7 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         "grace_s": state.ledger.settings.shutdown_time_s,
     }
     if batch.is_holder(job, task.index):
-        message |= {"command": HOLD, "setup": None, "workdir": None}
+        message |= {"hold": True, "setup": None, "workdir": None}
     elif batch.has_output_files(request):
         message["batch"] = batch.batch_message(state, launch)
     return message

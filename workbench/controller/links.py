@@ -10,24 +10,26 @@ from typing import Any
 
 import msgspec
 
+from workbench.controller import gpus
 from workbench.controller.barrier import Barriers
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
 from workbench.controller.journal import Touched, deadline_in
 from workbench.controller.launches import attempt_key, parse_key
 from workbench.controller.migrations import Migrations
+from workbench.controller.relay import relay
 from workbench.controller.returns import Returns
 from workbench.core import fleet
 from workbench.core.config import HostConfig
 from workbench.core.effects import Launch, Prepare, Signal, Stage, TaskReported
 from workbench.core.errors import Unavailable, WorkbenchError
-from workbench.core.host import Inventory
 from workbench.core.job import Task
 from workbench.core.lease import PREPARING, node_slots
 from workbench.core.outcomes import on_task_reported
 from workbench.core.state import Changes, State
 from workbench.hosts.link import HostLink
-from workbench.runner.messages import Facts, Report, Sample
+from workbench.runner.frames import Message
+from workbench.runner.messages import Facts, GpuSurvey, Report, Sample
 
 SAMPLE_NEWS_S = 4.0
 """Subscribers hear of measurements at most this often, however many hosts send them."""
@@ -52,6 +54,7 @@ class Links:
         self.contacts: dict[str, Contact] = {}
         self.staging_progress: dict[tuple[int, int], tuple[int, int]] = {}
         """By job and index: the bytes sent, and the bytes in all."""
+        self.gpus = gpus.GpuWatch()
         self.migrations = Migrations(engine, self.to)
         self._barriers = Barriers(engine, self.to, self.migrations, self.staging, self._copied)
         self.returns = Returns(engine, self.to)
@@ -126,9 +129,11 @@ class Links:
 
     def _prepare(self, state: State, prepare: Prepare) -> None:
         job, lease = prepare.job, prepare.lease
-        if job.request.staged is not None:
+        if lease.image is not None:
             for host in self._links.keys() & lease.hosts:
-                self._links[host].prefetch(job.request.staged.manifest)
+                self._links[host].prefetch(lease.image.id)
+        if job is None:
+            return
         for task, slot in zip(state.tasks_under(lease), node_slots(lease.slots), strict=False):
             self.migrations.prefetch(job, task, slot.host)
 
@@ -160,13 +165,13 @@ class Links:
         with self._engine.changing() as state:
             if host in state.hosts:
                 keys = [attempt_key(state.jobs[task.job], task) for task in state.tasks_on(host)]
-                fleet.on_connected(
-                    state, host, Inventory(facts["cpus"] * 1000, facts["mem_mb"], (), facts["attributes"])
-                )
+                fleet.on_connected(state, host, gpus.inventory(state, state.hosts[host], facts, facts["gpus"]))
+                fleet.on_gpus_seen(state, host, self.gpus.judge(state, state.hosts[host], facts["gpus"]))
                 self.in_background(self._reconcile(host, keys))
                 for lease in state.ledger.calendar.spaces[host].leases.values():
-                    if lease.job is not None and lease.phase in PREPARING:  # It began while there was no link.
-                        state.changes.effects.append(Prepare(state.jobs[lease.job], lease))
+                    if lease.phase in PREPARING:  # It began while there was no link.
+                        job = None if lease.job is None else state.jobs[lease.job]
+                        state.changes.effects.append(Prepare(job, lease))
 
     async def _reconcile(self, host: str, keys: list[str]) -> None:
         """Ask after every attempt that the core thinks may be alive. If the link breaks, the next one asks again."""
@@ -197,6 +202,8 @@ class Links:
             self.staging_progress.pop((job, index), None)
         with suppress(Unavailable), self._engine.changing() as state:
             if job in state.jobs and report["key"].startswith(f"{job}-{state.jobs[job].token[:8]}."):
+                if (task := state.tasks[job].get(index)) is not None:
+                    self.gpus.note_held(state, task)
                 on_task_reported(state, job, index, news, resync=resync)
 
     def sampled(self, host: str, sample: Sample) -> None:
@@ -206,6 +213,26 @@ class Links:
             if is_first or contact.at - self._sampled_at >= SAMPLE_NEWS_S:
                 self._sampled_at = contact.at
                 self._engine.journal.add(Touched())
+
+    def surveyed(self, name: str, survey: GpuSurvey) -> None:
+        contact, state = self.contacts.get(name), self._engine.state
+        if contact is None or (host := state.hosts.get(name)) is None:
+            return
+        contact.facts["gpus"] = survey
+        if (found := gpus.inventory(state, host, contact.facts, survey)) != host.found:
+            with self._engine.changing() as state:
+                fleet.on_found(state, name, found)
+        if (barred := self.gpus.judge(state, host, survey)) != host.foreign_gpus:
+            with self._engine.changing() as state:
+                fleet.on_gpus_seen(state, name, barred)
+
+    def relay(self, host: str, ticket: str, call: Message) -> None:
+        link = self._links[host]
+
+        async def pass_on() -> None:
+            link.relayed(ticket, *await relay(self._engine.state, self.to, host, call))
+
+        self.in_background(pass_on())
 
     def staging(self, host: str, key: str, sent_bytes: int, total_bytes: int) -> None:
         job, index, _ = parse_key(key)

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import overload
 
 from workbench.api import views
+from workbench.controller.gpus import shares_of
 from workbench.controller.links import Links
 from workbench.core import explain
 from workbench.core.config import Amounts
@@ -12,6 +13,7 @@ from workbench.core.job import Job, Task
 from workbench.core.lease import Lease
 from workbench.core.offers import Offer
 from workbench.core.request import LAST_INSTANT
+from workbench.core.shares import NO_LIMITS
 from workbench.core.space import Space
 from workbench.core.state import State
 from workbench.core.timeline import FOREVER
@@ -48,22 +50,6 @@ def event_view(number: int, event: Event) -> views.Event:
     )
 
 
-def offer_view(offer: Offer) -> views.Offer:
-    return views.Offer(
-        id=offer.id,
-        host=offer.host,
-        role=offer.role,
-        cpus=units(offer.free.cpus_milli),
-        mem_mb=offer.free.mem_mb,
-        gpus=units(offer.free.gpus_milli),
-        until=instant(offer.until),
-        state=offer.state,
-        reason=offer.reason,
-        job=offer.job,
-        made_at=instant(offer.made_at),
-    )
-
-
 class Presenter:
     """Made for one reply, from the state as it is then."""
 
@@ -96,6 +82,7 @@ class Presenter:
             used_cpus=sample["used_cpus"] if sample else None,
             used_mem_mb=sample["used_mem_mb"] if sample else None,
             last_contact=instant(contact.at) if contact else None,
+            gpu_devices=self.links.gpus.devices(self.state, space),
             runner_pid=contact.facts["pid"] if contact and host.link == "up" else None,
         )
 
@@ -105,15 +92,36 @@ class Presenter:
             for space in sorted(self.state.ledger.calendar.spaces.values(), key=lambda space: space.rank)
         ]
 
+    def offer(self, offer: Offer) -> views.Offer:
+        return views.Offer(
+            id=offer.id,
+            host=offer.host,
+            role=offer.role,
+            cpus=units(offer.free.cpus_milli),
+            mem_mb=offer.free.mem_mb,
+            gpus=units(offer.free.gpus_milli),
+            until=instant(offer.until),
+            state=offer.state,
+            reason=offer.reason or (f"reserved for {offer.role}" if _is_reserve(offer) else None),
+            job=offer.job,
+            made_at=instant(offer.made_at),
+            expires_at=instant(offer.expires_at),
+            share=None if offer.share is None else round(offer.share, 6),
+            weight=None if offer.role == "*" else self.state.ledger.shares.roles.get(offer.role, NO_LIMITS).weight,
+        )
+
     def offers(self) -> list[views.Offer]:
-        """What is free now, as an open offer to any role, then the recent decisions."""
-        ledger, standing = self.state.ledger, []
+        """What is free now, for any role or for one, then what schedulers have yet to answer, then recent decisions."""
+        ledger = self.state.ledger
         assert ledger.offers is not None
-        for space in sorted(ledger.calendar.spaces.values(), key=lambda space: space.rank):
-            free = space.free(space.in_use)
-            if space.host.can_start and free.cpus_milli:
-                standing.append(ledger.offers.standing(space.name, free, ledger.calendar.free_until(space), ledger.now))
-        return [offer_view(offer) for offer in (*standing, *ledger.offers.recent)]
+        standing = [
+            ledger.offers.standing(space.name, free, ledger.calendar.free_until(space), ledger.now, role)
+            for space in sorted(ledger.calendar.spaces.values(), key=lambda space: space.rank)
+            if space.host.can_start
+            for role, free in _free_by_role(space).items()
+        ]
+        unanswered = (offer for each in self.state.subscriptions.values() for offer, _ in each.open.values())
+        return [self.offer(offer) for offer in (*standing, *unanswered, *ledger.offers.recent)]
 
     def lease(self, lease: Lease) -> views.Lease:
         # A shutdown that was over at once is still shown, since every run has one.
@@ -203,6 +211,8 @@ class Presenter:
             collect=list(request.collect),
             gpu_mem_mb=request.gpu_mem_mb,
             pack=request.pack,
+            each_host=job.pinned,
+            batch=request.script is not None,
             exclude=list(request.exclude),
             constraints=list(map(str, request.constraints)),
             begin=instant(request.begin),
@@ -270,6 +280,7 @@ class Presenter:
             sandbox=task.sandbox,
             staged_bytes=sent,
             staging_bytes=total,
+            gpus=[share.id for share in shares_of(self.state, task)],
         )
 
     def task_reason(self, job: Job, task: Task) -> str | None:
@@ -285,6 +296,21 @@ class Presenter:
             return f"copying files to {task.host}: {100 * progress[0] // max(1, progress[1])}%"
         assert task.lease is not None
         return task.reason or explain.yield_warning(self.state.ledger, self.state.ledger.leases[task.lease])
+
+
+def _is_reserve(offer: Offer) -> bool:
+    return offer.state == "open" and offer.role != "*" and offer.expires_at is None
+
+
+def _free_by_role(space: Space) -> dict[str, Amounts]:
+    """What any role may take, under `*`, and what is left of each role's reserve."""
+    common = space.free(space.in_use, "*")
+    free = {"*": common} if common.cpus_milli else {}
+    for role in space.host.config.reserved:
+        own = space.free(space.in_use, role)
+        if own != common:
+            free[role] = Amounts(*(getattr(own, name) - getattr(common, name) for name in Amounts.__struct_fields__))
+    return free
 
 
 def _starts_in(job: Job) -> str:

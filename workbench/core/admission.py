@@ -173,6 +173,8 @@ def shape_of(state: State, request: JobRequest) -> Shape:
         make_constraint(constraint.field, constraint.operator, constraint.value)
     partitions = state.cluster.partitions
     default = next((name for name, each in partitions.items() if each.default), None)
+    if request.each_host and request.cpus_milli == 0:  # An operator's command is for the whole cluster.
+        default = None
     partition = _partitions(state, request)[0] or default
     if partition is not None and partition not in partitions:
         raise Refused(no_such("partition", partition, partitions))

@@ -34,6 +34,8 @@ class HostConfig(Struct, frozen=True, kw_only=True):
     """A stated figure overrides the discovered one, as do `mem_mb` and `gpus`."""
     mem_mb: int | None = None
     gpus: int | None = None
+    gpu_mem_mb: int | None = None
+    """Of each GPU."""
     attributes: dict[str, str] = {}
     numeric_attributes: tuple[str, ...] = ()
     """Those written as numbers, which constraints read without trailing zeros."""
@@ -88,6 +90,8 @@ class Cluster(Struct, frozen=True, kw_only=True):
     """The absolute path of a `job_submit.lua`."""
     gpu_spelling: str = "gres/gpu"
     """How the policy reads a GPU, which Slurm has changed twice."""
+    retention_s: int | None = 7 * 24 * 3600
+    """How long an ended job keeps its files. None is for ever."""
     hosts: tuple[HostConfig, ...] = ()
     partitions: dict[str, Partition] = {}
     roles: dict[str, Role] = {}

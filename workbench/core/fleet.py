@@ -46,6 +46,15 @@ def on_connected(state: State, name: str, found: Inventory) -> None:
     _hosts_changed(state)
 
 
+def on_found(state: State, name: str, found: Inventory) -> None:
+    """A host that is up has found other GPUs than before."""
+    host = state.changes.hosts[name] = state.hosts[name]
+    subscriptions.rescind(state, "its GPUs changed", [name])
+    host.found = found
+    state.ledger.calendar.set_host(host)
+    _hosts_changed(state)
+
+
 def on_disconnected(state: State, name: str, reason: str) -> None:
     """A silent host is not a dead one: its tasks keep their leases."""
     host = state.hosts[name]

@@ -61,6 +61,8 @@ class Host(Struct, eq=False):
         gpus = found.gpus
         if config.gpus is not None:
             gpus = (*gpus, *(Gpu(str(index), index) for index in range(len(gpus), config.gpus)))[: config.gpus]
+        if config.gpu_mem_mb is not None:
+            gpus = tuple(Gpu(gpu.id, gpu.index, config.gpu_mem_mb, gpu.model) for gpu in gpus)
         return Inventory(
             found.cpus_milli if config.cpus_milli is None else config.cpus_milli,
             found.mem_mb if config.mem_mb is None else config.mem_mb,

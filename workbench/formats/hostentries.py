@@ -82,6 +82,7 @@ _HOST_KEYS: dict[str, tuple[str, Reader]] = {
     "cpus": ("cpus_milli", positive(Node.cpus)),
     "mem": ("mem_mb", positive(Node.size)),
     "gpus": ("gpus", lambda node: node.integer(0, 1024)),
+    "gpu_mem": ("gpu_mem_mb", positive(Node.size)),
     "attributes": ("attributes", lambda node: {name: value.text() for name, value in read_named(node).items()}),
     "reserved": (
         "reserved",

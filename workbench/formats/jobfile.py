@@ -115,6 +115,7 @@ FIELDS = (
     Field("exclusive", "exclusive", Node.boolean, "", "Take a whole host for each task.", RESOURCES, "switch"),
     Field("array", "array", lambda node: node.parse(parse_array), "RANGE",
           "One task for each index, such as 0-99, or 0-99%8 for eight at a time.", RESOURCES),
+    Field("each_host", "each_host", Node.boolean, "", "One task on every matching host.", RESOURCES, "switch"),
     Field("time", "time_s", positive(Node.duration), "DURATION", "Stop each task after this long, such as 1h30m.",
           LEASE),
     Field("at", "at", _instant, "TIME", "Start exactly then, such as 14:00, 'fri 18:00' or +2h.", LEASE),
@@ -167,6 +168,8 @@ _RESERVATION_HELP = {
     "partition": None,
     "name": "What lists call the reservation.",
     "role": None,
+    "stage": "Copy this file, folder or URL to its hosts ahead of the jobs that will stage it.",
+    "unpack": "Copy what this archive holds to its hosts ahead of the jobs that will unpack it.",
 }
 RESERVATION_FIELDS = (
     *(field._replace(help=_RESERVATION_HELP[field.name] or field.help)

@@ -18,7 +18,7 @@ from workbench.hosts.orders import Orders
 from workbench.hosts.session import CALL_S, Session
 from workbench.hosts.stream import LinkFailure, Stream, in_daemon_thread, last_line
 from workbench.runner.frames import Message
-from workbench.runner.messages import CheckpointPiece, Facts, FileEntry, Launch, LogPiece, Report
+from workbench.runner.messages import CheckpointPiece, Cleared, Facts, FileEntry, Launch, LogPiece, Report, Survey
 
 __all__ = ["HostLink", "UnknownKey"]
 
@@ -132,6 +132,13 @@ class HostLink:
         port, _ = await self._call({"op": "free_port", "promised": promised})
         return int(port)
 
+    async def ask_holder(self, key: str, call: Message) -> tuple[Message, bytes]:
+        return await self._call({"op": "ask_holder", "key": key, "call": call})
+
+    def relayed(self, ticket: str, answer: Message, blob: bytes) -> None:
+        if self._session:
+            self._session.send({"op": "relayed", "ticket": ticket, "answer": answer}, blob)
+
     def fail(self, key: str, detail: str) -> None:
         """End an attempt that has not been launched, as one that could not start."""
         self._give({"op": "fail", "key": key, "detail": detail})
@@ -212,6 +219,19 @@ class HostLink:
         call = {"op": "write_checkpoint", "task": task, "copy": copy, "stamp": stamp, "pieces": pieces, "first": first}
         await self._call(call, _DISK_S, blob)
 
+    async def survey(self) -> Survey:
+        """What the host holds. Content that a launch counts on from now on survives the next `clear`."""
+        found: Survey = (await self._call({"op": "survey"}, _DISK_S))[0]
+        if self._orders:
+            self._orders.forget_arrivals()
+        return found
+
+    async def clear(self, jobs: list[str], content: list[str], *, dry_run: bool) -> Cleared:
+        """Remove these items of the last survey, and runners that nothing uses."""
+        call = {"op": "clear", "jobs": jobs, "content": content, "dry_run": dry_run}
+        cleared: Cleared = (await self._call(call, _DISK_S))[0]
+        return cleared
+
     async def sees_file(self, path: str, content: str) -> bool:
         seen, _ = await self._call({"op": "sees_file", "path": path, "content": content})
         return bool(seen)
@@ -237,6 +257,10 @@ class HostLink:
             self._listener.reported(self.config.name, message["report"])
         elif message["op"] == "sample":
             self._listener.sampled(self.config.name, message["sample"])
+        elif message["op"] == "gpus":
+            self._listener.surveyed(self.config.name, message["survey"])
+        elif message["op"] == "relay":
+            self._listener.relay(self.config.name, message["ticket"], message["call"])
 
     async def _keep_connected(self) -> None:
         backoff_s = FIRST_BACKOFF_S

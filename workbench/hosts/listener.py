@@ -2,7 +2,8 @@
 
 from typing import Protocol
 
-from workbench.runner.messages import Facts, Report, Sample
+from workbench.runner.frames import Message
+from workbench.runner.messages import Facts, GpuSurvey, Report, Sample
 
 
 class LinkListener(Protocol):
@@ -15,5 +16,10 @@ class LinkListener(Protocol):
     def reported(self, host: str, report: Report) -> None: ...
 
     def sampled(self, host: str, sample: Sample) -> None: ...
+
+    def surveyed(self, host: str, survey: GpuSurvey) -> None: ...
+
+    def relay(self, host: str, ticket: str, call: Message) -> None:
+        """`srun` has a call for another host. Answer with `HostLink.relayed`."""
 
     def staging(self, host: str, key: str, sent_bytes: int, total_bytes: int) -> None: ...

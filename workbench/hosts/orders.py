@@ -72,6 +72,9 @@ class Orders:
                 self._uploads.pop(manifest).cancel()
         self._session.send(order)
 
+    def forget_arrivals(self) -> None:
+        self._arrived_at.clear()
+
     def abandon(self) -> None:
         for upload in (*self._uploads.values(), *self._prefetches.values()):
             upload.cancel()

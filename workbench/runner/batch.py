@@ -22,6 +22,8 @@ _EXPORT_MODULES = (
 
 def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str, str]) -> Launch:
     """The launch that runs the script, or the same one if it has none."""
+    if launch.get("hold"):
+        return _holder(launch, record["key"], folder)
     script = launch["batch"].get("script") if "batch" in launch else None
     if script is None:
         return launch
@@ -41,7 +43,29 @@ def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str,
     prepared = launch.copy()
     prepared["command"], prepared["setup"] = [*interpreter, f"{place}/script", *arguments], setup
     prepared["env"] = _environment(launch.get("env") or {}, record, place, login_env)
+    prepared["env"]["WORKBENCH_RELAY"] = f"{_socket_name(folder)} {record['key']}"
     return prepared
+
+
+def _holder(launch: Launch, key: str, folder: Folder) -> Launch:
+    place = folder.attempt(key, "batch")
+    os.mkdir(place)
+    prepared = launch.copy()
+    prepared["command"] = [
+        sys.executable,
+        "-IS",
+        os.path.abspath(sys.argv[0]),
+        "hold",
+        place,
+        _socket_name(folder, key),
+    ]
+    return prepared
+
+
+def _socket_name(folder: Folder, key: str = "") -> str:
+    from .relay import socket_name  # Most supervisors never need it, and it imports theirs.
+
+    return socket_name(folder.root, key)
 
 
 def _write_program(path: str, text: str) -> None:

@@ -8,13 +8,13 @@ import pwd
 import sys
 
 from . import network
-from .messages import Facts, Sample
+from .messages import Facts, GpuSurvey, Sample
 from .processes import read_proc
 
 _LOW_DISK_MB = 1024
 
 
-def discover(root: str, warnings: list[str]) -> Facts:
+def discover(root: str, warnings: list[str], gpus: GpuSurvey) -> Facts:
     system = os.uname()
     return {
         "cpus": len(os.sched_getaffinity(0)),
@@ -26,6 +26,7 @@ def discover(root: str, warnings: list[str]) -> Facts:
             "python": ".".join(map(str, sys.version_info[:3])),
         },
         "pid": os.getpid(),
+        "gpus": gpus,
         "network": network.identity(),
         "ssh_address": network.ssh_address(),
         "warnings": [*warnings, *logout_warnings(), *_disk_warnings(root)],

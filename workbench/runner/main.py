@@ -15,6 +15,10 @@ def main() -> None:
         from .supervisor import supervise
 
         supervise(folder, argument)
+    elif role == "hold":
+        from .holder import hold
+
+        hold(argument, folder)
     else:
         from .server import serve
 

@@ -58,6 +58,7 @@ class Launch(TypedDict, total=False):
     mem_mb: int | None
     grace_s: float  # Between SIGTERM and SIGKILL.
     batch: Batch
+    hold: bool  # In place of the command, hold the host for a batch script and run what its `srun` sends.
 
 
 class Report(TypedDict, total=False):
@@ -75,6 +76,32 @@ class Report(TypedDict, total=False):
     detail: str | None  # For the user: what failed, or how much memory was used.
 
 
+class GpuProcess(TypedDict):
+    pid: int | None
+    user: str | None
+    command: str | None
+    mem_mb: int | None
+    ours: bool | None  # None if it cannot be found: it has just ended, or is in another pid namespace.
+
+
+class GpuDevice(TypedDict):
+    """None stands for whatever nvidia-smi would not say."""
+
+    id: str
+    index: int
+    model: str | None
+    mem_mb: int | None
+    used_mem_mb: int | None
+    utilisation: int | None  # Per cent.
+    mig: bool
+    processes: list[GpuProcess] | None
+
+
+class GpuSurvey(TypedDict):
+    devices: list[GpuDevice]
+    problem: str | None  # If set, there may be more devices than these.
+
+
 class Facts(TypedDict):
     """What a runner finds out about its host."""
 
@@ -85,6 +112,7 @@ class Facts(TypedDict):
     warnings: list[str]
     network: str  # The same for hosts that share a loopback interface.
     ssh_address: str | None  # Its own end of the SSH connection.
+    gpus: GpuSurvey
 
 
 class Sample(TypedDict):
@@ -102,3 +130,15 @@ class FileEntry(TypedDict):
     path: str
     size: int
     mode: int
+
+
+class Survey(TypedDict):
+    """What a host holds."""
+
+    jobs: list[str]  # Each is the part of a key before its first dot.
+    content: list[str]
+
+
+class Cleared(TypedDict):
+    freed_bytes: int
+    problems: list[str]

@@ -14,18 +14,20 @@ import weakref
 from contextlib import suppress
 from typing import Any, Callable, Tuple
 
-from . import facts, network, outputs, processes
+from . import clearing, facts, network, outputs, processes, relay
 from .checkpoints import Checkpoints
 from .content import ContentStore
 from .dispatch import Dispatcher
 from .environment import login_environment, minimal_environment
 from .frames import MARKER, Message
+from .gpus import Probe
 from .loop import Loop, Peer, in_background
 from .records import Folder, Record, explain, to_report
 
 HEARTBEAT_S = 5.0
 _ADOPTION_S = 5.0
 _FENCING_S = 10.0
+_FIRST_SURVEY_S = 3.0
 
 Work = Callable[[], Tuple[Any, bytes]]
 """The part of a call that may block. It gives the reply's value and its bytes."""
@@ -76,12 +78,16 @@ def _fence(path: str) -> None:
 
 
 class Server:
+    _probe: Probe
+
     def __init__(self, folder: Folder, content: ContentStore, login_env: dict[str, str]) -> None:
         self._folder = folder
         self._content = content
         self._checkpoints = Checkpoints(folder)
         self._loop = Loop()
         self._dispatcher = Dispatcher(self._loop, folder, login_env, self._announce)
+        self._probe = Probe(folder.root, login_env, lambda: self._post({"op": "gpus", "survey": self._probe.latest}))
+        self._switchboard = relay.Switchboard(folder.root, self._post)
         self._link: Peer | None = None
         self._ends: weakref.WeakValueDictionary[str, threading.Event] = weakref.WeakValueDictionary()
         """For each attempt whose log someone is waiting on."""
@@ -90,8 +96,12 @@ class Server:
     def run(self, warnings: list[str]) -> None:
         sampler = facts.Sampler()
         self._adopt()
+        self._probe.begin()
+        self._switchboard.open()
         self._dispatcher.pool.keep_spare()
-        _greet({"step": "ready", "facts": facts.discover(self._folder.root, warnings)})
+        _greet(
+            {"step": "ready", "facts": facts.discover(self._folder.root, warnings, self._probe.wait(_FIRST_SURVEY_S))}
+        )
         self._link = Peer(self._loop, 0, 1, self._receive, self._hang_up)
         in_background(self._store_uploads)
         beat_at = time.monotonic() + 0.5
@@ -99,6 +109,8 @@ class Server:
             if time.monotonic() >= beat_at:
                 beat_at = time.monotonic() + HEARTBEAT_S
                 self._send({"op": "sample", "sample": sampler.sample()})
+                self._probe.begin()
+                self._switchboard.open()
                 self._dispatcher.pool.tidy()
                 self._dispatcher.save_unrecorded()
             self._loop.turn(beat_at - time.monotonic())
@@ -120,6 +132,10 @@ class Server:
         if self._link:
             self._link.send(message, blob)
 
+    def _post(self, message: Message) -> None:
+        """Send from another thread."""
+        self._loop.post(lambda: self._send(message))
+
     def _announce(self, record: Record) -> None:
         self._send({"op": "report", "report": to_report(record)})
         waiting = self._ends.get(record["key"])
@@ -133,6 +149,8 @@ class Server:
                 self._call(message, blob)
             elif kind == "launch":
                 self._dispatcher.launch(message["launch"])
+            elif kind == "relayed":
+                self._switchboard.deliver(message, blob)
             elif kind == "fail":
                 self._dispatcher.prevent(message["key"], "launch_failed", message["detail"])
             else:
@@ -159,10 +177,17 @@ class Server:
         kind = call["op"]
         if kind == "missing":
             return lambda: (self._content.missing(call["sizes"]), b"")
+        if kind == "survey":
+            return lambda: (clearing.survey(self._folder, self._content), b"")
+        if kind == "clear":
+            wanted = call["jobs"], call["content"], call["dry_run"]
+            return lambda: (clearing.clear(self._folder, self._content, *wanted), b"")
         if kind == "has_checkpoint":
             return lambda: (self._checkpoints.has(call["task"], call["stamp"]), b"")
         if kind == "read_checkpoint":
             return lambda: self._checkpoints.read(call)
+        if kind == "ask_holder":
+            return lambda: relay.ask(relay.socket_name(self._folder.root, call["key"]), call["call"], 2 * relay.POLL_S)
         if kind == "free_port":
             return lambda: (network.free_port(call["promised"]), b"")
         if kind == "sees_file":

@@ -26,19 +26,21 @@ _NAMES = {
     "-t": "time",
     "-W": "wait",
     "-w": "nodelist",
+    "-x": "exclude",
 }
 _HONOURED = (
-    "chdir= cpus-per-task= error= export= help input= kill-on-bad-exit= label nodelist= nodes= ntasks= "
+    "chdir= cpus-per-task= error= exclude= export= help input= kill-on-bad-exit= label nodelist= nodes= ntasks= "
     "ntasks-per-node= tasks-per-node= open-mode= output= overcommit relative= time= wait="
 )
 _WITHOUT_EFFECT = (
-    "account= accel-bind= constraint= cpu-bind= cpu_bind= cpu-freq= cpus-per-gpu= distribution= exact exclude= "
+    "account= accel-bind= constraint= cpu-bind= cpu_bind= cpu-freq= cpus-per-gpu= distribution= exact "
     "exclusive= gpu-bind= gpus= gpus-per-node= gpus-per-task= gres= gres-flags= hint= job-name= mem= mem-bind= "
     "mem-per-cpu= mem-per-gpu= mpi= ntasks-per-core= ntasks-per-socket= overlap oversubscribe partition= preserve-env "
     "propagate= pty qos= quiet threads-per-core= unbuffered verbose whole"
 )
+_FILES: tuple[str, ...] = ("input", "output", "error")
 _VALUE_OPTIONAL = ("kill-on-bad-exit", "exclusive", "propagate")
-_USAGE = "usage: srun [-n TASKS] [-N 1] [-c CPUS] [-l] [-K] [-W SECONDS] [-o FILE] [-e FILE] PROGRAM [ARGUMENT...]"
+_USAGE = "usage: srun [-n TASKS] [-N NODES] [-w HOSTS] [-c CPUS] [-l] [-K] [-o FILE] [-e FILE] PROGRAM [ARGUMENT...]"
 
 
 class Refusal(Exception):
@@ -90,47 +92,76 @@ def _of_job(name: str, default: int) -> int:
 
 
 def _copies(options: dict[str, str]) -> list[Copy]:
-    job_nodes, here = _of_job("JOB_NUM_NODES", 1), os.environ.get("SLURMD_NODENAME")
-    is_here = options.get("nodelist") == here
-    nodes = _number(options, "nodes", 1 if is_here else job_nodes)
-    each = _number(options, "ntasks-per-node", _number(options, "tasks-per-node", 0))
-    inherited = _of_job("NTASKS", nodes) if nodes == job_nodes else _of_job("NTASKS_PER_NODE", 1) * nodes
-    tasks = _number(options, "ntasks", each * nodes or inherited)
-    if nodes > job_nodes:
-        raise Refusal(f"it asks for {nodes} nodes, and the job has {job_nodes}")
-    if min(nodes, tasks) > 1 or ("nodelist" in options and not is_here) or _number(options, "relative", 0, 0):
-        raise Refusal(f"srun can only start copies on this host, {here}. Give it -N 1")
-    cpus, held = _number(options, "cpus-per-task", 1), _of_job("CPUS_ON_NODE", 1)
-    if tasks * cpus > held and "overcommit" not in options:
-        raise Refusal(f"more processors requested than permitted: it needs {tasks * cpus}, and the job has {held} here")
+    hosts = _job_hosts()
+    counts = _layout(options, hosts)
+    tasks, cpus, held = sum(counts.values()), _number(options, "cpus-per-task", 1), _of_job("CPUS_ON_NODE", 1)
+    needed = max(counts.values()) * cpus
+    if needed > held and "overcommit" not in options:
+        raise Refusal(f"more processors requested than permitted: it needs {needed} on a host, and the job has {held}")
     env = _exported(options.get("export", "ALL"))
-    env.update({f"SLURM_{name}": str(tasks) for name in ("NTASKS", "NPROCS", "STEP_NUM_TASKS", "STEP_TASKS_PER_NODE")})
-    env.update(SLURM_STEP_NUM_NODES="1", SLURM_STEP_NODELIST=here or "")
+    env.update({f"SLURM_{name}": str(tasks) for name in ("NTASKS", "NPROCS", "STEP_NUM_TASKS")})
+    env["SLURM_STEP_TASKS_PER_NODE"] = ",".join(map(str, counts.values()))
+    env.update(SLURM_STEP_NUM_NODES=str(len(counts)), SLURM_STEP_NODELIST=",".join(hosts[node] for node in counts))
     if "cpus-per-task" in options:
         env["SLURM_CPUS_PER_TASK"] = str(cpus)
-    return [
-        Copy(
-            rank,
-            {**env, "SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank), "SLURM_NODEID": "0"},
-            {name: _file_name(options[name], rank) for name in ("input", "output", "error") if name in options},
-        )
-        for rank in range(tasks)
-    ]
+    copies: list[Copy] = []
+    for place, (node, count) in enumerate(counts.items()):
+        for local in range(count):
+            rank = len(copies)
+            ids = {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(local), "SLURM_NODEID": str(place)}
+            own = {"t": str(rank), "n": str(place), "N": hosts[node]}
+            files = {name: _file_name(options[name], own) for name in _FILES if name in options}
+            copies.append(Copy(rank, node, {**env, **ids}, files))
+    return copies
+
+
+def _job_hosts() -> list[str]:
+    return (os.environ.get("WORKBENCH_HOSTS") or os.environ.get("SLURMD_NODENAME", "")).split(",")
+
+
+def _layout(options: dict[str, str], hosts: list[str]) -> dict[int, int]:
+    """How many copies go to each host, by its place in `hosts`. Ranks fill the hosts in blocks."""
+    named, left_out = (_host_names(options.get(name, "")) for name in ("nodelist", "exclude"))
+    for name in named:
+        if name not in hosts:
+            raise Refusal(f"{name} is not one of the job's hosts, which are {','.join(hosts)}")
+    usable = [node for node in range(_number(options, "relative", 0, 0), len(hosts)) if hosts[node] not in left_out]
+    usable.sort(key=lambda node: hosts[node] not in named)
+    nodes = _number(options, "nodes", len(named) or len(usable))
+    if not 0 < nodes <= len(usable):
+        raise Refusal(f"it asks for {nodes or 1} nodes, and the job has {len(usable)} for it")
+    each = _number(options, "ntasks-per-node", _number(options, "tasks-per-node", 0))
+    inherited = _of_job("NTASKS", nodes) if nodes == len(hosts) else _of_job("NTASKS_PER_NODE", 1) * nodes
+    tasks = _number(options, "ntasks", each * nodes or inherited)
+    chosen = sorted(usable[: min(nodes, tasks)])
+    return {node: tasks // len(chosen) + (place < tasks % len(chosen)) for place, node in enumerate(chosen)}
+
+
+def _host_names(text: str) -> list[str]:
+    """Such as `gpu[01-03,7],big`."""
+    names = []
+    for head, spans, tail in re.findall(r"([^,\[]+)(?:\[([0-9,-]+)\]([^,]*))?", text):
+        if not spans:
+            names.append(head)
+        for first, last in re.findall("([0-9]{1,6})(?:-([0-9]{1,6}))?", spans):
+            numbers = range(int(first), int(last or first) + 1)
+            names += [f"{head}{number:0{len(first)}}{tail}" for number in numbers]
+    return names
 
 
 def _exported(text: str) -> dict[str, str]:
     entries, env = text.split(","), dict(os.environ)
     if "ALL" not in map(str.upper, entries):
-        needed = ("SLURM", "WORKBENCH_", "CUDA_VISIBLE_DEVICES")
+        needed = ("SLURM", "WORKBENCH_", "CUDA_", "MASTER_", "NODE_RANK")
         env = {name: value for name, value in env.items() if name.startswith(needed) or name in (*entries, "PATH")}
     env.update(entry.partition("=")[::2] for entry in entries if "=" in entry[1:])
     return env
 
 
-def _file_name(pattern: str, rank: int) -> str:
+def _file_name(pattern: str, own: dict[str, str]) -> str:
     names = {"j": "JOB_ID", "J": "JOB_ID", "A": "ARRAY_JOB_ID", "a": "ARRAY_TASK_ID", "x": "JOB_NAME", "u": "JOB_USER"}
     values = {letter: os.environ.get(f"SLURM_{name}", "") for letter, name in names.items()}
-    values.update({"t": str(rank), "n": "0", "N": os.environ.get("SLURMD_NODENAME", ""), "%": "%"})
+    values.update({**own, "%": "%"})
     filled = re.sub(r"%([0-9]?)(.)", lambda found: values.get(found[2], found[0]).zfill(int(found[1] or 0)), pattern)
     return os.devnull if pattern == "none" else filled
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
 import queue
@@ -13,15 +14,17 @@ import time
 from contextlib import suppress
 from typing import IO, NamedTuple
 
+from .remote import RemoteCopy
+
 _GRACE_S = 5.0
 _DRAIN_S = 2.0
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Copy(NamedTuple):
-    """Plain data, so that whoever starts it need not be on the host that planned it."""
-
     rank: int
+    node: int
+    """The place of its host in the job's list. The script runs on 0."""
     env: dict[str, str]
     files: dict[str, str]
     """By input, output and error."""
@@ -43,7 +46,7 @@ def run_step(command: list[str], copies: list[Copy], settings: Settings) -> int:
     for number in _FORWARDED:
         signal.signal(number, lambda received, _: step.send(received))
     try:
-        for copy in copies:
+        for copy in sorted(copies, key=lambda copy: copy.node):
             step.start(command, copy)
     except OSError as error:
         step.send(signal.SIGKILL)
@@ -52,11 +55,18 @@ def run_step(command: list[str], copies: list[Copy], settings: Settings) -> int:
     return step.wait()
 
 
+def locate(command: list[str], env: dict[str, str]) -> list[str]:
+    """Slurm looks in the current folder too."""
+    if "/" in command[0] or any(os.path.isfile(f"{each}/{command[0]}") for each in os.get_exec_path(env)):
+        return command
+    return [f"./{command[0]}", *command[1:]]
+
+
 class _Step:
     def __init__(self, settings: Settings, count: int) -> None:
         self._settings = settings
         self._width = len(str(count - 1))
-        self._alive: dict[int, subprocess.Popen[bytes]] = {}
+        self._alive: dict[int, subprocess.Popen[bytes] | RemoteCopy] = {}
         self._ends: queue.Queue[tuple[int, int]] = queue.Queue()
         self._files: dict[str, int] = {}
         self._labellers: list[threading.Thread] = []
@@ -65,12 +75,24 @@ class _Step:
     def start(self, command: list[str], copy: Copy) -> None:
         out = self._output(copy.files["output"]) if "output" in copy.files else 1
         err = self._output(copy.files["error"]) if "error" in copy.files else out if "output" in copy.files else 2
+        child = self._start_there(command, copy, out, err) if copy.node else self._start_here(command, copy, out, err)
+        self._alive[copy.rank] = child
+        threading.Thread(target=lambda: self._ends.put((copy.rank, child.wait())), daemon=True).start()
+
+    def _start_there(self, command: list[str], copy: Copy, out: int, err: int) -> RemoteCopy:
+        def write(stream: int, data: bytes) -> None:
+            with suppress(OSError):  # Its end must be heard even if its output has nowhere to go.
+                for piece in io.BytesIO(data) if self._settings.label else [data]:
+                    self._write(copy.rank, piece, (out, err)[stream])
+
+        folder, source = os.path.abspath(self._settings.folder or "."), copy.files.get("input", os.devnull)
+        return RemoteCopy(copy.node, {"command": command, "env": copy.env, "folder": folder, "input": source}, write)
+
+    def _start_here(self, command: list[str], copy: Copy, out: int, err: int) -> subprocess.Popen[bytes]:
         source = copy.files.get("input", os.devnull if copy.rank else None)
         stdin, label = None if source is None else os.open(source, os.O_RDONLY), self._settings.label
-        if "/" not in command[0] and not any(os.path.isfile(f"{each}/{command[0]}") for each in os.get_exec_path()):
-            command = [f"./{command[0]}", *command[1:]]  # Slurm looks in the current folder too.
-        child = self._alive[copy.rank] = subprocess.Popen(
-            command,
+        child = subprocess.Popen(
+            locate(command, copy.env),
             env=copy.env,
             cwd=self._settings.folder,
             stdin=stdin,
@@ -83,12 +105,15 @@ class _Step:
         for pipe, target in ((child.stdout, out), (child.stderr, err)) if label else ():
             self._labellers.append(threading.Thread(target=self._label, args=(copy.rank, pipe, target), daemon=True))
             self._labellers[-1].start()
-        threading.Thread(target=lambda: self._ends.put((copy.rank, child.wait())), daemon=True).start()
+        return child
 
     def send(self, number: int) -> None:
         for child in list(self._alive.values()):
-            with suppress(OSError):
-                os.killpg(child.pid, number)
+            if isinstance(child, RemoteCopy):
+                child.send(number)
+            else:
+                with suppress(OSError):
+                    os.killpg(child.pid, number)
 
     def wait(self) -> int:
         settings, worst, next_signal = self._settings, 0, signal.SIGTERM
@@ -125,7 +150,11 @@ class _Step:
     def _label(self, rank: int, pipe: IO[bytes], target: int) -> None:
         with pipe, suppress(BrokenPipeError):
             for line in pipe:
-                data = b"%*d: %s" % (self._width, rank, line if line.endswith(b"\n") else line + b"\n")
-                with self._writing:
-                    while data:
-                        data = data[os.write(target, data) :]
+                self._write(rank, line, target)
+
+    def _write(self, rank: int, data: bytes, target: int) -> None:
+        if self._settings.label:
+            data = b"%*d: %s" % (self._width, rank, data if data.endswith(b"\n") else data + b"\n")
+        with self._writing:
+            while data:
+                data = data[os.write(target, data) :]

@@ -151,8 +151,10 @@ async def _examine(controller: Controller, name: str, marker: Path) -> list[view
     shares_disk = None
     with suppress(WorkbenchError):
         shares_disk = await link.sees_file(str(marker), str(marker))
-    findings = [views.Finding(host=name, level="ok", message=space.describe(None), shares_disk=shares_disk)]
-    warnings = list(link.warnings)
+    models = space.inventory.attributes.get("gpu_model")
+    summary = space.describe(None) + (f" ({models})" if models else "")
+    findings = [views.Finding(host=name, level="ok", message=summary, shares_disk=shares_disk)]
+    warnings = [*link.warnings, *controller.links.gpus.warnings(controller.engine.state, space)]
     if shares_disk is False and controller.engine.state.cluster.shared_disk:
         warnings.append("it does not see this machine's home folder; put `shared_disk: false` in the cluster file")
     return findings + [views.Finding(host=name, level="warning", message=warning) for warning in warnings]
