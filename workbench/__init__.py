@@ -6,14 +6,79 @@ from typing import TYPE_CHECKING
 from workbench.version import __version__
 
 if TYPE_CHECKING:
+    from workbench.api.subscription import Subscription
+    from workbench.api.views import (
+        Changes,
+        Event,
+        FieldChange,
+        Finding,
+        Host,
+        HostKey,
+        Job,
+        Lease,
+        LogPosition,
+        Obstacle,
+        Offer,
+        Policy,
+        PolicyCheck,
+        PolicyLogLine,
+        PolicyResult,
+        PolicyTrial,
+        PolicyVersion,
+        Resources,
+        Segment,
+        Status,
+        Task,
+        Usage,
+        Why,
+    )
     from workbench.client import Client
-    from workbench.core.errors import Conflict, InputError, Refused, Unavailable, WorkbenchError
+    from workbench.core.errors import Conflict, InputError, Refused, Rescinded, Unavailable, WorkbenchError
 
-__all__ = ["Client", "Conflict", "InputError", "Refused", "Unavailable", "WorkbenchError", "__version__"]
+__all__ = [
+    "Changes",
+    "Client",
+    "Conflict",
+    "Event",
+    "FieldChange",
+    "Finding",
+    "Host",
+    "HostKey",
+    "InputError",
+    "Job",
+    "Lease",
+    "LogPosition",
+    "Obstacle",
+    "Offer",
+    "Policy",
+    "PolicyCheck",
+    "PolicyLogLine",
+    "PolicyResult",
+    "PolicyTrial",
+    "PolicyVersion",
+    "Refused",
+    "Rescinded",
+    "Resources",
+    "Segment",
+    "Status",
+    "Subscription",
+    "Task",
+    "Unavailable",
+    "Usage",
+    "Why",
+    "WorkbenchError",
+    "__version__",
+]
+
+_MODULES = {"Client": "client", "Subscription": "api.subscription"}
 
 
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that `workbench --help` and helper processes start quickly.
     if name not in __all__:
         raise AttributeError(f"module 'workbench' has no attribute {name!r}")
-    return getattr(import_module("workbench.client" if name == "Client" else "workbench.core.errors"), name)
+    if name in _MODULES:
+        return getattr(import_module(f"workbench.{_MODULES[name]}"), name)
+    return getattr(import_module("workbench.core.errors"), name, None) or getattr(
+        import_module("workbench.api.views"), name
+    )

@@ -13,6 +13,7 @@ import msgspec
 from workbench.controller.journal import Journal, Touched
 from workbench.controller.moves import postpone_moves
 from workbench.controller.store import Store
+from workbench.controller.subscribers import Subscribers
 from workbench.core import steps
 from workbench.core.config import Cluster
 from workbench.core.errors import Refused, Unavailable, WorkbenchError
@@ -30,6 +31,7 @@ class Engine:
     def __init__(self, cluster: Cluster, store: Store) -> None:
         self.store = store
         self.journal = Journal()
+        self.subscribers = Subscribers(self)
         self.on_committed: Callable[[Changes], None] = lambda changes: None
         self.on_reloaded: Callable[[], None] = lambda: None
         self.fault: str | None = None
@@ -95,7 +97,7 @@ class Engine:
             self.fault = None
         self._tell_waiters(None)
         self.on_committed(changes)
-        if changes.jobs or changes.tasks or changes.leases or changes.hosts or changes.events:
+        if changes.jobs or changes.tasks or changes.leases or changes.hosts or changes.events or changes.has_offers:
             jobs = {*changes.jobs, *(lease.job for lease in changes.leases.values() if lease.job is not None)}
             self.journal.add(
                 Touched(jobs, changes.whole_jobs, set(changes.tasks), set(changes.leases), bool(changes.hosts))

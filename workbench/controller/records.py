@@ -61,9 +61,9 @@ class Records:
             yield from self.tasks(job, batch)
 
     def lease(self, lease_id: int) -> Lease | None:
-        return self._engine.state.ledger.leases.get(lease_id) or (
-            self._store.lease(lease_id) if abs(lease_id) < 2**63 else None
-        )
+        if (live := self._engine.state.ledger.leases.get(lease_id)) is not None:
+            return None if live.offered else live
+        return self._store.lease(lease_id) if abs(lease_id) < 2**63 else None
 
     def ended_dependencies(self, request: JobRequest) -> dict[int, Job]:
         ids = {dependency.job for dependency in request.after}
@@ -74,7 +74,8 @@ class Records:
         state = self._engine.state
         if everything:
             return self._store.ids(table, after, limit)
-        live = state.jobs if table == "jobs" else state.ledger.leases
+        leases = (lease.id for lease in state.ledger.leases.values() if not lease.offered)
+        live = state.jobs if table == "jobs" else leases
         lately = self._store.ids_ended_since(table, state.clock - LATELY_S, MOST_LATELY)
         return sorted(number for number in (*live, *lately) if number > after)[:limit]
 

@@ -89,6 +89,7 @@ class Server:
             pass  # The client has gone, or is no client of ours.
         finally:
             writer.close()
+            self._controller.engine.subscribers.connection_closed(number)
             if uploaded:
                 self._controller.content.discard_partial(number)
 

@@ -9,8 +9,10 @@ from typing import Any
 
 import msgspec
 
+from workbench.controller import retention
 from workbench.controller.batch import has_output_files, is_holder
 from workbench.controller.policy.archive import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
+from workbench.controller.usage import USAGE_SCHEMA, Used, record_ended, used_by_ended
 from workbench.core.effects import Event
 from workbench.core.errors import Refused
 from workbench.core.host import Host
@@ -64,12 +66,14 @@ class Store:
             self._db.execute("PRAGMA synchronous = FULL")
             if version == 0:
                 identity = f"INSERT INTO meta VALUES ('id', '{os.urandom(6).hex()}');"
-                self._db.executescript(f"BEGIN; {SCHEMA} {identity} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;")
+                tables = SCHEMA + USAGE_SCHEMA + retention.SCHEMA
+                self._db.executescript(f"BEGIN; {tables} {identity} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;")
             self.id = str(self.meta("id"))
         except sqlite3.Error as error:
             raise Refused(
                 f"Cannot open {path}: {error}. Restore it from a backup, or move it away to start afresh."
             ) from None
+        self.retention = retention.Retention(self._db)
         self._events_since_pruning = 0
         self._submissions: list[Submission] = []
 
@@ -88,6 +92,8 @@ class Store:
         self._db.execute("BEGIN IMMEDIATE")
         try:
             self._write_work(state, changes)
+            ended = (lease for lease in changes.leases.values() if lease.id not in state.ledger.leases)
+            record_ended(self._db, ended, state.ledger.now)
             self._write_owed_output(state, changes)
             self._write_hosts_and_events(changes)
             self._write_submissions(submissions)
@@ -253,6 +259,10 @@ class Store:
         query = f"SELECT id, record FROM events WHERE {where} AND id > ? ORDER BY id {order} LIMIT ?"
         rows = sorted(self._db.execute(query, (*values, after or 0, limit)))
         return [(number, msgspec.json.decode(record, type=Event)) for number, record in rows]
+
+    def used(self, since: int, until: int) -> list[Used]:
+        """By the leases that have ended."""
+        return list(used_by_ended(self._db, since, until))
 
     def last_event_id(self) -> int:
         return next(self._column("SELECT max(id) FROM events")) or 0

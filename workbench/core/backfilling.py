@@ -97,10 +97,11 @@ def _slide_back(ledger: Ledger) -> None:
         kept[where] += lease.booking is not None
 
 
-def _capped(ledger: Ledger, lease: Lease) -> bool:
+def _capped(ledger: Ledger, lease: Lease) -> str | None:
+    """The cap that keeps the lease from starting now."""
     if not ledger.shares.is_capped(lease.role):
-        return False
-    return broken_cap(ledger, lease, ledger.now, ledger.now + wanted_s(ledger, lease, ledger.now)) is not None
+        return None
+    return broken_cap(ledger, lease, ledger.now, ledger.now + wanted_s(ledger, lease, ledger.now))
 
 
 def accept(ledger: Ledger, lease: Lease, plan: Plan) -> bool:
@@ -119,12 +120,14 @@ def accept(ledger: Ledger, lease: Lease, plan: Plan) -> bool:
     return True
 
 
-def _note_offers(ledger: Ledger, lease: Lease, spaces: Iterable[Space], *, accepted: bool) -> int:
+def _note_offers(
+    ledger: Ledger, lease: Lease, spaces: Iterable[Space], *, accepted: bool, cap: str | None = None
+) -> int:
     assert ledger.offers is not None
     log, noted = ledger.offers, 0
     for space in spaces:
         free = space.free(space.in_use, lease.role)
-        reason = None if accepted else host_obstacle(ledger, lease, space) or "too few other hosts are ready"
+        reason = None if accepted else cap or host_obstacle(ledger, lease, space) or "too few other hosts are ready"
         repeated = not accepted and any(
             (old.job, old.host, old.reason) == (lease.job, space.name, reason)
             for old in islice(reversed(log.recent), 40)
@@ -142,6 +145,7 @@ def _note_offers(ledger: Ledger, lease: Lease, spaces: Iterable[Space], *, accep
                     "accepted" if accepted else "declined",
                     reason,
                     lease.job,
+                    share=ledger.shares.dominant(lease.role),
                 )
             )
             noted += 1
@@ -184,8 +188,9 @@ class _Pass:
         ledger, untried = self.ledger, self.ledger.queue.untried
         if lease.offered:
             return self._serve_bidder(lease)
-        if _capped(ledger, lease):
+        if cap := _capped(ledger, lease):
             untried.add(group)
+            self._note_cap(lease, cap)
             return False
         eligible = ledger.calendar.eligible(lease.shape, lease.role)
         is_new = group in untried or ledger.settings.backfilling == 0
@@ -204,6 +209,13 @@ class _Pass:
                 self.stopped.add(domain(lease))
             return False
         return group.unbookable_in != ledger.calendar.layout and self._book_ahead(group, lease, eligible, is_new)
+
+    def _note_cap(self, lease: Lease, cap: str) -> None:
+        ledger = self.ledger
+        if ledger.offers is not None and self.declines < DECLINES_NOTED:
+            eligible = ledger.calendar.eligible(lease.shape, lease.role)
+            offered = (space for space in ledger.calendar.with_room if space in eligible and space.host.can_start)
+            self.declines += _note_offers(ledger, lease, islice(offered, 1), accepted=False, cap=cap) or 1
 
     def _serve_bidder(self, bid: Lease) -> bool:
         ledger = self.ledger

@@ -26,5 +26,9 @@ class Conflict(Refused):
         self.earliest_start = earliest_start
 
 
+class Rescinded(Refused):
+    """A scheduler accepted an offer that is no longer open."""
+
+
 class Unavailable(WorkbenchError):
     """The controller or a host cannot be reached at the moment."""

@@ -30,6 +30,14 @@ class Shares:
                 gpus + new.gpus_milli - old.gpus_milli,
             )
 
+    def charge_of(self, lease: Lease) -> Amounts | None:
+        return self._charges.get(lease.id)
+
+    def fraction(self, held: Amounts) -> float:
+        """The largest fraction of any of the cluster's resources."""
+        parts: list[float] = [getattr(held, name) / (getattr(self.total, name) or 1) for name in held.__struct_fields__]
+        return max(parts)
+
     def held(self, role: str) -> Amounts:
         return Amounts(*self._held.get((role, None), NOTHING))
 

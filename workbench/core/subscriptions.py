@@ -61,6 +61,19 @@ def unsubscribe(state: State, subscription: Subscription) -> None:
     release(state.ledger, subscription.bid, state="cancelled")
 
 
+def suppress(state: State, subscription: Subscription, keep: Collection[int]) -> None:
+    """Make no more offers, and take back the open ones that are not in `keep`."""
+    for offer_id in [offer_id for offer_id in subscription.open if offer_id not in keep]:
+        close(state, subscription, offer_id, "declined", "its scheduler wants no more")
+    state.ledger.queue.discard(subscription.bid)
+
+
+def revive(state: State, subscription: Subscription) -> None:
+    subscription.filters.clear()
+    state.ledger.queue.discard(subscription.bid)
+    state.ledger.queue.add(subscription.bid)
+
+
 def _make_offer(state: State, subscription: Subscription, spaces: Collection[Space]) -> bool:
     """Offer one host. The next has to wait for the subscription's next turn."""
     ledger, bid = state.ledger, subscription.bid
@@ -84,6 +97,7 @@ def _make_offer(state: State, subscription: Subscription, spaces: Collection[Spa
             now,
             "open",
             expires_at=end,
+            share=ledger.shares.dominant(bid.role),
         )
         lease = Lease(
             id=ledger.last_id + 1,

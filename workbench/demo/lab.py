@@ -14,12 +14,12 @@ from workbench.client import Client
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 HOSTS = (
-    ("node1", 8, "32G", {"rack": "a"}),
-    ("node2", 8, "32G", {"rack": "a"}),
-    ("node3", 4, "16G", {"rack": "b"}),
-    ("bigmem", 16, "128G", {"rack": "b", "disk": "nvme"}),
+    ("node1", 8, "32G", 2, {"rack": "a"}),
+    ("node2", 8, "32G", 2, {"rack": "a"}),
+    ("node3", 4, "16G", 0, {"rack": "b"}),
+    ("bigmem", 16, "128G", 4, {"rack": "b", "disk": "nvme"}),
 )
-"""Names, CPUs, memory and attributes. The figures are only stated; the demo's jobs use next to nothing."""
+"""Names, CPUs, memory, GPUs and attributes. The figures are only stated; the demo's jobs use next to nothing."""
 
 
 POLICY = """\
@@ -62,12 +62,13 @@ def write_cluster_file(folder: Path) -> Path:
                 "transport": "local",
                 "cpus": cpus,
                 "mem": mem,
+                "gpus": gpus,
                 "attributes": attributes,
                 "work_dir": str(folder / "hosts" / name),
             }
-            for name, cpus, mem, attributes in HOSTS
+            for name, cpus, mem, gpus, attributes in HOSTS
         ],
-        "roles": {"vision": {"weight": 2}, "speech": {"weight": 1}, "ci": {"weight": 1}},
+        "roles": {"vision": {"weight": 2}, "speech": {"weight": 1, "max": {"gpus": 4}}, "ci": {"weight": 1}},
         "scheduling": {"shutdown_time": "2s", "suspend_rate": 512, "resume_rate": 512},
     }
     (folder / "job_submit.lua").write_text(POLICY, encoding="utf-8")

@@ -29,7 +29,7 @@ def _training(epochs: int) -> str:
 
 
 def train_then_evaluate(client: Client) -> None:
-    training = client.submit(_training(14), name="train-resnet", role="vision", cpus=6, mem="24G", time="2m")
+    training = client.submit(_training(14), name="train-resnet", role="vision", cpus=6, mem="24G", gpus=1, time="2m")
     evaluation = 'echo "evaluating model.pt"; sleep 8; echo "top-1 accuracy 91%"'
     client.submit(evaluation, name="evaluate", role="vision", cpus=2, mem="4G", time="1m", after=training.id)
 
@@ -39,7 +39,15 @@ def sweep(client: Client) -> None:
         'i=$WORKBENCH_TASK_INDEX; echo "trial $i: learning rate 0.00$((i % 9 + 1))"; '
         'sleep $((4 + i % 5)); echo "word error rate $((9 + i * 7 % 11))%"'
     )
-    client.submit(trial, name="lr-sweep", role="speech", array="0-23%6", cpus=2, mem="4G", time="30s")
+    client.submit(trial, name="lr-sweep", role="speech", array="0-23%6", cpus=2, mem="4G", gpus=0.5, time="30s")
+
+
+def gang(client: Client) -> None:
+    rank = (
+        'echo "rank $WORKBENCH_RANK of $WORKBENCH_NODES on $WORKBENCH_HOST, with GPU $CUDA_VISIBLE_DEVICES"; '
+        'echo "meeting at $MASTER_ADDR:$MASTER_PORT"; for step in 1 2 3 4 5; do echo "step $step of 5"; sleep 3; done'
+    )
+    client.submit(rank, name="pretrain-gang", role="vision", nodes=3, cpus=2, mem="4G", gpus=1, time="30s")
 
 
 def flaky_download(client: Client) -> None:
@@ -92,6 +100,7 @@ SCENES = (
     Scene(train_then_evaluate, pause_s=0),
     Scene(two_that_need_the_big_host, pause_s=0),
     Scene(policy_refuses_one_and_amends_another, pause_s=0),
+    Scene(gang, pause_s=0),
     Scene(sweep, pause_s=2),
     Scene(flaky_download, pause_s=3),
     Scene(failing_tests, pause_s=15),

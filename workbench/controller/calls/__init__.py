@@ -1,5 +1,30 @@
 """The controller's operations, one file for each group. Importing this package registers them."""
 
-from workbench.controller.calls import cluster, files, jobs, leases, looking, modify, policy, watching
+from workbench.controller.calls import (
+    clearing,
+    cluster,
+    files,
+    jobs,
+    launching,
+    leases,
+    looking,
+    modify,
+    policy,
+    subscribing,
+    usage,
+    watching,
+)
 
-__all__ = ["cluster", "files", "jobs", "leases", "looking", "modify", "policy", "watching"]
+__all__ = [
+    "clearing", "cluster",
+    "files",
+    "jobs",
+    "launching",
+    "leases",
+    "looking",
+    "modify",
+    "policy",
+    "subscribing",
+    "usage",
+    "watching",
+]

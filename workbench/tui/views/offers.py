@@ -2,18 +2,30 @@
 
 from textual.binding import Binding
 
-from workbench.api.views import Changes, Offer
+from workbench.api.views import Changes, Job, Offer
 from workbench.tui import cells
 from workbench.tui.cells import NOTHING, Cell
 from workbench.tui.details.pane import Details, Facts, FactsTab
+from workbench.tui.dialogs.launch import LaunchDialog
 from workbench.tui.feed import Subscription
 from workbench.tui.pane import Pane
 from workbench.tui.rows import Column, Listing, natural
+from workbench.tui.shell import shell_of
 from workbench.tui.view import TableView
 
 
 def _is_free_now(offer: Offer) -> bool:
-    return offer.state == "open" and offer.role == "*"
+    return offer.state == "open" and offer.expires_at is None
+
+
+def _reason(offer: Offer) -> Cell:
+    if offer.state == "open" and offer.expires_at is not None:
+        return f"expires in {cells.span(max(0, -cells.seconds_between(offer.expires_at)))}"
+    return cells.reason(offer.state, offer.reason)
+
+
+def _for_whom(offer: Offer) -> Cell:
+    return cells.muted("any role") if offer.role == "*" else f"{offer.role} alone"
 
 
 def _free_for(offer: Offer) -> Cell:
@@ -35,9 +47,16 @@ _GPUS = Column[Offer](
 
 FREE = Listing[Offer](
     title="Free now",
-    columns=[_HOST, _CPUS, _MEM, _GPUS, Column("UNTIL", 24, _free_for, lambda o: cells.instant_order(o.until), grow=9)],
-    identify=lambda offer: offer.host,  # The id changes whenever the amount does.
-    words=lambda offer: (offer.host,),
+    columns=[
+        _HOST,
+        _CPUS,
+        _MEM,
+        _GPUS,
+        Column("UNTIL", 24, _free_for, lambda offer: cells.instant_order(offer.until)),
+        Column("FOR", 16, _for_whom, lambda offer: offer.role, grow=9),
+    ],
+    identify=lambda offer: (offer.host, offer.role),  # The id changes whenever the amount does.
+    words=lambda offer: (offer.host, offer.role),
     order=lambda offer: natural(offer.host),
     empty="Nothing is free. Press 1 to see the hosts, or 3 to see who holds them.",
 )
@@ -54,7 +73,7 @@ RECENT = Listing[Offer](
         Column("JOB", 5, lambda o: NOTHING if o.job is None else str(o.job), lambda o: o.job or 0, minor=1, right=True),
         Column("AGE", 4, lambda offer: cells.age(offer.made_at), lambda offer: -offer.id, minor=4, right=True),
         Column("OUTCOME", 11, lambda offer: cells.state(offer.state), lambda offer: offer.state),
-        Column("REASON", 17, lambda offer: cells.reason(offer.state, offer.reason), grow=8),
+        Column("REASON", 17, _reason, grow=8),
     ],
     identify=lambda offer: offer.id,
     words=lambda offer: (offer.host, offer.role, offer.job, offer.state, offer.reason),
@@ -67,19 +86,23 @@ RECENT = Listing[Offer](
 def _describe(offer: Offer) -> Facts:
     amount = f"{cells.resources(offer.cpus, offer.mem_mb, offer.gpus)} on {offer.host}"
     if _is_free_now(offer):
-        return [("Free", amount), ("Until", _free_for(offer)), ("For", "any role")]
+        return [("Free", amount), ("Until", _free_for(offer)), ("For", _for_whom(offer))]
     return [
         ("Offered", f"{amount} to {offer.role}, at {cells.clock(offer.made_at)}"),
         ("Until", cells.clock(offer.until) if offer.until else cells.muted("no booking ahead")),
         ("Outcome", [*cells.state(offer.state), ("" if offer.job is None else f"  job {offer.job}", "text")]),
-        ("Reason", offer.reason),
+        ("Share", None if offer.share is None else f"{offer.share:.0%} after its weight of {offer.weight:g}"),
+        ("Reason", _reason(offer) if offer.state == "open" else offer.reason),
     ]
 
 
 class OffersView(TableView):
     TITLE = "Offers"
     KEY = "2"
-    BINDINGS = [Binding("p", "pause", "pause", tooltip="hold the recent offers still, or go on", id="offers.pause")]
+    BINDINGS = [
+        Binding("l", "launch", "launch", tooltip="start a held or waiting job on the marked hosts", id="offers.launch"),
+        Binding("p", "pause", "pause", tooltip="hold the recent offers still, or go on", id="offers.pause"),
+    ]
 
     def __init__(self) -> None:
         self._free, self._recent = Pane(FREE, id="free"), Pane(RECENT)
@@ -99,6 +122,23 @@ class OffersView(TableView):
     def _show_recent(self) -> None:
         if not self._paused:
             self._recent.table.update((offer for offer in self._latest if not _is_free_now(offer)), complete=True)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return bool(self.targets) if action == "launch" else super().check_action(action, parameters)
+
+    def action_launch(self) -> None:
+        shell, table = shell_of(self), self.pane.table
+        hosts = list(dict.fromkeys(offer.host for offer in self.targets))
+
+        def closed(launched: bool | None) -> None:
+            if launched:
+                table.clear_marks()
+
+        def choose(jobs: list[Job]) -> None:
+            if self.screen.is_active:  # The key may have been pressed twice.
+                shell.push_screen(LaunchDialog(hosts, jobs), closed)
+
+        shell.background.call(self, lambda client: client.jobs(), choose, shell.complain)
 
     def action_pause(self) -> None:
         self._paused = not self._paused

@@ -1,0 +1,157 @@
+"""The calls of a user's own scheduler."""
+
+from contextlib import AsyncExitStack
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from workbench.api import views
+from workbench.controller.calls.jobs import Token, await_policy_hosts
+from workbench.controller.journal import deadline_in
+from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.subscribers import Subscriber
+from workbench.core import acceptance, subscriptions
+from workbench.core.errors import Refused
+from workbench.core.request import JobRequest
+
+Filter = Annotated[int, Meta(ge=0, le=views.LONGEST_FILTER_S)]
+OfferTimeout = Annotated[int, Meta(ge=views.OFFER_TIMEOUTS_S[0], le=views.OFFER_TIMEOUTS_S[1])]
+LONGEST_WAIT_S = 2
+"""A client's death is noticed only when it is answered."""
+
+
+@operation
+async def subscribe(
+    controller: Controller, caller: Caller, role: str | None, timeout_s: OfferTimeout, suppressed: bool = False
+) -> str:
+    with controller.engine.changing() as state:
+        subscription = subscriptions.subscribe(state, role or caller.user, caller.user, "scheduler", timeout_s)
+        if suppressed:
+            subscriptions.suppress(state, subscription, keep=())
+    return controller.engine.subscribers.add(subscription, caller.connection)
+
+
+@operation
+async def unsubscribe(controller: Controller, caller: Caller, key: str) -> bool:
+    controller.engine.subscribers.end(key)
+    await controller.engine.committed()
+    return True
+
+
+@operation
+async def scheduler_news(
+    controller: Controller,
+    caller: Caller,
+    key: str,
+    offers: set[int],
+    tasks: list[tuple[int, tuple[str, int]]],
+    wait_s: float = 0,
+) -> views.SchedulerNews:
+    """Wait until something differs from what the client knows: its open `offers`, and each job's state and attempt."""
+    engine, deadline = controller.engine, deadline_in(min(wait_s, LONGEST_WAIT_S))
+    known = dict(tasks)
+    doubtful = set(known)
+    while (subscriber := engine.subscribers.heard_from(key)) is not None:
+        revision = engine.journal.revision
+        news = _offer_news(controller, subscriber, offers)
+        records, present = controller.records, controller.present()
+        for job in map(records.job, sorted(doubtful)):
+            task = present.task(job, records.tasks(job, [0])[0])
+            if (task.state, task.attempt) != known[job.id]:
+                news.tasks.append(task)
+        if news.offers or news.tasks or not await engine.journal.wait(deadline):
+            return news
+        _ = engine.state  # Finishes a round in progress, which may add to the journal.
+        touched = engine.journal.since(revision)
+        doubtful = set(known) if touched.everything else touched.jobs & known.keys()
+    return views.SchedulerNews(ended=True)
+
+
+def _offer_news(controller: Controller, subscriber: Subscriber, known: set[int]) -> views.SchedulerNews:
+    present = controller.present()
+    still_open = {number: offer for number, (offer, _) in subscriber.subscription.open.items()}
+    subscriber.told = {number: offer for number, offer in subscriber.told.items() if number in known} | still_open
+    changed = (offer for number, offer in subscriber.told.items() if (number in known) != (number in still_open))
+    return views.SchedulerNews(offers=[present.offer(offer) for offer in changed])
+
+
+@operation
+async def accept_offer(
+    controller: Controller,
+    caller: Caller,
+    key: str,
+    offer: int,
+    tasks: Annotated[list[tuple[JobRequest, Token]], Meta(min_length=1)],
+    filter_s: Filter,
+) -> list[views.Job]:
+    engine, tokens = controller.engine, [token for _, token in tasks]
+    await await_policy_hosts(controller)
+    if earlier := _accepted_before(controller, tokens):
+        return earlier
+    role = _subscriber(controller, key).subscription.bid.role
+    admitted, notes = [], []
+    async with AsyncExitStack() as gates:
+        for request, token in tasks:
+            request = _as_submitted(controller, request, role)
+            request, told = await gates.enter_async_context(
+                controller.gate.admitting(request, caller.user, token, "job")
+            )
+            admitted.append((request, token))
+            notes.append(told)
+        if controller.closing:
+            raise Refused("The controller is shutting down. Try again in a moment.")
+        subscription = _subscriber(controller, key).subscription
+        with engine.changing() as state:
+            jobs = acceptance.accept_offer(state, subscription, offer, admitted, filter_s)
+    await engine.committed()
+    present = controller.present()
+    return [replace(present.job(job), notes=told) for job, told in zip(jobs, notes, strict=True)]
+
+
+def _accepted_before(controller: Controller, tokens: list[str]) -> list[views.Job]:
+    """The jobs of one acceptance are stored together, so these are all of them or none."""
+    present, ids = controller.present(), map(controller.engine.store.job_with_token, tokens)
+    return [present.job(controller.records.job(job_id)) for job_id in ids if job_id is not None]
+
+
+def _as_submitted(controller: Controller, request: JobRequest, role: str) -> JobRequest:
+    if request.staged and controller.content.missing([request.staged.manifest]):
+        raise Refused("The staged files did not reach the controller. Accept again.")
+    if not request.export and all(host.transport != "local" for host in controller.engine.cluster.hosts):
+        request = replace(request, submitter_env={})  # It may hold secrets, and no task would get it.
+    return replace(request, role=request.role or role)
+
+
+def _subscriber(controller: Controller, key: str) -> Subscriber:
+    if (subscriber := controller.engine.subscribers.heard_from(key)) is None:
+        raise Refused("The subscription has ended, and its offers were rescinded.")
+    return subscriber
+
+
+@operation
+async def decline_offer(
+    controller: Controller, caller: Caller, key: str, offer: int, reason: str | None, filter_s: Filter
+) -> bool:
+    """An offer that has gone needs no answer."""
+    if (subscriber := controller.engine.subscribers.heard_from(key)) is not None:
+        with controller.engine.changing() as state:
+            if offer in subscriber.subscription.open:
+                subscriptions.decline(state, subscriber.subscription, offer, reason, filter_s)
+    return True
+
+
+@operation
+async def suppress_offers(controller: Controller, caller: Caller, key: str, keep: set[int]) -> bool:
+    if (subscriber := controller.engine.subscribers.heard_from(key)) is not None:
+        with controller.engine.changing() as state:
+            subscriptions.suppress(state, subscriber.subscription, keep)
+    return True
+
+
+@operation
+async def revive_offers(controller: Controller, caller: Caller, key: str) -> bool:
+    if (subscriber := controller.engine.subscribers.heard_from(key)) is not None:
+        with controller.engine.changing() as state:
+            subscriptions.revive(state, subscriber.subscription)
+    return True
