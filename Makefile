@@ -4,7 +4,7 @@ WORKERS ?= 4
 BIN := $(VENV)/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-hdfs lint format clean
+.PHONY: help install demo test test-hdfs test-s3 lint format clean
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -21,6 +21,11 @@ test-hdfs: $(VENV)/.dev-installed ## Run the tests that write to the throw-away 
 	@test -n "$$HDFS_NAMENODE" || { echo "Name a throw-away HDFS, as in: make test-hdfs HDFS_NAMENODE=127.0.0.1:9000" >&2; exit 1; }
 	$(BIN)/python -c 'import hdfs_native' 2>/dev/null || $(BIN)/pip install --quiet --editable '.[hdfs]'
 	$(BIN)/pytest -m hdfs $(ARGS)
+
+test-s3: $(VENV)/.dev-installed ## Stage from a throw-away S3 store. Needs SeaweedFS's weed on the PATH
+	@command -v weed >/dev/null || { echo "Put SeaweedFS's weed on the PATH. conda-forge has it, as seaweedfs." >&2; exit 1; }
+	$(BIN)/python -c 'import s3fs' 2>/dev/null || $(BIN)/pip install --quiet --editable '.[s3]'
+	WORKBENCH_TEST_S3=1 $(BIN)/pytest tests/staging/test_stores.py $(ARGS)
 
 lint: $(VENV)/.dev-installed ## Check style, formatting, types and import rules
 	$(BIN)/ruff check .

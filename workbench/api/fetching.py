@@ -96,7 +96,7 @@ class _Transfer:
         if found["type"] == "directory":
             raise OSError("it is a folder. Name its files, or an archive of it")
         self.total = found["size"]
-        with store.open(path, "rb", block_size=4 * CHUNK_BYTES) as remote:
+        with store.open(path, "rb") as remote:
             while self.done < found["size"] and (chunk := remote.read(min(CHUNK_BYTES, found["size"] - self.done))):
                 self._advance(file.write(chunk))
 

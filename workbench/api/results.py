@@ -21,6 +21,8 @@ class TaskResults(msgspec.Struct):
     folder: str
     files: list[views.ResultFile]
     error: str | None = None
+    ended_attempt: int | None = None
+    """Set if the attempt was over when its files were listed."""
 
 
 def download_results(
@@ -34,11 +36,14 @@ def download_results(
     """Copy all that can be copied, then raise if anything could not. `note` hears of patterns that match nothing."""
     if os.path.lexists(dir) and not os.path.isdir(dir):
         raise InputError(f"{plain(dir)} is not a folder.")
-    wanted = read_patterns(from_python(patterns, "collect")) or _own_patterns(connection, target)
+    given, own = read_patterns(from_python(patterns, "collect")), _own_patterns(connection, target)
+    wanted = given or own
     listed = _list_results(connection, target, wanted, note or (lambda _: None))
     download = _Download(connection, dir, sum(file.size for results in listed for file in results.files), progress)
     for results in listed:
         download.copy_task(results)
+    if own and set(own) <= set(wanted) and download.finished:
+        connection.call("mark_collected", {"attempts": download.finished}, repeatable=True)
     if download.failures:
         first, more = download.failures[0], len(download.failures) - 1
         others = f" There were {more:,} more failures." if more else ""
@@ -47,7 +52,7 @@ def download_results(
 
 
 def _own_patterns(connection: Connection, target: str) -> Sequence[str]:
-    job = target.partition(".")[0]
+    job = target.strip().partition(".")[0]
     if not job.isdecimal():
         raise InputError(f"{quoted(target)} is not a job. Give its id, such as 12, or a task, such as 12.3.")
     reply, _ = connection.call("show", {"job": int(job)}, repeatable=True)
@@ -84,6 +89,8 @@ class _Download:
     ) -> None:
         self.paths: list[str] = []
         self.failures: list[WorkbenchError] = []
+        self.finished: list[tuple[int, ...]] = []
+        """The job, index and attempt of each ended task whose files all arrived."""
         self._connection = connection
         self._root = root
         self._done_bytes = 0
@@ -94,9 +101,11 @@ class _Download:
         try:
             if results.error:
                 raise Unavailable(plain(results.error))
-            in_place = self._is_task_folder(results)
+            in_place, failures = self._is_task_folder(results), len(self.failures)
             for file in results.files:
                 self._copy_file(results, file, in_place)
+            if results.ended_attempt and len(self.failures) == failures:
+                self.finished.append((*map(int, results.task.split(".")), results.ended_attempt))
         except Unavailable as error:
             self.failures.append(Unavailable(f"Task {results.task}: {str(error).rstrip('.')}."))
 

@@ -91,9 +91,11 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     links.follow_cluster()
     engine.wake()
     links.in_background(controller.gate.keeper.refresh())
+    tidying = loop.create_task(controller.sweeper.keep_tidy())
 
     await controller.stop_wanted.wait()
     loop.add_signal_handler(signal.SIGUSR1, lambda: None)
+    tidying.cancel()
     await server.stop_listening()
     await links.close()
     await controller.gate.keeper.close()

@@ -15,6 +15,7 @@ from workbench.controller.links import Links
 from workbench.controller.policy.gate import Gate
 from workbench.controller.presenter import Presenter
 from workbench.controller.records import Records
+from workbench.controller.sweeper import Sweeper
 from workbench.core.errors import InputError, Refused
 
 
@@ -31,6 +32,10 @@ class Controller:
     stopped: asyncio.Event = field(default_factory=asyncio.Event)
     closing: bool = False
     """Set by `down --cancel`, so that no new job slips in behind it."""
+    sweeper: Sweeper = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.sweeper = Sweeper(self.engine, self.links, self.content)
 
     def present(self) -> Presenter:
         return Presenter(self.engine.state, self.links)

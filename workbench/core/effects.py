@@ -23,7 +23,8 @@ class Signal(Struct, frozen=True):
 class Prepare(Struct, frozen=True):
     """Copy a booked lease's files and checkpoints ahead of its launch."""
 
-    job: Job
+    job: Job | None
+    """None for a reservation."""
     lease: Lease
 
 

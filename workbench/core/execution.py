@@ -19,6 +19,8 @@ class Executor:
     def prepare(self, lease: Lease) -> None:
         if lease.job is not None:
             self.state.changes.effects.append(Prepare(self.state.jobs[lease.job], lease))
+        elif lease.image is not None:
+            self.state.changes.effects.append(Prepare(None, lease))
 
     def start(self, lease: Lease) -> None:
         state = self.state

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from workbench.core.config import Amounts
 from workbench.core.constraints import Constraint
+from workbench.core.request import Staged
 from workbench.core.timeline import FOREVER
 
 Kind = Literal["best-effort", "reservation", "immediate", "deadline"]
@@ -77,6 +78,10 @@ class Image(Struct, frozen=True):
 
     id: str
     size_mb: int
+
+    @classmethod
+    def of(cls, staged: Staged) -> "Image":
+        return cls(staged.manifest, -(-staged.size_bytes // 2**20))
 
 
 class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):

@@ -6,7 +6,7 @@ from workbench.core.effects import Signal
 from workbench.core.errors import Conflict, InputError, Refused
 from workbench.core.execution import stop_tasks, vacate
 from workbench.core.explain import yield_warning
-from workbench.core.lease import Kind, Lease, Shape
+from workbench.core.lease import Image, Kind, Lease, Shape
 from workbench.core.lifecycle import begin_shutdown, release
 from workbench.core.preemption import Force, no_force
 from workbench.core.progress import drop_lease, drop_waiting_tasks, move_on
@@ -85,6 +85,7 @@ def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_forc
     lease = Lease(
         id=state.ledger.last_id + 1,
         kind=kind,
+        image=Image.of(request.staged) if request.staged else None,
         shape=shape,
         duration_s=max(1, end - start - shutdown_s),
         name=request.name or "reservation",

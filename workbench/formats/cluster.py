@@ -19,6 +19,7 @@ _KEYS = (
     "shared_disk",
     "policy",
     "gpu_spelling",
+    "retention",
     "ssh",
     "hosts",
     "partitions",
@@ -92,6 +93,7 @@ def read_cluster(root: Node, path: str) -> Cluster:
         shared_disk=keys["shared_disk"].boolean() if "shared_disk" in keys else True,
         policy=keys["policy"].path() if "policy" in keys else None,
         gpu_spelling=_read_gpu_spelling(keys.get("gpu_spelling", Node("gres/gpu"))),
+        retention_s=_read_retention(keys.get("retention", Node("7d"))),
         hosts=hosts,
         partitions=_read_partitions(keys.get("partitions", _ABSENT), [host.name for host in hosts]),
         roles={role: _read_role(node) for role, node in read_named(keys.get("roles", _ABSENT)).items()},
@@ -126,6 +128,13 @@ def _unnamed_folder(path: str) -> str:
         return "cluster"
     stem = re.sub(r"[^\w.-]", "_", os.path.splitext(os.path.basename(real))[0])[:60]
     return f"{stem}-{zlib.crc32(os.fsencode(real)):08x}"
+
+
+def _read_retention(node: Node) -> int | None:
+    if node.text().strip().lower() in ("off", "false", "no", "never"):
+        return None
+    retention_s: int = positive(Node.duration)(node)
+    return retention_s
 
 
 def _read_gpu_spelling(node: Node) -> str:

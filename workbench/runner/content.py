@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +16,9 @@ class ContentStore:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._hashers: dict[str, Any] = {}
+        self._asked: set[str] | None = None
+        """Since the last survey. A launch may count on any of these."""
+        self._removing = threading.Lock()
         self._incoming = f"{folder.contents}/incoming"
         os.makedirs(self._incoming, exist_ok=True)
         for name in os.listdir(self._incoming):
@@ -23,7 +27,25 @@ class ContentStore:
 
     def missing(self, sizes: dict[str, int]) -> list[str]:
         """The size catches a file that a power cut left short."""
+        with self._removing:
+            if self._asked is not None:
+                self._asked.update(sizes)
         return [digest for digest, size in sizes.items() if self._size(digest) != size]
+
+    def survey(self) -> list[str]:
+        with self._removing:
+            self._asked = set()
+        return [name for name in os.listdir(self._folder.contents) if name != "incoming"]
+
+    def remove(self, digest: str, dry_run: bool) -> int:
+        """Return the bytes freed. Content that was asked about since the survey stays."""
+        with self._removing:
+            size = self._size(digest)
+            if size is None or self._asked is None or digest in self._asked:
+                return 0
+            if not dry_run:
+                os.unlink(self._folder.content(digest))
+            return size
 
     def put(self, pieces: list[tuple[str, int, int, bool]], blob: bytes) -> int:
         """Each piece is a hash, an offset, a length and whether it is the file's last. Return the bytes stored."""

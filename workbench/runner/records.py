@@ -27,6 +27,10 @@ def checked_name(name: str) -> str:
     return name
 
 
+def job_of(key: str) -> str:
+    return key.partition(".")[0]
+
+
 def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
@@ -63,7 +67,7 @@ class Folder:
         self.supervisors = f"{root}/supervisors"
 
     def create(self) -> None:
-        for name in ("attempts", "checkpoints", "content", "supervisors"):
+        for name in ("attempts", "checkpoints", "cleared", "content", "supervisors"):
             os.makedirs(f"{self.root}/{name}", exist_ok=True)
 
     def attempt(self, key: str, part: str) -> str:
@@ -76,11 +80,21 @@ class Folder:
     def content(self, digest: str) -> str:
         return f"{self.contents}/{checked_name(digest)}"
 
+    def mark_cleared(self, job: str) -> None:
+        """Leave a mark that stands for all of a job's records, so that none of its attempts can start again."""
+        os.close(os.open(f"{self.root}/cleared/{checked_name(job)}", os.O_WRONLY | os.O_CREAT, 0o600))
+
+    def _is_cleared(self, key: str) -> bool:
+        return os.path.isfile(f"{self.root}/cleared/{job_of(key)}")
+
     def claim(self, record: Record) -> None:
         """Create the record. Raise FileExistsError if the attempt has an owner already."""
         data = json.dumps(record).encode() + b"\n" + b" " * _END_BYTES
         descriptor = os.open(self.attempt(record["key"], "record"), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
+            if self._is_cleared(record["key"]):  # Asked only now, because the mark is made before the records go.
+                os.unlink(self.attempt(record["key"], "record"))
+                raise FileExistsError
             while data:
                 data = data[os.write(descriptor, data) :]
         finally:
@@ -104,7 +118,7 @@ class Folder:
             with open(self.attempt(key, "record"), "rb") as file:
                 lines = file.read().split(b"\n")
         except FileNotFoundError:
-            return None
+            return {"key": key, **ending("lost", detail="gc cleared its record")} if self._is_cleared(key) else None
         record: Record = {"key": key, "state": "starting"}
         for line in lines:
             try:

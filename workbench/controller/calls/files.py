@@ -45,6 +45,7 @@ async def read_log(
 ) -> views.LogPosition:
     records, journal, deadline = controller.records, controller.engine.journal, deadline_in(wait_s)
     job, task = records.single_task(target)
+    controller.engine.store.retention.check_kept(job.id, "its logs are gone")
     while task.attempt < (attempt or 1) and not _is_over(controller, task) and await journal.wait(deadline):
         job, task = records.single_task(target)
     if task.attempt < (attempt or 1):
@@ -81,6 +82,7 @@ async def list_results(
     controller: Controller, caller: Caller, target: str, patterns: list[str]
 ) -> list[dict[str, object]]:
     job, index = controller.records.target(target)
+    controller.engine.store.retention.check_kept(job.id, "there is nothing to collect")
     tasks = controller.records.all_tasks(job) if index is None else controller.records.tasks(job, [index])
     has_several = sum(job.counts.values()) > 1
     turns = asyncio.Semaphore(LISTINGS_AT_ONCE)
@@ -91,6 +93,7 @@ async def list_results(
             "folder": str(task.index) if has_several else "",
             "files": [],
             "error": None,
+            "ended_attempt": task.attempt if task.order is None else None,
         }
         try:
             async with turns:

@@ -149,6 +149,7 @@ async def retry(controller: Controller, caller: Caller, targets: list[str]) -> l
         wanted[job.id] = job, None if is_whole or index is None or indexes is None else indexes | {index}
     retries = []
     for job, indexes in sorted(wanted.values(), key=lambda each: each[0].id):
+        controller.engine.store.retention.check_kept(job.id, "it cannot be retried. Submit it again")
         tasks = controller.engine.store.unsuccessful_tasks(job.id)
         if tasks and job.shape.nodes > 1:  # A gang runs again whole.
             tasks = [task for task in records.all_tasks(job) if task.hosts]

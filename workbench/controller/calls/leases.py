@@ -7,6 +7,7 @@ from workbench.controller.calls.jobs import Token, await_hosts, await_policy_hos
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.policy.changes import allowed_extension_s
 from workbench.core import admission, reservations
+from workbench.core.effects import Prepare
 from workbench.core.errors import Refused
 from workbench.core.lease import Lease
 from workbench.core.preemption import no_force
@@ -30,6 +31,10 @@ async def reserve(controller: Controller, caller: Caller, request: JobRequest, t
             lease = reservations.reserve(state, request, shape, caller.user, may_force)
             state.changes.receipts[token] = lease.id
             notes = victim_notes(state.changes.events[events:])
+    await engine.committed()
+    if lease.image is not None and all(segment.kind != "transfer" for segment in lease.plan):
+        with engine.changing() as state:  # No time is booked for the copy, so it is made at once.
+            state.changes.effects.append(Prepare(None, lease))
     return await _after_commit(controller, lease, told + notes)
 
 

@@ -1,0 +1,25 @@
+"""Clearing old files, and noting the results that need not be kept any longer."""
+
+from workbench.api import views
+from workbench.controller.calls.jobs import FIRST_CONTACT_S
+from workbench.controller.operations import Caller, Controller, operation
+from workbench.core.errors import InputError
+from workbench.core.request import Count
+
+
+@operation
+async def gc(
+    controller: Controller, caller: Caller, older_than_s: Count | None = None, dry_run: bool = False
+) -> views.Clearing:
+    if older_than_s is None:
+        older_than_s = controller.engine.cluster.retention_s
+    if older_than_s is None:
+        raise InputError("The cluster file says `retention: off`. Say what is old, such as --older-than 30d.")
+    await controller.links.first_contact(FIRST_CONTACT_S)
+    return await controller.sweeper.sweep(older_than_s, dry_run=dry_run, every_host=True)
+
+
+@operation
+async def mark_collected(controller: Controller, caller: Caller, attempts: list[tuple[Count, Count, Count]]) -> bool:
+    controller.engine.store.retention.mark_collected(attempts)
+    return True

@@ -1,0 +1,108 @@
+"""Clearing the files of old jobs, on request and by itself.
+
+A job is marked as cleared in the store before any of its files go, and from then on nothing can start it again.
+"""
+
+import asyncio
+import logging
+import re
+import time
+from contextlib import suppress
+
+from workbench.api import views
+from workbench.controller.content import Content
+from workbench.controller.engine import Engine
+from workbench.controller.links import Links
+from workbench.core.errors import WorkbenchError
+
+LONGEST_PAUSE_S = 3600
+HOSTS_AT_ONCE = 16
+
+log = logging.getLogger(__name__)
+
+
+class Sweeper:
+    def __init__(self, engine: Engine, links: Links, content: Content) -> None:
+        self._engine = engine
+        self._links = links
+        self._content = content
+        self._retention = engine.store.retention
+        self._turn = asyncio.Lock()
+        self._named: tuple[set[str], set[str]] = set(), set()
+        """The manifests last read in this sweep, and the content that they name."""
+
+    async def keep_tidy(self) -> None:
+        """Apply `retention` for good. A host is asked only if a job was cleared since it was last swept."""
+        while True:
+            await asyncio.sleep(min(LONGEST_PAUSE_S, (self._engine.cluster.retention_s or float("inf")) / 4))
+            if (retention_s := self._engine.cluster.retention_s) is not None:
+                try:
+                    await self.sweep(retention_s, dry_run=False, every_host=False)
+                except Exception:  # The next try may well work, and nothing else would make one.
+                    log.exception("cannot clear old files")
+
+    async def sweep(self, older_than_s: int, *, dry_run: bool, every_host: bool) -> views.Clearing:
+        async with self._turn:
+            hosts, now = list(self._engine.state.hosts), time.time()  # Reading the state stores what is pending.
+            jobs, spared = self._retention.ended_before(now - older_than_s)
+            if jobs and not dry_run:
+                self._retention.mark_cleared(jobs, now)
+                log.info("clearing the files of %d jobs", len(jobs))
+            turns = asyncio.Semaphore(HOSTS_AT_ONCE)
+
+            async def in_turn(host: str) -> views.HostClearing:
+                async with turns:
+                    return await self._sweep_host(host, set(jobs), dry_run)
+
+            self._content.begin_sweep(self._engine.store.has_token)
+            needed = await self._needed(set(jobs))
+            freed = await asyncio.to_thread(self._content.sweep, needed, now - older_than_s, dry_run=dry_run)
+            swept = await asyncio.gather(*map(in_turn, hosts if every_host else self._retention.hosts_behind(hosts)))
+            self._named = set(), set()
+        return views.Clearing(
+            dry_run=dry_run,
+            older_than_s=older_than_s,
+            jobs=jobs,
+            spared=[views.SparedJob(job=job, reason=reason) for job, reason in spared.items()],
+            controller_freed_bytes=freed,
+            hosts=swept,
+        )
+
+    async def _needed(self, leaving: set[int]) -> set[str]:
+        leases = self._engine.state.ledger.leases.values()
+        manifests = self._retention.manifests(leaving) | {lease.image.id for lease in leases if lease.image}
+        if manifests != self._named[0]:
+            self._named = manifests, await asyncio.to_thread(self._content.named_by, manifests)
+        return self._named[1]
+
+    async def _sweep_host(self, host: str, leaving: set[int], dry_run: bool) -> views.HostClearing:
+        """The host spares what it is asked about after its survey, so what is needed is worked out after that."""
+        through = self._retention.last_clearing()
+        try:
+            link = self._links.to(host)
+            survey = await link.survey()
+            needed = await self._needed(leaving)
+            jobs = [name for name in survey["jobs"] if self._is_cleared(name, leaving)]
+            digests = [digest for digest in survey["content"] if digest not in needed]
+            cleared = await link.clear(jobs, digests, dry_run=dry_run)
+        except WorkbenchError as error:
+            return views.HostClearing(host=host, freed_bytes=0, error=str(error))
+        problems = cleared["problems"]
+        if not dry_run:
+            cache = self._engine.state.ledger.image_caches.get(host, {})
+            for digest in digests:
+                cache.pop(digest, None)  # So that the time to copy it is booked again.
+            if problems:
+                log.warning("cannot clear all on %s: %s", host, problems[0])
+            with suppress(WorkbenchError):  # It is then merely swept once more.
+                self._retention.mark_swept(host, through)
+        error_text = problems[0] + f" (and {len(problems) - 1:,} more)" * (len(problems) > 1) if problems else None
+        return views.HostClearing(host=host, freed_bytes=cleared["freed_bytes"], error=error_text)
+
+    def _is_cleared(self, name: str, leaving: set[int]) -> bool:
+        """A name that this store did not give, as after it was restored from a backup, is left alone."""
+        if not (found := re.fullmatch(r"([0-9]{1,18})-([0-9a-f]{8})", name)):
+            return False
+        job = int(found[1])
+        is_ours = (self._retention.token(job) or "").startswith(found[2])
+        return is_ours and (job in leaving or self._retention.cleared_at(job) is not None)
