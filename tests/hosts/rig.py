@@ -55,6 +55,9 @@ class Rig:
     def sampled(self, host, sample):
         self.samples.append(sample)
 
+    def surveyed(self, host, survey):
+        pass
+
     def staging(self, host, key, sent_bytes, total_bytes):
         self.progress.append((key, sent_bytes, total_bytes))
 

@@ -107,7 +107,7 @@ def test_a_checkpointed_gang_resumes_whole_on_other_hosts(lab):
 def test_a_gang_is_suspended_and_resumed_whole(lab):
     job = lab.client.submit(f"echo $$; {lab.gate('woken')}", nodes=2, host="n1,n2", time="1h", preempt="suspend")
     pids = pids_in(lab, job, 2)
-    booking = lab.client.reserve(now=True, force=True, for_="1h", host="n2")
+    booking = lab.client.reserve(at="+2s", for_="1h", host="n2")
     until(lambda: all(") T " in Path(f"/proc/{pid}/stat").read_text() for pid in pids))
     lab.open_gate("woken")
     lab.client.lease_cancel(booking.id)
