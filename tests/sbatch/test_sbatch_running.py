@@ -58,10 +58,9 @@ def test_a_script_for_several_hosts_runs_once_and_frees_them_all(make_lab):
     lab = make_lab(2, partitions={"one": {"hosts": ["n1"]}, "all": {"hosts": ["n1", "n2"]}})
     with pytest.raises(Refused, match="-N"):
         lab.up().client.sbatch(wrap="true", ntasks=4)
-    job = lab.client.sbatch(wrap="echo $SLURM_NODELIST; srun true || true", nodes=2, partition="one,all", wait=True)
+    job = lab.client.sbatch(wrap="echo $SLURM_NODELIST; srun true", nodes=2, partition="one,all", wait=True)
     assert (job.counts, job.partition) == ({"succeeded": 2}, "all")
-    first, second = (lab.project / "slurm-1.out").read_text().splitlines()
-    assert (first, "only start copies on this host" in second) == ("n[1-2]", True)
+    assert (lab.project / "slurm-1.out").read_text() == "n[1-2]\n"
     assert lab.client.sbatch(wrap="exit 3", nodes=2, wait=True).exit_code == 3
 
 
