@@ -16,7 +16,8 @@ from workbench.controller.calls import (
 )
 
 __all__ = [
-    "clearing", "cluster",
+    "clearing",
+    "cluster",
     "files",
     "jobs",
     "launching",
