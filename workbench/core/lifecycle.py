@@ -50,6 +50,7 @@ def _cross_boundary(ledger: Ledger, lease: Lease) -> None:
         lease.state = "suspended"
         _enter_next(ledger, lease, "parked", lease.plan[0].end)
         ledger.hold(lease)
+        ledger.must_slide = True  # The booking that it made room for may have been cancelled meanwhile.
 
 
 def _enter_next(ledger: Ledger, lease: Lease, phase: SegmentKind | None, ended_at: int) -> None:
