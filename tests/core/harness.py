@@ -10,10 +10,13 @@ from workbench.core import admission, control, fleet, gangs, launching, modifica
 from workbench.core.config import Cluster, HostConfig, Scheduling
 from workbench.core.effects import Launch, Signal, Stage, TaskReported
 from workbench.core.host import Gpu, Host, Inventory
+from workbench.core.instance import Instance
 from workbench.core.job import UNSUCCESSFUL, Job, Task
 from workbench.core.lease import Lease
 from workbench.core.outcomes import on_task_reported
 from workbench.core.request import Dependency, JobRequest, Staged
+from workbench.core.services import deployment, instances
+from workbench.core.services.service import Definition, Service
 from workbench.formats.arrays import parse_array
 
 START = 1_000_000
@@ -111,6 +114,7 @@ class Sim:
             self.now,
             *records,
             stored((each for each in old.ledger.leases.values() if not each.offered), Lease),
+            stored(old.services.values(), Service),
         )
         self.state.last_job_id, self.ledger.last_id = old.last_job_id, old.ledger.last_id
         self.jobs |= self.state.jobs
@@ -145,7 +149,7 @@ class Sim:
 
     def submit(self, user="ada", **fields):
         try:
-            job = admission.admit(self.state, self.request(**fields), user, f"{next(self._tokens):016x}", self.jobs)
+            job = admission.admit(self.state, self.request(**fields), user, self.token(), self.jobs)
             admission.enter(self.state, job, lambda lease: True)
         finally:
             self.decide()
@@ -202,6 +206,32 @@ class Sim:
             reservations.extend(self.state, self.ledger.leases[lease], more_s, "ada")
         finally:
             self.decide()
+
+    # Services
+
+    def apply(self, name="/web", count=1, command=("v1",), instance=None, strategy=None, **fields):
+        request = self.request(command=command, instance=Instance(service=name, **instance or {}), **fields)
+        deployment.apply(
+            self.state, Definition(request=request, instances=count, **strategy or {}), "ada", self.token()
+        )
+        self.decide()
+
+    def token(self):
+        return f"{next(self._tokens):016x}"
+
+    def instances(self, name="/web"):
+        """The host and command of each process."""
+        return sorted(
+            (each.host, self.jobs[each.job].request.command[0])
+            for each in self.alive()
+            if self.jobs[each.job].name == name
+        )
+
+    def check(self, attempt, healthy, failure=None):
+        instances.on_checked(
+            self.state, attempt.job, attempt.index, attempt.number, healthy=healthy, ready=healthy, failure=failure
+        )
+        self.decide()
 
     # Time and tasks
 

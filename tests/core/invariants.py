@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import pairwise
 
 from workbench.core.lease import PREPARING
+from workbench.core.queue import SERVICES
 
 
 def usage(lease, host, parked):
@@ -19,7 +20,7 @@ def usage(lease, host, parked):
 
 def takes_shared(lease, host, parked):
     """Whether it uses more of a host than what is reserved there for its role."""
-    return any(
+    return not lease.shape.background and any(
         slot.gpus
         or slot.mem_mb > slot.pool_mem_mb
         or (not parked and (lease.shape.exclusive or slot.cpus_milli > slot.pool_cpus_milli))
@@ -61,7 +62,9 @@ def check_calendar(ledger):
                 assert space.held == 0 and not any(space.timeline.used)
     for lease in ledger.leases.values():
         assert (lease.state == "queued") == (not lease.plan), lease
-        assert (lease.id in ledger.queue.group_of) == (lease.state == "queued" and not lease.paused), lease
+        assert (lease.id in ledger.queue.group_of) == (
+            lease.state == "queued" and not lease.paused and not lease.shape.service
+        ), lease
         assert all(segment.start <= segment.end for segment in lease.plan), lease
         assert all(first.end <= second.start for first, second in pairwise(lease.plan)), lease
         assert not lease.plan or lease.plan[-1].kind in ("shutdown", "suspend"), lease
@@ -69,23 +72,35 @@ def check_calendar(ledger):
             assert sum(slot.nodes for slot in lease.slots) == lease.shape.nodes
             assert lease.shape.pack or len(lease.hosts) == lease.shape.nodes
     allowed = ledger.settings.backfilling
-    assert allowed is None or all(len(each) <= max(allowed, 0) for each in ledger.bookings.values())
+    assert allowed is None or all(
+        len(each) <= max(allowed, 0) for where, each in ledger.bookings.items() if where != SERVICES
+    )
 
 
 def check_invariants(state, attempts):
     check_calendar(state.ledger)
     alive = Counter((attempt.job, attempt.index) for attempt in attempts)
     assert max(alive.values(), default=0) <= 1, "a task runs twice"
+    per_host = Counter(
+        (state.jobs[each.job].name, each.host) for each in attempts if state.jobs[each.job].shape.background
+    )
+    assert max(per_host.values(), default=0) <= 1, "a per-host service has two instances on one host"
+    ports = Counter(
+        (lease.hosts[0], port) for lease in state.ledger.leases.values() if lease.has_started for port in lease.ports
+    )
+    assert max(ports.values(), default=0) <= 1, "a port is given out twice"
     for attempt in attempts:
         task = state.tasks[attempt.job][attempt.index]
         lease = state.ledger.leases[task.lease]
         assert task.attempt == attempt.number and lease.has_started and attempt.host in lease.hosts
     for job in state.jobs.values():
         tasks, leases = state.tasks[job.id].values(), state.job_leases[job.id]
-        assert sum(job.counts.values()) == len(job.all_indexes()) and min(job.counts.values()) > 0
+        assert sum(job.counts.values()) == len(job.all_indexes()) and min(job.counts.values(), default=1) > 0
         assert job.counts.get("waiting", 0) == len(job.pending) + len(job.gated) + sum(
             t.state == "waiting" and t.lease is not None for t in tasks
         )
-        assert leases or job.held or job.follows or job.begin_at, f"nothing will ever move job {job.id} on"
+        assert leases or job.is_kept or job.held or job.follows or job.begin_at, (
+            f"nothing will ever move job {job.id} on"
+        )
         throttle = job.request.array and job.request.array.throttle
         assert not throttle or len(leases) <= throttle

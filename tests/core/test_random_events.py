@@ -12,6 +12,8 @@ from workbench.core.acceptance import accept_offer
 from workbench.core.config import Amounts, Role
 from workbench.core.constraints import Constraint
 from workbench.core.errors import InputError, Refused
+from workbench.core.instance import Port
+from workbench.core.services import deployment
 
 SEEDS = range(int(os.environ.get("WORKBENCH_TEST_SEEDS", "120")))
 STEPS = 70
@@ -70,6 +72,8 @@ class History:
                 self.modify,
                 self.launch,
                 self.take_offers,
+                self.deploy,
+                self.deploy,
                 self.change_lease,
                 self.fault,
             ]
@@ -179,6 +183,23 @@ class History:
             assert [job.state for job in jobs] == ["starting", "starting"]
         self.sim.decide()
 
+    def deploy(self):
+        rng, sim, name = self.rng, self.sim, self.rng.choice(["/a", "/b"])
+        if name in sim.state.services and rng.random() < 0.4:
+            change = rng.choice([deployment.restart, deployment.rollback, lambda *given: deployment.remove(*given[:3])])
+            change(sim.state, sim.state.services[name], "ada", sim.token())
+            sim.decide()
+            return
+        sim.apply(
+            name,
+            count=rng.choice([None, None, 0, 1, 3]),
+            command=(rng.choice(["v1", "v2"]),),
+            cpus=rng.choice([0.1, 0.5]),
+            role=rng.choice([None, None, "heavy"]),
+            instance=rng.choice([{}, {"ports": (Port(80), Port()), "require_ports": True}]),
+            strategy={"min_health": rng.choice([0, 0.5, 1]), "max_over": rng.choice([0, 1])},
+        )
+
     def change_lease(self):
         if leases := [lease.id for lease in self.sim.ledger.leases.values() if not lease.offered]:
             self.rng.choice([self.sim.cancel_lease, lambda lease: self.sim.extend(lease, 25)])(self.rng.choice(leases))
@@ -202,6 +223,8 @@ class History:
         """With every host back and every hold released, all work ends."""
         sim = self.sim
         sim.slow = False
+        for service in sim.state.services.values():
+            deployment.remove(sim.state, service, "ada")
         for subscription in list(sim.state.subscriptions.values()):
             subscriptions.unsubscribe(sim.state, subscription)
         sim.reconnect(*sorted(sim.silent))
@@ -228,7 +251,7 @@ def test_no_history_overcommits_a_host_breaks_a_promise_or_leaves_work_behind(se
         history.step()
     history.run_out()
     sim = history.sim
-    assert not sim.ledger.leases and not sim.alive()
+    assert not sim.ledger.leases and not sim.alive() and not sim.state.services
     assert all(job.ended_at is not None for job in sim.jobs.values())
 
 

@@ -37,6 +37,8 @@ def admit(
     """The job that a request would become. Nothing changes. `ended` holds the ended jobs that the request names."""
     if not request.command:
         raise InputError("The command is empty.")
+    if request.instance is not None:
+        raise InputError("A service is started with `workbench service apply`.")
     role = request.role or user
     shape, time_s = first_that_fits(state, request, role)
     _check_lease_flags(request, time_s)
@@ -209,6 +211,11 @@ def is_decidable(state: State, request: JobRequest) -> bool:
     return all(space.host.is_measured for space in spaces) or bool(
         state.ledger.calendar.eligible(shape, request.role or "")
     )
+
+
+def check_is_no_service(job: Job) -> None:
+    if job.shape.service:
+        raise Refused(f"Job {job.id} is a version of the service {job.name}. Use `workbench service` for it.")
 
 
 def check_can_ever_run(state: State, shape: Shape, role: str) -> None:

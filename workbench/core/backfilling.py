@@ -53,7 +53,7 @@ def _start_due(ledger: Ledger, lease: Lease) -> None:
             begin(ledger, lease)
     elif not lease.is_firm:
         patience = min(lease.start + PATIENCE_S, lease.run.end)
-        may_start = ledger.now < patience and all(space.host.can_start for space in spaces)
+        may_start = ledger.now < patience and all(space.admits(lease.shape, starting=True) for space in spaces)
         needs_second_look = ledger.shares.is_capped(lease.role) or any(s.promises and s.open_ended for s in spaces)
         if may_start and not calendar.can_hold(lease):
             ledger.wake(lease, patience)
@@ -66,7 +66,9 @@ def _start_due(ledger: Ledger, lease: Lease) -> None:
     elif lease.run.end <= ledger.now:
         ledger.holder.miss(lease)
         release(ledger, lease, state="cancelled")
-    elif calendar.can_hold(lease) and (lease.is_bare or all(space.host.can_start for space in spaces)):
+    elif calendar.can_hold(lease) and (
+        lease.is_bare or all(space.admits(lease.shape, starting=True) for space in spaces)
+    ):
         begin(ledger, lease)
     else:
         ledger.wake(lease, lease.run.end)
@@ -81,20 +83,28 @@ def _slide_back(ledger: Ledger) -> None:
     holders = [lease for lease in holders if lease.phase is None and lease.id not in ledger.due]
     # Under the fair order a booking keeps the rank at which it was made, so that nobody newer can push it back.
     holders.sort(key=(lambda lease: (lease.booking,)) if ledger.queue.fair else position)
+    holders.sort(key=lambda lease: (not lease.shape.background, not lease.shape.service))
     for lease in holders:
-        ledger.lift(lease)
+        if lease.plan:
+            ledger.lift(lease)
     kept = Counter(where for where, bookings in ledger.bookings.items() for lease in bookings.values() if lease.plan)
+    ledger.calendar.freed |= dict.fromkeys(ledger.calendar.kept)
+    ledger.calendar.kept = {}
     for lease in holders:
         allowed, where = ledger.settings.backfilling, domain(lease)
-        later = allowed is None or kept[where] < allowed
+        later = allowed is None or kept[where] < allowed or lease.shape.service
         plan = None
         if not _capped(ledger, lease):
-            plan = find_plan(ledger, lease, ledger.calendar.eligible(lease.shape, lease.role), later=later)
+            eligible = ledger.calendar.eligible(lease.shape, lease.role)
+            plan = find_plan(ledger, lease, eligible, later=later, not_before=lease.not_before or 0)
         if plan is None or not accept(ledger, lease, plan):
-            ledger.requeue(lease)
+            if not lease.shape.service:
+                ledger.requeue(lease)
         elif not later:
             ledger.revoke_booking(lease)
         kept[where] += lease.booking is not None
+        if lease.shape.background and not lease.has_started:
+            ledger.calendar.keep_room_for(lease)
 
 
 def _capped(ledger: Ledger, lease: Lease) -> str | None:

@@ -28,6 +28,8 @@ class Calendar:
         self.holds: dict[int, dict[Space, int]] = {}
         self.freed: dict[Space, None] = {}
         """The spaces that gained room since the last pass, in order."""
+        self.kept: dict[Space, int] = {}
+        """What per-host services wait for. Jobs leave that much alone, so that room adds up as it comes free."""
         self.with_room: dict[Space, None] = {}
         self.layout = 0
         """Goes up when hosts come, go or change, so that whatever was worked out from them is done again."""
@@ -66,7 +68,7 @@ class Calendar:
         spaces = []
         for name in lease.hosts:
             outer, slots = self.spaces[name], [slot for slot in lease.slots if slot.host == name]
-            charges = [outer.charge(slot, lease.shape) for slot in slots]
+            charges = slots if lease.has_started else [outer.charge(slot, lease.shape) for slot in slots]
             shares = [share for slot in slots for share in slot.gpus]
             inventory = Inventory(
                 sum(charge.cpus_milli for charge in charges),
@@ -138,6 +140,7 @@ class Calendar:
     def _forget(self, space: Space) -> None:
         self.with_room.pop(space, None)
         self.freed.pop(space, None)
+        self.kept.pop(space, None)
         self.layout_changed()
 
     # Plans
@@ -243,6 +246,11 @@ class Calendar:
             self.freed[space] = None
             if space.has_room:
                 self.with_room[space] = None
+
+    def keep_room_for(self, lease: Lease) -> None:
+        for space in self.eligible(lease.shape, lease.role):
+            (slot,) = space.take(lease.shape, lease.role, 0, 1)
+            self.kept[space] = self.kept.get(space, 0) + space.vector(slot, lease.shape, lease.role)
 
     def can_hold(self, lease: Lease) -> bool:
         own = self.holds.get(lease.id, {})

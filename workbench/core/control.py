@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from workbench.core.admission import check_can_ever_run
+from workbench.core.admission import check_can_ever_run, check_is_no_service
 from workbench.core.dependencies import bind
 from workbench.core.errors import Refused
 from workbench.core.execution import stop_job, stop_tasks
@@ -42,6 +42,7 @@ def cancel(state: State, job: Job, index: int | None, user: str) -> None:
 
 
 def check_can_hold(state: State, job: Job) -> None:
+    check_is_no_service(job)
     if job.id not in state.jobs:
         raise Refused(f"Job {job.id} has ended as {job.state}.")
     leases = state.job_leases[job.id].values()
@@ -88,6 +89,7 @@ def retry(state: State, retries: Sequence[Retry], user: str) -> None:
 
 def _check_can_retry(state: State, retry: Retry, revived: set[int]) -> None:
     job, skipped = retry.job, retry.job.skipped
+    check_is_no_service(job)
     if not retry.tasks and not (skipped if retry.indexes is None else any(index in skipped for index in retry.indexes)):
         raise Refused(
             f"There is nothing to retry in job {job.id}: only what failed, timed out or was cancelled runs again."

@@ -6,6 +6,7 @@ from workbench.core.explain import yield_warning
 from workbench.core.job import Fate, Job, Task
 from workbench.core.lease import Lease, node_slots
 from workbench.core.lifecycle import begin_shutdown
+from workbench.core.ports import assign_ports
 from workbench.core.progress import drop_waiting_tasks, forget_lease, move_on, release_if_vacated
 from workbench.core.state import State
 
@@ -31,6 +32,8 @@ class Executor:
         if job.next_lease == lease.id:
             job.next_lease = None
             lease.tasks = [job.pending.pop_lowest() for _ in range(lease.shape.nodes)]
+        if job.request.instance is not None:
+            lease.ports = assign_ports(state.ledger.calendar, lease, job.request.instance, job.token)
         for index, slot in zip(lease.tasks, node_slots(lease.slots), strict=True):
             _launch(state, job, state.tasks[job.id].setdefault(index, Task(job.id, index)), lease, slot.host)
         if lease.shape.nodes > 1:
@@ -102,7 +105,7 @@ def _launch(state: State, job: Job, task: Task, lease: Lease, host: str) -> None
 
 def attempt_limit_s(lease: Lease) -> int | None:
     """What is left of the time limit. Loading a checkpoint does not count against it."""
-    if lease.duration_s is None:
+    if lease.duration_s is None or lease.shape.service:
         return None
     resuming_s = sum(segment.end - segment.start for segment in lease.plan[:1] if segment.kind == "resume")
     return max(1, lease.duration_s - lease.done_s) + resuming_s

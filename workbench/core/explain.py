@@ -7,6 +7,7 @@ from workbench.core.constraints import allows, spread
 from workbench.core.lease import PREPARING, Lease, Shape
 from workbench.core.ledger import Ledger
 from workbench.core.placement import find_plan
+from workbench.core.ports import taken_port
 from workbench.core.search import Search, best_effort_timelines
 from workbench.core.space import Space
 from workbench.core.stints import wanted_s
@@ -22,10 +23,12 @@ def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
     calendar, shape, host = ledger.calendar, lease.shape, space.host
     if exclusion := calendar.exclusion(shape, lease.role, space):
         return exclusion
-    if not host.can_start and not (shape.is_weightless and host.link == "up"):
+    if not space.admits(shape, starting=True):
         return "host is " + (host.link if host.link != "up" else "draining")
     if lacking := space.shortfall(shape, lease.role, 0):
         return f"too small for {lacking}"
+    if shape.ports and (port := taken_port(space, lease)) is not None:
+        return f"port {port} is taken by another instance"
     for constraint in shape.constraints:
         if constraint.is_relative and not allows(constraint, space.fields, calendar.peers(lease)):
             return f"{constraint} leaves no place here beside its other tasks"
@@ -34,8 +37,11 @@ def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
     now, end = ledger.now, ledger.now + wanted_s(ledger, lease, ledger.now)
     own = lease.id in space.leases
     planned = calendar.planned_without(space, lease) if own else space.timeline
-    if lacking := space.shortfall(shape, lease.role, larger(planned.at(now), space.held, space.guards)):
-        return f"waiting for {lacking}"
+    taken = larger(planned.at(now), space.held, space.guards)
+    if lacking := space.shortfall(shape, lease.role, taken):
+        return f"waiting for {lacking}" + (f"; free: {space.describe(lease.role, taken)}" if shape.background else "")
+    if not shape.background and space.shortfall(shape, lease.role, space.held + calendar.kept.get(space, 0)):
+        return "a per-host service is waiting for room here"
     if space.shortfall(shape, lease.role, larger(planned.at(now), space.in_use, space.guards)):
         return "the GPUs that it needs are in use outside Workbench"
     search = Search(calendar, lease, [space], (lambda *_: (planned,)) if own else best_effort_timelines(calendar))
@@ -86,6 +92,8 @@ def _summary(ledger: Ledger, lease: Lease) -> str:
         return "copying its files" if lease.phase == "transfer" else "moving its checkpoint"
     if lease.is_firm:
         return f"booked for {ledger.show_time(lease.start)}"
+    if lease.not_before is not None and lease.not_before > now:
+        return f"backing off until {ledger.show_time(lease.not_before)}"
     if shape.within is not None and shape.within not in ledger.calendar.inner:
         return f"waiting for reservation {shape.within} to start"
     if cap := broken_cap(ledger, lease, now, now + wanted_s(ledger, lease, now)):

@@ -62,6 +62,17 @@ def book(ledger: Ledger, lease: Lease, force: Force = no_force) -> None:
     displace_bookings(ledger, ledger.calendar.claims[lease.id])
 
 
+def promise(ledger: Ledger, lease: Lease, start: int) -> None:
+    """Turn a service's lease, which is off the calendar, into a reservation if victims can make room by `start`."""
+    lease.kind, lease.state = "reservation", "booked"
+    if _book_at(ledger, lease, start, no_force):
+        ledger.revoke_booking(lease)
+        ledger.firm[lease.id] = lease
+        displace_bookings(ledger, ledger.calendar.claims[lease.id])
+    else:
+        ledger.requeue(lease)
+
+
 def longest_notice_s(ledger: Ledger) -> int:
     """Enough for every running lease to make room, one after the other."""
     return sum(notice_s(ledger, lease) for lease in ledger.leases.values() if lease.has_started)
@@ -200,7 +211,7 @@ def extend(ledger: Ledger, lease: Lease, more_s: int, force: Force = no_force) -
 def rescue(ledger: Ledger) -> list[tuple[Lease, bool]]:
     """Move the firm leases that are booked on a drained or silent host, or flag them. Return those that changed."""
     changed = []
-    for lease in list(ledger.firm.values()):
+    for lease in [lease for lease in ledger.firm.values() if not lease.shape.service]:
         spaces = list(ledger.calendar.claims[lease.id])
         lost = [space for space in spaces if not space.host.can_book]
         shrunk = [] if lease.has_started else [space for space in spaces if not _still_fits(ledger, lease, space)]
@@ -300,6 +311,9 @@ def _blocked_by(ledger: Ledger, blockers: list[Lease], force: Force) -> str:
     """Those that cannot be preempted are named first."""
     names = []
     for other in sorted(blockers, key=lambda other: (may_preempt(ledger, other, force), other.id)):
+        if other.shape.service:
+            names.append(f"lease {other.id} (service {other.name})")
+            continue
         what = f"job {other.job}" if other.job is not None else other.kind
         until = "no time limit" if ledger.calendar.may_go_on(other) else f"until {ledger.show_time(other.plan[-1].end)}"
         names.append(

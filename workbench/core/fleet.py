@@ -37,7 +37,7 @@ def on_connecting(state: State, name: str) -> None:
 
 def on_connected(state: State, name: str, found: Inventory) -> None:
     host = state.hosts[name]
-    host.link, host.link_reason = "up", None
+    host.link, host.link_reason, host.silent_since = "up", None, None
     if host.found != found:
         host.found = found
         state.ledger.calendar.set_host(host)
@@ -61,6 +61,7 @@ def on_disconnected(state: State, name: str, reason: str) -> None:
     if (host.link, host.link_reason) == ("unreachable", reason):
         return
     was, host.link, host.link_reason = host.link, "unreachable", reason
+    host.silent_since = host.silent_since or state.ledger.now
     state.changes.hosts[name] = host
     if was == "up":
         _rescind_standing(state, name, "the host is unreachable")
@@ -130,4 +131,5 @@ def _hosts_changed(state: State) -> None:
     for space in ledger.calendar.spaces.values():
         if not space.host.can_book:
             for lease in [lease for lease in space.leases.values() if not lease.is_firm and not lease.has_started]:
-                ledger.displace(lease)
+                if not space.admits(lease.shape, starting=False):
+                    ledger.displace(lease)

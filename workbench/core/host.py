@@ -31,6 +31,7 @@ class Host(Struct, eq=False):
     found: Inventory | None = None
     link: Link = "connecting"
     link_reason: str | None = None
+    silent_since: int | None = None
     drain_reason: str | None = None
     """Set while the host takes no new work."""
     foreign_gpus: tuple[str, ...] = ()

@@ -40,6 +40,10 @@ class Task(Struct, eq=False, omit_defaults=True, gc=False):
     sandbox: str | None = None
     time_s: int | None = None
     """The limit of the latest attempt."""
+    healthy: bool | None = None
+    """For an instance with health checks, once one has counted."""
+    ready: bool = False
+    """Whether its readiness checks have passed."""
     checkpoint_on: str | None = None
     """The host that has the checkpoint which its next attempt resumes from."""
 
@@ -81,6 +85,10 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
     counts: dict[TaskState, int]
     pinned: list[str] = []
     """With `each_host`: the host of the task at each index."""
+    instances: int = 0
+    """For a version of a service: how many tasks it has had."""
+    is_kept: bool = False
+    """It stays live with no task, because its service may want more."""
     held: bool = False
     awaiting: list[Dependency] = []
     begin_at: int | None = None
@@ -117,13 +125,15 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
     @property
     def has_separate_tasks(self) -> bool:
         """True for an array or one task on each host, whose tasks start and end each by itself."""
-        return self.request.array is not None or self.request.each_host
+        return self.request.array is not None or self.request.each_host or self.shape.service
 
     def is_throttled(self, leases: int) -> bool:
         array = self.request.array
         return array is not None and array.throttle is not None and leases >= array.throttle
 
     def all_indexes(self) -> Indexes:
+        if self.shape.service:
+            return Indexes([(0, self.instances, 1)] if self.instances else [])
         array = self.request.array
         return Indexes(
             [each for each in array.ranges if each[0] < each[1]]

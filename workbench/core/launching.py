@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from workbench.core.admission import check_is_no_service
 from workbench.core.backfilling import accept, settle
 from workbench.core.caps import broken_cap
 from workbench.core.control import set_held
@@ -73,6 +74,7 @@ def why_not(state: State, lease: Lease, spaces: Sequence[Space]) -> str:
 
 
 def _waiting_lease(state: State, job: Job) -> Lease:
+    check_is_no_service(job)
     if job.id not in state.jobs:
         raise Refused(f"Job {job.id} has ended as {job.state}.")
     if job.awaiting or (job.gated and not job.pending):

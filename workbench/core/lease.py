@@ -7,7 +7,7 @@ from msgspec import Struct
 from workbench.core.config import Amounts
 from workbench.core.constraints import Constraint
 from workbench.core.request import Staged
-from workbench.core.timeline import FOREVER
+from workbench.core.timeline import FOREVER, HORIZON
 
 Kind = Literal["best-effort", "reservation", "immediate", "deadline"]
 SegmentKind = Literal["transfer", "migrate", "resume", "run", "suspend", "parked", "shutdown"]
@@ -17,6 +17,8 @@ LeaseState = Literal["queued", "booked", "active", "suspended", "done", "cancell
 PREPARING = ("transfer", "migrate")
 """The segments that hold nothing on the hosts."""
 WHOLE_GPU = 1000
+ENDLESS_S = 2 * HORIZON
+"""The duration of a service's lease."""
 
 
 class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=True):
@@ -37,6 +39,12 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
     constraints: tuple[Constraint, ...] = ()
     within: int | None = None
     """The reservation whose resources it uses."""
+    service: bool = False
+    """An instance of a service: it is placed before any job."""
+    background: bool = False
+    """An instance of a per-host service: exclusive work shares its host with it."""
+    ports: tuple[int, ...] = ()
+    """The fixed ports that it binds."""
 
     @property
     def is_weightless(self) -> bool:
@@ -142,6 +150,8 @@ class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
     """Where a gang's ranks meet. Set once every host is staged."""
     address: str | None = None
     """By which a gang's other hosts reach its first."""
+    ports: list[int] = []
+    """The ports that an instance was given."""
     culprit: int | None = None
     """The rank whose failure stopped the others."""
     charged: Amounts | None = None

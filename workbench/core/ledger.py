@@ -10,7 +10,7 @@ from workbench.core.config import Amounts, Scheduling
 from workbench.core.lease import PREPARING, Lease, Segment, Slot
 from workbench.core.offers import OfferLog
 from workbench.core.overheads import Overheads
-from workbench.core.queue import Domain, Queue, domain
+from workbench.core.queue import SERVICES, Domain, Queue, domain
 from workbench.core.shares import Shares
 from workbench.core.space import Space
 
@@ -92,8 +92,8 @@ class Ledger:
         if lease.is_firm:
             self.firm[lease.id] = lease
         if lease.state == "queued":
-            if not lease.paused:
-                self.queue.add(lease)
+            lease.booking = None
+            self.requeue(lease)
             return
         self.set_plan(lease, lease.slots, lease.plan)
         if lease.booking is not None:
@@ -125,7 +125,7 @@ class Ledger:
     def touch(self, lease: Lease) -> None:
         """Note that a lease has changed, and wake at its next boundary."""
         self.changed[lease.id] = lease
-        if not lease.plan or lease.phase == "shutdown":
+        if not lease.plan or lease.phase == "shutdown" or (lease.shape.service and lease.phase == "run"):
             self.wake_at.pop(lease.id, None)
         else:
             self.wake(lease, lease.plan[0].start if lease.phase is None else lease.plan[0].end)
@@ -153,6 +153,9 @@ class Ledger:
         allowed = self.settings.backfilling
         return allowed is None or len(self.bookings.get(where, ())) < allowed
 
+    def waiting_services(self) -> list[Lease]:
+        return list(self.bookings.get(SERVICES, {}).values())
+
     def grant_booking(self, lease: Lease) -> None:
         if lease.booking is None:
             lease.booking = self.last_booking = self.last_booking + 1
@@ -172,11 +175,16 @@ class Ledger:
 
     def requeue(self, lease: Lease) -> None:
         """Put a lease that is off the calendar back at its place in the queue."""
-        self.revoke_booking(lease)
         self.firm.pop(lease.id, None)
-        lease.state, lease.kind, lease.not_before = "queued", "best-effort", None
-        if not lease.paused:
-            self.queue.add(lease)
+        lease.state, lease.kind = "queued", "best-effort"
+        if lease.shape.service:
+            self.must_slide |= lease.booking is None
+            self.grant_booking(lease)
+        else:
+            self.revoke_booking(lease)
+            lease.not_before = None
+            if not lease.paused:
+                self.queue.add(lease)
         self.changed[lease.id] = lease
 
     @contextmanager

@@ -2,11 +2,16 @@
 
 from heapq import heappop
 
+from msgspec.structs import replace
+
+from workbench.core.config import Amounts
 from workbench.core.lease import PREPARING, Lease, LeaseState, Segment, SegmentKind
 from workbench.core.ledger import Ledger
 from workbench.core.preparation import note_image_arrived, note_image_used
 from workbench.core.replanning import needed_at, promises_of_others, restore, restore_victims, roll_forward, stretch
+from workbench.core.request import LARGEST
 from workbench.core.timeline import FOREVER
+from workbench.core.vectors import larger
 
 LATE_S = 2
 """A start within this much of its plan is on time: the core counts whole seconds."""
@@ -71,16 +76,33 @@ def begin(ledger: Ledger, lease: Lease) -> None:
         ledger.holder.resume(lease)
         return
     ledger.revoke_booking(lease)
+    ledger.must_slide |= lease.shape.background  # The room that was kept for it is now its own.
     lease.phase, lease.awaited, lease.late_s = lease.plan[0].kind, not lease.is_bare, 0
     ledger.calendar.mark_started(lease)
     note_image_used(ledger, lease)
     ledger.hold(lease)
     ledger.touch(lease)
     if lease.is_bare and not ledger.overheads.traced:
+        _take_whole_hosts(ledger, lease)
         ledger.calendar.open_reservation(lease)
     if ledger.calendar.may_go_on(lease) and lease.yield_at < FOREVER and not lease.will_suspend:
         roll_forward(ledger, lease)
     ledger.holder.start(lease)
+
+
+def _take_whole_hosts(ledger: Ledger, lease: Lease) -> None:
+    """An exclusive reservation hands out all that per-host services leave, so from its start it claims all of that."""
+    if not lease.shape.exclusive:
+        return
+    slots = []
+    for slot in lease.slots:
+        space = ledger.calendar.spaces[slot.host]
+        used = ledger.calendar.planned_without(space, lease).peak(ledger.now, lease.plan[-1].end)
+        used = larger(used, space.held - ledger.calendar.holds[lease.id][space], space.guards)
+        whole = space.all_that_is_free(lease.role, used, Amounts(LARGEST, LARGEST, 0))
+        slots.append(replace(whole, gpus=slot.gpus))
+    ledger.set_plan(lease, slots, lease.plan)
+    ledger.hold(lease)
 
 
 def confirm_start(ledger: Ledger, lease: Lease, at: int) -> None:
@@ -92,7 +114,7 @@ def confirm_start(ledger: Ledger, lease: Lease, at: int) -> None:
 
 
 def _note_lateness(ledger: Ledger, lease: Lease, late_s: int) -> None:
-    if late_s >= LATE_S and lease.duration_s is not None:
+    if late_s >= LATE_S and lease.duration_s is not None and not lease.shape.service:
         lease.late_s = late_s
         stretch(ledger, lease)
 
@@ -166,6 +188,8 @@ def release(ledger: Ledger, lease: Lease, *, again: bool = False, state: LeaseSt
     if not lease.has_started:
         ledger.lift(lease)
     ledger.let_go(lease)
+    if lease.shape.service and plan:  # What could be booked at no time may now find one.
+        ledger.queue.try_all_again()
     ledger.calendar.close_reservation(lease)
     lease.phase, lease.cut, lease.yield_at = None, None, FOREVER
     lease.awaited = lease.parked_at_end = False

@@ -21,6 +21,7 @@ FIXED = frozenset({"array", "each_host", "at", "now", "until", "deadline", "forc
 
 def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mapping[int, Job]) -> None:
     """Make `request` the job's own, or refuse and change nothing."""
+    admission.check_is_no_service(job)
     if job.id not in state.jobs:
         raise Refused(f"Job {job.id} has ended as {job.state}.")
     changed = {name for name in request.__struct_fields__ if getattr(request, name) != getattr(job.request, name)}

@@ -76,6 +76,8 @@ def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, news: TaskR
 
 def _on_ended(state: State, job: Job, task: Task, lease: Lease, news: TaskReported) -> None:
     outcome, task.reason = _outcome(job, task, news)
+    if job.shape.service and task.fate != "cancelled":
+        state.failed_instances.append((job, task))
     task.order = task.fate = None
     task.exit_code, task.ended_at = news.exit_code, state.clock - news.ended_ago_s
     state.move(task, outcome)

@@ -36,7 +36,7 @@ def move_on(state: State, job: Job) -> None:
     leases = state.job_leases[job.id]
     if not job.pending:
         withdraw(state, job)
-        if not leases and not job.gated:
+        if not leases and not job.gated and not job.is_kept:
             _end(state, job)
         return
     if job.held or job.awaiting or job.begin_at is not None:
@@ -151,7 +151,11 @@ def _end(state: State, first: Job) -> None:
         if job.state == "succeeded":
             job.exit_code, job.reason = 0, None
         state.changes.jobs[job.id] = job
-        state.note(f"job.{job.state}", f"{job.name}: {job.reason or 'succeeded'}", job=job.id)
+        if job.shape.service:
+            state.service_jobs[job.name].remove(job.id)
+            state.changes.services[job.name] = state.services[job.name]
+        else:
+            state.note(f"job.{job.state}", f"{job.name}: {job.reason or 'succeeded'}", job=job.id)
         del state.jobs[job.id], state.tasks[job.id], state.job_leases[job.id]
         for follower in _followers(state, job):
             if follower.paired_with == job.id and follower.gated:  # Their counterparts were cancelled unlaunched.

@@ -10,6 +10,8 @@ from workbench.core.shares import Shares
 Position = tuple[int, int, int]
 Domain = str | int | None
 """What future bookings are counted for: a partition, or the reservation that the lease runs in."""
+SERVICES = -1
+"""The domain of services' leases. They always hold a booking, and never stand in the queue."""
 
 
 def position(lease: Lease) -> Position:
@@ -17,6 +19,8 @@ def position(lease: Lease) -> Position:
 
 
 def domain(lease: Lease) -> Domain:
+    if lease.shape.service:
+        return SERVICES
     return lease.shape.partition if lease.shape.within is None else lease.shape.within
 
 
@@ -89,6 +93,8 @@ class Queue:
 
     def try_all_again(self) -> None:
         self.untried.update(self._groups.values())
+        for group in self._groups.values():
+            group.unbookable_in = None
 
     def in_turn(self, shares: Shares) -> Iterator[Group]:
         """Each group when its turn comes: by role's share, user's share, nice and age.

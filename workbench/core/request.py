@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from workbench.core.constraints import Constraint
+from workbench.core.instance import Instance
 
 LARGEST = 2**40
 """Above any real quantity, and small enough that sums of them fit the calendar's lanes."""
@@ -102,6 +103,9 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     submit_dir: str | None = None
     staged: Staged | None = None
     collect: tuple[str, ...] = ()
+
+    instance: Instance | None = None
+    """Set for a version of a service."""
 
     slurm: dict[str, str | int] = {}
     """Slurm's fields that nothing here schedules by, under their `job_desc` names. They are kept and shown."""

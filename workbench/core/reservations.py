@@ -100,7 +100,7 @@ def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_forc
 
 
 def extend(state: State, lease: Lease, more_s: int, user: str, force: Force = no_force) -> None:
-    if lease.duration_s is None:
+    if lease.duration_s is None or lease.shape.service:
         raise Refused(f"Lease {lease.id} has no time limit to extend.")
     firm.extend(state.ledger, lease, more_s, force)
     warn_victims(state)

@@ -7,6 +7,7 @@ from operator import itemgetter
 from workbench.core.calendar import Calendar
 from workbench.core.constraints import spread
 from workbench.core.lease import Lease, Slot
+from workbench.core.ports import taken_port
 from workbench.core.space import SEATS, Space
 from workbench.core.timeline import FOREVER, Timeline
 from workbench.core.vectors import lane_of, larger
@@ -61,7 +62,10 @@ class Search:
             used = larger(used, timeline.peak(start, end), space.guards)
         if space.foreign and self.foreign:
             used = larger(used, space.foreign, space.guards)
-        return larger(used, space.held, space.guards) if self.held and start == self.calendar.now else used
+        if not self.held or start != self.calendar.now:
+            return used
+        kept = self.calendar.kept.get(space, 0) if not self.lease.shape.background else 0
+        return larger(used, space.held + kept, space.guards)
 
     def slots_at(
         self, start: int, end: int, *, avoid_promises: bool = False, longest: bool = False
@@ -71,8 +75,9 @@ class Search:
         shape, is_now = lease.shape, start == calendar.now
         candidates, nodes = [], 0
         for space in self.spaces:
-            usable = space.host.can_start if is_now and not lease.is_bare else space.host.can_book
-            if not usable and not (shape.is_weightless and space.host.link == "up"):
+            if not space.admits(shape, starting=is_now and not lease.is_bare):
+                continue
+            if shape.ports and taken_port(space, lease) is not None:
                 continue
             used = self.used(space, start, end)
             if avoid_promises and space.promises:
@@ -108,7 +113,7 @@ class Search:
         now, gains = self.calendar.now, []
         counts: dict[Space, int] = {}
         for space in self.spaces:
-            if space.host.can_book:
+            if space.admits(self.lease.shape, starting=False):
                 counts[space] = self._count(space, after + 1, length)
                 timeline = self.timelines(space, after + 1)[0]
                 gains += [(time, space) for time in timeline.drops_after(after)]

@@ -65,6 +65,13 @@ class Space:
         lanes = (self.gpu_lanes[gpu] for gpu in self.host.foreign_gpus if gpu in self.gpu_lanes)
         self.foreign = sum(in_lane(lane, WHOLE_GPU) for lane in lanes)
 
+    def admits(self, shape: Shape, *, starting: bool) -> bool:
+        """A drain keeps out neither operators' commands nor per-host services, which leave by a rule of their own."""
+        host = self.host
+        if shape.background or not shape.cpus_milli:
+            return host.link == "up" if starting else host.link != "unreachable"
+        return host.can_start if starting else host.can_book
+
     @property
     def in_use(self) -> int:
         return larger(self.held, self.foreign, self.guards)
@@ -93,7 +100,7 @@ class Space:
             vector += in_lane(self.counter_lanes[name], each * slot.nodes)
         if shape.exclusive and not parked:
             vector += ALL_SEATS << (SEATS * LANE_BITS)
-        elif vector:  # Work that lives on its role's pool alone is in no exclusive job's way.
+        elif vector and not shape.background:  # Work that lives on its role's pool alone is in no exclusive job's way.
             vector += 1 << (SEATS * LANE_BITS)
         if pool is not None:
             vector += in_lane(pool, 0 if parked else pool_cpus) + in_lane(pool + 1, pool_mem)
@@ -102,7 +109,9 @@ class Space:
     def take(self, shape: Shape, role: str, used: int, wanted: int) -> list[Slot]:
         """Slots for as many as `wanted` nodes, on top of `used`."""
         room = remainder(self.capacity, used, self.guards)
-        if shape.cpus_milli and not (shape.gpus_milli or shape.exclusive or shape.counters or role in self.pool_lanes):
+        if shape.cpus_milli and not (
+            shape.gpus_milli or shape.exclusive or shape.background or shape.counters or role in self.pool_lanes
+        ):
             nodes = min(wanted, (room & LANE_MAX) // shape.cpus_milli)
             if nodes and shape.mem_mb:
                 nodes = min(nodes, lane_of(room, MEM) // shape.mem_mb)
@@ -157,9 +166,9 @@ class Space:
             shared * sum(lane_of(room, self.gpu_lanes[gpu.id]) for gpu in gpus),
         )
 
-    def describe(self, role: str | None) -> str:
-        """All that a role could have of it."""
-        free = self.free(0, role)
+    def describe(self, role: str | None, used: int = 0) -> str:
+        """All that a role could have of it, on top of `used`."""
+        free = self.free(used, role)
         gpus = f", {amount(free.gpus_milli, 'GPU')}" if free.gpus_milli else ""
         return f"{amount(free.cpus_milli, 'CPU')}{gpus} and {size(free.mem_mb)} of memory"
 
@@ -182,19 +191,22 @@ class Space:
         pool_cpus = 0 if pool is None else min(shape.cpus_milli, lane_of(room, pool))
         pool_mem = 0 if pool is None else min(shape.mem_mb, lane_of(room, pool + 1))
         within_pool = (pool_cpus, pool_mem) == (shape.cpus_milli, shape.mem_mb) and not shape.gpus_milli
-        if lane_of(room, SEATS) < (ALL_SEATS if shape.exclusive else 0 if within_pool else 1):
+        if lane_of(room, SEATS) < (ALL_SEATS if shape.exclusive else 0 if within_pool or shape.background else 1):
             return "seats"
         gpus = self._choose_gpus(shape, role, room)
         if gpus is None:
             return "gpus"
-        if shape.cpus_milli - pool_cpus > lane_of(room, CPUS):
+        cpus = shape.cpus_milli
+        if shape.exclusive and cpus <= 1000:  # The default of one CPU must not fail on what per-host services leave.
+            cpus = max(1, min(cpus, pool_cpus + lane_of(room, CPUS)))
+        if cpus - pool_cpus > lane_of(room, CPUS):
             return "cpus"
         if shape.mem_mb - pool_mem > lane_of(room, MEM):
             return "mem"
         for name, each in shape.counters:
             if name not in self.counter_lanes or each > lane_of(room, self.counter_lanes[name]):
                 return name
-        return Slot(self.name, 1, shape.cpus_milli, shape.mem_mb, gpus, pool_cpus, pool_mem)
+        return Slot(self.name, 1, cpus, shape.mem_mb, gpus, pool_cpus, pool_mem)
 
     def _choose_gpus(self, shape: Shape, role: str, room: int) -> tuple[GpuShare, ...] | None:
         if not shape.gpus_milli and not shape.exclusive:

@@ -10,6 +10,7 @@ from workbench.core.host import Host
 from workbench.core.job import Job, Task, TaskState
 from workbench.core.lease import Lease
 from workbench.core.ledger import Holder, Ledger
+from workbench.core.services.service import Service
 
 if TYPE_CHECKING:
     from workbench.core.subscriptions import Subscription
@@ -26,6 +27,7 @@ class Changes:
         """Those whose tasks have changed without having a record."""
         self.tasks: dict[tuple[int, int], Task] = {}
         self.leases: dict[int, Lease] = {}
+        self.services: dict[str, Service | None] = {}
         self.has_offers = False
         """Whether offers to subscriptions were made or closed."""
         self.hosts: dict[str, Host | None] = {}
@@ -56,6 +58,15 @@ class State:
         """A heap of the times at which jobs may join the queue. Job 0 just asks for a pass."""
         self.ledger.calendar.siblings = lambda lease: self.job_leases.get(lease.job or 0, {}).values()
         self.subscriptions: dict[int, Subscription] = {}
+        self.services: dict[str, Service] = {}
+        self.service_jobs: dict[str, set[int]] = {}
+        """The live jobs of each service's versions."""
+        self.service_alarms: dict[str, int] = {}
+        self.services_layout = -1
+        self.failed_instances: list[tuple[Job, Task]] = []
+        """Those that ended unasked since their services were last looked at."""
+        self.is_closing = False
+        """All work is being stopped, so services start nothing."""
         self.has_leases_at_risk = False
         self.changes = Changes()
 
@@ -70,6 +81,8 @@ class State:
         self.jobs[job.id] = self.changes.jobs[job.id] = job
         self.tasks[job.id], self.job_leases[job.id] = {}, {}
         self.watch_dependencies(job)
+        if job.shape.service:
+            self.service_jobs.setdefault(job.name, set()).add(job.id)
 
     def watch_dependencies(self, job: Job) -> None:
         for other in job.follows:

@@ -11,6 +11,8 @@ from workbench.core.host import Host
 from workbench.core.job import Job, Task
 from workbench.core.lease import Lease
 from workbench.core.progress import move_on
+from workbench.core.services import deployment, per_host
+from workbench.core.services.service import Service
 from workbench.core.state import Changes, State
 
 
@@ -21,6 +23,7 @@ def restore(
     jobs: Iterable[Job] = (),
     tasks: Iterable[Task] = (),
     leases: Iterable[Lease] = (),
+    services: Iterable[Service] = (),
 ) -> State:
     """Build the state from stored records. The calendar, queue and timers all follow from the leases."""
     state = State(Executor)
@@ -35,6 +38,7 @@ def restore(
         state.tasks[task.job][task.index] = task
     for lease in sorted(leases, key=lambda lease: lease.shape.within is not None):
         state.adopt_lease(lease)
+    state.services = {service.id: service for service in services}
     state.take_changes()
     configure(state, cluster)
     return state
@@ -58,6 +62,9 @@ def next_wake(state: State) -> int | None:
 
 def decide(state: State) -> Changes:
     reservations.rescue(state)
+    deployment.reconcile(state)
     backfilling.schedule(state.ledger)
+    if state.services and per_host.make_room(state):
+        backfilling.schedule(state.ledger)
     drop_removed_hosts(state)
     return state.take_changes()

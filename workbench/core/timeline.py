@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from workbench.core.vectors import LANE_BITS, guards_of_used_lanes
 
 FOREVER = 1 << 60
+HORIZON = 1 << 49
+"""Nothing is planned to start after this. Only the nominal ends of services lie beyond it."""
 
 
 class Timeline:
@@ -70,7 +72,7 @@ class Timeline:
         """The instants at which some resource becomes free."""
         guards, used = self.guards, self.used
         for step in range(bisect_right(self.times, time), len(used)):
-            if ((used[step] | guards) - used[step - 1]) & guards != guards:
+            if ((used[step] | guards) - used[step - 1]) & guards != guards and self.times[step] < HORIZON:
                 yield self.times[step]
 
     def next_rise(self, time: int) -> int:
