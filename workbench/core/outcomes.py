@@ -95,11 +95,13 @@ def _on_ended(state: State, job: Job, task: Task, lease: Lease, news: TaskReport
 def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str | None]:
     if news.cause == "exited" and news.exit_code == 0:
         return "succeeded", None
-    if task.fate == "cancelled" or (task.fate is not None and news.cause in ("stopped", "checkpointed")):
+    # A rank may fail because another obeyed the same order a moment sooner.
+    obeyed = news.cause in ("stopped", "checkpointed") or (news.cause == "exited" and job.shape.nodes > 1)
+    if task.fate == "cancelled" or (task.fate is not None and obeyed):
         if task.fate == "waiting" and job.request.requeue is False and task.started_at is not None:
             return "cancelled", "a booking needed its resources, and it asked not to be requeued"
         return task.fate, task.reason
-    if news.cause == "checkpointed":
+    if task.order == "checkpoint" and obeyed:
         return "suspended", "checkpointed to make room for a booking"
     if news.cause == "time_limit":
         return "timed_out", f"reached its time limit of {span(job.time_s or task.time_s or 0)}"
