@@ -285,6 +285,64 @@ class Task(View, kw_only=True):
     """The ids of the GPUs that it holds now."""
 
 
+class Replica(View, kw_only=True):
+    """One instance of a service, also one that waits."""
+
+    task: str
+    host: str | None
+    state: str
+    """waiting, backing_off, starting, checking, healthy, unhealthy, unreachable or stopping."""
+    reason: str | None
+    is_current: bool
+    """False for an instance of an earlier version."""
+    ports: list[int]
+    started_at: datetime | None
+    next_retry: datetime | None
+
+
+class Service(View, kw_only=True):
+    id: str
+    instances: int | str
+    """A number, or `*`."""
+    desired: int
+    running: int
+    healthy: int
+    tasks: list[Task]
+    """Those that have been launched and have not ended."""
+    replicas: list[Replica]
+    state: str
+    """idle, starting, healthy, degraded, upgrading, halted or removing."""
+    reason: str | None
+    version: int
+    job: int
+    """The job whose tasks are the instances of this version."""
+    user: str
+    role: str
+    command: list[str] | str
+    cpus: Number
+    mem_mb: int | None
+    gpus: Number
+    constraints: list[str]
+    labels: dict[str, str]
+    restarts: int
+    next_retry: datetime | None
+    can_roll_back: bool
+    changed_at: datetime
+
+
+class ServiceChange(View, kw_only=True):
+    id: str
+    change: str
+    """created, unchanged, scaled, updated (only how it is managed) or upgraded (every instance is replaced)."""
+    dry_run: bool
+    starts: list[str | None]
+    """The host of each instance that starts, or None where the scheduler has yet to choose."""
+    stops: list[str | None]
+    service: Service | None
+    """None from a dry run."""
+    notes: list[str] = []
+
+
 class Event(View, kw_only=True):
     id: int
     at: datetime
@@ -325,6 +383,8 @@ class Changes(View, kw_only=True):
     leases: list[Lease] = []
     offers: list[Offer] | None = None
     """Unlike the other lists, always all of them. None if not asked for."""
+    services: list[Service] | None = None
+    """Always all of them, like `offers`."""
     events: list[Event] = []
 
 

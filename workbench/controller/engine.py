@@ -136,7 +136,7 @@ class Engine:
     def _load(self, cluster: Cluster) -> State:
         store = self.store
         try:
-            hosts, jobs, tasks, leases = store.hosts(), store.live_jobs(), store.live_tasks(), store.live_leases()
+            hosts, jobs, tasks, leases = store.hosts(), store.live_jobs(), store.live_tasks(), store.live_leases(), store.services()
         except (sqlite3.Error, msgspec.DecodeError) as error:
             raise Refused(f"{store.path} is damaged: {error}. Restore it from a backup.") from None
         state = steps.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases)

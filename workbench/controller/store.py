@@ -19,6 +19,7 @@ from workbench.core.host import Host
 from workbench.core.job import UNSUCCESSFUL, Job, Task
 from workbench.core.lease import Lease
 from workbench.core.request import JobRequest
+from workbench.core.services.service import Service
 from workbench.core.state import Changes, State
 
 SCHEMA_VERSION = 1
@@ -27,6 +28,7 @@ EVENTS_KEPT = 200_000
 SCHEMA = """
 CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE hosts (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE services (id TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE requests (job INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, request BLOB NOT NULL);
 CREATE TABLE jobs (id INTEGER PRIMARY KEY, ended_at REAL, record BLOB NOT NULL);
 CREATE INDEX jobs_by_end ON jobs (ended_at);
@@ -87,7 +89,7 @@ class Store:
     def commit(self, state: State, changes: Changes) -> None:
         """All of it or none."""
         submissions, self._submissions = self._submissions, []
-        if not (changes.jobs or changes.tasks or changes.leases or changes.hosts or changes.events or submissions):
+        if not (changes.jobs or changes.tasks or changes.leases or changes.hosts or changes.services or changes.events or submissions):
             return
         self._db.execute("BEGIN IMMEDIATE")
         try:
@@ -156,6 +158,11 @@ class Store:
         self._db.execute("DELETE FROM owed_output WHERE job = ? AND idx = ? AND attempt = ?", (job_id, index, attempt))
 
     def _write_hosts_and_events(self, changes: Changes) -> None:
+        for name, service in changes.services.items():
+            if service is None:
+                self._db.execute("DELETE FROM services WHERE id = ?", (name,))
+            else:
+                self._db.execute("INSERT OR REPLACE INTO services VALUES (?, ?)", (name, encode(service)))
         for name, host in changes.hosts.items():
             if host is None:
                 self._db.execute("DELETE FROM hosts WHERE name = ?", (name,))
@@ -207,6 +214,9 @@ class Store:
 
     def hosts(self) -> list[Host]:
         return [msgspec.json.decode(record, type=Host) for record in self._column("SELECT record FROM hosts")]
+
+    def services(self) -> list[Service]:
+        return [msgspec.json.decode(record, type=Service) for record in self._column("SELECT record FROM services")]
 
     def live_jobs(self) -> list[Job]:
         return self._jobs("WHERE ended_at IS NULL ORDER BY id")

@@ -12,6 +12,7 @@ from workbench.controller.calls import (
     policy,
     subscribing,
     usage,
+    services,
     watching,
 )
 
@@ -27,5 +28,5 @@ __all__ = [
     "policy",
     "subscribing",
     "usage",
-    "watching",
+    "services", "watching",
 ]

@@ -5,10 +5,11 @@ from typing import Literal
 
 from workbench.api import views
 from workbench.controller.calls import looking
+from workbench.controller.calls.services import service_views
 from workbench.controller.journal import Touched, deadline_in
 from workbench.controller.operations import Caller, Controller, operation
 
-Kind = Literal["hosts", "jobs", "leases", "offers", "events"]
+Kind = Literal["hosts", "jobs", "leases", "offers", "services", "events"]
 FIRST_EVENTS = 200
 
 
@@ -50,6 +51,8 @@ async def _rows(
     reply = views.Changes(cursor="", complete=complete, status=looking.status_now(controller))
     if "hosts" in kinds:
         reply.hosts = present.hosts()
+    if "services" in kinds:
+        reply.services = service_views(controller)
     if "offers" in kinds:
         reply.offers = present.offers()
     if "leases" in kinds:

@@ -10,12 +10,17 @@ from workbench.core.indexes import Indexes
 from workbench.core.job import Job
 from workbench.core.lease import Shape
 from workbench.core.progress import move_on
+from workbench.core.request import JobRequest
 from workbench.core.services import counted, instances, per_host
 from workbench.core.services.service import Change, Definition, Service
 from workbench.core.state import State
 from workbench.core.words import no_such
 
 VERSIONS_KEPT = 10
+INSTANCE_FIELDS = (
+    *("command", "name", "instance", "cpus_milli", "mem_mb", "gpus_milli", "gpu_mem_mb", "role", "comment"),
+    *("hosts", "exclude", "partition", "constraints", "env", "setup", "workdir", "staged"),
+)
 
 
 class Preview(Struct):
@@ -31,6 +36,11 @@ def find(state: State, name: str) -> Service:
     if service_id not in state.services:
         raise Refused(no_such("service", service_id, state.services))
     return state.services[service_id]
+
+
+def as_service(request: JobRequest) -> JobRequest:
+    """Drop what has no meaning for an instance, as a policy that was written for jobs may have set it."""
+    return JobRequest(**{name: getattr(request, name) for name in INSTANCE_FIELDS})
 
 
 def shape_of(state: State, definition: Definition) -> Shape:
@@ -115,11 +125,15 @@ def apply(state: State, definition: Definition, user: str, token: str) -> Servic
     return service
 
 
-def scale(state: State, service: Service, count: int, user: str) -> None:
+def check_can_scale(service: Service) -> None:
     if service.is_per_host:
         raise Refused(
             f"{service.id} has one instance on each matching host, so it cannot be scaled. Change its constraints."
         )
+
+
+def scale(state: State, service: Service, count: int, user: str) -> None:
+    check_can_scale(service)
     apply(state, replace(service.definition, instances=count), user, "")
 
 

@@ -1,0 +1,119 @@
+"""Applying services and changing them."""
+
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from workbench.api import views
+from workbench.controller.calls.jobs import Token, await_hosts
+from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.service_views import service_view
+from workbench.core.errors import InputError, Refused
+from workbench.core.services import deployment
+from workbench.core.services.deployment import Preview
+from workbench.core.services.service import MOST_INSTANCES, Definition
+
+
+@operation
+async def services(controller: Controller, caller: Caller) -> list[views.Service]:
+    await controller.links.first_contact(wait_s=1)
+    return service_views(controller)
+
+
+def service_views(controller: Controller) -> list[views.Service]:
+    present = controller.present()
+    return [service_view(present, service) for _, service in sorted(present.state.services.items())]
+
+
+@operation
+async def service_apply(
+    controller: Controller,
+    caller: Caller,
+    definition: Definition,
+    token: Token,
+    dry_run: bool = False,
+    rehearsal: bool = False,
+) -> views.ServiceChange:
+    """Repeating it is harmless, since the same definition changes nothing."""
+    request = definition.request
+    if request.instance is None or not request.command:
+        raise InputError("A service needs an id and a command.")
+    if request.staged and not dry_run and controller.content.missing([request.staged.manifest]):
+        raise Refused("The fetched files did not reach the controller. Apply it again.")
+    await await_hosts(controller, request, books=True)
+    admitting = controller.gate.admitting(request, caller.user, token, "service", dry_run=dry_run, rehearsal=rehearsal)
+    async with admitting as (admitted, told):
+        definition = replace(definition, request=deployment.as_service(admitted))
+        with controller.engine.changing() as state:
+            preview = deployment.preview(state, definition, caller.user)
+            if not dry_run:
+                deployment.apply(state, definition, caller.user, token)
+    return await _outcome(controller, definition.id, preview, told, dry_run=dry_run)
+
+
+@operation
+async def service_scale(
+    controller: Controller,
+    caller: Caller,
+    id: str,
+    instances: Annotated[int, Meta(ge=0, le=MOST_INSTANCES)],
+    token: Token,
+    dry_run: bool = False,
+) -> views.ServiceChange:
+    service = deployment.find(controller.engine.state, id)
+    deployment.check_can_scale(service)
+    asked = service.definition.request
+    async with controller.gate.admitting(asked, caller.user, token, "service", dry_run=True) as (_, told):
+        with controller.engine.changing() as state:
+            service = deployment.find(state, id)
+            preview = deployment.preview(state, replace(service.definition, instances=instances), service.user)
+            if not dry_run:
+                deployment.scale(state, service, instances, caller.user)
+    return await _outcome(controller, service.id, preview, told, dry_run=dry_run)
+
+
+@operation
+async def service_restart(controller: Controller, caller: Caller, id: str, token: Token) -> views.Service:
+    is_repeat = controller.engine.store.job_with_token(token) is not None
+    with controller.engine.changing() as state:
+        if not is_repeat:
+            deployment.restart(state, deployment.find(state, id), caller.user, token)
+    return await _current(controller, id)
+
+
+@operation
+async def service_rollback(controller: Controller, caller: Caller, id: str, token: Token) -> views.Service:
+    with controller.engine.changing() as state:
+        deployment.rollback(state, deployment.find(state, id), caller.user, token)
+    return await _current(controller, id)
+
+
+@operation
+async def service_remove(controller: Controller, caller: Caller, id: str) -> views.Service:
+    """Its instances may still be stopping. It is listed until they have."""
+    with controller.engine.changing() as state:
+        service = deployment.find(state, id)
+        deployment.remove(state, service, caller.user)
+    await controller.engine.committed()
+    return service_view(controller.present(), service)
+
+
+async def _current(controller: Controller, name: str) -> views.Service:
+    await controller.engine.committed()
+    present = controller.present()
+    return service_view(present, deployment.find(present.state, name))
+
+
+async def _outcome(
+    controller: Controller, name: str, preview: Preview, told: list[str], *, dry_run: bool
+) -> views.ServiceChange:
+    return views.ServiceChange(
+        id=name,
+        change=preview.change,
+        dry_run=dry_run,
+        starts=preview.starts,
+        stops=preview.stops,
+        service=None if dry_run else await _current(controller, name),
+        notes=[*told, *preview.warnings],
+    )
