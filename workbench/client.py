@@ -2,70 +2,35 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from workbench.api import views
-from workbench.api.connection import Connection, start_controller
+from workbench.api.connection import start_controller
+from workbench.api.methods.base import LONG_POLL_S, PAGE_ROWS, Approval, Note, Path, Progress, Target, new_token
+from workbench.api.methods.leases import LeaseMethods
+from workbench.api.methods.offers import OfferMethods
+from workbench.api.methods.policy import PolicyMethods
+from workbench.api.methods.services import ServiceMethods
 from workbench.api.wire import CHUNK_BYTES
 from workbench.core.errors import InputError, Refused, Unavailable
 from workbench.formats.cluster import find_cluster
 
 if TYPE_CHECKING:
-    from workbench.api.periods import Bound
     from workbench.api.submission import Submission
-    from workbench.api.subscription import Duration, Subscription
     from workbench.simulator.results import Result as Simulation
 
-T = TypeVar("T")
-Path = str | os.PathLike[str]
-Target = int | str
-"""A job id, or a task as `JOB.INDEX`."""
-Progress = Callable[[int, int], None]
-"""Called with the bytes done and the bytes in all."""
-Note = Callable[[str], None]
-"""Called with what the command line would say on standard error."""
-Approval = bool | Callable[[views.HostKey], bool]
-"""Whether to trust unknown host keys, or a function that decides for each."""
 
-PAGE_ROWS = 5000
-LONG_POLL_S = 30.0
-
-
-def _token() -> str:
-    """It makes a repeated call harmless, should the controller die between storing a change and saying so."""
-    return os.urandom(12).hex()
-
-
-def _script(file: Path | None, text: str | None) -> dict[str, Any]:
-    from workbench.formats.luafile import script_arguments
-
-    return script_arguments(None if file is None else os.fspath(file), text)
-
-
-class Client:
+class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
     """A method for each command, with its flags as keywords. Safe to share between threads.
 
     `cluster` is a cluster file, found as the command line finds it if left out. The controller starts on the first
     call, unless `start` is false. Failures raise a `WorkbenchError`.
     """
-
-    def __init__(self, cluster: Path | None = None, *, start: bool = True) -> None:
-        self._cluster = find_cluster(None if cluster is None else os.fspath(cluster))
-        self._connection = Connection(self._cluster, start)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._connection.close()
 
     @classmethod
     def init(
@@ -304,7 +269,7 @@ class Client:
         return attend(self, launch.submit(self, dry_run))
 
     def _send(self, submission: "Submission", dry_run: bool, progress: Progress | None) -> views.Job:
-        arguments: dict[str, Any] = {"request": submission.request, "token": _token()}
+        arguments: dict[str, Any] = {"request": submission.request, "token": new_token()}
         if dry_run or submission.request.staged:  # A refusal should come before a long upload.
             job = self._call("submit", views.Job, **arguments, dry_run=True, rehearsal=not dry_run)
         if not dry_run:
@@ -368,92 +333,6 @@ class Client:
 
         return download_results(self._connection, str(job), os.fspath(dir), collect, progress, note)
 
-    # Offers
-
-    def launch(self, job: int, *, on: str | Sequence[str]) -> views.Job:
-        """Start a held or waiting job on these hosts now. Raises `Refused` with the reason if it cannot."""
-        from workbench.formats.hostnames import expand
-
-        hosts = expand(on if isinstance(on, str) else ",".join(on))
-        return self._call("launch", views.Job, repeatable=False, job=job, hosts=hosts)
-
-    def usage(self, *, by: str = "user", since: "Bound" = None, until: "Bound" = None) -> list[views.Usage]:
-        """CPU- and GPU-hours by `user` or `role`, and what each holds now."""
-        from workbench.api.periods import read_period
-
-        if by not in ("user", "role"):
-            raise InputError(f"Usage is reported by user or by role, not by {by!r}.")
-        return self._call("usage", list[views.Usage], repeatable=True, by=by, **read_period(since, until))
-
-    def subscribe(self, role: str | None = None, *, offer_timeout: "Duration" = 10) -> "Subscription":
-        """Take offers under `role`, by default your own, as a scheduler of your own."""
-        from workbench.api.subscription import Subscription
-
-        return Subscription(self._connection, self._cluster, role, offer_timeout)
-
-    # Leases
-
-    def reserve(self, **flags: Any) -> views.Lease:
-        """Book resources from `at` or `now`, for the duration `for_` or `until` a time. Raises `Conflict` if taken.
-
-        The other keywords are cpus, mem, gpus, gpu_mem, exclusive, nodes, pack, host, partition, role, name and force,
-        and stage and unpack for files to copy to its hosts ahead of its jobs.
-        """
-        from workbench.api.submission import prepare_reservation
-
-        with closing(prepare_reservation(flags, self._cluster.state_dir)) as submission:
-            submission.upload(self._connection, token=(token := _token()))
-        lease = self._call("reserve", views.Lease, request=submission.request, token=token)
-        lease.notes[:0] = submission.notes
-        return lease
-
-    def lease_extend(self, id: int, duration: float | str | timedelta, *, force: bool = False) -> views.Lease:
-        """Make a reservation, or a job's time limit, longer by `duration`."""
-        from workbench.formats.nodes import Node, from_python, positive
-
-        duration_s = positive(Node.duration)(from_python(duration, "duration"))
-        return self._call("lease_extend", views.Lease, lease=id, duration_s=duration_s, force=force, token=_token())
-
-    def lease_cancel(self, *ids: int) -> list[views.Lease]:
-        """The jobs under the leases are cancelled too."""
-        if not ids:
-            raise InputError("Name at least one lease to cancel.")
-        return self._call("lease_cancel", list[views.Lease], leases=ids)
-
-    # The policy
-
-    def policy_show(self, *, version: int | None = None) -> views.Policy:
-        """The policy in force, or an earlier `version` of it."""
-        return self._call("policy_show", views.Policy, version=version)
-
-    def policy_history(self) -> list[views.PolicyVersion]:
-        return self.policy_show().versions
-
-    def policy_check(self, file: Path | None = None, *, text: str | None = None) -> views.PolicyCheck:
-        """Load a script, given as a file or as text, apart from the live one. With neither, the cluster's own."""
-        return self._call("policy_check", views.PolicyCheck, **_script(file, text))
-
-    def policy_test(self, file: Path | None = None, *, text: str | None = None, limit: int = 100) -> views.PolicyTrial:
-        """Replay the last `limit` submissions, as they were made, through a script. Nothing changes."""
-        return self._call("policy_test", views.PolicyTrial, **_script(file, text), limit=limit)
-
-    def policy_apply(
-        self, file: Path | None = None, *, text: str | None = None, version: int | None = None
-    ) -> views.Policy:
-        """Put a script, or an earlier `version`, in force. Raises `Refused` if it does not load."""
-        return self._call("policy_apply", views.Policy, **_script(file, text), version=version)
-
-    def policy_rollback(self) -> views.Policy:
-        """Apply the version before the one in force."""
-        versions = self.policy_history()
-        if len(versions) < 2:
-            raise Refused("There is no earlier version of the policy.")
-        return self.policy_apply(version=versions[-2].version)
-
-    def policy_remove(self) -> views.Policy:
-        """Stop using a policy that was applied. Its versions are kept."""
-        return self._call("policy_remove", views.Policy)
-
     # Hosts
 
     def drain(self, *hosts: str, reason: str | None = None) -> list[views.Host]:
@@ -502,21 +381,3 @@ class Client:
         return self._call(
             operation, list[views.Job], repeatable=operation != "retry", targets=[str(job) for job in jobs]
         )
-
-    def _call(self, operation: str, returns: type[T], *, repeatable: bool = True, **arguments: Any) -> T:
-        result, _ = self._connection.call(operation, arguments, repeatable=repeatable)
-        try:
-            return msgspec.json.decode(result, type=returns)
-        except msgspec.ValidationError as error:
-            raise Refused(
-                f"The controller is of another version ({error}). Run `workbench down` and try again."
-            ) from None
-
-    def _pages(self, operation: str, returns: type[list[T]], **arguments: Any) -> list[T]:
-        rows: list[T] = []
-        while True:
-            after = str(cast(Any, rows[-1]).id) if rows else None
-            page = self._call(operation, returns, after=after, limit=PAGE_ROWS, **arguments)
-            rows += page
-            if len(page) < PAGE_ROWS:
-                return rows

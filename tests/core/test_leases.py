@@ -196,6 +196,14 @@ def test_forcing_now_starts_when_the_victims_can_be_gone():
     assert sim.segments(sim.reserve(now=True, time_s=60, force=True))[0] == ("run", 10, 60)
 
 
+def test_forcing_now_suspends_work_that_needs_no_notice():
+    sim = lab()
+    job = sim.submit(cpus=4, time_s=500, preempt="suspend")
+    sim.reserve(now=True, time_s=60, force=True)
+    sim.run_until(1)
+    assert sim.state_of(job) == "suspended"
+
+
 def test_open_ended_work_avoids_what_a_reservation_needs():
     sim = lab(hosts=2, assumed_time_s=100)
     sim.reserve(at=1000, time_s=60, cpus=4)

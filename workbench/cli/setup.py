@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from workbench.api import views
+from workbench.api.methods.base import Approval
 from workbench.cli import output
 from workbench.cli.controller import print_status
 from workbench.cli.options import Json, can_ask, cluster_option, complete_hosts, connect, host_names
-from workbench.client import Approval, Client
+from workbench.client import Client
 from workbench.formats.cluster import cluster_path, load_cluster
 from workbench.formats.plain import plain
 

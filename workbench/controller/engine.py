@@ -97,7 +97,15 @@ class Engine:
             self.fault = None
         self._tell_waiters(None)
         self.on_committed(changes)
-        if changes.jobs or changes.tasks or changes.leases or changes.hosts or changes.events or changes.has_offers:
+        if (
+            changes.jobs
+            or changes.tasks
+            or changes.leases
+            or changes.hosts
+            or changes.events
+            or changes.services
+            or changes.has_offers
+        ):
             jobs = {*changes.jobs, *(lease.job for lease in changes.leases.values() if lease.job is not None)}
             self.journal.add(
                 Touched(jobs, changes.whole_jobs, set(changes.tasks), set(changes.leases), bool(changes.hosts))
@@ -136,10 +144,16 @@ class Engine:
     def _load(self, cluster: Cluster) -> State:
         store = self.store
         try:
-            hosts, jobs, tasks, leases = store.hosts(), store.live_jobs(), store.live_tasks(), store.live_leases(), store.services()
+            hosts, jobs, tasks, leases, services = (
+                store.hosts(),
+                store.live_jobs(),
+                store.live_tasks(),
+                store.live_leases(),
+                store.services(),
+            )
         except (sqlite3.Error, msgspec.DecodeError) as error:
             raise Refused(f"{store.path} is damaged: {error}. Restore it from a backup.") from None
-        state = steps.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases)
+        state = steps.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases, services)
         state.last_job_id, state.ledger.last_id = store.meta("last_job") or 0, store.meta("last_lease") or 0
         state.ledger.show_time = _local_time
         return state

@@ -89,7 +89,15 @@ class Store:
     def commit(self, state: State, changes: Changes) -> None:
         """All of it or none."""
         submissions, self._submissions = self._submissions, []
-        if not (changes.jobs or changes.tasks or changes.leases or changes.hosts or changes.services or changes.events or submissions):
+        if not (
+            changes.jobs
+            or changes.tasks
+            or changes.leases
+            or changes.hosts
+            or changes.services
+            or changes.events
+            or submissions
+        ):
             return
         self._db.execute("BEGIN IMMEDIATE")
         try:

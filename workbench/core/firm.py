@@ -75,7 +75,7 @@ def promise(ledger: Ledger, lease: Lease, start: int) -> None:
 
 def longest_notice_s(ledger: Ledger) -> int:
     """Enough for every running lease to make room, one after the other."""
-    return sum(notice_s(ledger, lease) for lease in ledger.leases.values() if lease.has_started)
+    return 1 + sum(notice_s(ledger, lease) for lease in ledger.leases.values() if lease.has_started)
 
 
 def _views(ledger: Ledger) -> tuple[Timelines, Timelines]:
@@ -278,7 +278,7 @@ def earliest_start(ledger: Ledger, lease: Lease, start: int, force: Force) -> in
         )
         if ledger.settings.suspendresume_exclusion == "global":
             notice = sum(notice_s(ledger, victim) for victim in victims)
-        tries.append((victims, max(start, ledger.now + notice)))
+        tries.append((victims, max(start, ledger.now + max(1, notice))))
 
     def first_start(without: list[Lease], first: int) -> int | None:
         outlook = outlook_without(ledger, without, FOREVER, {})

@@ -10,9 +10,9 @@ from workbench.controller.calls import (
     looking,
     modify,
     policy,
+    services,
     subscribing,
     usage,
-    services,
     watching,
 )
 
@@ -26,7 +26,8 @@ __all__ = [
     "looking",
     "modify",
     "policy",
+    "services",
     "subscribing",
     "usage",
-    "services", "watching",
+    "watching",
 ]

@@ -1,0 +1,67 @@
+"""What every method of the client stands on."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+
+import msgspec
+
+from workbench.api import views
+from workbench.api.connection import Connection
+from workbench.core.errors import Refused
+from workbench.formats.cluster import find_cluster
+
+if TYPE_CHECKING:
+    pass
+
+T = TypeVar("T")
+Path = str | os.PathLike[str]
+Target = int | str
+"""A job id, or a task as `JOB.INDEX`."""
+Progress = Callable[[int, int], None]
+"""Called with the bytes done and the bytes in all."""
+Note = Callable[[str], None]
+"""Called with what the command line would say on standard error."""
+Approval = bool | Callable[[views.HostKey], bool]
+"""Whether to trust unknown host keys, or a function that decides for each."""
+
+PAGE_ROWS = 5000
+LONG_POLL_S = 30.0
+
+
+def new_token() -> str:
+    """It makes a repeated call harmless, should the controller die between storing a change and saying so."""
+    return os.urandom(12).hex()
+
+
+class Base:
+    def __init__(self, cluster: Path | None = None, *, start: bool = True) -> None:
+        self._cluster = find_cluster(None if cluster is None else os.fspath(cluster))
+        self._connection = Connection(self._cluster, start)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _call(self, operation: str, returns: type[T], *, repeatable: bool = True, **arguments: Any) -> T:
+        result, _ = self._connection.call(operation, arguments, repeatable=repeatable)
+        try:
+            return msgspec.json.decode(result, type=returns)
+        except msgspec.ValidationError as error:
+            raise Refused(
+                f"The controller is of another version ({error}). Run `workbench down` and try again."
+            ) from None
+
+    def _pages(self, operation: str, returns: type[list[T]], **arguments: Any) -> list[T]:
+        rows: list[T] = []
+        while True:
+            after = str(cast(Any, rows[-1]).id) if rows else None
+            page = self._call(operation, returns, after=after, limit=PAGE_ROWS, **arguments)
+            rows += page
+            if len(page) < PAGE_ROWS:
+                return rows
