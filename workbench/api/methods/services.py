@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from workbench.api import views
-from workbench.api.methods.base import Base
+from workbench.api.methods.base import Base, new_token
 
 if TYPE_CHECKING:
     pass
