@@ -86,6 +86,13 @@ def prepare_reservation(flags: Mapping[str, object], state_dir: str, progress: P
     return _with_files(request, stage, True, state_dir, progress=progress)
 
 
+def prepare_instance(
+    request: JobRequest, stage: Sequence[StagePath], state_dir: str, dry_run: bool, progress: Progress | None
+) -> Submission:
+    """It takes nothing from this folder or environment, so that an app is the same wherever it is applied from."""
+    return _with_files(request, stage, True, state_dir, dry_run, progress)
+
+
 def _from_here(request: JobRequest) -> JobRequest:
     environment = {name: value for name, value in os.environ.items() if is_utf8(name + value)}
     return replace(request, submit_dir=_submit_dir(), submitter_env=environment)

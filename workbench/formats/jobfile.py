@@ -11,6 +11,7 @@ from workbench.core.errors import InputError
 from workbench.core.request import LARGEST, LAST_INSTANT, Dependency, JobRequest
 from workbench.formats import hostnames
 from workbench.formats.arrays import parse_array
+from workbench.formats.constraints import read_constraints
 from workbench.formats.nodes import Node, Reader, from_python, positive
 from workbench.formats.plain import quoted
 from workbench.formats.stageentries import StagePath as StagePath
@@ -129,6 +130,10 @@ FIELDS = (
           LEASE, "switch"),
     Field("host", "hosts", _hosts, "HOSTS", "Use only these hosts, such as 'gpu[1-2],big'.", PLACE, "list",
           aliases=("hosts",)),
+    Field("exclude", "exclude", _hosts, "HOSTS", "Keep off these hosts.", PLACE, "list"),
+    Field("constraint", "constraints", read_constraints, "FIELD:OPERATOR[:VALUE]",
+          "Choose hosts by name or attribute, such as rack:IS:a or 'hostname:LIKE:gpu.*'.", PLACE, "list",
+          aliases=("constraints",)),
     Field("partition", "partition", Node.word, "NAME", "Use this partition.", PLACE),
     Field("name", "name", Node.word, "TEXT", "What lists call the job.", QUEUE),
     Field("role", "role", Node.word, "NAME", "Whose share it counts towards. Default: your own.", QUEUE,
@@ -165,6 +170,8 @@ _RESERVATION_HELP = {
     "now": None,
     "force": None,
     "host": None,
+    "exclude": None,
+    "constraint": None,
     "partition": None,
     "name": "What lists call the reservation.",
     "role": None,
