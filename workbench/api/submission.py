@@ -90,7 +90,12 @@ def prepare_instance(
     request: JobRequest, stage: Sequence[StagePath], state_dir: str, dry_run: bool, progress: Progress | None
 ) -> Submission:
     """It takes nothing from this folder or environment, so that an app is the same wherever it is applied from."""
-    return _with_files(request, stage, True, state_dir, dry_run, progress)
+    submission = _with_files(request, stage, True, state_dir, dry_run, progress)
+    if (staged := submission.request.staged) is None:
+        return submission
+    # Where a checkout lies must not make its files a new version.
+    sources = tuple(path.shown if is_url(path.source) else path.lands_at or "." for path in stage)
+    return submission._replace(request=replace(submission.request, staged=replace(staged, sources=sources)))
 
 
 def _from_here(request: JobRequest) -> JobRequest:

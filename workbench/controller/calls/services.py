@@ -34,8 +34,12 @@ async def service_apply(
     token: Token,
     dry_run: bool = False,
     rehearsal: bool = False,
+    unfetched: bool = False,
 ) -> views.ServiceChange:
-    """Repeating it is harmless, since the same definition changes nothing."""
+    """Repeating it is harmless, since the same definition changes nothing.
+
+    `unfetched` marks a dry run that names URLs, so that `staged` has only its sources right.
+    """
     request = definition.request
     if request.instance is None or not request.command:
         raise InputError("A service needs an id and a command.")
@@ -46,10 +50,20 @@ async def service_apply(
     async with admitting as (admitted, told):
         definition = replace(definition, request=deployment.as_service(admitted))
         with controller.engine.changing() as state:
+            if dry_run and unfetched and (present := state.services.get(definition.id)):
+                definition = _with_present_files(definition, present.definition)
+                told = [*told, "The fetched and staged content was not compared. If it differs, applying upgrades."]
             preview = deployment.preview(state, definition, caller.user)
             if not dry_run:
                 deployment.apply(state, definition, caller.user, token)
     return await _outcome(controller, definition.id, preview, told, dry_run=dry_run)
+
+
+def _with_present_files(definition: Definition, present: Definition) -> Definition:
+    asked, held = definition.request.staged, present.request.staged
+    if asked is None or held is None or asked.sources != held.sources:
+        return definition
+    return replace(definition, request=replace(definition.request, staged=held))
 
 
 @operation
