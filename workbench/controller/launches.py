@@ -1,6 +1,7 @@
 """What a runner is told about an attempt."""
 
 from workbench.controller import batch
+from workbench.controller.instance_launches import for_instance
 from workbench.core.effects import Launch
 from workbench.core.host import Host
 from workbench.core.job import Job, Task
@@ -13,9 +14,13 @@ GANG_VARIABLES = ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE
 """Set only for some tasks, so a job submitted from inside such a task must not pass them on."""
 
 
-def task_key(job: Job, index: int) -> str:
+def job_key(job: Job) -> str:
     """The token keeps apart jobs that got one id, as after a store was restored from a backup."""
-    return f"{job.id}-{job.token[:8]}.{index}"
+    return f"{job.id}-{job.token[:8]}"
+
+
+def task_key(job: Job, index: int) -> str:
+    return f"{job_key(job)}.{index}"
 
 
 def attempt_key(job: Job, task: Task, attempt: int | None = None) -> str:
@@ -43,6 +48,8 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         "mem_mb": job.shape.mem_mb or None,
         "grace_s": state.ledger.settings.shutdown_time_s,
     }
+    if request.instance is not None:
+        return for_instance(state, launch, request.instance, message)
     if batch.is_holder(job, task.index):
         message |= {"hold": True, "setup": None, "workdir": None}
     elif batch.has_output_files(request):

@@ -15,7 +15,7 @@ from workbench.controller.barrier import Barriers
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
 from workbench.controller.journal import Touched, deadline_in
-from workbench.controller.launches import attempt_key, parse_key
+from workbench.controller.launches import attempt_key, job_key, parse_key
 from workbench.controller.migrations import Migrations
 from workbench.controller.relay import relay
 from workbench.controller.returns import Returns
@@ -26,10 +26,11 @@ from workbench.core.errors import Unavailable, WorkbenchError
 from workbench.core.job import Task
 from workbench.core.lease import PREPARING, node_slots
 from workbench.core.outcomes import on_task_reported
+from workbench.core.services.instances import on_checked
 from workbench.core.state import Changes, State
 from workbench.hosts.link import HostLink
 from workbench.runner.frames import Message
-from workbench.runner.messages import Facts, GpuSurvey, Report, Sample
+from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
 
 SAMPLE_NEWS_S = 4.0
 """Subscribers hear of measurements at most this often, however many hosts send them."""
@@ -141,7 +142,8 @@ class Links:
         link, key, settings = self._links[signal.task.host], attempt_key(signal.job, signal.task), state.ledger.settings
         if signal.action == "stop":
             self.migrations.abandon(signal.task)
-            link.stop(key, settings.shutdown_time_s)
+            instance = signal.job.request.instance
+            link.stop(key, instance.kill_grace_s if instance else settings.shutdown_time_s)
         elif signal.action == "suspend":
             link.suspend(key)
         elif signal.action == "resume":
@@ -201,10 +203,17 @@ class Links:
         if news.state != "starting":
             self.staging_progress.pop((job, index), None)
         with suppress(Unavailable), self._engine.changing() as state:
-            if job in state.jobs and report["key"].startswith(f"{job}-{state.jobs[job].token[:8]}."):
+            if job in state.jobs and report["key"].startswith(f"{job_key(state.jobs[job])}."):
                 if (task := state.tasks[job].get(index)) is not None:
                     self.gpus.note_held(state, task)
                 on_task_reported(state, job, index, news, resync=resync)
+
+    def checked(self, host: str, verdict: Verdict) -> None:
+        job, index, attempt = parse_key(verdict["key"])
+        healthy, ready, failure = verdict["healthy"], verdict["ready"], verdict["failure"]
+        with suppress(Unavailable), self._engine.changing() as state:
+            if job in state.jobs and verdict["key"].startswith(f"{job_key(state.jobs[job])}."):
+                on_checked(state, job, index, attempt, healthy=healthy, ready=ready, failure=failure)
 
     def sampled(self, host: str, sample: Sample) -> None:
         if (contact := self.contacts.get(host)) is not None:

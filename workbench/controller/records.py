@@ -38,6 +38,8 @@ class Records:
     def single_task(self, text: str) -> tuple[Job, Task]:
         job, index = self.target(text)
         if index is None:
+            if not job.all_indexes():
+                raise Refused(f"{job.name} has had no instance yet.")
             index, *others = islice(job.all_indexes(), 2)
             if others:
                 raise InputError(f"Job {job.id} has several tasks. Name one, such as {job.id}.{index}.")
@@ -75,7 +77,8 @@ class Records:
         if everything:
             return self._store.ids(table, after, limit)
         leases = (lease.id for lease in state.ledger.leases.values() if not lease.offered)
-        live = state.jobs if table == "jobs" else leases
+        jobs = (job.id for job in state.jobs.values() if not job.shape.service)
+        live = jobs if table == "jobs" else leases
         lately = self._store.ids_ended_since(table, state.clock - LATELY_S, MOST_LATELY)
         return sorted(number for number in (*live, *lately) if number > after)[:limit]
 

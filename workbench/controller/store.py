@@ -46,6 +46,7 @@ CREATE TABLE policies (version INTEGER PRIMARY KEY, applied_at REAL NOT NULL, us
 """
 
 JOBS = "SELECT record, request FROM jobs JOIN requests ON requests.job = jobs.id"
+NOT_OF_A_SERVICE = "json_extract(CAST(record AS TEXT), '$.shape.service') IS NOT 1"
 NO_REQUEST = JobRequest(command="")
 """Stands in a job's record for the request, which is large and is written once."""
 
@@ -251,10 +252,11 @@ class Store:
         return lease_id
 
     def ids(self, table: str, after: int, limit: int) -> list[int]:
-        return list(self._column(f"SELECT id FROM {table} WHERE id > ? ORDER BY id LIMIT ?", after, limit))
+        listed = NOT_OF_A_SERVICE if table == "jobs" else "1"
+        return list(self._column(f"SELECT id FROM {table} WHERE id > ? AND {listed} ORDER BY id LIMIT ?", after, limit))
 
     def ids_ended_since(self, table: str, since: float, limit: int) -> list[int]:
-        query = f"SELECT id FROM {table} WHERE ended_at >= ? ORDER BY ended_at DESC LIMIT ?"
+        query = f"SELECT id FROM {table} WHERE ended_at >= ? AND {NOT_OF_A_SERVICE} ORDER BY ended_at DESC LIMIT ?"
         return list(self._column(query, since, limit))
 
     def lease(self, lease_id: int) -> Lease | None:

@@ -12,8 +12,10 @@ from contextlib import suppress
 from workbench.api import views
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
+from workbench.controller.launches import job_key
 from workbench.controller.links import Links
 from workbench.core.errors import WorkbenchError
+from workbench.core.job import ENDED
 
 LONGEST_PAUSE_S = 3600
 HOSTS_AT_ONCE = 16
@@ -32,12 +34,12 @@ class Sweeper:
         """The manifests last read in this sweep, and the content that they name."""
 
     async def keep_tidy(self) -> None:
-        """Apply `retention` for good. A host is asked only if a job was cleared since it was last swept."""
+        """Apply `retention` for good. With no services, a host is asked only if a job was cleared since its sweep."""
         while True:
             await asyncio.sleep(min(LONGEST_PAUSE_S, (self._engine.cluster.retention_s or float("inf")) / 4))
             if (retention_s := self._engine.cluster.retention_s) is not None:
                 try:
-                    await self.sweep(retention_s, dry_run=False, every_host=False)
+                    await self.sweep(retention_s, dry_run=False, every_host=bool(self._engine.state.services))
                 except Exception:  # The next try may well work, and nothing else would make one.
                     log.exception("cannot clear old files")
 
@@ -52,7 +54,7 @@ class Sweeper:
 
             async def in_turn(host: str) -> views.HostClearing:
                 async with turns:
-                    return await self._sweep_host(host, set(jobs), dry_run)
+                    return await self._sweep_host(host, set(jobs), now - older_than_s, dry_run)
 
             self._content.begin_sweep(self._engine.store.has_token)
             needed = await self._needed(set(jobs))
@@ -75,14 +77,16 @@ class Sweeper:
             self._named = manifests, await asyncio.to_thread(self._content.named_by, manifests)
         return self._named[1]
 
-    async def _sweep_host(self, host: str, leaving: set[int], dry_run: bool) -> views.HostClearing:
+    async def _sweep_host(self, host: str, leaving: set[int], before: float, dry_run: bool) -> views.HostClearing:
         """The host spares what it is asked about after its survey, so what is needed is worked out after that."""
         through = self._retention.last_clearing()
         try:
             link = self._links.to(host)
-            survey = await link.survey()
+            versions = [job_key(job) for job in self._engine.state.jobs.values() if job.shape.service]
+            survey = await link.survey(versions)
             needed = await self._needed(leaving)
             jobs = [name for name in survey["jobs"] if self._is_cleared(name, leaving)]
+            jobs += [name for name in survey["instances"] if self._has_ended(name, before)]
             digests = [digest for digest in survey["content"] if digest not in needed]
             cleared = await link.clear(jobs, digests, dry_run=dry_run)
         except WorkbenchError as error:
@@ -98,6 +102,13 @@ class Sweeper:
                 self._retention.mark_swept(host, through)
         error_text = problems[0] + f" (and {len(problems) - 1:,} more)" * (len(problems) > 1) if problems else None
         return views.HostClearing(host=host, freed_bytes=cleared["freed_bytes"], error=error_text)
+
+    def _has_ended(self, instance: str, before: float) -> bool:
+        if not (found := re.fullmatch(r"([0-9]{1,18})-[^.]*\.([0-9]{1,18})", instance)):
+            return False
+        index = int(found[2])
+        task = self._engine.store.tasks(int(found[1]), index, index).get(index)
+        return task is not None and task.state in ENDED and task.ended_at is not None and task.ended_at <= before
 
     def _is_cleared(self, name: str, leaving: set[int]) -> bool:
         """A name that this store did not give, as after it was restored from a backup, is left alone."""

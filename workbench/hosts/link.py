@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -219,9 +219,9 @@ class HostLink:
         call = {"op": "write_checkpoint", "task": task, "copy": copy, "stamp": stamp, "pieces": pieces, "first": first}
         await self._call(call, _DISK_S, blob)
 
-    async def survey(self) -> Survey:
+    async def survey(self, services: Sequence[str] = ()) -> Survey:
         """What the host holds. Content that a launch counts on from now on survives the next `clear`."""
-        found: Survey = (await self._call({"op": "survey"}, _DISK_S))[0]
+        found: Survey = (await self._call({"op": "survey", "services": services}, _DISK_S))[0]
         if self._orders:
             self._orders.forget_arrivals()
         return found
@@ -255,6 +255,8 @@ class HostLink:
             for overheard in self._overheard:
                 overheard.append(message["report"])
             self._listener.reported(self.config.name, message["report"])
+        elif message["op"] == "checked":
+            self._listener.checked(self.config.name, message["news"])
         elif message["op"] == "sample":
             self._listener.sampled(self.config.name, message["sample"])
         elif message["op"] == "gpus":

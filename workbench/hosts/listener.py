@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from workbench.runner.frames import Message
-from workbench.runner.messages import Facts, GpuSurvey, Report, Sample
+from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
 
 
 class LinkListener(Protocol):
@@ -14,6 +14,8 @@ class LinkListener(Protocol):
         """The link broke, or an attempt to make it failed. It keeps trying."""
 
     def reported(self, host: str, report: Report) -> None: ...
+
+    def checked(self, host: str, verdict: Verdict) -> None: ...
 
     def sampled(self, host: str, sample: Sample) -> None: ...
 

@@ -13,7 +13,8 @@ from .frames import Message
 from .messages import Launch
 from .mirror import Mirror
 from .records import Folder, Record, ending, explain
-from .spawn import CannotRun, choose_workdir, spawn
+from .rotation import RotatingLog
+from .spawn import CannotRun, choose_workdir, own_environment, spawn
 
 _MEMORY_CHECK_S = 0.25
 _MEMORY_GRACE_S = 2.0  # A task that is eating the host's memory gets little time to go on.
@@ -44,6 +45,7 @@ class Attempt:
         self._check_memory_at = self._terminate_at = self._kill_at = math.inf
         self._kill_pause_s = 0.02
         self._mirror: Mirror | None = None
+        self._logs: list[RotatingLog] = []
         self._warning = launch.get("batch", {}).get("warning")
 
     @property
@@ -58,6 +60,9 @@ class Attempt:
             record.update(owner, sandbox=place, workdir=choose_workdir(self._launch, place), claimed=time.time())
             if manifest:
                 record.update(manifest=manifest, staged_mtime=int(time.time()) - 2)
+            if "checks" in self._launch:
+                record["checks"] = self._launch["checks"]
+                record["check_env"] = own_environment(self._launch, record, self._folder) if record["checks"] else {}
             try:
                 self._folder.claim(record)
             except FileExistsError:
@@ -125,7 +130,9 @@ class Attempt:
             if "batch" in self._launch and os.path.isdir(self.record["workdir"]):
                 self._mirror = Mirror(self._launch["batch"], self.record, self._folder)
             launch = batch.prepare(self._launch, self.record, self._folder, self._login_env)
-            self._pid = spawn(launch, self.record, self._folder, self._login_env)
+            for stream in ("stdout", "stderr") if "checks" in launch else ():
+                self._logs.append(RotatingLog(self._folder.attempt(launch["key"], stream)))
+            self._pid = spawn(launch, self.record, self._folder, self._login_env, [log.inlet for log in self._logs])
         except CannotRun as failure:
             self._exit_code = failure.exit_code
             self._end("exited", str(failure))
@@ -224,6 +231,8 @@ class Attempt:
 
     def _end(self, cause: str, detail: str | None = None) -> None:
         self._filling = None
+        while self._logs:
+            self._logs.pop().finish()
         if self._mirror:
             problem = self._mirror.finish()
             detail = detail or problem

@@ -6,20 +6,50 @@ import os
 import shutil
 import stat
 import sys
+import threading
+from collections import defaultdict
 from contextlib import suppress
 from typing import Callable
 
 from .content import ContentStore
+from .loop import in_background
 from .messages import Cleared, Survey
 from .records import Folder, explain, job_of
 
+INSTANCES_KEPT = 10
 
-def survey(folder: Folder, content: ContentStore) -> Survey:
-    return {"content": content.survey(), "jobs": sorted(_paths_by_job(folder))}
+
+class Trimmer:
+    """Leaves only the record of all but the latest ended instances of a version, so a crash loop fills no disk."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._turn = threading.Lock()
+
+    def begin(self, key: str) -> None:
+        in_background(lambda: self._trim(job_of(key)))
+
+    def _trim(self, job: str) -> None:
+        with self._turn, suppress(OSError, ValueError, RecursionError):  # gc tries again, and reports what is wrong.
+            paths = _paths_by_owner(self._folder)
+            keys = (os.path.basename(path).rpartition(".")[0] for path in paths[job] if path.endswith(".sandbox"))
+            ended = [record for record in map(self._folder.read, keys) if record and record["state"] == "ended"]
+            for record in sorted(ended, key=lambda record: record["ended"])[:-INSTANCES_KEPT]:
+                for path in paths[_task_of(record["key"])]:
+                    if not path.endswith(".record"):
+                        _remove(path, dry_run=False)
+
+
+def survey(folder: Folder, content: ContentStore, services: list[str]) -> Survey:
+    """`services` are the jobs whose instances are to be listed."""
+    owners = sorted(_paths_by_owner(folder))
+    jobs, tasks = [name for name in owners if "." not in name], [name for name in owners if "." in name]
+    wanted = set(services)
+    return {"content": content.survey(), "jobs": jobs, "instances": [name for name in tasks if job_of(name) in wanted]}
 
 
 def clear(folder: Folder, content: ContentStore, jobs: list[str], digests: list[str], dry_run: bool) -> Cleared:
-    """One thing that cannot be removed does not keep the rest."""
+    """`jobs` may name single instances too. One thing that cannot be removed does not keep the rest."""
     cleared: Cleared = {"freed_bytes": 0, "problems": []}
 
     def attempt(removal: Callable[..., int], *arguments: object) -> None:
@@ -30,7 +60,7 @@ def clear(folder: Folder, content: ContentStore, jobs: list[str], digests: list[
 
     for digest in digests:  # First, because marking a job as cleared takes a little room on a disk that may be full.
         attempt(content.remove, digest)
-    paths = _paths_by_job(folder)
+    paths = _paths_by_owner(folder)
     for job in jobs:
         attempt(_clear_job, folder, job, paths.get(job, []))
     for path in _unused_runners(folder):
@@ -38,11 +68,17 @@ def clear(folder: Folder, content: ContentStore, jobs: list[str], digests: list[
     return cleared
 
 
-def _paths_by_job(folder: Folder) -> dict[str, list[str]]:
-    paths: dict[str, list[str]] = {}
+def _task_of(name: str) -> str:
+    return ".".join(name.split(".")[:2])
+
+
+def _paths_by_owner(folder: Folder) -> dict[str, list[str]]:
+    """Each path is under both its job and its task."""
+    paths: dict[str, list[str]] = defaultdict(list)
     for parent in (f"{folder.root}/attempts", f"{folder.root}/checkpoints"):
         for name in os.listdir(parent):
-            paths.setdefault(job_of(name), []).append(f"{parent}/{name}")
+            for owner in {job_of(name), _task_of(name)}:
+                paths[owner].append(f"{parent}/{name}")
     return paths
 
 
@@ -53,7 +89,7 @@ def _clear_job(folder: Folder, job: str, paths: list[str], dry_run: bool) -> int
         if record and record["state"] != "ended":
             raise ValueError(f"the attempt {record['key']} has not been seen to end")
     freed = sum(_remove(path, dry_run) for path in paths if path not in records)
-    if not dry_run:
+    if not dry_run and job == job_of(job):  # An instance that has ended is never launched again.
         folder.mark_cleared(job)
     return freed + sum(_remove(path, dry_run) for path in records)
 

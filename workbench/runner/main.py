@@ -10,6 +10,11 @@ def main() -> None:
         from .srun import srun
 
         sys.exit(srun(sys.argv[3:]))
+    if sys.argv[1] == "check":
+        from .probes import guard_command
+
+        guard_command()
+        return
     role, folder, argument = sys.argv[1:]
     if role == "supervisor":
         from .supervisor import supervise

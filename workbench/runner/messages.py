@@ -45,6 +45,29 @@ class Batch(TypedDict, total=False):
     warning: EarlySignal
 
 
+class Check(TypedDict):
+    is_readiness: bool  # It then never stops the instance, and is not tried again once it has passed.
+    protocol: str  # http, https, tcp or command.
+    port: int | None
+    path: str
+    command: str
+    statuses: list[int]  # Empty means 200 to 399.
+    delay_s: float
+    grace_s: float
+    interval_s: float
+    timeout_s: float
+    max_failures: int  # 0 never stops the instance.
+
+
+class Verdict(TypedDict):
+    """What an instance's checks say, taken together."""
+
+    key: str
+    healthy: bool | None  # None until a result has counted.
+    ready: bool
+    failure: str | None  # Set once a check has failed too often in a row.
+
+
 class Launch(TypedDict, total=False):
     key: str  # Names one attempt of one task. However often it is sent, it starts once.
     task: str  # The same for every attempt of a task. They share a checkpoint folder.
@@ -58,6 +81,7 @@ class Launch(TypedDict, total=False):
     mem_mb: int | None
     grace_s: float  # Between SIGTERM and SIGKILL.
     batch: Batch
+    checks: list[Check]  # Present, even if empty, exactly for an instance of a service.
     hold: bool  # In place of the command, hold the host for a batch script and run what its `srun` sends.
 
 
@@ -124,6 +148,7 @@ class LogPiece(TypedDict):
     offset: int
     size: int
     ended: bool
+    exists: bool
 
 
 class FileEntry(TypedDict):
@@ -136,6 +161,7 @@ class Survey(TypedDict):
     """What a host holds."""
 
     jobs: list[str]  # Each is the part of a key before its first dot.
+    instances: list[str]  # Each is the part of a key before its second dot.
     content: list[str]
 
 

@@ -10,6 +10,7 @@ import time
 from fnmatch import fnmatchcase
 from typing import Iterator
 
+from . import rotation
 from .messages import FileEntry, LogPiece
 from .records import Folder, Record
 from .sandbox import read_manifest, split_inside
@@ -23,13 +24,15 @@ def read_log(path: str, offset: int, limit: int, wait_s: float, ended: threading
         start, size, data = _read_log_now(path, offset, limit)
         left_s = deadline - time.monotonic()
         if size > start or was_over or left_s <= 0:
-            return {"offset": start, "size": size, "ended": was_over}, data
+            return {"offset": start, "size": size, "ended": was_over, "exists": os.path.exists(path)}, data
         ended.wait(min(pause_s, left_s))
         pause_s = min(pause_s * 2, 0.05)
 
 
 def _read_log_now(path: str, offset: int, limit: int) -> tuple[int, int, bytes]:
     try:
+        if os.path.isdir(path):
+            return rotation.read(path, offset, limit)
         with open(path, "rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
             start = max(0, size + offset) if offset < 0 else min(offset, size)

@@ -21,6 +21,7 @@ from .dispatch import Dispatcher
 from .environment import login_environment, minimal_environment
 from .frames import MARKER, Message
 from .gpus import Probe
+from .health import Health
 from .loop import Loop, Peer, in_background
 from .records import Folder, Record, explain, to_report
 
@@ -86,6 +87,8 @@ class Server:
         self._checkpoints = Checkpoints(folder)
         self._loop = Loop()
         self._dispatcher = Dispatcher(self._loop, folder, login_env, self._announce)
+        self._health = Health(self._loop, folder, login_env, lambda news: self._send({"op": "checked", "news": news}))
+        self._trimmer = clearing.Trimmer(folder)
         self._probe = Probe(folder.root, login_env, lambda: self._post({"op": "gpus", "survey": self._probe.latest}))
         self._switchboard = relay.Switchboard(folder.root, self._post)
         self._link: Peer | None = None
@@ -138,6 +141,9 @@ class Server:
 
     def _announce(self, record: Record) -> None:
         self._send({"op": "report", "report": to_report(record)})
+        self._health.follow(record)
+        if record["state"] == "ended" and "checks" in record:
+            self._trimmer.begin(record["key"])
         waiting = self._ends.get(record["key"])
         if waiting and record["state"] == "ended":
             waiting.set()
@@ -165,6 +171,7 @@ class Server:
         if call["op"] == "reports":
             reports = [to_report(self._dispatcher.state(key)) for key in call["keys"]]
             self._send({"op": "reply", "id": call["id"], "value": reports})
+            self._health.tell_again(call["keys"])
         elif call["op"] == "put":
             self._uploads.put((call["id"], lambda: (self._content.put(call["pieces"], blob), b"")))
         elif call["op"] == "write_checkpoint":
@@ -178,7 +185,7 @@ class Server:
         if kind == "missing":
             return lambda: (self._content.missing(call["sizes"]), b"")
         if kind == "survey":
-            return lambda: (clearing.survey(self._folder, self._content), b"")
+            return lambda: (clearing.survey(self._folder, self._content, call["services"]), b"")
         if kind == "clear":
             wanted = call["jobs"], call["content"], call["dry_run"]
             return lambda: (clearing.clear(self._folder, self._content, *wanted), b"")

@@ -42,21 +42,29 @@ def choose_workdir(launch: Launch, sandbox: str) -> str:
     return sandbox
 
 
-def spawn(launch: Launch, record: Record, folder: Folder, login_env: dict[str, str]) -> int:
-    """Return the pid. Raise CannotRun, or OSError or ValueError if the host cannot start the task."""
-    checkpoint_dir = folder.checkpoint(launch.get("task") or launch["key"])
-    with suppress(FileExistsError):
-        os.mkdir(checkpoint_dir)
-    own_env = {
+def own_environment(launch: Launch, record: Record, folder: Folder) -> dict[str, str]:
+    """What is laid over the login environment."""
+    return {
+        **({"MESOS_SANDBOX": record["sandbox"]} if "checks" in launch else {}),
         **(launch.get("env") or {}),
         "WORKBENCH_SANDBOX": record["sandbox"],
-        "WORKBENCH_CHECKPOINT_DIR": checkpoint_dir,
+        "WORKBENCH_CHECKPOINT_DIR": folder.checkpoint(launch.get("task") or launch["key"]),
         "PWD": record["workdir"],
     }
+
+
+def spawn(launch: Launch, record: Record, folder: Folder, login_env: dict[str, str], pipes: list[int]) -> int:
+    """Return the pid. Raise CannotRun, or OSError or ValueError if the host cannot start the task.
+
+    Output goes to the two `pipes`, or to the attempt's log files if there are none.
+    """
+    own_env = own_environment(launch, record, folder)
+    with suppress(FileExistsError):
+        os.mkdir(own_env["WORKBENCH_CHECKPOINT_DIR"])
     env = {**login_env, **own_env}
-    logs: list[int] = []
+    logs = list(map(os.dup, pipes))
     try:
-        for stream in ("stdout", "stderr"):
+        for stream in () if pipes else ("stdout", "stderr"):
             logs.append(os.open(folder.attempt(launch["key"], stream), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
         _enter(record["workdir"])
         batch = launch.get("batch", {})
@@ -92,13 +100,21 @@ def _words(launch: Launch, login_env: dict[str, str]) -> list[str]:
         raise ValueError("the command is empty")
     if not isinstance(command, str) and not setup:
         return command
-    bash = _find("bash", f"{login_env.get('PATH', '')}:/usr/bin:/bin", absolute_only=True)
-    words = [bash or "/bin/sh", "-c", "--", command] if isinstance(command, str) else command
+    words = shell_words(command, login_env) if isinstance(command, str) else command
     if not setup:
         return words
+    bash = _bash(login_env)
     if not bash:
         raise ValueError("a setup command needs bash, which this host lacks")
     return [bash, "-l", "-c", _SETUP_SCRIPT, "workbench", os.getcwd(), setup, *words]
+
+
+def shell_words(command: str, env: dict[str, str]) -> list[str]:
+    return [_bash(env) or "/bin/sh", "-c", "--", command]
+
+
+def _bash(env: dict[str, str]) -> str | None:
+    return _find("bash", f"{env.get('PATH', '')}:/usr/bin:/bin", absolute_only=True)
 
 
 def _find(program: str, search_path: str, absolute_only: bool = False) -> str | None:

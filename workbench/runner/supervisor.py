@@ -35,12 +35,16 @@ def supervise(root: str, name: str) -> None:
     with open(os.devnull, "r+b") as null:
         os.dup2(null.fileno(), 0)
         os.dup2(null.fileno(), 1)
-    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
-        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+    become_subreaper()
     Supervisor(Folder(root), name, runner, listener).run()
 
 
-def _wake_on_child_exit() -> int:
+def become_subreaper() -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def wake_on_child_exit() -> int:
     """Return a descriptor that is readable after SIGCHLD. Also undo any signal state that tasks would inherit."""
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -66,7 +70,7 @@ class Supervisor:
         self._attempt: Attempt | None = None
 
     def run(self) -> None:
-        wake = _wake_on_child_exit()
+        wake = wake_on_child_exit()
         while self._runner or self._is_needed():
             attempt = self._attempt
             wait_s = min(attempt.wait_s(), _LONGEST_WAIT_S) if attempt and not attempt.ended else None

@@ -50,14 +50,18 @@ async def _cancel_everything(controller: Controller, caller: Caller) -> list[str
     """Return the hosts that did not confirm."""
     engine = controller.engine
     with engine.changing() as state:
+        graces = [job.request.instance.kill_grace_s for job in state.jobs.values() if job.request.instance]
         for job in sorted(state.jobs.values(), key=lambda job: -job.id):
-            control.cancel(state, job, None, caller.user)
+            if not job.shape.service:
+                control.cancel(state, job, None, caller.user)
+        state.is_closing = True
+        state.changes.services.update(state.services)
         for lease in [lease for lease in state.ledger.firm.values() if lease.is_bare]:
             reservations.cancel(state, lease, caller.user)
     await engine.committed()
     controller.closing = True
     controller.links.retry_all()
-    deadline = deadline_in(0) + engine.state.ledger.settings.shutdown_time_s + CONFIRMATION_S
+    deadline = deadline_in(0) + max([engine.state.ledger.settings.shutdown_time_s, *graces]) + CONFIRMATION_S
     while True:
         busy = [host for host in engine.state.hosts.values() if engine.state.tasks_on(host.name)]
         if all(host.link == "unreachable" for host in busy) or not await engine.journal.wait(deadline):

@@ -29,7 +29,7 @@ async def status(controller: Controller, caller: Caller) -> views.Status:
 def status_now(controller: Controller) -> views.Status:
     state = controller.engine.state
     up = [space for space in state.ledger.calendar.spaces.values() if space.host.link == "up"]
-    waiting = sum(job.counts.get("waiting", 0) for job in state.jobs.values() if not job.held)
+    waiting = sum(job.counts.get("waiting", 0) for job in state.jobs.values() if not job.held and not job.shape.service)
     return views.Status(
         pid=os.getpid(),
         version=__version__,

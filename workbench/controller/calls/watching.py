@@ -62,7 +62,7 @@ async def _rows(
     if "jobs" in kinds and complete:
         reply.jobs = await looking.jobs(controller, caller)
     elif "jobs" in kinds:
-        reply.jobs = [present.job(records.job(job_id)) for job_id in sorted(touched.jobs)]
+        reply.jobs = [present.job(job) for job in map(records.job, sorted(touched.jobs)) if not job.shape.service]
     if tasks_of is not None:
         job = records.job(tasks_of)
         indexes = sorted(index for job_id, index in touched.tasks if job_id == tasks_of)
