@@ -16,7 +16,7 @@ from workbench.core.request import LAST_INSTANT
 from workbench.core.shares import NO_LIMITS
 from workbench.core.space import Space
 from workbench.core.state import State
-from workbench.core.timeline import FOREVER
+from workbench.core.timeline import FOREVER, HORIZON
 from workbench.core.words import listed
 
 
@@ -128,6 +128,7 @@ class Presenter:
         segments = [
             each for each in (*lease.past, *lease.plan) if each.end > each.start or each.kind in ("run", "shutdown")
         ]
+        segments = [each for each in segments if each.start < HORIZON]  # An instance's shutdown has no date.
         runs = [each for each in segments if each.kind == "run"]
         is_live = lease.id in self.state.ledger.leases
         reason = lease.reason
@@ -148,8 +149,8 @@ class Presenter:
             mem_mb=lease.shape.mem_mb,
             gpus=units(lease.shape.gpus_milli),
             start=instant(runs[0].start) if runs else None,
-            end=instant(segments[-1].end) if runs and lease.state != "queued" and segments[-1].end < FOREVER else None,
-            open_ended=lease.is_open_ended,
+            end=instant(segments[-1].end) if runs and lease.state != "queued" and segments[-1].end < HORIZON else None,
+            open_ended=lease.is_open_ended or lease.shape.service,
             segments=[
                 views.Segment(kind=each.kind, start=instant(each.start), end=instant(each.end)) for each in segments
             ],

@@ -8,7 +8,7 @@ from workbench.core.host import Host, Inventory
 from workbench.core.lease import PREPARING, Lease, Shape, Slot, node_slots
 from workbench.core.shares import Shares
 from workbench.core.space import Space
-from workbench.core.timeline import FOREVER, Timeline
+from workbench.core.timeline import HORIZON, Timeline
 
 Claim = tuple[int, int, int]
 """Start, end and vector."""
@@ -270,4 +270,4 @@ class Calendar:
     def free_until(self, space: Space) -> int | None:
         """When a booking next takes some of what is free now."""
         rise = space.timeline.next_rise(self.now)
-        return None if rise == FOREVER else rise
+        return None if rise >= HORIZON else rise
