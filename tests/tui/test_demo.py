@@ -74,7 +74,8 @@ def test_every_scene_is_accepted_and_a_signal_outside_the_tui_clears_the_lab():
     with pytest.raises(SystemExit), throwaway_lab() as cluster_file, Client(cluster_file) as client:
         for scene in SCENES:
             scene.play(client)
-        jobs = client.jobs()
+        jobs, services = client.jobs(), client.services()
         signal.raise_signal(signal.SIGHUP)
     assert len(jobs) >= len(SCENES) and len({job.role for job in jobs}) >= 3
+    assert {service.instances for service in services} == {"*", 2}
     assert not cluster_file.parent.exists()

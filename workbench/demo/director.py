@@ -41,7 +41,7 @@ def arriving_work(cluster_file: Path, scenes: Sequence[Scene] = SCENES) -> Itera
 
 
 def _play(client: Client, scenes: Sequence[Scene], stop: threading.Event) -> None:
-    for scene in itertools.cycle(scenes):
+    for scene in itertools.chain(scenes, itertools.cycle(scene for scene in scenes if scene.repeats)):
         while not _try_scene(client, scene):
             if stop.wait(RECHECK_S):
                 return

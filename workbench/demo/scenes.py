@@ -13,6 +13,7 @@ class Scene:
     play: Callable[[Client], object]
     pause_s: float
     """How long until the next scene."""
+    repeats: bool = True
 
 
 def _training(epochs: int) -> str:
@@ -79,14 +80,14 @@ def open_ended_training(client: Client) -> None:
 def booking_that_suspends_a_job(client: Client) -> None:
     counting = 'i=1; while [ $i -le 40 ]; do echo "step $i of 40"; sleep 1; i=$((i + 1)); done'
     client.submit(
-        counting, name="simulate", role="speech", host="node3", cpus=4, mem="2G", time="50s", preempt="suspend"
+        counting, name="simulate", role="speech", host="node3", cpus=3.5, mem="2G", time="50s", preempt="suspend"
     )
     try:
-        booking = client.reserve(at="+20s", for_="20s", host="node3", cpus=4, mem="4G", name="booking", role="ci")
+        booking = client.reserve(at="+20s", for_="20s", host="node3", cpus=3.5, mem="4G", name="booking", role="ci")
     except Refused:  # Other work has the host in this round, or the visitor has booked or drained it.
         return
     benchmark = 'echo "the host is all mine"; sleep 14; echo "412 requests a second"'
-    client.submit(benchmark, name="benchmark", role="ci", cpus=4, time="16s", in_=booking.id)
+    client.submit(benchmark, name="benchmark", role="ci", cpus=3.5, time="16s", in_=booking.id)
 
 
 def policy_refuses_one_and_amends_another(client: Client) -> None:
@@ -95,7 +96,26 @@ def policy_refuses_one_and_amends_another(client: Client) -> None:
     client.submit('echo "checking 214 files"; sleep 6; echo "all clean"', name="lint", role="ci", cpus=1, mem="512M")
 
 
+def keep_services(client: Client) -> None:
+    """Only in the first round, so that what the visitor scales or removes stays that way."""
+    monitor = 'while :; do echo "$(date +%T) $WORKBENCH_HOST load $(cut -d " " -f 1-3 /proc/loadavg)"; sleep 3; done'
+    client.service_apply({"id": "monitor", "cmd": monitor, "instances": "*", "cpus": 0.1, "mem": 64})
+    cache = 'echo "port $PORT0 is mine"; n=0; while :; do n=$((n + 17)); echo "$n datasets cached"; sleep 5; done'
+    client.service_apply(
+        {
+            "id": "data-cache",
+            "cmd": cache,
+            "instances": 2,
+            "cpus": 0.2,
+            "mem": 256,
+            "portDefinitions": [{"port": 0}],
+            "constraints": [["hostname", "UNIQUE"], ["rack", "IS", "a"]],
+        }
+    )
+
+
 SCENES = (
+    Scene(keep_services, pause_s=0, repeats=False),
     Scene(booking_that_suspends_a_job, pause_s=0),
     Scene(train_then_evaluate, pause_s=0),
     Scene(two_that_need_the_big_host, pause_s=0),

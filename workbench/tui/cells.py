@@ -13,6 +13,7 @@ from workbench.api.views import Lease
 from workbench.formats.hostnames import compress
 from workbench.formats.plain import plain
 from workbench.formats.units import format_duration, format_size
+from workbench.tui.timeline.bars import is_endless
 
 Span = tuple[str, str]
 """Text and its tone: one of `themes.TONES`."""
@@ -45,8 +46,17 @@ STATES: dict[str, tuple[str, str]] = {
     "booked": ("◇", "accent"),
     "active": ("●", "busy"),
     "done": ("✓", "good"),
+    "idle": ("‖", "muted"),
+    "checking": ("◐", "busy"),
+    "healthy": ("●", "good"),
+    "unhealthy": ("✗", "bad"),
+    "backing_off": ("↻", "bad"),
+    "degraded": ("!", "warning"),
+    "upgrading": ("◐", "busy"),
+    "halted": ("✗", "bad"),
+    "removing": ("◑", "warning"),
 }
-"""The glyph and tone of each state of a job, task, host, offer or lease."""
+"""The glyph and tone of each state of a job, task, host, offer, lease, service or replica."""
 
 
 def as_line(cell: Cell) -> Line:
@@ -153,7 +163,7 @@ def clock(instant: datetime | None) -> str:
 
 
 def lease_summary(lease: Lease) -> Line:
-    end = "with no time limit" if lease.open_ended else f"to {clock(lease.end)}"
+    end = "with no time limit" if lease.open_ended or is_endless(lease) else f"to {clock(lease.end)}"
     when = f" on {compress(lease.hosts)}, {clock(lease.start)} {end}" if lease.start and lease.hosts else ""
     return [(f"{lease.id} {lease.name}  ", "text"), (f"{lease.user}, {lease.state}{when}", "muted")]
 

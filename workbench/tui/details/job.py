@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from workbench.api.views import Job, Task
+from workbench.api.views import Event, Job, Task
 from workbench.client import Client
 from workbench.formats.hostnames import compress
 from workbench.formats.units import format_bytes, format_duration
@@ -42,14 +42,18 @@ def fetch_why(client: Client, work: Job | Task) -> Facts:
 
 
 def fetch_history(client: Client, work: Job | Task) -> Facts:
-    """Newest first, so that the latest news needs no scrolling."""
     events = list(client.events(job=job_id(work), limit=HISTORY_EVENTS))
+    own = [event for event in events if isinstance(work, Job) or event.task in (None, work.id)]
+    return describe_events(own, cut_short=len(events) == HISTORY_EVENTS)
+
+
+def describe_events(events: list[Event], *, cut_short: bool) -> Facts:
+    """Newest first, so that the latest news needs no scrolling."""
     facts: list[tuple[Cell, Cell | None]] = []
     for event in reversed(events):
-        if isinstance(work, Job) or event.task in (None, work.id):
-            tone = cells.state_look(event.kind.rpartition(".")[2])[1]
-            facts.append(([(f"{cells.clock(event.at)}  ", "muted"), (event.kind, tone)], event.message))
-    if len(events) == HISTORY_EVENTS:
+        tone = cells.state_look(event.kind.rpartition(".")[2])[1]
+        facts.append(([(f"{cells.clock(event.at)}  ", "muted"), (event.kind, tone)], event.message))
+    if cut_short:
         facts.append(("…", cells.muted("`workbench events` has the earlier ones.")))
     return facts or [("", cells.muted("No events are kept for it."))]
 

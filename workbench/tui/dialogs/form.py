@@ -201,7 +201,10 @@ class FormScreen(ModalScreen[T]):
         self.on_descendant_focus()
 
     def _refused(self, error: Exception) -> None:
+        self.refuse(str(error), *self.advise(error))
+
+    def refuse(self, message: str, *advice: Line) -> None:
         self.sending = False
-        self._refusal.tell(" ".join(str(error).split("\n")), *self.advise(error))
+        self._refusal.tell(" ".join(message.split("\n")), *advice)
         self.call_after_refresh(self._refusal.scroll_visible, animate=False)
         self.on_descendant_focus()

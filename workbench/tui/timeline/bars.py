@@ -7,6 +7,7 @@ from workbench.api.views import Lease, Segment
 from workbench.tui.timeline.scale import HOUR, Scale
 
 ENDED = ("done", "cancelled")
+_LAST_REAL_YEAR = 9000
 _WORTH = ("run", "suspend", "resume", "parked", "migrate", "transfer", "shutdown")
 """Where a bar has fewer columns than segments, those named last go first."""
 
@@ -36,6 +37,11 @@ def is_live(lease: Lease) -> bool:
 
 def is_at_risk(lease: Lease) -> bool:
     return is_live(lease) and lease.at_risk
+
+
+def is_endless(lease: Lease) -> bool:
+    """True of a service's instance, whose segments end only nominally."""
+    return is_live(lease) and bool(lease.segments) and lease.segments[-1].end.year > _LAST_REAL_YEAR
 
 
 def is_reservation(lease: Lease) -> bool:
@@ -78,10 +84,12 @@ def _pieces(chain: list[Segment], scale: Scale) -> list[Piece]:
 
 
 def pack(bars: Sequence[Bar]) -> list[list[Bar]]:
-    """Lanes in which no bars overlap. Live leases get the first ones, since the last may have to be merged."""
+    """Lanes in which no bars overlap. Live jobs get the first ones, then services, since the last may be merged."""
     lanes: list[list[Bar]] = [[]]
     taken = [0]
-    for bar in sorted(bars, key=lambda bar: (not is_live(bar.lease), bar.lease.state == "booked")):
+    for bar in sorted(
+        bars, key=lambda bar: (not is_live(bar.lease), is_endless(bar.lease), bar.lease.state == "booked")
+    ):
         columns = (1 << min(bar.right, 4096)) - (1 << max(bar.left, 0))
         lane = next((lane for lane, mask in enumerate(taken) if not mask & columns), len(lanes))
         if lane == len(lanes):
@@ -108,7 +116,7 @@ def horizon_s(leases: Iterable[Lease], now: float) -> float:
     firm: list[float] = []
     others: list[float] = []
     for lease in leases:
-        if is_live(lease) and lease.segments and not lease.open_ended:
+        if is_live(lease) and lease.segments and not lease.open_ended and not is_endless(lease):
             ahead_s = lease.segments[-1].end.timestamp() - now
             (others if lease.kind == "best-effort" else firm).append(ahead_s)
     most = sorted(others)[len(others) * 9 // 10 :][:1]

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from workbench.api.views import Host, Lease
 from workbench.formats.plain import plain
 from workbench.tui.cells import Line
-from workbench.tui.timeline.bars import Bar, Piece, is_at_risk, is_live, is_reservation
+from workbench.tui.timeline.bars import Bar, Piece, is_at_risk, is_endless, is_live, is_reservation
 from workbench.tui.timeline.scale import Scale
 
 LOOKS: dict[str, tuple[str, str]] = {
@@ -151,7 +151,7 @@ def _look(lease: Lease, piece: Piece, now: float, ahead: bool, full: bool) -> st
         return "ran"
     if is_at_risk(lease):
         return "at risk"
-    if lease.open_ended and ahead and segment is _last_run(lease):
+    if lease.open_ended and not is_endless(lease) and ahead and segment is _last_run(lease):
         return "assumed"
     if lease.state == "active" and segment.start.timestamp() <= now + 1:
         return "active"

@@ -6,6 +6,7 @@ from workbench.tui.views.jobs import JobsView
 from workbench.tui.views.leases import LeasesView
 from workbench.tui.views.offers import OffersView
 from workbench.tui.views.policy import PolicyView
+from workbench.tui.views.services import ServicesView
 
-VIEWS: tuple[type[View], ...] = (HostsView, OffersView, LeasesView, JobsView, PolicyView)
+VIEWS: tuple[type[View], ...] = (HostsView, OffersView, LeasesView, JobsView, ServicesView, PolicyView)
 OPENING_VIEW = JobsView

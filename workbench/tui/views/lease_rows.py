@@ -11,7 +11,7 @@ from workbench.tui.cells import NOTHING, Cell
 from workbench.tui.details.pane import Facts
 from workbench.tui.dialogs.confirm import Question
 from workbench.tui.rows import Column, Listing
-from workbench.tui.timeline.bars import is_at_risk, is_live, is_reservation
+from workbench.tui.timeline.bars import is_at_risk, is_endless, is_live, is_reservation
 
 
 def _state(lease: Lease) -> Cell:
@@ -25,7 +25,8 @@ def _holds(lease: Lease) -> str:
 
 
 def _end(lease: Lease) -> Cell:
-    return cells.muted("open-ended") if lease.open_ended and is_live(lease) else cells.clock(lease.end)
+    is_open = is_endless(lease) or (lease.open_ended and is_live(lease))
+    return cells.muted("open-ended") if is_open else cells.clock(lease.end)
 
 
 def _work(lease: Lease) -> Cell:
@@ -59,7 +60,6 @@ LEASES = Listing[Lease](
 
 
 def describe_lease(lease: Lease) -> Facts:
-    assumed = " (assumed: the work has no time limit)" if lease.open_ended and is_live(lease) else ""
     owner = lease.user if lease.role == lease.user else f"{lease.user}, role {lease.role}"
     tasks = f" for {'task' if len(lease.tasks) == 1 else 'tasks'} {', '.join(lease.tasks)}" if lease.tasks else ""
     tasks += f", in lease {lease.within}" if lease.within else ""
@@ -70,16 +70,23 @@ def describe_lease(lease: Lease) -> Facts:
         ),
         ("Reason", lease.reason and [(lease.reason, "bad" if is_at_risk(lease) else "text")]),
         ("Holds", _holds(lease) + (f" on {compress(lease.hosts)}" if lease.hosts else "") + tasks),
-        *(
-            (
-                segment.kind.capitalize(),
-                [
-                    (f"{cells.clock(segment.start)} to {cells.clock(segment.end)}", "text"),
-                    (f"  {cells.elapsed(segment.start, segment.end)}{assumed * (segment.kind == 'run')}", "muted"),
-                ],
-            )
-            for segment in lease.segments
-        ),
+        *_describe_segments(lease),
+    ]
+
+
+def _describe_segments(lease: Lease) -> Facts:
+    if is_endless(lease):
+        return [("Run", [(f"from {cells.clock(lease.start)}", "text"), ("  for as long as its service", "muted")])]
+    assumed = " (assumed: the work has no time limit)" if lease.open_ended and is_live(lease) else ""
+    return [
+        (
+            segment.kind.capitalize(),
+            [
+                (f"{cells.clock(segment.start)} to {cells.clock(segment.end)}", "text"),
+                (f"  {cells.elapsed(segment.start, segment.end)}{assumed * (segment.kind == 'run')}", "muted"),
+            ],
+        )
+        for segment in lease.segments
     ]
 
 

@@ -16,7 +16,7 @@ from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Subscription
 from workbench.tui.pane import Pane
 from workbench.tui.rows import natural
-from workbench.tui.timeline.bars import is_live, is_reservation
+from workbench.tui.timeline.bars import is_endless, is_live, is_reservation
 from workbench.tui.timeline.chart import Lane, Timeline
 from workbench.tui.timeline.pane import TimelinePane
 from workbench.tui.view import TableView
@@ -105,7 +105,7 @@ class LeasesView(TableView):
         lease = self._lease
         if lease is None or not is_live(lease):
             return False
-        return not lease.open_ended if action == "extend" else is_reservation(lease)
+        return not (lease.open_ended or is_endless(lease)) if action == "extend" else is_reservation(lease)
 
     def action_switch(self) -> None:
         """The selected lease stays selected."""
