@@ -77,8 +77,14 @@ async def test_a_per_host_service_shows_each_host_refuses_scaling_and_rolls_back
 
 
 @asynchronous
-async def test_a_service_that_backs_off_shows_the_log_of_the_instance_that_failed(lab):
+async def test_a_service_that_backs_off_shows_the_log_of_the_failure_and_can_be_restarted(lab):
     lab.client.service_apply({"id": "broken", "cmd": "echo no such model; exit 3", "cpus": 0.1, "backoffSeconds": 200})
     async with open_tui(lab) as tui:
         tui.burst("5")
         await tui.see(r"broken +! degraded +0/1 +↻ +v1 +1 +in \dm.*exit 3", "no such model")
+
+        job = lab.client.services()[0].job
+        tui.burst("r")
+        await tui.see(r"Restart /broken\?")
+        tui.burst("y")
+        await tui.until(lambda: lab.client.services()[0].job != job, "the job of a new deployment")
