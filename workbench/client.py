@@ -83,9 +83,9 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
         if not self._connection.is_running():
             return
         status = self.status()
-        if any(job.state not in views.ENDED_STATES for job in self.jobs()):
+        if status.tasks_running or any(job.state not in views.ENDED_STATES for job in self.jobs()):
             raise Refused(
-                f"The cluster in use now, {status.cluster}, still has jobs, and the new file would hide them. "
+                f"The cluster in use now, {status.cluster}, has jobs or services that the new file would hide. "
                 "Wait for them, stop them with `workbench down --cancel`, or write another file with -c."
             )
         self.down()

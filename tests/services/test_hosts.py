@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.lab import is_alive, until
+from tests.sshlab import free_port
+from workbench import Client
 from workbench.core.errors import Refused
 from workbench.runner.clearing import INSTANCES_KEPT
 from workbench.runner.rotation import PIECE_BYTES, PIECES_KEPT
@@ -135,6 +137,14 @@ def test_a_command_check_sees_the_instance_leaves_no_strays_and_outlasts_its_run
     until(lambda: lab.client.service("/app").restarts == 1)  # Well within the 300 s of grace, which the pass ended.
     assert not is_alive(int(pid))
     assert settled(lab, 1)[0].task != replica.task
+
+
+def test_init_does_not_hide_a_cluster_whose_only_work_is_a_service(make_lab):
+    lab = make_lab()
+    lab.client.service_apply(app("exec sleep 600"))
+    settled(lab, 1)
+    with pytest.raises(Refused, match="jobs or services"):
+        Client.init("127.0.0.1", cluster=lab.cluster_file, force=True, port=str(free_port()), name="other")
 
 
 def test_logs_stay_bounded_and_are_followed_across_rotations(make_lab):

@@ -144,11 +144,14 @@ class Sample(TypedDict):
     used_mem_mb: int
 
 
-class LogPiece(TypedDict):
+class _Absence(TypedDict, total=False):
+    is_missing: bool  # Set if the log was cleared, or has not been made.
+
+
+class LogPiece(_Absence):
     offset: int
     size: int
     ended: bool
-    exists: bool
 
 
 class FileEntry(TypedDict):

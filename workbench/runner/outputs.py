@@ -24,7 +24,10 @@ def read_log(path: str, offset: int, limit: int, wait_s: float, ended: threading
         start, size, data = _read_log_now(path, offset, limit)
         left_s = deadline - time.monotonic()
         if size > start or was_over or left_s <= 0:
-            return {"offset": start, "size": size, "ended": was_over, "exists": os.path.exists(path)}, data
+            piece: LogPiece = {"offset": start, "size": size, "ended": was_over}
+            if not os.path.exists(path):
+                piece["is_missing"] = True
+            return piece, data
         ended.wait(min(pause_s, left_s))
         pause_s = min(pause_s * 2, 0.05)
 

@@ -60,7 +60,7 @@ async def read_log(
     piece, caller.reply_blob = await link.read_log(
         attempt_key(job, task, attempt), "stderr" if stderr else "stdout", offset, min(limit, 4 * CHUNK_BYTES), left_s
     )
-    if job.shape.service and not is_alive and task.started_at is not None and not piece["exists"]:
+    if job.shape.service and not is_alive and task.started_at is not None and piece.get("is_missing"):
         raise Refused(
             f"The logs of {task.id} were cleared. A host keeps only those of the latest instances that ended."
         )
