@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -193,14 +194,24 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
         follow: bool = False,
         stderr: bool = False,
         attempt: int | None = None,
+        host: str | None = None,
         note: Note | None = None,
     ) -> Iterator[bytes]:
         """A task's output, in pieces. `follow` waits for it to start and end, through retries and broken links.
 
         A whole gang's lines come with the rank in front, and those of an `each_host` job with the host.
+        `job` may be a service's id. Its lines come with the host in front, and `host` chooses among them.
         """
         from workbench.api.joblogs import read_job_log
+        from workbench.api.servicelogs import names_service, read_service_log
 
+        if names_service(job):
+            if attempt is not None:
+                raise InputError("`attempt` is for a job's task. For an earlier instance, give its id, such as 12.3.")
+            launched = partial(self._call, "service_tasks", list[views.Task], id=job, host=host)
+            return read_service_log(self, launched, follow=follow, stderr=stderr, note=note or (lambda _: None))
+        if host is not None:
+            raise InputError("`host` is for a service. For one task of a job, give its id, such as 12.3.")
         return read_job_log(self, job, follow=follow, stderr=stderr, attempt=attempt, note=note)
 
     def read_log(

@@ -1,5 +1,6 @@
 """The output of a service's instances, as one stream with each line's host in front."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 
@@ -9,6 +10,11 @@ from workbench.api.logcursor import LogCursor, LogSource, read_whole_log
 from workbench.core.errors import Refused, Unavailable
 
 Note = Callable[[str], None]
+
+
+def names_service(target: int | str) -> bool:
+    """A service whose id is a number needs its leading slash."""
+    return re.search(r"[A-Za-z/]|[0-9]-", str(target)) is not None
 
 
 def read_service_log(

@@ -7,8 +7,9 @@ import typer
 
 from workbench.api import views
 from workbench.api.phrases import standing
+from workbench.api.servicelogs import names_service
 from workbench.cli import output
-from workbench.cli.options import Follow, Job, Json, Target, complete_jobs, connect, job_id, target
+from workbench.cli.options import Follow, Job, Json, complete_hosts, complete_jobs, connect, job_id, target
 from workbench.formats.hostnames import compress
 from workbench.formats.plain import plain
 from workbench.formats.units import format_bytes, format_duration
@@ -90,20 +91,27 @@ def why(context: typer.Context, job: Job, as_json: Json = False) -> None:
 
 def logs(
     context: typer.Context,
-    job: Target,
+    job: Annotated[str, typer.Argument(metavar="JOB[.INDEX]|SERVICE", autocompletion=complete_jobs)],
     follow: Follow = False,
     stderr: Annotated[bool, typer.Option("--stderr", help="Print its standard error instead.")] = False,
     attempt: Annotated[
         int | None, typer.Option("--attempt", metavar="N", min=1, help="An earlier attempt. Default: the latest.")
     ] = None,
+    host: Annotated[
+        str | None,
+        typer.Option("--host", metavar="HOST", help="Only a service's instances there.", autocompletion=complete_hosts),
+    ] = None,
 ) -> None:
-    """Print a task's output.
+    """Print the output of a task, or of a service's instances.
 
     Examples:
       workbench logs 12 -f
       workbench logs 13.7 --stderr
+      workbench logs /lab/web --host gpu1
     """
-    for piece in connect(context).logs(target(job), follow=follow, stderr=stderr, attempt=attempt, note=output.note):
+    wanted = job.strip() if names_service(job) else target(job)
+    client = connect(context)
+    for piece in client.logs(wanted, follow=follow, stderr=stderr, attempt=attempt, host=host, note=output.note):
         sys.stdout.buffer.write(piece)
         sys.stdout.buffer.flush()
 

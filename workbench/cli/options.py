@@ -51,6 +51,14 @@ def complete_jobs(context: typer.Context) -> list[str]:
         return []
 
 
+def complete_services(context: typer.Context) -> list[str]:
+    try:
+        with Client(cluster_option(context), start=False) as client:
+            return [service.id for service in client.services()]
+    except WorkbenchError:
+        return []
+
+
 def complete_hosts(context: typer.Context) -> list[str]:
     try:
         return [host.name for host in find_cluster(cluster_option(context)).hosts]

@@ -21,6 +21,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "launch": "launch",
     },
     "Leases": {"leases": "reserve lease"},
+    "Services": {"services": "service services"},
     "Look": {"lists": "hosts offers leases jobs tasks", "details": "show why logs events", "usage": "usage"},
     "Policy": {"policy": "policy"},
     "Hosts": {"everywhere": "exec", "hosts": "drain undrain", "gc": "gc"},

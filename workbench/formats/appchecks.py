@@ -28,9 +28,9 @@ def read_ports(app: dict[str, Node], notes: list[str]) -> tuple[Port, ...]:
         raise app["ports"].error("this disagrees with `portDefinitions`. Keep one.")
     if len(ports) > MOST_PORTS:
         raise listed.error(f"an instance has at most {MOST_PORTS} ports.")
-    for values in ([port.number for port in ports], [port.name for port in ports]):
+    for values in ([str(port.number or "") for port in ports], [port.name or "" for port in ports]):
         if twice := next((value for value in values if value and values.count(value) > 1), None):
-            raise listed.error(f"{quoted(str(twice))} is listed twice. Keep one.")
+            raise listed.error(f"{quoted(twice)} is listed twice. Keep one.")
     return tuple(ports)
 
 
@@ -49,7 +49,7 @@ def read_health_check(entry: Node, ports: tuple[Port, ...], notes: list[str]) ->
     keys = read_fields(entry, _HEALTH_FIELDS, notes)
     implied = "command" if "command" in keys else "http"
     protocol = keys["protocol"].choice(*_PROTOCOLS) if "protocol" in keys else implied
-    stated = _shared(keys) | {"protocol": protocol.removeprefix("mesos_")}
+    stated: dict[str, Any] = _shared(keys) | {"protocol": protocol.removeprefix("mesos_")}
     if protocol == "command" or protocol.startswith("mesos_"):
         stated["delay_s"] = seconds(keys["delaySeconds"]) if "delaySeconds" in keys else 15
     if "gracePeriodSeconds" in keys:

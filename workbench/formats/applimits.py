@@ -47,8 +47,7 @@ def _image(node: Node) -> Node | None:
             continue
         if found := _image(value):
             return found
-        is_docker = name == "type" and str(value.value).strip().lower() == "docker"
-        if name in _IMAGE_KEYS or is_docker or (name == "container" and isinstance(value.value, str)):
+        if name in _IMAGE_KEYS or (name == "container" and isinstance(value.value, str)):
             return value
     return None
 
@@ -72,8 +71,8 @@ def _check_container(container: Node, notes: list[str]) -> None:
     keys = read_fields(container, "type docker volumes portMappings linuxInfo", unknown)
     if unknown:  # It may be an image under a name that we do not know.
         raise container.error("without an image, a container holds only `type`, `volumes` and `portMappings`.")
-    if "type" in keys:
-        keys["type"].choice("mesos")
+    if "type" in keys and keys["type"].choice("mesos", "docker") == "docker":
+        raise keys["type"].error("this asks for a Docker container, and Workbench runs no containers.")
     for volume in entries(keys.get("volumes")):
         kinds = read_fields(volume, "persistent external secret", [])
         raise volume.error(

@@ -11,6 +11,8 @@ from workbench.formats import hostnames, units
 from workbench.formats.nodes import Node, Reader, positive
 from workbench.formats.plain import quoted
 
+_FAULT_DOMAINS = ("@zone", "@region")
+
 
 class Destination(NamedTuple):
     names: list[str]
@@ -51,6 +53,11 @@ def read_named(node: Node) -> dict[str, Node]:
     return node.mapping()
 
 
+def _attributes(node: Node) -> dict[str, Node]:
+    read_named(node._replace(value={name: each for name, each in node.mapping().items() if name not in _FAULT_DOMAINS}))
+    return node.mapping()
+
+
 def _address(node: Node) -> str:
     address = node.word().strip()
     if not re.fullmatch(r"\w[\w.-]*|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*(?:%[\w.-]+)?", address):
@@ -83,7 +90,7 @@ _HOST_KEYS: dict[str, tuple[str, Reader]] = {
     "mem": ("mem_mb", positive(Node.size)),
     "gpus": ("gpus", lambda node: node.integer(0, 1024)),
     "gpu_mem": ("gpu_mem_mb", positive(Node.size)),
-    "attributes": ("attributes", lambda node: {name: value.text() for name, value in read_named(node).items()}),
+    "attributes": ("attributes", _attributes),
     "reserved": (
         "reserved",
         lambda node: {role: Amounts(**amounts.read(_AMOUNT_KEYS)) for role, amounts in read_named(node).items()},
@@ -123,6 +130,9 @@ def _read_entry(entry: Node, ssh: SshSettings) -> list[HostConfig]:
     if "name" not in stated:
         raise entry.error("this host has no `name`.")
     names, user, port = stated.pop("name")
+    attributes: dict[str, Node] = stated.get("attributes", {})
+    stated["attributes"] = {name: value.text() for name, value in attributes.items()}
+    stated["numeric_attributes"] = tuple(name for name, value in attributes.items() if _is_number(value))
     own_ssh = stated.pop("ssh", {})
     user = _agreed(entry, "user", user, stated.pop("user", None), own_ssh.get("user"))
     port = _agreed(entry, "port", port, stated.pop("port", None))
@@ -132,6 +142,11 @@ def _read_entry(entry: Node, ssh: SshSettings) -> list[HostConfig]:
     hosts = [HostConfig(name=name, port=port, ssh=ssh, **stated) for name in names]
     _check_reserved(entry, hosts[0])
     return hosts
+
+
+def _is_number(node: Node) -> bool:
+    """A label such as 007 is not one."""
+    return node.is_bare and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", node.text()) is not None
 
 
 def _agreed(entry: Node, key: str, *values: Any) -> Any:

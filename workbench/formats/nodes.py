@@ -27,6 +27,8 @@ class Node(NamedTuple):
     is_null: bool = False
     is_number: bool = False
     """True for a Python number, which needs no unit."""
+    is_bare: bool = False
+    """True for a YAML value without quotes."""
 
     def error(self, message: str) -> InputError:
         place = f"{self.source}, line {self.line}: " if self.source else ""

@@ -85,7 +85,8 @@ class _Builder:
             raise node.error("YAML tags are not read. Put a value that starts with ! in quotes.")
         values, characters = self._values, self._characters
         if isinstance(event, yaml.ScalarEvent):
-            node = node._replace(value=event.value, is_null=event.implicit[0] and event.value in _NULLS)
+            node = node._replace(value=event.value, is_bare=event.implicit[0])
+            node = node._replace(is_null=node.is_bare and event.value in _NULLS)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = node._replace(value=[self._node(item, key, depth + 1) for item in self._members()])
         else:

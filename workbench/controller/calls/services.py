@@ -1,5 +1,6 @@
 """Applying services and changing them."""
 
+from collections import deque
 from typing import Annotated
 
 from msgspec import Meta
@@ -13,6 +14,10 @@ from workbench.core.errors import InputError, Refused
 from workbench.core.services import deployment
 from workbench.core.services.deployment import Preview
 from workbench.core.services.service import MOST_INSTANCES, Definition
+from workbench.core.words import no_such
+
+ENDED_LOOKED_AT = 1000
+ENDED_LISTED = 50
 
 
 @operation
@@ -24,6 +29,26 @@ async def services(controller: Controller, caller: Caller) -> list[views.Service
 def service_views(controller: Controller) -> list[views.Service]:
     present = controller.present()
     return [service_view(present, service) for _, service in sorted(present.state.services.items())]
+
+
+@operation
+async def service_tasks(controller: Controller, caller: Caller, id: str, host: str | None = None) -> list[views.Task]:
+    """The instances that have output: the live ones, then those that ended lately, the latest first."""
+    present = controller.present()
+    state = present.state
+    service = deployment.find(state, id)
+    if host is not None and host not in state.hosts:
+        raise Refused(no_such("host", host, state.hosts))
+    live = [task for task in service_view(present, service).tasks if host in (None, task.host)]
+    ended = []
+    for job in map(controller.records.job, state.service_jobs[service.id]):
+        latest = list(deque(job.all_indexes(), maxlen=ENDED_LOOKED_AT))
+        for task in controller.records.tasks(job, latest):
+            if task.attempt and task.state in views.ENDED_STATES and host in (None, task.host):
+                ended.append((task.ended_at or 0, job, task))
+    ended.sort(key=lambda each: -each[0])
+    live.sort(key=lambda task: task.host or "")
+    return live + [present.task(job, task) for _, job, task in ended[:ENDED_LISTED]]
 
 
 @operation
