@@ -12,7 +12,7 @@ from tests.lab import Lab, until
 from workbench import InputError
 
 ROOT = Path(__file__).parents[2]
-SAMPLES = ROOT / "sample_clusters" / "laptop"
+SAMPLES = ROOT / "sample_clusters" / "services"
 PUBLIC = ROOT.parent / "shared" / "public" / "marathon"
 SMALL = {"cpus": 0.1, "ports": []}
 

@@ -1,6 +1,6 @@
 # One instance on every host. From this folder:
-#   workbench -c cluster.yaml service apply monitor.yaml
-#   workbench -c cluster.yaml logs monitor -f
+#   workbench -c ../laptop/cluster.yaml service apply monitor.yaml
+#   workbench -c ../laptop/cluster.yaml logs monitor -f
 id: /monitor
 instances: "*"
 cmd: exec python3 monitor.py
