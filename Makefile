@@ -4,7 +4,7 @@ WORKERS ?= 4
 BIN := $(VENV)/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-hdfs test-s3 lint format clean
+.PHONY: help install demo screenshot test test-hdfs test-s3 lint format clean
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -13,6 +13,9 @@ install: $(VENV)/.installed ## Install Workbench into .venv
 
 demo: $(VENV)/.installed ## Open the TUI on a throw-away lab
 	$(BIN)/workbench demo
+
+screenshot: $(VENV)/.installed ## Picture the demo in docs/screenshot.svg
+	$(BIN)/python -m workbench.tui.screenshot docs/screenshot.svg
 
 test: $(VENV)/.dev-installed ## Run the tests. ARGS="tests/system -k kill" picks some
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)

@@ -2,33 +2,44 @@
 
 import asyncio
 import contextlib
+import shlex
 import signal
 import sys
+import time
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
 
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from workbench.api.views import Changes, Job, Status
+from workbench.api.views import Changes, Event, Job, Status
 from workbench.bundled import bundled_folder
 from workbench.client import Client
-from workbench.core.errors import InputError
+from workbench.tui import commands
+from workbench.tui.alerts import Alerts
 from workbench.tui.background import Background
 from workbench.tui.cells import to_content
 from workbench.tui.dialogs.confirm import Confirm, Question
+from workbench.tui.dialogs.events import KEPT_EVENTS, EventFeed
 from workbench.tui.dialogs.help import Help
+from workbench.tui.dialogs.palette import Command, Palette
 from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Feed
 from workbench.tui.frame import Bar, Footer, Header, ViewTabs, Warnings
+from workbench.tui.keymap import class_scopes, load_keymap, own_bindings
 from workbench.tui.pane import Pane
 from workbench.tui.policy.outside import save_draft
+from workbench.tui.readonly import ReadOnlyClient
 from workbench.tui.shell import Shell
 from workbench.tui.table import Table
-from workbench.tui.themes import load_themes
+from workbench.tui.themes import config_folder, dress, remember_theme
 from workbench.tui.view import TableView, View
 from workbench.tui.views import OPENING_VIEW, VIEWS
 from workbench.tui.views.jobs import JobsView
+from workbench.tui.welcome import Welcome, is_first_launch
 
-DEFAULT_THEME = "dark"
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -46,17 +57,20 @@ class WorkbenchApp(Shell, inherit_bindings=False):
         Binding("U", "start_controller", "start the controller", id="controller.start"),
         Binding("exclamation_mark", "warnings", "the warnings in full", show=False, id="app.warnings"),
         Binding("T", "next_theme", "next theme", show=False, id="app.theme"),
+        Binding("E", "events", "events", tooltip="the event feed", id="app.events"),
+        Binding("colon", "palette", "go", tooltip="find an action, host, job or service", id="app.palette"),
         Binding("q", "quit", "quit", tooltip="quit; jobs go on", id="app.quit"),
         Binding("ctrl+c,ctrl+q", "quit", "quit from anywhere", show=False, priority=True, id="app.interrupt"),
-        Binding("question_mark", "help", "help", tooltip="this list", id="app.help"),
+        Binding("question_mark", "help", "help", tooltip="list the keys", id="app.help"),
     ]
 
-    def __init__(self, cluster: str | None, *, demo: bool = False) -> None:
+    def __init__(self, cluster: str | None, *, demo: bool = False, read_only: bool = False) -> None:
         super().__init__()
+        self.read_only = read_only
         # Watching must not undo a `workbench down`, so the controller starts only at launch and on request.
-        self._client = Client(cluster, start=False)
+        self._client = ReadOnlyClient(cluster) if read_only else Client(cluster, start=False)
         self.animation_level = "none"
-        self._header = Header(demo=demo)
+        self._header = Header(demo=demo, read_only=read_only)
         self._tabs = ViewTabs()
         self._banner = Bar(id="banner")
         self._views = [view() for view in VIEWS]
@@ -66,13 +80,11 @@ class WorkbenchApp(Shell, inherit_bindings=False):
         self._trouble = ""
         self._warnings = Warnings()
         self._asking_to_quit = False
-        themes, self._theme_notes = load_themes(bundled_folder("themes"))
-        self._theme_names = [theme.name for theme in themes]
-        if not themes:
-            raise InputError(f"There is no usable theme in {bundled_folder('themes')}. Install Workbench again.")
-        for theme in themes:
-            self.register_theme(theme)
-        self.theme = DEFAULT_THEME if DEFAULT_THEME in self._theme_names else self._theme_names[0]
+        self._events: deque[Event] = deque(maxlen=KEPT_EVENTS)
+        self._heard_events = False
+        self._alerts = Alerts()
+        self._wanted_row: Hashable = None
+        self._theme_names, self._notes = dress(self)
 
     def compose(self) -> ComposeResult:
         yield self._header
@@ -91,7 +103,13 @@ class WorkbenchApp(Shell, inherit_bindings=False):
         self.action_show_view(self._views.index(self.view))
         self.action_start_controller()
         self.set_interval(1, self._tick)
-        for note in self._theme_notes:
+        everywhere = [binding for kind in (WorkbenchApp, TableView, Pane, Table) for binding in own_bindings(kind)]
+        parts = ([part for part in view.KEYS_OF_PARTS if isinstance(part, Binding)] for view in VIEWS)
+        views = [[*everywhere, *own_bindings(view), *own] for view, own in zip(VIEWS, parts, strict=True)]
+        keymap, notes = load_keymap(config_folder() / "keys.yaml", [*views, *class_scopes()])
+        self.set_keymap(keymap)
+        self.show_tabs()
+        for note in self._notes + notes:
             self.toast(note, "warning")
 
     def on_unmount(self) -> None:
@@ -102,14 +120,32 @@ class WorkbenchApp(Shell, inherit_bindings=False):
     def resubscribe(self) -> None:
         if self._feed:
             self._feed.stop()
-        self._feed = Feed(self.background, self, self.view.subscription(), self._receive, self._lose)
+        wanted = self.view.subscription()
+        self._feed = Feed(
+            self.background, self, replace(wanted, kinds=(*wanted.kinds, "events")), self._receive, self._lose
+        )
         self._feed.start()
 
     def _receive(self, changes: Changes) -> None:
         self._header.hear(changes.status)
         self.view.receive(changes)
+        if self._wanted_row is not None:
+            row_id, self._wanted_row = self._wanted_row, None
+            self.view.reveal(row_id)
+        self._hear_events(changes.events)
         self._show_freshness()
         self._warnings.hear(changes.status.warnings)
+
+    def _hear_events(self, events: list[Event]) -> None:
+        """Each fresh subscription repeats the latest events. Those from before the launch raise no toast."""
+        last = self._events[-1].id if self._events else 0
+        news = [event for event in events if event.id > last]
+        self._events.extend(news)
+        if news and self._heard_events:
+            self._alerts.hear(news, time.monotonic())
+        self._heard_events = True
+        if news and isinstance(self.screen, EventFeed):
+            self.screen.show(self._events)
 
     def _lose(self, message: str) -> None:
         if not self._starting and not self._header.lost:
@@ -119,12 +155,16 @@ class WorkbenchApp(Shell, inherit_bindings=False):
     def _tick(self) -> None:
         self._show_freshness()
         self.view.tick()
+        for message in self._alerts.take():
+            self.toast(f"✗ {message}", "error")
 
     def _show_freshness(self) -> None:
         self._header.redraw()
         trouble = ""
         if self._header.lost:
-            trouble = "The controller is gone, so this data is stale. Reconnecting; U starts it."
+            start = next(binding for binding in own_bindings(WorkbenchApp) if binding.id == "controller.start")
+            hint = f"; {self.keys_of(start)[0]} starts it" if self.permits(start) else ""
+            trouble = f"The controller is gone, so this data is stale. Reconnecting{hint}."
         elif self._header.silent:
             trouble = "The controller does not answer, so this data is stale. Still waiting for it."
         if trouble != self._trouble:
@@ -152,13 +192,14 @@ class WorkbenchApp(Shell, inherit_bindings=False):
     def action_show_view(self, index: int) -> None:
         if self.view is not self._views[index]:
             self.view.set_active(False)
-        self.view = self._views[index]
+        self.view, self._wanted_row = self._views[index], None
         self.view.set_active(True)
         self.show_tabs()
         self.resubscribe()
 
     def show_tabs(self) -> None:
-        tabs = [(view.KEY, view.TITLE + ("" if view.unsaved is None else " ●")) for view in self._views]
+        keys = {binding.description: self.keys_of(binding)[0] for binding in own_bindings(WorkbenchApp)}
+        tabs = [(keys[view.TITLE], view.TITLE + ("" if view.unsaved is None else " ●")) for view in self._views]
         self._tabs.choose(tabs, self._views.index(self.view))
 
     @property
@@ -193,18 +234,59 @@ class WorkbenchApp(Shell, inherit_bindings=False):
         self.action_show_view(index)
         view.point_at(job)
 
+    def show_row(self, title: str, row_id: Hashable) -> None:
+        self.action_show_view([view.TITLE for view in VIEWS].index(title))
+        self._wanted_row = row_id  # The view has its rows only once the feed answers.
+
+    def action_events(self) -> None:
+        def chosen(event: Event | None) -> None:
+            if event is None:
+                return
+            if event.service:
+                self.show_row("Services", event.service)
+            elif (job := event.job) is not None:
+                self.background.call(self, lambda client: client.show(job), self.show_job, self.complain)
+            elif event.host:
+                self.show_row("Hosts", event.host)
+            else:
+                self.show_row("Leases" if event.lease else "Policy", None)
+
+        self.push_screen(EventFeed(self._events), chosen)
+
+    def action_palette(self) -> None:
+        def chosen(command: Command | None) -> None:
+            if command:
+                self.call_later(command.run)
+
+        themes = (
+            Command("theme", name, "in use" * (name == self.theme), partial(self._choose_theme, name))
+            for name in self._theme_names
+        )
+        palette = Palette([*commands.actions(self), *themes])
+        self.push_screen(palette, chosen)
+        self.background.call(
+            self, partial(commands.fetch_places, self), palette.complete, lambda _: palette.complete([])
+        )
+
     def action_next_theme(self) -> None:
-        self.theme = self._theme_names[(self._theme_names.index(self.theme) + 1) % len(self._theme_names)]
+        self._choose_theme(self._theme_names[(self._theme_names.index(self.theme) + 1) % len(self._theme_names)])
+
+    def _choose_theme(self, name: str) -> None:
+        self.theme = name
+        try:
+            remember_theme(name)
+        except OSError as error:
+            self.toast(f"The theme will not be remembered: {error}", "warning")
 
     def action_help(self) -> None:
         shared = TableView.BINDINGS if isinstance(self.view, TableView) else []
         own = [*vars(type(self.view)).get("BINDINGS", []), *self.view.KEYS_OF_PARTS]
-        taken = {binding.key for binding in own if isinstance(binding, Binding)}
-        everywhere = [binding for binding in self.BINDINGS if isinstance(binding, Binding) and binding.key not in taken]
+        taken = [self.keys_of(binding) for binding in own if isinstance(binding, Binding)]
+        everywhere = [binding for binding in own_bindings(WorkbenchApp) if self.keys_of(binding) not in taken]
         self.push_screen(
             Help(
-                [(self.view.TITLE, own), ("Everywhere", everywhere)],
-                [("Tables", [*Pane.BINDINGS, *Table.BINDINGS]), ("Panes", [*shared, _NEXT_PANE])],
+                [(self.view.TITLE, own), ("Panes", [*shared, _NEXT_PANE])],
+                [("Everywhere", everywhere), ("Tables", [*Pane.BINDINGS, *Table.BINDINGS])],
             )
         )
 
@@ -213,10 +295,35 @@ _NEXT_PANE = Binding("tab", "app.focus_next", "next pane")
 """Textual binds this itself; it is here for the list of keys."""
 
 
-def run_tui(cluster: str | None, *, demo: bool = False) -> None:
-    """Show the cluster until the user quits or a signal says to. Nothing in the cluster changes by that."""
-    app = WorkbenchApp(cluster, demo=demo)
+def run_demo(*, read_only: bool = False) -> None:
+    from workbench.demo.director import arriving_work
+    from workbench.demo.lab import throwaway_lab
 
+    with throwaway_lab() as cluster_file, arriving_work(cluster_file):
+        run_tui(str(cluster_file), demo=True, read_only=read_only)
+
+
+def _welcome() -> None:
+    choice = Welcome().run()
+    if choice == "demo":
+        run_demo()
+    elif choice == "sample":
+        sample = str(bundled_folder("sample_clusters") / "simulated" / "cluster.yaml")
+        run_tui(sample)
+        print(f"The sample's controller goes on. To stop it: workbench -c {shlex.quote(sample)} down", file=sys.stderr)
+    elif choice == "local":
+        _run(WorkbenchApp(None))
+
+
+def run_tui(cluster: str | None, *, demo: bool = False, read_only: bool = False) -> None:
+    """Show the cluster until the user quits or a signal says to. Nothing in the cluster changes by that."""
+    if is_first_launch(cluster) and not read_only:
+        _welcome()
+    else:
+        _run(WorkbenchApp(cluster, demo=demo, read_only=read_only))
+
+
+def _run(app: WorkbenchApp) -> None:
     async def run() -> None:
         loop = asyncio.get_running_loop()
         # Left to their defaults, these would end the process with the terminal still in raw mode.

@@ -10,6 +10,7 @@ from workbench.api.views import Status
 from workbench.tui import cells
 from workbench.tui.background import WAIT_S
 from workbench.tui.cells import Line, clickable, to_content
+from workbench.tui.shell import shell_of
 
 SILENCE_S = WAIT_S + 5
 """A controller that is well answers sooner than this, even with no news."""
@@ -32,9 +33,10 @@ class Bar(Static):
 
 
 class Header(Bar):
-    def __init__(self, *, demo: bool) -> None:
+    def __init__(self, *, demo: bool, read_only: bool = False) -> None:
         super().__init__()
         self._demo = demo
+        self._read_only = read_only
         self._status: Status | None = None
         self._heard_at = time.monotonic()
         self.lost = False
@@ -52,15 +54,23 @@ class Header(Bar):
     def redraw(self) -> None:
         name = to_content([(self._status.cluster if self._status else "workbench", "accent")])
         parts = [name.truncate(20, ellipsis=True).stylize("bold")]
-        if self._demo:
-            parts.append(Content.styled(" DEMO ", "bold $tone-background on $tone-warning"))
+        parts += [Content.styled(f" {label} ", "bold $tone-background on $tone-warning") for label in self._labels()]
         parts.append(to_content(self._freshness()))
         for meter_width, gap in ((10, "   "), (5, "  "), (0, "  ")):
             figures = _figures(self._status, meter_width) if self._status else []
             line = Content(gap).join([*parts, *map(to_content, figures)])
             if line.cell_length <= self.size.width:
                 break
+        while figures and line.cell_length > self.size.width:
+            del figures[min(2, len(figures) - 1) if len(figures) > 3 else -1]
+            line = Content(gap).join([*parts, *map(to_content, figures)])
         self.show(line)
+
+    def _labels(self) -> list[str]:
+        labels = ["DEMO"] * self._demo + ["READ-ONLY"] * self._read_only
+        if self._status and (simulated := self._status.simulated):
+            labels.append("SIMULATED" if simulated == self._status.hosts else f"{simulated:,} SIMULATED")
+        return labels
 
     def _freshness(self) -> Line:
         if self._status is None:
@@ -121,7 +131,7 @@ class Warnings(Bar):
 
 
 class Footer(Bar):
-    """The keys that apply now, as many as fit. The last, which is help, always stays."""
+    """The keys that apply now, as many as fit. The palette, which reaches the rest, and help always stay."""
 
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.redraw())
@@ -132,12 +142,13 @@ class Footer(Bar):
     def redraw(self) -> None:
         hints: dict[str, Content] = {}
         for _, binding, enabled, _ in self.screen.active_bindings.values():
-            if binding.show and binding.id and enabled and binding.id not in hints:
+            if binding.show and binding.id and enabled and binding.id not in hints and shell_of(self).permits(binding):
                 hint = to_content([(self.app.get_key_display(binding), "accent"), (f" {binding.description}", "muted")])
                 hints[binding.id] = clickable(hint, f"app.simulate_key({binding.key!r})")
         # Keys that work everywhere come last, and are the first to go.
         general = ("timeline.", "table.", "view.zoom", "app.")
-        shown = [hints[name] for name in sorted(hints, key=lambda name: (name == "app.help", name.startswith(general)))]
-        while len(shown) > 1 and sum(hint.cell_length + 2 for hint in shown) - 2 > self.size.width:
-            del shown[-2]
-        self.show(Content("  ").join(shown))
+        staying = [hints.pop(name) for name in ("app.palette", "app.help") if name in hints]
+        shown = [hints[name] for name in sorted(hints, key=lambda name: name.startswith(general))]
+        while shown and sum(hint.cell_length + 2 for hint in shown + staying) - 2 > self.size.width:
+            shown.pop()
+        self.show(Content("  ").join(shown + staying))

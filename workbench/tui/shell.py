@@ -1,6 +1,6 @@
 """What the app offers to the views, details and dialogs inside it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from textual import events
 from textual.app import App
@@ -12,6 +12,7 @@ from textual.widgets import Input
 from workbench.api.views import Job
 from workbench.formats.plain import plain
 from workbench.tui.background import Background
+from workbench.tui.readonly import REFUSAL, makes_changes
 
 
 class TakesTyping:
@@ -24,6 +25,15 @@ class TakesTyping:
 
 class Shell(App[None], inherit_bindings=False):
     background: Background
+    read_only = False
+
+    def permits(self, binding: Binding) -> bool:
+        return not (self.read_only and makes_changes(binding))
+
+    def keys_of(self, binding: Binding) -> list[str]:
+        """As shown to the user, after their own remapping."""
+        keys = self._keymap.get(binding.id or "", binding.key)
+        return [self.get_key_display(binding.with_key(key)) for key in keys.split(",")]
 
     async def on_event(self, event: events.Event) -> None:
         """Carry out each key of a view before looking at the next.
@@ -31,6 +41,8 @@ class Shell(App[None], inherit_bindings=False):
         Textual would hand a burst of keys to the table at once, so that over a slow link `/hr` held and retried a job.
         """
         focused = self.focused if self.screen_stack else None
+        if self.screen_stack and isinstance(self.screen, TakesTyping):
+            focused = self.screen
         if (
             isinstance(focused, TakesTyping)
             and isinstance(event, events.Key | events.Paste)
@@ -39,6 +51,9 @@ class Shell(App[None], inherit_bindings=False):
             return
         if isinstance(event, events.Key) and not event.is_forwarded and len(self.screen_stack) == 1:
             active = None if isinstance(self.focused, Input) else self.screen.active_bindings.get(event.key)
+            if active and not self.permits(active.binding):
+                self.toast(REFUSAL, "warning")
+                return
             if active and await self.run_action(active.binding.action, active.node):
                 return
         await super().on_event(event)
@@ -64,6 +79,10 @@ class Shell(App[None], inherit_bindings=False):
 
     def show_tabs(self) -> None:
         """Draw the views' tabs again, since one may have gained or lost unsaved edits."""
+        raise NotImplementedError
+
+    def show_row(self, title: str, row_id: Hashable) -> None:
+        """Go to a row of the view with that title."""
         raise NotImplementedError
 
     def show_job(self, job: Job) -> None:

@@ -1,6 +1,6 @@
 """What all views share: panes above a details pane, zooming, drilling and row actions."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 from textual.app import ComposeResult
@@ -42,6 +42,9 @@ class View(Vertical):
     def set_active(self, active: bool) -> None:
         """Take the focus and start any work of its own, or stop that work."""
         self.display = active
+
+    def reveal(self, row_id: Hashable) -> None:
+        """Select a row of the top level, whatever hides it."""
 
     def tick(self) -> None:
         """Called every second, for text that depends on the time."""
@@ -99,6 +102,11 @@ class TableView(View):
             if pane.display:
                 pane.table.repaint_changed()
         self.details.show(self.subject)
+
+    def reveal(self, row_id: Hashable) -> None:
+        self.go_up()
+        self.pane.clear_filter()
+        self.pane.table.select(row_id)
 
     def zoom_to(self, part: Widget | None) -> None:
         self._zoomed = part

@@ -1,7 +1,8 @@
-"""List the keys, straight from their bindings."""
+"""List the keys in force, straight from their bindings."""
 
 from collections.abc import Sequence
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
@@ -9,33 +10,56 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from workbench.tui.cells import to_content
+from workbench.tui.cells import clickable, muted, to_content
+from workbench.tui.shell import shell_of
 
 Section = tuple[str, Sequence[BindingType]]
+KEYS_WIDTH = 8
 
 
 class Help(ModalScreen[None]):
-    BINDINGS = [Binding("escape,question_mark,q", "dismiss", "close", id="help.close")]
+    BINDINGS = [
+        Binding("escape,question_mark,q", "dismiss", "close", id="help.close"),
+        Binding("i", "switch", "ids", id="help.ids"),
+    ]
 
     def __init__(self, *columns: Sequence[Section]) -> None:
         super().__init__()
         self._columns = columns
+        self._showing_ids = False
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog") as dialog:
             dialog.border_title = to_content([("Keys", "accent")])
-            dialog.border_subtitle = to_content([("esc", "accent"), (" close", "muted")])
+            ids = to_content([("i", "accent"), (" meanings" if self._showing_ids else " ids for keys.yaml", "muted")])
+            close = to_content([("esc", "accent"), (" close", "muted")])
+            scroll = to_content([("↑↓", "accent"), (" scroll", "muted")])
+            hints = [scroll, clickable(ids, "screen.switch"), clickable(close, "screen.dismiss")]
+            dialog.border_subtitle = Content("  ").join(hints)
             with Horizontal():
                 for sections in self._columns:
                     with Vertical():
                         for title, bindings in sections:
                             yield Static(title, classes="heading", markup=False)
-                            for binding in bindings:
-                                assert isinstance(binding, Binding)
-                                with Horizontal():
-                                    yield Static(self._keys(binding), classes="keys")
-                                    yield Static(to_content(binding.tooltip or binding.description), classes="meaning")
+                            yield Static(self._describe(bindings), classes="meanings")
 
-    def _keys(self, binding: Binding) -> Content:
-        keys = [self.app.get_key_display(binding.with_key(key)) for key in binding.key.split(",")]
-        return to_content([(" ".join(keys), "accent")])
+    def _describe(self, bindings: Sequence[BindingType]) -> Content:
+        shell, lines = shell_of(self), []
+        room = max(10, (min(self.app.size.width, 120) - 6) // 2 - KEYS_WIDTH - 1)
+        for binding in bindings:
+            if isinstance(binding, Binding) and shell.permits(binding):
+                keys = to_content([(" ".join(shell.keys_of(binding)) + " ", "accent")])
+                keys = keys.pad_right(max(0, KEYS_WIDTH - keys.cell_length))
+                meaning = muted(binding.id or "fixed") if self._showing_ids else binding.tooltip or binding.description
+                for number, piece in enumerate(to_content(meaning).wrap(room)):
+                    lines.append((Content(" " * KEYS_WIDTH) if number else keys) + piece)
+        return Content("\n").join(lines)
+
+    async def action_switch(self) -> None:
+        self._showing_ids = not self._showing_ids
+        await self.recompose()
+        self.focus_next()
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self and self.is_active:
+            self.dismiss()

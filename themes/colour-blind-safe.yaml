@@ -1,0 +1,13 @@
+# Good and bad are blue and orange, and warnings a much lighter yellow: no meaning rests on red against green.
+dark: true
+background: "#14161a"
+surface: "#22252b"
+selection: "#343b49"
+border: "#4d5563"
+text: "#e6e6e6"
+muted: "#9aa0aa"
+accent: "#c9b8ff"
+busy: "#c4f0f5"
+good: "#4aa8ff"
+warning: "#f5e960"
+bad: "#ff7a29"

@@ -1,0 +1,43 @@
+"""What the palette offers, apart from themes: the actions that apply now, and places to jump to."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from workbench.client import Client
+from workbench.tui.dialogs.palette import Command
+from workbench.tui.shell import Shell
+
+_MOVEMENTS = ("move(", "page", "jump(", "scroll_", "cursor_", "step(", "palette")
+
+
+def actions(shell: Shell) -> Iterator[Command]:
+    """The view's own first, then the views, then the rest."""
+    found: dict[str, tuple[int, Command]] = {}
+    for node, binding, enabled, _ in shell.screen.active_bindings.values():
+        name = binding.id
+        if not name or not enabled or not shell.permits(binding) or binding.action.startswith(_MOVEMENTS):
+            continue
+        if name != "app.interrupt":
+            is_view = binding.action.startswith("show_view")
+            rank = 1 if is_view else 2 if name.startswith(("app.", "table.", "view.", "details.")) else 0
+            run = partial(shell.run_action, binding.action, node)
+            kind, key = "view" if is_view else "action", shell.get_key_display(binding)
+            found.setdefault(name, (rank, Command(kind, binding.description, binding.tooltip, run, key)))
+    for _, command in sorted(found.values(), key=lambda entry: entry[0]):
+        yield command
+
+
+def fetch_places(shell: Shell, client: Client) -> list[Command]:
+    """Runs off the UI loop."""
+    now = client.changes(kinds=("hosts", "jobs", "services"))
+    return [
+        *(Command("host", host.name, host.state, partial(shell.show_row, "Hosts", host.name)) for host in now.hosts),
+        *(
+            Command("service", service.id, service.state, partial(shell.show_row, "Services", service.id))
+            for service in now.services or ()
+        ),
+        *(
+            Command("job", f"{job.id} {job.name}", f"{job.state}, {job.user}", partial(shell.show_job, job))
+            for job in sorted(now.jobs, key=lambda job: -(job.id or 0))
+        ),
+    ]

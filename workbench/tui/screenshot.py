@@ -1,0 +1,53 @@
+"""Picture the demo for the README: `python -m workbench.tui.screenshot FILE.svg`."""
+
+import asyncio
+import os
+import re
+import sys
+from pathlib import Path
+
+from workbench.api.views import Changes
+from workbench.demo.director import arriving_work
+from workbench.demo.lab import throwaway_lab
+from workbench.tui.app import WorkbenchApp
+
+SIZE = (120, 32)
+BUSIEST_S = 13
+"""By then the sweep is part done, and a log has some lines."""
+
+
+class _Anonymous(WorkbenchApp):
+    def _receive(self, changes: Changes) -> None:
+        for job in changes.jobs:
+            job.user = "demo"
+        super()._receive(changes)
+
+
+def self_contained(svg: str) -> str:
+    """Without Rich's web fonts and its link, and with the spaces kept."""
+    svg = re.sub(r"@font-face\s*\{.*?\}|<!--.*?-->", "", svg, flags=re.DOTALL)
+    svg = svg.replace("Fira Code", "DejaVu Sans Mono, Menlo, Consolas").replace(
+        "<svg ", '<svg xml:space="preserve" ', 1
+    )
+    return re.sub(r"terminal-\d+", "terminal", svg)
+
+
+async def _picture(cluster_file: Path) -> str:
+    app = _Anonymous(str(cluster_file), demo=True)
+    async with app.run_test(size=SIZE) as pilot:
+        await pilot.pause(BUSIEST_S)
+        await pilot.press("colon", *"resnet", "enter")
+        await pilot.pause(1.5)
+        return app.export_screenshot(title="workbench demo")
+
+
+def main(target: str) -> None:
+    os.environ.pop("NO_COLOR", None)
+    with throwaway_lab() as cluster_file, arriving_work(cluster_file):
+        os.environ["XDG_CONFIG_HOME"] = str(cluster_file.parent)  # Not the user's own theme and keys.
+        svg = asyncio.run(_picture(cluster_file))
+    Path(target).write_text(self_contained(svg), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
