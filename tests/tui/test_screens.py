@@ -30,7 +30,7 @@ async def test_the_form_keeps_its_input_until_the_job_is_submitted_and_clones_it
         await tui.type("echo 'hello [b]'")
         await tui.press("tab")
         await tui.type("[/bold]")
-        await tui.press("tab", "9", "q", "enter")
+        await tui.press("tab", "tab", "9", "q", "enter")
         await tui.see(r"CPUs +9q.*\n.*✗ CPUs: '9q' is not a number")
 
         await tui.press("backspace", "enter")
@@ -60,7 +60,7 @@ async def test_waiting_work_explains_itself_and_cancel_defaults_to_no(lab, clien
         await tui.press("h")
         await tui.see("late +‖ held", "u release")
         assert "h hold" not in tui.text
-        await tui.press("u", "y")
+        await tui.press("u", "y", "y")
         await tui.see("late +○ waiting", r"job\.submitted")
 
         await tui.press("space", "space", "x")

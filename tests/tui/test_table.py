@@ -1,5 +1,7 @@
+import random
 from collections import namedtuple
 
+import pytest
 from rich.cells import cell_len
 from textual.app import App
 
@@ -92,6 +94,27 @@ def test_a_changed_row_enters_and_leaves_the_filter():
     assert rows.shown == [2]
     rows.update([Row(1, "running gpu")], complete=True)
     assert rows.shown == [1]
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_rows_that_change_singly_or_during_a_search_land_where_a_full_sort_puts_them(descending):
+    chance, kind = random.Random(1), listing()
+
+    def some(ids):
+        return [Row(index, chance.choice(["ab", "ac", "bc", "cc"])) for index in ids]
+
+    rows, afresh = Rows(kind), Rows(kind)
+    for each in (rows, afresh):
+        each.set_sort(kind.columns[0], descending=descending)
+    rows.update(some(range(2000)), complete=True)
+    for query in ("a", "c", "", "b c"):
+        for _ in rows.set_query_in_steps(query):
+            rows.update(some(chance.choices(range(2100), k=20)), complete=False)
+        rows.update(some(chance.choices(range(2100), k=20)), complete=False)
+        afresh.update(rows.by_id.values(), complete=True)
+        afresh.set_query(query)
+        assert rows.shown == afresh.shown
+        assert rows.position(rows.shown[77]) == 77
 
 
 def test_minor_columns_go_when_they_do_not_fit():

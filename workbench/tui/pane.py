@@ -80,9 +80,10 @@ class Pane(Vertical, Generic[R]):
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if event.value == self._filter.value:  # Skip the keystrokes that later ones have overtaken.
-            self.table.filter(event.value)
+            self.table.filter_as_typed(event.value)
 
     def on_input_submitted(self) -> None:
+        self.table.finish_filtering()
         self.screen.set_focus(self.table)
 
     def on_table_changed(self) -> None:

@@ -1,8 +1,10 @@
 """A table's rows and columns, apart from any drawing: merging, filtering, sorting and fitting."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from bisect import bisect_left, insort
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cmp_to_key
 from typing import Any, Generic, TypeVar
 
 from workbench.tui.cells import Cell
@@ -10,6 +12,8 @@ from workbench.tui.cells import Cell
 R = TypeVar("R")
 
 GAP = 2
+SLICE_ROWS = 500
+"""Filtering this many rows takes too little time to hold up a key."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,9 @@ class Rows(Generic[R]):
         self._terms: list[str] = []
         self._sorted: list[Hashable] = []
         self._texts: dict[Hashable, str] = {}
+        self._touched: set[Hashable] | None = None
+        """While a query is worked out: the rows that have changed since it began."""
+        self._rank = cmp_to_key(self._compare)
 
     def update(self, rows: Iterable[R], *, complete: bool) -> None:
         """Replace the rows that have the same ids; with `complete`, drop all others."""
@@ -81,23 +88,83 @@ class Rows(Generic[R]):
             self.by_id, self._texts = {identify(row): row for row in rows}, {}
             self._sort()
             return
+        rows = list(rows)
+        if self._touched is not None:
+            self._touched.update(map(identify, rows))
+        if len(rows) * 50 < len(self.by_id):
+            for row in rows:
+                self._replace(row)
+            return
         moved = rematched = False
         for row in rows:
             row_id = identify(row)
             old = self.by_id.get(row_id)
-            matched = old is not None and self._matches(row_id)
+            matched = old is not None and self.matches(row_id)
             self.by_id[row_id] = row
             self._texts.pop(row_id, None)
             moved = moved or old is None or self._place(old) != self._place(row)
-            rematched = rematched or matched != self._matches(row_id)
+            rematched = rematched or matched != self.matches(row_id)
         if moved:
             self._sort()
         elif rematched:
             self._filter()
 
+    def _replace(self, row: R) -> None:
+        """Move one row by bisection, where sorting them all again would stall the keys."""
+        row_id = self._listing.identify(row)
+        old = self.by_id.get(row_id)
+        moved = old is None or self._place(old) != self._place(row)
+        ordered = [self._sorted] * moved + [self.shown] * bool(self._terms)
+        if old is not None:
+            for ids in ordered:
+                if ids is self._sorted or self.matches(row_id):
+                    del ids[self._index(ids, row_id)]
+        self.by_id[row_id] = row
+        self._texts.pop(row_id, None)
+        for ids in ordered:
+            if ids is self._sorted or self.matches(row_id):
+                insort(ids, row_id, key=self._rank)
+
+    def _compare(self, one: Hashable, other: Hashable) -> int:
+        (key, order), (other_key, other_order) = self._place(self.by_id[one]), self._place(self.by_id[other])
+        if key != other_key:
+            return -1 if (key < other_key) != self.descending else 1
+        return 0 if order == other_order else -1 if order < other_order else 1
+
+    def _index(self, ids: list[Hashable], row_id: Hashable) -> int:
+        try:
+            return ids.index(row_id, bisect_left(ids, self._rank(row_id), key=self._rank))
+        except ValueError:  # Its key has changed since it was placed.
+            return ids.index(row_id)
+
+    def position(self, row_id: Hashable) -> int | None:
+        """Where the row is among those on show."""
+        return self._index(self.shown, row_id) if row_id in self.by_id and self.matches(row_id) else None
+
+    def set_query_in_steps(self, query: str) -> Iterator[None]:
+        """`set_query`, a slice of rows at each step. Rows may change between steps. Nothing shows until the last."""
+        terms, order = query.casefold().split(), self._sorted
+        ids, found, touched = order.copy(), list[Hashable](), set[Hashable]()
+        self._touched = touched
+        for start in range(0, len(ids), SLICE_ROWS):
+            if self._sorted is not order:
+                break
+            part = ids[start : start + SLICE_ROWS]
+            for term in terms:
+                part = [row_id for row_id in part if term in self._text(row_id)]
+            found += part
+            yield
+        if self._sorted is not order or not terms or len(touched) > SLICE_ROWS:
+            self.set_query(query)
+            return
+        self.query, self._terms, self._touched = query.strip(), terms, None
+        self.shown = [row_id for row_id in found if row_id not in touched] if touched else found
+        for row_id in filter(self.matches, touched):
+            insort(self.shown, row_id, key=self._rank)
+
     def set_query(self, query: str) -> None:
         """Show the rows that hold every word, in any letter case."""
-        self.query, self._terms = query.strip(), query.casefold().split()
+        self.query, self._terms, self._touched = query.strip(), query.casefold().split(), None
         self._filter()
 
     def set_sort(self, column: Column[R] | None, *, descending: bool = False) -> None:
@@ -121,7 +188,7 @@ class Rows(Generic[R]):
         for term in self._terms:
             self.shown = [row_id for row_id in self.shown if term in (known(row_id) or self._text(row_id))]
 
-    def _matches(self, row_id: Hashable) -> bool:
+    def matches(self, row_id: Hashable) -> bool:
         return all(term in self._text(row_id) for term in self._terms)
 
     def _text(self, row_id: Hashable) -> str:

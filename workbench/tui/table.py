@@ -1,5 +1,6 @@
 """The one table. It formats only the lines in sight, so its cost does not grow with its rows."""
 
+import asyncio
 from collections.abc import Hashable, Iterable
 from functools import cache
 from typing import Generic, TypeVar
@@ -16,10 +17,11 @@ from textual.strip import Strip
 
 from workbench.formats.plain import plain
 from workbench.tui.cells import Line, as_line, muted
-from workbench.tui.rows import GAP, Column, Listing, Rows, fit_columns
+from workbench.tui.rows import GAP, SLICE_ROWS, Column, Listing, Rows, fit_columns
 
 R = TypeVar("R")
 
+TYPING_PAUSE_S = 0.08
 GUTTER = 2
 """Cells before the first column: the cursor and the mark."""
 
@@ -59,6 +61,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self._columns: list[tuple[Column[R], int]] = []
         self._drawn: dict[int, list[Line]] = {}
         self._fitted_to = Size(0, 0)
+        self._pending_query: str | None = None
 
     @property
     def selected(self) -> R | None:
@@ -67,8 +70,9 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
     @property
     def targets(self) -> list[R]:
         """What an action applies to: the marked rows that the filter shows, else the selected one."""
-        if self.marked and (marked := [self.rows.by_id[row] for row in self.rows.shown if row in self.marked]):
-            return marked
+        rows = self.rows
+        if marked := [rows.by_id[row] for row in self.marked if row in rows.by_id and rows.matches(row)]:
+            return sorted(marked, key=self.listing.order)
         return [] if (selected := self.selected) is None else [selected]
 
     @property
@@ -93,8 +97,30 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self._loaded = False
 
     def filter(self, query: str) -> None:
+        self._pending_query = None
+        self.workers.cancel_group(self, "filter")
         self.rows.set_query(query)
         self._rearranged(reveal=True)
+
+    def filter_as_typed(self, query: str) -> None:
+        """A long table is filtered in a pause of the typing, in slices between which keys are handled."""
+        if len(self.rows.by_id) <= SLICE_ROWS or not query.strip():
+            self.filter(query)
+            return
+        self._pending_query = query
+        self.run_worker(self._filter_in_steps, group="filter", exclusive=True)
+
+    async def _filter_in_steps(self) -> None:
+        await asyncio.sleep(TYPING_PAUSE_S)
+        for _ in self.rows.set_query_in_steps(self._pending_query or ""):
+            await asyncio.sleep(0)
+        self._pending_query = None
+        self._rearranged(reveal=True)
+
+    def finish_filtering(self) -> None:
+        """Before any action, which must not take rows that the typed filter hides."""
+        if self._pending_query is not None:
+            self.filter(self._pending_query)
 
     def select(self, row_id: Hashable) -> None:
         self._selected_id, self._chosen = row_id, True
@@ -119,10 +145,8 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         if self.listing.streams and not self._chosen:
             self._cursor = 0
         elif before >= len(shown) or shown[before] != self._selected_id:
-            try:
-                self._cursor = shown.index(self._selected_id)
-            except ValueError:
-                self._cursor = max(0, min(before, len(shown) - 1))
+            position = self.rows.position(self._selected_id)
+            self._cursor = max(0, min(before, len(shown) - 1)) if position is None else position
         if shown:
             self._selected_id = shown[self._cursor]
         self.virtual_size = Size(0, len(shown) + self.HEADING_LINES)
@@ -203,6 +227,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
             self._reveal_cursor()
 
     def on_focus(self) -> None:
+        self.finish_filtering()
         self.refresh()
 
     def on_blur(self) -> None:

@@ -4,17 +4,19 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from workbench.api.views import Job
 from workbench.core.errors import InputError
 from workbench.formats.hostnames import compress
 from workbench.formats.jobfile import FIELDS, Field, read_job
+from workbench.formats.stageentries import is_url
 from workbench.formats.units import format_duration, format_size, parse_duration, parse_size
 from workbench.tui.cells import number
 
 Form = Mapping[str, str | bool]
-"""What was typed or ticked, by the name of the flag, and the `command`."""
+"""What was typed or ticked, by the name of the flag, the `command` and the `file`."""
 
 _FIELDS = {field.name: field for field in FIELDS}
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
@@ -30,12 +32,16 @@ def command_of(form: Form) -> list[str] | str:
     return line
 
 
+def file_of(form: Form) -> str | None:
+    return os.path.expanduser(str(form.get("file", "")).strip()) or None
+
+
 def flags_of(form: Form) -> dict[str, Any]:
     return {name: _flag(_FIELDS[name], value) for name, value in _filled(form).items()}
 
 
 def _filled(form: Form) -> Form:
-    return {name: value for name, value in form.items() if name != "command" and value and str(value).strip()}
+    return {name: value for name, value in form.items() if name in _FIELDS and value and str(value).strip()}
 
 
 def _flag(field: Field, value: str | bool) -> object:
@@ -51,7 +57,12 @@ def _flag(field: Field, value: str | bool) -> object:
 
 def check(form: Form) -> dict[str, str]:
     """What is wrong with each field, by the rules that `submit` applies."""
-    return ({} if command_of(form) else {"command": "Type the command to run."}) | check_flags(form)
+    file, errors = file_of(form), {}
+    if file and not os.path.isfile(file):
+        errors["file"] = f"{file} is not a file. Name a job file or a batch script."
+    elif not file and not command_of(form):
+        errors["command"] = "Type the command to run, or name a file."
+    return errors | check_flags(form)
 
 
 def check_flags(form: Form) -> dict[str, str]:
@@ -79,15 +90,21 @@ def flag_words(form: Form) -> list[str]:
 def command_line(form: Form) -> str:
     """The same submission, as typed at a shell."""
     words, command = ["workbench", "submit", *flag_words(form)], command_of(form)
+    if file := file_of(form):
+        words.append(file)
     if not command:
-        return shlex.join(words) + " -- COMMAND"
+        return shlex.join(words) + ("" if file else " -- COMMAND")
     return shlex.join([*words, "--", *(["bash", "-c", command] if isinstance(command, str) else command)])
 
 
 def form_of(job: Job) -> Form:
-    """A form that asks for what `job` did. It leaves out the hold, the dependencies and any booked time."""
+    """A form that asks for what `job` did, but for a start or deadline that has passed."""
+    command, script = job.command, ""
+    if job.batch and not isinstance(command, str) and command:
+        script, command = _from_submit_dir(job, command[0]), command[1:]
     return {
-        "command": job.command if isinstance(job.command, str) else shlex.join(job.command),
+        "command": command if isinstance(command, str) else shlex.join(command),
+        "file": script,
         "name": job.name,
         "cpus": number(job.cpus),
         "mem": _exact_size(job.mem_mb) if job.mem_mb else "",
@@ -98,7 +115,15 @@ def form_of(job: Job) -> Form:
         "pack": job.pack,
         "preempt": "" if job.preempt == "never" else job.preempt,
         "in": str(job.within or ""),
-        "array": job.array or "",
+        "array": "" if job.each_host else job.array or "",
+        "each_host": bool(job.each_host),
+        "at": _if_to_come(job.at),
+        "deadline": _if_to_come(job.deadline),
+        "now": job.lease_kind == "immediate",
+        "exclude": compress(job.exclude),
+        "constraint": shlex.join(job.constraints),
+        "after": " ".join(map(str, job.after)),
+        "hold": job.state == "held",
         "exclusive": job.exclusive,
         "host": compress(job.hosts),
         "partition": job.partition or "",
@@ -110,9 +135,17 @@ def form_of(job: Job) -> Form:
         "export": job.export,
         "setup": job.setup or "",
         "workdir": job.workdir or _original_folder(job),
-        "stage": shlex.join(os.path.join(job.submit_dir or "", path) for path in job.stage),
+        "stage": shlex.join(_from_submit_dir(job, path) for path in job.stage),
         "collect": shlex.join(job.collect),
     }
+
+
+def _from_submit_dir(job: Job, path: str) -> str:
+    return path if is_url(path) else os.path.join(job.submit_dir or "", path)
+
+
+def _if_to_come(instant: datetime | None) -> str:
+    return instant.astimezone().isoformat() if instant and instant > datetime.now(UTC) else ""
 
 
 def _original_folder(job: Job) -> str:

@@ -19,9 +19,22 @@ _ROWS = (
     ("time", "cpus", "mem"),
     ("gpus", "gpu_mem", "nodes"),
     ("host", "partition", "role"),
+    ("exclude", "constraint", "after"),
+    ("in", "preempt", "retries"),
     ("name", "nice", "comment"),
+    ("env", "setup", "workdir"),
+    ("collect",),
 )
+CLEAR = "-"
 _FIELDS = {field.name: field for field in CHANGE_FIELDS}
+
+
+def _cleared(form: Form) -> list[str]:
+    return [name for name, value in form.items() if str(value).strip() == CLEAR]
+
+
+def _typed(form: Form) -> Form:
+    return {**form, **dict.fromkeys(_cleared(form), "")}
 
 
 class ModifyForm(FormScreen[list[Job]]):
@@ -40,19 +53,21 @@ class ModifyForm(FormScreen[list[Job]]):
 
         def field(name: str) -> FormField:
             values = {str(form[name]) for form in present}
-            help = f"{_FIELDS[name].help.partition(' Default:')[0]} Left empty, it stays as it is."
+            help = f"{_FIELDS[name].help.partition(' Default:')[0]} Left empty, it stays; {CLEAR} clears it."
             return FormField(name, "", help, values.pop() if len(values) == 1 else "(various)")
 
         yield Vertical(*(part for names in _ROWS for part in self.row(list(map(field, names)))), classes="group")
 
     def command_line(self, form: Form) -> str:
-        return shlex.join(["workbench", "modify", *(str(job.id) for job in self._jobs), *flag_words(form)])
+        cleared = [word for name in _cleared(form) for word in (f"--{name.replace('_', '-')}", "")]
+        ids = (str(job.id) for job in self._jobs)
+        return shlex.join(["workbench", "modify", *ids, *flag_words(_typed(form)), *cleared])
 
     def check(self, form: Form) -> Problems:
-        return check_flags(form)
+        return check_flags(_typed(form))
 
     def send(self, client: Client, form: Form) -> list[Job]:
-        if not (flags := flags_of(form)):
+        if not (flags := flags_of(_typed(form)) | dict.fromkeys(_cleared(form), "")):
             raise InputError("Fill in what is to change.")
         return client.modify(*(str(job.id) for job in self._jobs), **flags)
 

@@ -1,40 +1,102 @@
 """The submit form. Its fields are those of `workbench submit`, so a new flag appears here by itself."""
 
+import time
 from collections.abc import Iterator
 from itertools import groupby
 
 from textual.containers import Vertical
+from textual.content import Content
+from textual.timer import Timer
 from textual.widget import Widget
+from textual.widgets import Static
 
 from workbench.api.views import Job
 from workbench.client import Client
+from workbench.formats.hostnames import compress
 from workbench.formats.jobfile import FIELDS
-from workbench.formats.units import format_bytes
+from workbench.formats.units import format_bytes, format_duration
+from workbench.tui.cells import Line, muted, resources, to_content
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
-from workbench.tui.dialogs.job_form import Form, check, command_line, command_of, flags_of
+from workbench.tui.dialogs.job_form import Form, check, command_line, command_of, file_of, flags_of
 from workbench.tui.shell import shell_of
 
 PER_ROW = 3
 _COMMAND_HELP = "What to run, as you would type it in a shell. All else is optional."
+_FILE_HELP = "A job file or batch script. The other fields override it; a script takes Command as its arguments."
+TYPING_PAUSE_S = 0.4
+RECHECK_S = 5.0
+
+
+def rehearse(client: Client, form: Form) -> list[Line]:
+    """What would become of the form if it were submitted now. Nothing is queued, uploaded or fetched."""
+    if not command_of(form) and not file_of(form):
+        return [muted("Type a command or name a file, to see where it fits and what the policy says.")]
+    if problems := check(form):
+        name, problem = next(iter(problems.items()))
+        return [[(f"! Not tried, because of {name.replace('_', ' ')}: {problem}", "warning")]]
+    job = client.submit(command_of(form) or None, file=file_of(form), dry_run=True, **flags_of(form))
+    fit = (f"Fits now: {compress(job.fits_now)}", "good") if job.fits_now else ("No room now; it would wait", "warning")
+    each = resources(job.cpus, job.mem_mb, job.gpus) + (f" for {format_duration(job.time_s)}" if job.time_s else "")
+    verdict = [("✓ Accepted", "good"), (f" with {each}.  ", "muted"), fit]
+    return [verdict, *([(note, "warning")] for note in job.notes)]
 
 
 class SubmitForm(FormScreen[Job]):
     VERB = "Submit"
+    DEFAULT_CSS = "SubmitForm #verdict { margin: 0 1; max-height: 4; } SubmitForm #field-file { width: 100%; }"
     VERTICAL_BREAKPOINTS = [(0, "short"), (34, "tall")]
 
     def __init__(self, form: Form | None = None, title: str = "New job") -> None:
         super().__init__(form or {}, title)
         self._background = shell_of(self).background
+        self._verdict = Static(id="verdict")
+        self._next_rehearsal: Timer | None = None
+        self._rehearsing = False
 
     def groups(self) -> Iterator[Widget]:
         command = FormField("command", self.given.get("command", ""), _COMMAND_HELP, "python train.py")
         name = next(self.field(field) for field in FIELDS if field.name == "name")
-        yield Vertical(*self.row([command, name]), classes="group")
+        file = FormField("file", self.given.get("file", ""), _FILE_HELP, "or a job file or batch script")
+        yield Vertical(*self.row([command, name]), *self.row([file]), classes="group")
         others = (field for field in FIELDS if field.name != "name")
         for _, section in groupby(others, lambda field: field.section):
             fields = [self.field(field) for field in sorted(section, key=lambda field: field.kind == "switch")]
             rows = [part for start in range(0, len(fields), PER_ROW) for part in self.row(fields[start:][:PER_ROW])]
             yield Vertical(*rows, classes="group")
+        yield self._verdict
+
+    def on_mount(self) -> None:
+        self._rehearse()
+
+    def on_input_changed(self, event: object) -> None:
+        self.on_checkbox_changed()
+
+    def on_checkbox_changed(self) -> None:
+        self._verdict.update(to_content(muted("Checking…")))
+        self._rehearse_in(TYPING_PAUSE_S)
+
+    def _rehearse_in(self, seconds: float) -> None:
+        if self._next_rehearsal:
+            self._next_rehearsal.stop()
+        self._next_rehearsal = self.set_timer(seconds, self._rehearse)
+
+    def _rehearse(self) -> None:
+        """One at a time, since each may have to read all the files to stage."""
+        if self._rehearsing or self.sending:
+            self._rehearse_in(TYPING_PAUSE_S)
+            return
+        self._rehearsing, form, began = True, self.form, time.monotonic()
+
+        def answered(lines: list[Line]) -> None:
+            self._rehearsing = False
+            if form == self.form:
+                self._verdict.update(Content("\n").join(map(to_content, lines)))
+                self._rehearse_in(max(RECHECK_S, 20 * (time.monotonic() - began)))
+
+        def refused(message: str) -> None:
+            answered([[("✗ Would be refused: " + " ".join(message.split("\n")), "bad")]])
+
+        self._background.call(self, lambda client: rehearse(client, form), answered, refused)
 
     def command_line(self, form: Form) -> str:
         return command_line(form)
@@ -46,7 +108,7 @@ class SubmitForm(FormScreen[Job]):
         def progress(done: int, total: int) -> None:
             self._background.deliver(self, self.tell, f"Sending files: {format_bytes(done)} of {format_bytes(total)}")
 
-        return client.submit(command_of(form), progress=progress, **flags_of(form))
+        return client.submit(command_of(form) or None, file=file_of(form), progress=progress, **flags_of(form))
 
     def succeeded(self, job: Job) -> None:
         shell = shell_of(self)

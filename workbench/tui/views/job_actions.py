@@ -45,6 +45,11 @@ def _ask_cancel(rows: Sequence[Work]) -> Question:
     return Question(f"Cancel {what}?", list(map(_subject, rows)), f"This {' and '.join(effects)}.", f"Cancel {what}")
 
 
+def _ask_release(rows: Sequence[Work]) -> Question:
+    held, what = cells.count(sum(tasks_in(row, "held") for row in rows), "task"), cells.count(len(rows), _noun(rows))
+    return Question(f"Release {what}?", list(map(_subject, rows)), f"This lets {held} start.", f"Release {what}")
+
+
 def _has(*states: str) -> Callable[[Work], bool]:
     return lambda work: tasks_in(work, *states) > 0
 
@@ -61,7 +66,13 @@ JOB_ACTIONS = (
     ),
     RowAction[Work]("jobs.hold", "h", "hold", "hold what waits", _has("waiting"), _calling(Client.hold, "Held")),
     RowAction[Work](
-        "jobs.release", "u", "release", "release what is held", _has("held"), _calling(Client.release, "Released")
+        "jobs.release",
+        "u",
+        "release",
+        "release what is held",
+        _has("held"),
+        _calling(Client.release, "Released"),
+        _ask_release,
     ),
     RowAction[Work](
         "jobs.retry",

@@ -9,6 +9,7 @@ from workbench.api.views import Changes, Job, Task
 from workbench.tui.details.job import describe_spec, fetch_history, fetch_why, logged_task
 from workbench.tui.details.log import LogTab
 from workbench.tui.details.pane import Details, Facts, FactsTab, FetchedTab
+from workbench.tui.dialogs.collect import CollectForm
 from workbench.tui.dialogs.job_form import form_of
 from workbench.tui.dialogs.modify import ModifyForm
 from workbench.tui.dialogs.submit import SubmitForm
@@ -24,6 +25,7 @@ class JobsView(TableView):
     TITLE = "Jobs"
     KEY = "4"
     ACTIONS = JOB_ACTIONS
+    KEYS_OF_PARTS = LogTab.BINDINGS
     BINDINGS = [
         Binding("enter", "open", "open", tooltip="list the job's tasks", id="jobs.open"),
         Binding("l", "details('Logs')", "logs", tooltip="the log; again to zoom", id="jobs.logs"),
@@ -34,6 +36,7 @@ class JobsView(TableView):
         *(action.binding for action in ACTIONS),
         Binding("m", "modify", "modify", tooltip="change its time limit, size or place", id="jobs.modify"),
         Binding("c", "clone", "clone", tooltip="submit a job like it", id="jobs.clone"),
+        Binding("C", "collect", "collect", tooltip="copy its results here", id="jobs.collect"),
     ]
 
     def __init__(self) -> None:
@@ -93,6 +96,8 @@ class JobsView(TableView):
             return self.details.display and self.details.tab is self._log_tab and self.pane.table.selected is not None
         if action == "modify":
             return bool(self._modifiable())
+        if action == "collect":
+            return bool(self._collectable())
         if action == "clone":
             return self.pane.table.selected is not None
         return super().check_action(action, parameters)
@@ -114,6 +119,13 @@ class JobsView(TableView):
         self.app.push_screen(
             ModifyForm(self._modifiable()), lambda done: self._jobs.table.clear_marks() if done else None
         )
+
+    def _collectable(self) -> list[Work]:
+        return [work for work in self.targets if work.started_at]
+
+    def action_collect(self) -> None:
+        table = self.pane.table
+        self.app.push_screen(CollectForm(self._collectable()), lambda done: table.clear_marks() if done else None)
 
     def action_clone(self) -> None:
         if job := self._opened or self._jobs.table.selected:
