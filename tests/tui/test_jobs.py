@@ -71,8 +71,10 @@ async def test_a_script_is_judged_while_typing_then_submitted_modified_released_
 
 @asynchronous
 async def test_a_log_is_searched_wrapped_and_read_back_to_its_start_and_its_first_attempt(lab):
-    script = r"echo Opening; seq -f 'line %0100g' 1500; "
+    script = (
+        r"echo Opening; seq -f 'line %0100g' 1500; "
         r"printf '\033[2J[/bold] 模型 %090d the end\n' 0; echo try=$WORKBENCH_ATTEMPT; exit 1"
+    )
     lab.client.submit(script, name="模型\x1b[2J")
     lab.client.wait(1)
     lab.client.retry(1)
