@@ -109,10 +109,10 @@ def read_whole_log(
     first, data = source.read_log(target, stderr=stderr, attempt=attempt, offset=0, timeout=0)
     if first.attempt == 0 and note is not None:
         note(f"Job {target} never ran." if first.task_ended else f"Job {target} has not started. With -f this waits.")
-    offset = first.offset
+    position = first
     while data:
         yield data
-        offset += len(data)
+        offset = position.offset + len(data)  # A rotation may have moved it past what was asked for.
         if offset >= first.size:
             return
-        _, data = source.read_log(target, stderr=stderr, attempt=first.attempt, offset=offset, timeout=0)
+        position, data = source.read_log(target, stderr=stderr, attempt=first.attempt, offset=offset, timeout=0)

@@ -37,6 +37,8 @@ class Status(View, kw_only=True):
     free: Resources
     tasks_running: int
     tasks_waiting: int
+    simulated: int = 0
+    """How many of the hosts are simulated, and so run nothing."""
     warnings: list[str] = []
 
 
@@ -158,6 +160,8 @@ class Segment(View, kw_only=True):
     kind: str
     start: datetime
     end: datetime
+    hosts: list[str] = []
+    """Where it took place or is planned. A lease that has moved has other hosts in its earlier segments."""
 
 
 class Lease(View, kw_only=True):
@@ -190,6 +194,8 @@ class Lease(View, kw_only=True):
     deadline: datetime | None = None
     at_risk: bool = False
     """True while a host of this booking is drained, silent or too small, and no other can take its place."""
+    service: str | None = None
+    """The id of the service whose instance it holds."""
     notes: list[str] = []
     """What whoever booked or changed it should be told."""
 
@@ -259,6 +265,8 @@ class Job(View, kw_only=True):
     priority: int | None = None
     slurm: dict[str, str | int] = {}
     """Slurm's fields that are kept but not scheduled by, under their `job_desc` names."""
+    fits_now: list[str] = []
+    """From a dry run: the hosts that have room for it now. Work that is ahead in the queue may take that room."""
     notes: list[str] = []
     """What the submitter should be told."""
 
@@ -283,6 +291,8 @@ class Task(View, kw_only=True):
     staging_bytes: int | None = None
     gpus: list[str] = []
     """The ids of the GPUs that it holds now."""
+    simulated: bool = False
+    """Its host is simulated, so its command is not run."""
 
 
 class Replica(View, kw_only=True):
@@ -354,6 +364,7 @@ class Event(View, kw_only=True):
     task: str | None = None
     host: str | None = None
     lease: int | None = None
+    service: str | None = None
 
 
 class Obstacle(View, kw_only=True):

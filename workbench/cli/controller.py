@@ -59,7 +59,7 @@ def print_status(found: views.Status, as_json: bool) -> None:
             "File": found.cluster_file or "none; this machine alone",
             "Controller": f"pid {found.pid}, version {found.version}, up {output.elapsed(found.started_at, None)}",
             "State": found.state_dir,
-            "Hosts": f"{found.hosts_up} of {found.hosts} up",
+            "Hosts": f"{found.hosts_up} of {found.hosts} up" + f", {found.simulated} simulated" * bool(found.simulated),
             "CPUs": f"{output.amount(found.free.cpus)} of {output.amount(found.total.cpus)} free",
             "Memory": f"{output.size(found.free.mem_mb)} of {output.size(found.total.mem_mb)} free",
             "Tasks": f"{found.tasks_running:,} running, {found.tasks_waiting:,} waiting",

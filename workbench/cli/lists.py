@@ -6,7 +6,8 @@ import typer
 
 from workbench.api import views
 from workbench.cli.options import All, Json, complete_jobs, connect, job_id
-from workbench.cli.output import Columns, amount, elapsed, report, size, when
+from workbench.cli.output import Columns, amount, elapsed, note, report, size, when
+from workbench.client import Client
 from workbench.formats.hostnames import compress
 
 
@@ -91,7 +92,7 @@ JOB_COLUMNS: Columns[views.Job] = {
 TASK_COLUMNS: Columns[views.Task] = {
     "TASK": lambda task: task.id,
     "STATE": lambda task: task.state,
-    "HOST": lambda task: task.host,
+    "HOST": lambda task: f"{task.host} (simulated)" if task.simulated else task.host,
     "ATTEMPT": lambda task: task.attempt or None,
     "EXIT": lambda task: task.exit_code,
     "STARTED": lambda task: when(task.started_at),
@@ -116,12 +117,16 @@ def hosts(
 
 def offers(context: typer.Context, all: All = False, as_json: Json = False) -> None:
     """List the offers: free resources, and who took or declined them."""
-    report(connect(context).offers(all=all), OFFER_COLUMNS, as_json=as_json, if_empty=_nothing("offers", all))
+    client = connect(context)
+    report(client.offers(all=all), OFFER_COLUMNS, as_json=as_json, if_empty=_nothing("offers", all))
+    _note_simulated(client, as_json)
 
 
 def leases(context: typer.Context, all: All = False, as_json: Json = False) -> None:
     """List the leases: who holds which resources, and until when."""
-    report(connect(context).leases(all=all), LEASE_COLUMNS, as_json=as_json, if_empty=_nothing("leases", all))
+    client = connect(context)
+    report(client.leases(all=all), LEASE_COLUMNS, as_json=as_json, if_empty=_nothing("leases", all))
+    _note_simulated(client, as_json)
 
 
 def jobs(context: typer.Context, all: All = False, as_json: Json = False) -> None:
@@ -131,7 +136,9 @@ def jobs(context: typer.Context, all: All = False, as_json: Json = False) -> Non
       workbench jobs
       workbench jobs --all --json
     """
-    report(connect(context).jobs(all=all), JOB_COLUMNS, as_json=as_json, if_empty=_nothing("jobs", all))
+    client = connect(context)
+    report(client.jobs(all=all), JOB_COLUMNS, as_json=as_json, if_empty=_nothing("jobs", all))
+    _note_simulated(client, as_json)
 
 
 def tasks(
@@ -143,6 +150,11 @@ def tasks(
     """List the tasks of one job, or of all."""
     wanted = None if job is None else job_id(job)
     report(connect(context).tasks(wanted, all=all), TASK_COLUMNS, as_json=as_json, if_empty=_nothing("tasks", all))
+
+
+def _note_simulated(client: Client, as_json: bool) -> None:
+    if not as_json and (status := client.status()).simulated:
+        note(f"Simulated hosts, which run nothing: {status.simulated} of {status.hosts}.")
 
 
 def _nothing(things: str, all: bool) -> str:

@@ -44,6 +44,9 @@ def workbench(
             "then this machine alone.",
         ),
     ] = None,
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Open the live view with every action that changes something off.")
+    ] = False,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
@@ -56,12 +59,17 @@ def workbench(
       workbench run -- python train.py
     """
     if context.invoked_subcommand is not None:
+        if read_only:
+            raise InputError("--read-only is for the live view. Give it with no command.")
         return
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("The live view needs a terminal. `workbench --help` lists the commands that do not.")
     from workbench.tui.app import run_tui
 
-    run_tui(cluster)
+    if read_only:
+        run_tui(cluster, read_only=True)
+    else:
+        run_tui(cluster)
 
 
 def main() -> None:

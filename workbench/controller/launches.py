@@ -45,6 +45,7 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         "submit_dir": request.submit_dir,
         "manifest": request.staged.manifest if request.staged else None,
         "time_s": task.time_s,
+        "cpus": job.shape.cpus_milli / 1000,
         "mem_mb": job.shape.mem_mb or None,
         "grace_s": state.ledger.settings.shutdown_time_s,
     }

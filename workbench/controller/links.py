@@ -15,7 +15,7 @@ from workbench.controller.barrier import Barriers
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
 from workbench.controller.journal import Touched, deadline_in
-from workbench.controller.launches import attempt_key, job_key, parse_key
+from workbench.controller.launches import attempt_key, job_key, launch_message, parse_key
 from workbench.controller.migrations import Migrations
 from workbench.controller.relay import relay
 from workbench.controller.returns import Returns
@@ -29,6 +29,7 @@ from workbench.core.outcomes import on_task_reported
 from workbench.core.services.instances import on_checked
 from workbench.core.state import Changes, State
 from workbench.hosts.link import HostLink
+from workbench.hosts.simulated import SimulatedLink
 from workbench.runner.frames import Message
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
 
@@ -108,7 +109,8 @@ class Links:
                         fleet.on_connecting(state, name)
         for name, host in hosts.items():
             if name not in self._links:
-                self._links[name] = HostLink(host.config, self._engine.store.id, self, self._content.path)
+                kind = SimulatedLink if host.config.transport == "simulated" else HostLink
+                self._links[name] = kind(host.config, self._engine.store.id, self, self._content.path)
                 self._links[name].start()
                 self._began_connecting = deadline_in(0)
 
@@ -169,6 +171,8 @@ class Links:
                 keys = [attempt_key(state.jobs[task.job], task) for task in state.tasks_on(host)]
                 fleet.on_connected(state, host, gpus.inventory(state, state.hosts[host], facts, facts["gpus"]))
                 fleet.on_gpus_seen(state, host, self.gpus.judge(state, state.hosts[host], facts["gpus"]))
+                if isinstance(link := self._links.get(host), SimulatedLink):
+                    _remind(state, link)
                 self.in_background(self._reconcile(host, keys))
                 for lease in state.ledger.calendar.spaces[host].leases.values():
                     if lease.phase in PREPARING:  # It began while there was no link.
@@ -253,6 +257,20 @@ class Links:
             self._engine.journal.add(Touched(jobs={task.job}, tasks={(task.job, task.index)}))
 
 
+def _remind(state: State, link: SimulatedLink) -> None:
+    """A simulated host lives in this process, so the store is the only record of what it was running."""
+    for task in state.tasks_on(link.config.name):
+        if task.started_at is None or task.lease is None:
+            continue
+        lease, age_s = state.ledger.leases[task.lease], max(0, state.clock - task.started_at)
+        pauses = (each for each in (*lease.past, *lease.plan[:1]) if each.kind == "parked")
+        parked_s = sum(max(0, min(each.end, state.clock) - max(each.start, task.started_at)) for each in pauses)
+        message = launch_message(state, Launch(state.jobs[task.job], task, lease))
+        link.recall(message, age_s=age_s, used_s=max(0, age_s - parked_s), suspended=task.state == "suspended")
+
+
 def _route(config: HostConfig) -> object:
     """What a link depends on. Other changes to a host leave its link alone."""
+    if config.transport == "simulated":
+        return config.cpus_milli, config.mem_mb, config.gpus, config.gpu_mem_mb, config.attributes.get("gpu_model")
     return config.transport, config.address, config.port, config.ssh, config.work_dir

@@ -10,7 +10,7 @@ from workbench.core import explain
 from workbench.core.config import Amounts
 from workbench.core.effects import Event
 from workbench.core.job import Job, Task
-from workbench.core.lease import Lease
+from workbench.core.lease import Lease, Segment
 from workbench.core.offers import Offer
 from workbench.core.request import LAST_INSTANT
 from workbench.core.shares import NO_LIMITS
@@ -47,6 +47,7 @@ def event_view(number: int, event: Event) -> views.Event:
         task=event.task,
         host=event.host,
         lease=event.lease,
+        service=event.service,
     )
 
 
@@ -65,6 +66,7 @@ class Presenter:
         state: str = host.link
         if host.link == "up" and drain_reason is not None:
             state = "draining" if tasks else "drained"
+        is_simulated = self._is_simulated(host.name)
         sample = contact.sample if contact and host.link == "up" else None
         return views.Host(
             name=host.name,
@@ -83,7 +85,7 @@ class Presenter:
             used_mem_mb=sample["used_mem_mb"] if sample else None,
             last_contact=instant(contact.at) if contact else None,
             gpu_devices=self.links.gpus.devices(self.state, space),
-            runner_pid=contact.facts["pid"] if contact and host.link == "up" else None,
+            runner_pid=contact.facts["pid"] if contact and host.link == "up" and not is_simulated else None,
         )
 
     def hosts(self) -> list[views.Host]:
@@ -151,15 +153,14 @@ class Presenter:
             start=instant(runs[0].start) if runs else None,
             end=instant(segments[-1].end) if runs and lease.state != "queued" and segments[-1].end < HORIZON else None,
             open_ended=lease.is_open_ended or lease.shape.service,
-            segments=[
-                views.Segment(kind=each.kind, start=instant(each.start), end=instant(each.end)) for each in segments
-            ],
+            segments=[_segment(each, lease) for each in segments],
             reason=reason,
             exclusive=lease.shape.exclusive,
             preempt=lease.preempt,
             within=lease.shape.within,
             deadline=instant(lease.deadline),
             at_risk=is_live and (lease.reason or "").startswith("at risk"),
+            service=lease.name if lease.shape.service else None,
         )
 
     def lease_reason(self, lease: Lease) -> str | None:
@@ -282,7 +283,11 @@ class Presenter:
             staged_bytes=sent,
             staging_bytes=total,
             gpus=[share.id for share in shares_of(self.state, task)],
+            simulated=task.state != "waiting" and bool(task.hosts) and self._is_simulated(task.host),
         )
+
+    def _is_simulated(self, host: str) -> bool:
+        return host in self.state.hosts and self.state.hosts[host].config.transport == "simulated"
 
     def task_reason(self, job: Job, task: Task) -> str | None:
         if task.state == "waiting":
@@ -297,6 +302,11 @@ class Presenter:
             return f"copying files to {task.host}: {100 * progress[0] // max(1, progress[1])}%"
         assert task.lease is not None
         return task.reason or explain.yield_warning(self.state.ledger, self.state.ledger.leases[task.lease])
+
+
+def _segment(segment: Segment, lease: Lease) -> views.Segment:
+    hosts = list(segment.hosts or lease.hosts)
+    return views.Segment(kind=segment.kind, start=instant(segment.start), end=instant(segment.end), hosts=hosts)
 
 
 def _is_reserve(offer: Offer) -> bool:

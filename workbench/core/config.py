@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Transport = Literal["ssh", "local"]
+Transport = Literal["ssh", "local", "simulated"]
 
 
 class Amounts(Struct, frozen=True, omit_defaults=True):

@@ -61,3 +61,4 @@ class Event(Struct, frozen=True, omit_defaults=True, gc=False):
     task: str | None = None
     host: str | None = None
     lease: int | None = None
+    service: str | None = None

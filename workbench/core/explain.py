@@ -64,6 +64,19 @@ def obstacles(ledger: Ledger, lease: Lease) -> dict[str, list[str]]:
     return found
 
 
+def hosts_with_room(ledger: Ledger, lease: Lease) -> list[str]:
+    """Where a node could start now. None do if a cap is in the way, or if there is no room for all of the nodes."""
+    shape, now = lease.shape, ledger.now
+    if shape.within is not None and shape.within not in ledger.calendar.inner:
+        return []
+    if broken_cap(ledger, lease, now, now + wanted_s(ledger, lease, now)):
+        return []
+    spaces = [each for each in ledger.calendar.eligible(shape, lease.role) if not host_obstacle(ledger, lease, each)]
+    if shape.nodes > 1 and find_plan(ledger, lease, spaces, later=False) is None:
+        return []
+    return [space.name for space in sorted(spaces, key=lambda space: space.rank)]
+
+
 def expected_start(ledger: Ledger, lease: Lease) -> int | None:
     """Its booking, or else the first time that has room now. Work ahead of it in the queue may take that."""
     if lease.plan:

@@ -79,6 +79,8 @@ class Segment(Struct, frozen=True, array_like=True, gc=False):
     kind: SegmentKind
     start: int
     end: int
+    hosts: tuple[str, ...] = ()
+    """Set once it is past, since the lease may move on to other hosts."""
 
 
 class Image(Struct, frozen=True):

@@ -169,7 +169,7 @@ class Ledger:
     def lift(self, lease: Lease) -> None:
         """Take an unstarted lease off the calendar. It keeps its right to a future booking."""
         if lease.phase in PREPARING:
-            lease.past.append(Segment(lease.phase, lease.plan[0].start, self.now))
+            lease.past.append(Segment(lease.phase, lease.plan[0].start, self.now, tuple(lease.hosts)))
         lease.phase, lease.state = None, "queued"
         self.set_plan(lease, [], [])
 

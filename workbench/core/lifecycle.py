@@ -60,7 +60,7 @@ def _cross_boundary(ledger: Ledger, lease: Lease) -> None:
 
 def _enter_next(ledger: Ledger, lease: Lease, phase: SegmentKind | None, ended_at: int) -> None:
     done, *rest = lease.plan
-    lease.past.append(Segment(done.kind, done.start, max(done.start, ended_at)))
+    lease.past.append(Segment(done.kind, done.start, max(done.start, ended_at), tuple(lease.hosts)))
     lease.phase = phase
     ledger.set_plan(lease, lease.slots, rest)
 
@@ -166,7 +166,7 @@ def begin_shutdown(ledger: Ledger, lease: Lease) -> None:
 def _shut_down(ledger: Ledger, lease: Lease, at: int) -> None:
     current = lease.plan[0]
     at = max(at, current.start)
-    lease.past.append(Segment(current.kind, current.start, at))
+    lease.past.append(Segment(current.kind, current.start, at, tuple(lease.hosts)))
     end, planned_end = at + ledger.overheads.shutdown_s(lease.shape.nodes), lease.plan[-1].end
     if end > planned_end:
         # It ended just before a suspension that is quicker than a shutdown. Whoever that was for starts on time.
@@ -211,6 +211,6 @@ def release(ledger: Ledger, lease: Lease, *, again: bool = False, state: LeaseSt
 def _close_segment(ledger: Ledger, lease: Lease) -> None:
     current = lease.plan[0]
     end = max(current.start, ledger.now)
-    lease.past.append(Segment(current.kind, current.start, end))
+    lease.past.append(Segment(current.kind, current.start, end, tuple(lease.hosts)))
     if current.kind in ("resume", "run", "parked"):
-        lease.past.append(Segment("shutdown", end, end))
+        lease.past.append(Segment("shutdown", end, end, tuple(lease.hosts)))

@@ -124,7 +124,11 @@ class State:
         task: Task | None = None,
         host: str | None = None,
         lease: int | None = None,
+        service: str | None = None,
     ) -> None:
         if task is not None:
             job, host = task.job, task.host if task.hosts else None
-        self.changes.events.append(Event(self.clock, kind, message, user, job, task.id if task else None, host, lease))
+        if job in self.jobs and (instance := self.jobs[job].request.instance) is not None:
+            service = instance.service
+        task_id = task.id if task else None
+        self.changes.events.append(Event(self.clock, kind, message, user, job, task_id, host, lease, service))

@@ -14,7 +14,7 @@ def gang_address(config: HostConfig, facts: Facts, peers: list[Facts]) -> str:
         return stated
     if all(peer["network"] == facts["network"] for peer in peers):
         return "127.0.0.1"
-    if config.transport != "local":
+    if config.transport not in ("local", "simulated"):
         for address in (_dialled(config), facts["ssh_address"]):
             if address and not _is_loopback(address):
                 return address

@@ -78,6 +78,7 @@ class Launch(TypedDict, total=False):
     submit_dir: str | None
     manifest: str | None
     time_s: float | None  # Time spent suspended does not count.
+    cpus: float  # What is booked. Nothing enforces it.
     mem_mb: int | None
     grace_s: float  # Between SIGTERM and SIGKILL.
     batch: Batch

@@ -157,6 +157,7 @@ async def _examine(controller: Controller, name: str, marker: Path) -> list[view
         shares_disk = await link.sees_file(str(marker), str(marker))
     models = space.inventory.attributes.get("gpu_model")
     summary = space.describe(None) + (f" ({models})" if models else "")
+    summary += "; simulated, so it runs nothing" * (link.config.transport == "simulated")
     findings = [views.Finding(host=name, level="ok", message=summary, shares_disk=shares_disk)]
     warnings = [*link.warnings, *controller.links.gpus.warnings(controller.engine.state, space)]
     if shares_disk is False and controller.engine.state.cluster.shared_disk:

@@ -11,10 +11,12 @@ from workbench.controller.operations import Caller, Controller, operation
 from workbench.core import admission, control, reservations
 from workbench.core.effects import Event
 from workbench.core.errors import Refused
-from workbench.core.explain import yield_warning
+from workbench.core.explain import hosts_with_room, yield_warning
 from workbench.core.job import Job
 from workbench.core.lease import Lease
+from workbench.core.progress import new_lease
 from workbench.core.request import JobRequest
+from workbench.core.state import State
 from workbench.core.words import span
 
 Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
@@ -75,19 +77,32 @@ async def submit(
         with engine.changing() as state:
             job = admission.admit(state, request, caller.user, token, ended)
             events = len(state.changes.events)
+            fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not rehearsal else []
             if not dry_run:
                 admission.enter(state, job, may_force)
             victims = victim_notes(state.changes.events[events:])
     await engine.committed()
     view = controller.present().job(job)
     if dry_run:
-        view.id = None
+        view.id, view.fits_now = None, fits_now
         view.notes = told + ["A dry run does not try the calendar, so the booking may still be refused."] * books
     else:
         view.notes = told + _notes(controller, job) + victims
     if "gpu_type" in job.request.slurm and not admission.knows_gpu_models(controller.engine.state):
         view.notes.append("The GPU type is not checked, because no host has the attribute gpu_model.")
+    view.notes += _simulation_notes(controller.engine.state, job)
     return view
+
+
+def _simulation_notes(state: State, job: Job) -> list[str]:
+    if all(host.config.transport != "simulated" for host in state.hosts.values()):
+        return []
+    spaces = state.ledger.calendar.spaces.values()
+    allowed = [space for space in spaces if not state.ledger.calendar.exclusion(job.shape, job.role, space)]
+    simulated = sum(space.host.config.transport == "simulated" for space in allowed)
+    if 0 < simulated < len(allowed):
+        return [f"Of its {len(allowed)} possible hosts, {simulated} are simulated and would not run its command."]
+    return ["Its hosts are simulated, so its command is not run."] if simulated else []
 
 
 def _submitted_before(controller: Controller, token: str) -> views.Job | None:

@@ -44,6 +44,7 @@ def status_now(controller: Controller) -> views.Status:
         free=_summed([space.free(space.in_use) for space in up]),
         tasks_running=sum(task.order is not None for tasks in state.tasks.values() for task in tasks.values()),
         tasks_waiting=waiting,
+        simulated=sum(host.config.transport == "simulated" for host in state.hosts.values()),
         warnings=list(filter(None, [controller.engine.fault, controller.gate.keeper.warning])),
     )
 

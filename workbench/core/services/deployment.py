@@ -200,7 +200,9 @@ def _new_version(state: State, definition: Definition, shape: Shape, user: str, 
 def _note(state: State, service: Service, what: str, user: str) -> None:
     service.changed_at = state.clock
     state.changes.services[service.id] = service
-    state.note(f"service.{what}", f"{service.id} {what.replace('_', ' ')}", user=user, job=service.job)
+    state.note(
+        f"service.{what}", f"{service.id} {what.replace('_', ' ')}", user=user, job=service.job, service=service.id
+    )
 
 
 def reconcile(state: State) -> None:
@@ -240,6 +242,6 @@ def _reconcile(state: State, service: Service) -> None:
     if service.removing and not state.service_jobs[service.id]:
         del state.services[service.id], state.service_jobs[service.id]
         state.changes.services[service.id] = None
-        state.note("service.removed", f"{service.id} removed")
+        state.note("service.removed", f"{service.id} removed", service=service.id)
     elif before != (service.stable, service.upgrading, service.halted):
         state.changes.services[service.id] = service
