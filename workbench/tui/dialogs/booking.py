@@ -1,7 +1,8 @@
 """The forms that book a reservation and extend a lease."""
 
+import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 
 from textual.binding import Binding
@@ -26,6 +27,7 @@ _WHEN = {
     "for": ("How long it lasts, such as 1h30m. The shutdown comes out of this.", "duration"),
     "until": ("When it ends, in place of For.", "time"),
 }
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[+-]\d\d:\d\d")
 _ROWS = (("cpus", "mem", "gpus"), ("host", "nodes", "exclusive"), ("name", "role", "force"))
 
 
@@ -38,6 +40,28 @@ def time_text(instant: datetime) -> str:
     local = instant.astimezone()
     text = local.strftime("%Y-%m-%d %H:%M:%S" if local.second else "%Y-%m-%d %H:%M")
     return text if _instant(text) == local else local.isoformat()
+
+
+def short_times(message: str) -> str:
+    """The controller words instants with their offset, for any reader. Here they are local and short."""
+
+    def shorten(match: re.Match[str]) -> str:
+        try:
+            return cells.clock(datetime.fromisoformat(match[0])).removesuffix(":00" if _is_today(match[0]) else "")
+        except (ValueError, OverflowError):
+            return match[0]
+
+    return _INSTANT.sub(shorten, message)
+
+
+def _is_today(text: str) -> bool:
+    return datetime.fromisoformat(text).astimezone().date() == datetime.now().date()
+
+
+def whole_hosts(hosts: Sequence[str]) -> dict[str, str | bool]:
+    """A booking of all of these hosts for the next hour."""
+    nodes = str(len(hosts)) if hosts[1:] else ""
+    return {"at": "now", "for": "1h", "host": compress(hosts), "nodes": nodes, "exclusive": True}
 
 
 def _problem(parse: Callable[[str], object], text: str) -> str:
@@ -64,7 +88,12 @@ def check_booking(form: Form) -> Problems:
     return {name: problem for name, problem in problems.items() if problem} | check_flags(flags)
 
 
-class BookingForm(FormScreen[Lease]):
+class LeaseForm(FormScreen[Lease]):
+    def refuse(self, message: str, *advice: cells.Line) -> None:
+        super().refuse(short_times(message).replace("with --force", "with Force on"), *advice)
+
+
+class BookingForm(LeaseForm):
     """Closes with the new lease."""
 
     VERB = "Book"
@@ -118,7 +147,8 @@ class BookingForm(FormScreen[Lease]):
         self._earliest = error.earliest_start if isinstance(error, Conflict) else None
         if self._earliest is None:
             return []
-        return [[("ctrl+t", "accent"), (f" books the earliest start, {time_text(self._earliest)}", "text")]]
+        when = short_times(self._earliest.isoformat(timespec="seconds"))
+        return [[("ctrl+t", "accent"), (f" books the earliest start, {when}", "text")]]
 
     def action_take_earliest(self) -> None:
         if self._earliest is None or self.sending:
@@ -133,7 +163,7 @@ class BookingForm(FormScreen[Lease]):
         self.action_submit()
 
 
-class ExtendForm(FormScreen[Lease]):
+class ExtendForm(LeaseForm):
     VERB = "Extend"
 
     def __init__(self, lease: Lease) -> None:
@@ -141,17 +171,20 @@ class ExtendForm(FormScreen[Lease]):
         self._lease = lease
 
     def groups(self) -> Iterator[Widget]:
-        yield Vertical(*self.row([FormField("by", "", "How much longer, such as 30m.", "duration")]), classes="group")
+        by = FormField("by", "", "How much longer, such as 30m.", "duration")
+        force = FormField("force", False, "Requeue jobs without a time limit that are in the way. Space switches it.")
+        yield Vertical(*self.row([by, force]), classes="group")
 
     def command_line(self, form: Form) -> str:
-        return shlex.join(["workbench", "lease", "extend", str(self._lease.id), str(form["by"]).strip() or "DURATION"])
+        words = [str(self._lease.id), str(form["by"]).strip() or "DURATION", *["--force"] * bool(form["force"])]
+        return shlex.join(["workbench", "lease", "extend", *words])
 
     def check(self, form: Form) -> Problems:
         problem = _problem(parse_duration, str(form["by"]))
         return {"by": problem} if problem else {}
 
     def send(self, client: Client, form: Form) -> Lease:
-        return client.lease_extend(self._lease.id, str(form["by"]).strip())
+        return client.lease_extend(self._lease.id, str(form["by"]).strip(), force=bool(form["force"]))
 
     def succeeded(self, lease: Lease) -> None:
         shell_of(self).toast("\n".join([f"Lease {lease.id} now ends {cells.clock(lease.end)}.", *lease.notes]))

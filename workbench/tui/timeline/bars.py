@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from workbench.api.views import Lease, Segment
 from workbench.tui.timeline.scale import HOUR, Scale
 
@@ -47,6 +49,18 @@ def is_endless(lease: Lease) -> bool:
 def is_reservation(lease: Lease) -> bool:
     """Whether jobs can be submitted into it, as opposed to its being a job's own."""
     return lease.job is None and lease.kind != "best-effort"
+
+
+def by_host(lease: Lease) -> dict[str, Lease]:
+    """The lease as each host sees it: with only the segments that lie there."""
+    segments: dict[str, list[Segment]] = {}
+    for segment in lease.segments:
+        for host in dict.fromkeys(segment.hosts or lease.hosts):
+            segments.setdefault(host, []).append(segment)
+    return {
+        host: lease if len(own) == len(lease.segments) else replace(lease, segments=own)
+        for host, own in segments.items()
+    }
 
 
 def bars_in_sight(leases: Iterable[Lease], scale: Scale) -> list[Bar]:

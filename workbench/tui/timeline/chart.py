@@ -17,7 +17,7 @@ from workbench.tui import cells
 from workbench.tui.rows import Listing, natural
 from workbench.tui.table import GUTTER, Table, text_style
 from workbench.tui.timeline import drawing
-from workbench.tui.timeline.bars import Bar, horizon_s, is_live, share_lines
+from workbench.tui.timeline.bars import Bar, by_host, horizon_s, is_live, share_lines
 from workbench.tui.timeline.drawing import Dot
 from workbench.tui.timeline.layout import HostLayout
 from workbench.tui.timeline.scale import DAY, STEPS_S, Scale, step_to_show
@@ -85,7 +85,7 @@ class Timeline(Table[Lane]):
         if self.selected is None or not 0 <= column < self.scale.width:
             return []
         layers = self._columns_of(self.selected)[column]
-        return list({bar.lease.id: bar.lease for bar, _ in layers}.values())
+        return list({bar.lease.id: self._leases[bar.lease.id] for bar, _ in layers}.values())
 
     @property
     def lease(self) -> Lease | None:
@@ -122,19 +122,20 @@ class Timeline(Table[Lane]):
             self._lines_of = {}
         elif not changes.hosts and not changes.leases:
             return
-        for host in changes.hosts:
+        hosts = [host for host in changes.hosts if host.transport != "slurm"]  # Slurm keeps its own calendar.
+        for host in hosts:
             self.hosts[host.name] = host
             self._layouts.pop(host.name, None)
         self.marked_hosts &= self.hosts.keys()
         for lease in changes.leases:
-            for name in self._leases.get(lease.id, lease).hosts:
+            for name in by_host(self._leases.get(lease.id, lease)):
                 self._on_host[name].pop(lease.id, None)
                 self._layouts.pop(name, None)
             self._leases[lease.id] = lease
-            for name in lease.hosts if lease.segments else ():
-                self._on_host[name][lease.id] = lease
+            for name, part in by_host(lease).items():
+                self._on_host[name][lease.id] = part
                 self._layouts.pop(name, None)
-        self._arrange(changes.hosts)
+        self._arrange(hosts)
 
     def point_at(self, lease: Lease) -> None:
         """Move the cursor to the lease's start."""

@@ -94,7 +94,9 @@ def full_columns(host: Host, bars: Sequence[Bar], width: int) -> list[bool]:
             continue
         changes = [0.0] * (width + 1)
         for lease, pieces in bars:
-            amount = total if lease.exclusive else getattr(lease, field) * lease.nodes / len(lease.hosts)
+            amount = (
+                total if lease.exclusive else getattr(lease, field) * lease.nodes / (len(lease.hosts) or lease.nodes)
+            )
             for segment, left, right in pieces:
                 holds = segment.kind not in ("transfer", "migrate") and (segment.kind, field) != ("parked", "cpus")
                 if holds and is_live(lease) and lease.within is None and right > 0 and left < width:
@@ -147,7 +149,8 @@ def _look(lease: Lease, piece: Piece, now: float, ahead: bool, full: bool) -> st
     segment = piece.segment
     if segment.kind != "run":
         return segment.kind
-    if not is_live(lease) or (segment.end.timestamp() <= now and segment is not _last_run(lease)):
+    goes_on = segment is _last_run(lease) and lease.state != "queued" and set(segment.hosts) <= set(lease.hosts)
+    if not is_live(lease) or (segment.end.timestamp() <= now and not goes_on):
         return "ran"
     if is_at_risk(lease):
         return "at risk"

@@ -1,16 +1,21 @@
 """Leases as rows of a table, their details, and cancelling them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from workbench.api.views import Lease
+from workbench.api.views import Lease, Segment
 from workbench.client import Client
 from workbench.formats.hostnames import compress
 from workbench.tui import cells
 from workbench.tui.actions import RowAction
 from workbench.tui.cells import NOTHING, Cell
 from workbench.tui.details.pane import Facts
+from workbench.tui.dialog_action import DialogAction
+from workbench.tui.dialogs.booking import ExtendForm
 from workbench.tui.dialogs.confirm import Question
+from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.rows import Column, Listing
+from workbench.tui.shell import Shell
+from workbench.tui.terminal import open_shell
 from workbench.tui.timeline.bars import is_at_risk, is_endless, is_live, is_reservation
 
 
@@ -69,6 +74,7 @@ def describe_lease(lease: Lease) -> Facts:
             [(f"{lease.id} {lease.name}  ", "text"), *cells.state(lease.state), (f"  {lease.kind}, {owner}", "muted")],
         ),
         ("Reason", lease.reason and [(lease.reason, "bad" if is_at_risk(lease) else "text")]),
+        ("Service", lease.service and f"{lease.service}: scale or remove it in Services"),
         ("Holds", _holds(lease) + (f" on {compress(lease.hosts)}" if lease.hosts else "") + tasks),
         *_describe_segments(lease),
     ]
@@ -84,10 +90,15 @@ def _describe_segments(lease: Lease) -> Facts:
             [
                 (f"{cells.clock(segment.start)} to {cells.clock(segment.end)}", "text"),
                 (f"  {cells.elapsed(segment.start, segment.end)}{assumed * (segment.kind == 'run')}", "muted"),
+                (_elsewhere(segment, lease), "text"),
             ],
         )
         for segment in lease.segments
     ]
+
+
+def _elsewhere(segment: Segment, lease: Lease) -> str:
+    return f"  on {compress(segment.hosts)}" if segment.hosts and set(segment.hosts) != set(lease.hosts) else ""
 
 
 def _ask_cancel(leases: Sequence[Lease]) -> Question:
@@ -102,4 +113,53 @@ def _cancel(client: Client, leases: Sequence[Lease]) -> str:
     return f"Cancelled lease {leases[0].id}." if len(leases) == 1 else f"Cancelled {len(leases):,} leases."
 
 
-CANCEL = RowAction[Lease]("leases.cancel", "x", "cancel", "cancel, after asking", is_live, _cancel, _ask_cancel)
+def _is_changeable(lease: Lease) -> bool:
+    """A service's lease comes and goes with the service."""
+    return is_live(lease) and lease.service is None
+
+
+def _takes_work(lease: Lease) -> bool:
+    return _is_changeable(lease) and is_reservation(lease)
+
+
+def _on_one(
+    key: str,
+    name: str,
+    label: str,
+    help: str,
+    applies: Callable[[Lease], bool],
+    opens: Callable[[Shell, Lease], object],
+) -> RowAction[Lease]:
+    def on_the_only(shell: Shell, leases: Sequence[Lease], done: Callable[[], None]) -> None:
+        if len(leases) > 1:
+            shell.complain(f"This takes one lease, and {len(leases):,} are marked. Esc drops the marks.")
+        else:
+            opens(shell, leases[0])
+
+    return DialogAction(f"leases.{name}", key, label, help, applies, opens=on_the_only)
+
+
+def _submit_into(shell: Shell, lease: Lease) -> None:
+    shell.push_screen(SubmitForm({"in": str(lease.id)}, f"New job in lease {lease.id} {lease.name}"))
+
+
+LEASE_ACTIONS = (
+    _on_one("i", "submit", "job in it", "submit a job into the reservation", _takes_work, _submit_into),
+    _on_one(
+        "c",
+        "shell",
+        "shell",
+        "open a shell inside the reservation",
+        lambda lease: _takes_work(lease) and lease.state == "active",
+        lambda shell, lease: open_shell(shell, "--in", str(lease.id)),
+    ),
+    _on_one(
+        "e",
+        "extend",
+        "extend",
+        "extend the lease",
+        lambda lease: _is_changeable(lease) and not lease.open_ended,
+        lambda shell, lease: shell.push_screen(ExtendForm(lease)),
+    ),
+    RowAction[Lease]("leases.cancel", "x", "cancel", "cancel, after asking", _is_changeable, _cancel, _ask_cancel),
+)

@@ -8,19 +8,16 @@ from typing import Any
 from textual.binding import Binding
 
 from workbench.api.views import Changes, Lease
-from workbench.formats.hostnames import compress
 from workbench.tui import cells
 from workbench.tui.details.pane import Details, Facts, FactsTab
-from workbench.tui.dialogs.booking import BookingForm, ExtendForm, time_text
-from workbench.tui.dialogs.submit import SubmitForm
+from workbench.tui.dialogs.booking import BookingForm, time_text, whole_hosts
 from workbench.tui.feed import Subscription
 from workbench.tui.pane import Pane
 from workbench.tui.rows import natural
-from workbench.tui.timeline.bars import is_endless, is_live, is_reservation
 from workbench.tui.timeline.chart import Lane, Timeline
 from workbench.tui.timeline.pane import TimelinePane
 from workbench.tui.view import TableView
-from workbench.tui.views.lease_rows import CANCEL, LEASES, describe_lease
+from workbench.tui.views.lease_rows import LEASE_ACTIONS, LEASES, describe_lease
 
 MAX_LISTED = 4
 
@@ -28,14 +25,12 @@ MAX_LISTED = 4
 class LeasesView(TableView):
     TITLE = "Leases"
     KEY = "3"
-    ACTIONS = (CANCEL,)
+    ACTIONS = LEASE_ACTIONS
     KEYS_OF_PARTS = Timeline.BINDINGS
     BINDINGS = [
         Binding("n", "book", "book", tooltip="book the marked hosts, or this one", id="leases.book"),
         Binding("t", "switch", "table/chart", tooltip="switch timeline and table", id="leases.switch"),
-        Binding("i", "submit_into", "job in it", tooltip="submit a job into the reservation", id="leases.submit"),
-        Binding("e", "extend", "extend", tooltip="extend the lease", id="leases.extend"),
-        CANCEL.binding,
+        *(action.binding for action in ACTIONS),
     ]
 
     def __init__(self) -> None:
@@ -99,14 +94,6 @@ class LeasesView(TableView):
             ("Free", None if later else "from here on. Press n to book it."),
         ]
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        if action not in ("extend", "submit_into"):
-            return super().check_action(action, parameters)
-        lease = self._lease
-        if lease is None or not is_live(lease):
-            return False
-        return not (lease.open_ended or is_endless(lease)) if action == "extend" else is_reservation(lease)
-
     def action_switch(self) -> None:
         """The selected lease stays selected."""
         lease = self._lease
@@ -131,7 +118,7 @@ class LeasesView(TableView):
         timeline = self._timeline
         if self.pane is self._chart and (lane := timeline.selected):
             hosts = sorted(timeline.marked_hosts, key=natural) or [lane.host.name]
-            form |= {"host": compress(hosts), "nodes": str(len(hosts)) if hosts[1:] else "", "exclusive": True}
+            form = whole_hosts(hosts)
             if timeline.instant > time.time():
                 form["at"] = time_text(datetime.fromtimestamp(timeline.instant, UTC))
 
@@ -142,11 +129,3 @@ class LeasesView(TableView):
                 self._point_at_awaited()
 
         self.app.push_screen(BookingForm(form), booked)
-
-    def action_extend(self) -> None:
-        if lease := self._lease:
-            self.app.push_screen(ExtendForm(lease))
-
-    def action_submit_into(self) -> None:
-        if lease := self._lease:
-            self.app.push_screen(SubmitForm({"in": str(lease.id)}, f"New job in lease {lease.id} {lease.name}"))

@@ -109,12 +109,14 @@ class OffersView(TableView):
         super().__init__([self._free, self._recent], Details(FactsTab("Offer", _describe)))
         self._latest: list[Offer] = []
         self._paused = False
+        self._transports: dict[str, str] = {}
 
     def subscription(self) -> Subscription:
-        return Subscription(("offers",))
+        return Subscription(("offers", "hosts"))
 
     def receive(self, changes: Changes) -> None:
-        if changes.offers is not None:
+        self._transports |= {host.name: host.transport for host in changes.hosts}
+        if changes.offers is not None and (changes.complete or changes.offers != self._latest):
             self._latest = changes.offers
             self._free.table.update(filter(_is_free_now, self._latest), complete=True)
             self._show_recent()
@@ -124,11 +126,15 @@ class OffersView(TableView):
             self._recent.table.update((offer for offer in self._latest if not _is_free_now(offer)), complete=True)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        return bool(self.targets) if action == "launch" else super().check_action(action, parameters)
+        return bool(self._launchable) if action == "launch" else super().check_action(action, parameters)
+
+    @property
+    def _launchable(self) -> list[str]:
+        return list(dict.fromkeys(offer.host for offer in self.targets if self._transports.get(offer.host) != "slurm"))
 
     def action_launch(self) -> None:
         shell, table = shell_of(self), self.pane.table
-        hosts = list(dict.fromkeys(offer.host for offer in self.targets))
+        hosts = self._launchable
 
         def closed(launched: bool | None) -> None:
             if launched:

@@ -1,0 +1,1 @@
+"""Hosts with their holders and load, as table rows, as a grid and in detail."""

@@ -1,0 +1,211 @@
+"""The hosts as a table or as a grid. It is one widget, so the two share the cursor, marks, filter and order."""
+
+from rich.cells import cell_len, set_cell_size
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.content import Content
+from textual.geometry import Size
+from textual.strip import Strip
+from textual.widgets import Static
+
+from workbench.api.views import Changes
+from workbench.formats.plain import plain
+from workbench.tui import cells
+from workbench.tui.cells import Line, Span
+from workbench.tui.hosts import gauges
+from workbench.tui.hosts.census import Census, HostRow
+from workbench.tui.hosts.columns import Cut, cut_for, host_listing, label
+from workbench.tui.pane import Pane
+from workbench.tui.table import Table
+
+SMALL_CELL = 4
+"""The glyph twice, between the cursor's brackets."""
+
+_GRID_LEGEND: list[tuple[Span, str]] = [
+    (("··", "good"), "idle"),
+    (("▁▄▇", "busy"), "reserved"),
+    (("██", "accent"), "full"),
+    (("!", "bad"), "outside use"),
+    *((cells.state_look(state), state) for state in ("draining", "drained", "connecting", "unreachable")),
+    (("S", "muted"), "Slurm's"),
+    (("◆", "accent"), "marked"),
+]
+_TABLE_LEGEND: list[tuple[Span, str]] = [(("→∞", "text"), "no time limit"), (("◇", "accent"), "booked next")]
+_GPU_LEGEND: list[tuple[Span, str]] = [
+    (("·", "muted"), "free GPU"),
+    (("A", "accent"), "its owner"),
+    (("!", "bad"), "outside use"),
+]
+
+
+def glyphs(row: HostRow) -> Span:
+    """Two cells that tell the host's state without their colour."""
+    if row.host.state != "up":
+        glyph, tone = cells.state_look(row.host.state)
+        return f"{glyph} ", tone
+    full = row.fullness
+    glyph, tone = ("█", "accent") if full >= 1 else (gauges.LEVELS[int(full * 7)], "busy") if full else ("·", "good")
+    if any(gpu.state == "outside" for gpu in row.host.gpu_devices):
+        return f"{glyph}!", "bad"
+    return (f"{glyph}S", "muted") if row.is_slurms else (glyph * 2, tone)
+
+
+class HostBoard(Table[HostRow]):
+    BINDINGS = [
+        Binding("left,h", "step(-1)", "previous host in the grid", show=False, id="hosts.left"),
+        Binding("right,l", "step(1)", "next host in the grid", show=False, id="hosts.right"),
+    ]
+
+    def __init__(self) -> None:
+        self.cut = Cut()
+        super().__init__(host_listing(self.cut))
+        self.is_grid = False
+        self._census = Census()
+
+    def receive(self, changes: Changes) -> None:
+        rows = self._census.receive(changes)
+        if rows or changes.complete:
+            self._recut()
+            self.update(rows, complete=changes.complete)
+
+    def switch(self) -> None:
+        self.is_grid = not self.is_grid
+        self._drawn.clear()
+        self._rearranged(reveal=True)
+
+    def _recut(self) -> None:
+        cut = cut_for(self._census.hosts.values(), self.app.size.width)
+        if cut != self.cut:
+            self.cut, self.listing = cut, host_listing(cut)
+            if sorted_by := self.rows.sorted_by:
+                same = next((column for column in self.listing.columns if column.title == sorted_by.title), None)
+                self.rows.set_sort(same, descending=self.rows.descending and same is not None)
+            super().on_resize()
+
+    def on_resize(self) -> None:
+        self._recut()
+        self._measure()
+
+    # The grid
+
+    @property
+    def _shape(self) -> tuple[int, int, int]:
+        """The left margin, a cell's width and the cells in a line. Cells have names if all then fit in sight."""
+        width, named = self.scrollable_content_region.width, self.cut.name_width + SMALL_CELL + 1
+        if (width - 1) // named * self._page >= len(self.rows.shown):
+            return 1, named, max(1, (width - 1) // named)
+        margin = self.cut.name_width + 2
+        across = max(1, (width - margin) // SMALL_CELL)
+        return margin, SMALL_CELL, across - across % 5 if across > 10 else across
+
+    def _measure(self) -> None:
+        if self.is_grid:
+            self.virtual_size = Size(0, -(-len(self.rows.shown) // self._shape[2]) + self.HEADING_LINES)
+
+    def _rearranged(self, *, reveal: bool = False) -> None:
+        top = self.scroll_offset.y
+        super()._rearranged(reveal=reveal)
+        if self.is_grid:
+            self._measure()
+            if not reveal:
+                self.scroll_to(y=top, animate=False, force=True, immediate=True)
+
+    def _reveal_cursor(self) -> None:
+        if not self.is_grid:
+            super()._reveal_cursor()
+            return
+        line = self._cursor // self._shape[2]
+        top = min(line, max(self.scroll_offset.y, line - self._page + 1))
+        self.scroll_to(y=top, animate=False, force=True, immediate=True)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return self.is_grid if action == "step" else super().check_action(action, parameters)
+
+    def action_step(self, step: int) -> None:
+        self._move_to(self._cursor + step)
+
+    def action_move(self, step: int) -> None:
+        across = self._shape[2] if self.is_grid else 1
+        if 0 <= self._cursor // across + step <= (len(self.rows.shown) - 1) // across or not self.is_grid:
+            self._move_to(self._cursor + step * across)
+
+    def action_page(self, step: int) -> None:
+        self._move_to(self._cursor + step * self._page * (self._shape[2] if self.is_grid else 1))
+
+    def action_mark(self) -> None:
+        if row := self.selected:
+            self.marked ^= {row.name}
+            self.action_step(1)
+
+    def on_click(self, event: events.Click) -> None:
+        if not self.is_grid:
+            return
+        event.prevent_default()
+        offset, (margin, width, across) = event.get_content_offset(self), self._shape
+        if offset is None or offset.y < self.HEADING_LINES or not 0 <= offset.x - margin < width * across:
+            return
+        index = (self.scroll_offset.y + offset.y - self.HEADING_LINES) * across + (offset.x - margin) // width
+        if index < len(self.rows.shown):
+            if event.ctrl or event.button == 3:
+                self.marked ^= {self.rows.shown[index]}
+            self._move_to(index)
+            if event.chain == 2 and event.button == 1 and not event.ctrl:
+                self.post_message(self.Opened())
+
+    def render_line(self, y: int) -> Strip:
+        if not self.is_grid or (row := self.selected) is None:
+            return super().render_line(y)
+        line = self._summary(row) if y == 0 else self._grid_line(self.scroll_offset.y + y - self.HEADING_LINES)
+        return self._paint([(line, self.size.width, False)], "surface" if y == 0 else "background", False)
+
+    def _summary(self, row: HostRow) -> Line:
+        gap = ("  ", "text")
+        free = [gap, ("free ", "muted"), *gauges.free(row)] if row.host.state == "up" and row.host.free.cpus else []
+        held = [("held by ", "muted")] if row.holding else []
+        standing = gauges.standing(row) if row.holding or row.booked or row.host.reason else []
+        return [gap, *label(row), gap, *cells.state(row.host.state), *free, gap, *held, *standing]
+
+    def _grid_line(self, number: int) -> Line:
+        margin, width, across = self._shape
+        rows = [self.rows.by_id[name] for name in self.rows.shown[number * across : (number + 1) * across]]
+        first = f" {plain(rows[0].name)}" if rows and width == SMALL_CELL else ""
+        line: Line = [(set_cell_size(first, margin), "muted")]
+        for index, row in enumerate(rows, number * across):
+            at_cursor, marked = index == self._cursor, row.name in self.marked
+            line += [("◆" if marked else "[" if at_cursor else " ", "accent" if marked else "warning"), glyphs(row)]
+            name = set_cell_size(f" {plain(row.name)}", width - SMALL_CELL).rstrip()
+            line += [(name, "warning" if at_cursor else "text"), ("]" if at_cursor else " ", "warning")]
+            line.append((" " * (width - SMALL_CELL - cell_len(name)), "text"))
+        return line
+
+
+class HostsPane(Pane[HostRow]):
+    DEFAULT_CSS = "HostsPane #legend { height: auto; padding-left: 2; text-wrap: nowrap; text-overflow: clip; }"
+
+    def __init__(self) -> None:
+        self.board = HostBoard()
+        super().__init__(self.board.listing, table=self.board)
+        self._legend = Static(id="legend")
+        self._lines: list[Line] = []
+
+    def compose(self) -> ComposeResult:
+        yield from super().compose()
+        yield self._legend
+
+    def on_resize(self) -> None:
+        self._explain()
+
+    def on_table_changed(self) -> None:
+        self._explain()
+
+    def _explain(self) -> None:
+        entries = _GRID_LEGEND if self.board.is_grid else _GPU_LEGEND * bool(self.board.cut.gpus) + _TABLE_LEGEND
+        lines: list[Line] = [[]]
+        for look, meaning in entries:
+            if sum(len(text) for text, _ in lines[-1]) + len(look[0] + meaning) + 3 > self.size.width:
+                lines.append([])
+            lines[-1] += [look, (f" {meaning}  ", "muted")]
+        if lines != self._lines and self.size.width:
+            self._lines = lines
+            self._legend.update(Content("\n").join(map(cells.to_content, lines)))

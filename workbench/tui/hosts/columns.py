@@ -1,0 +1,108 @@
+"""The Hosts table's columns, which are cut to the cluster and the terminal."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from rich.cells import cell_len
+
+from workbench.api.views import Host
+from workbench.tui import cells
+from workbench.tui.hosts import gauges
+from workbench.tui.hosts.census import HostRow, Use
+from workbench.tui.rows import Column, Listing, natural
+
+TAGS = {"simulated": " sim", "slurm": " slurm"}
+
+
+class Cut(NamedTuple):
+    name_width: int = 4
+    state_width: int = 6
+    gpus: int = 0
+    width: int = 0
+
+
+def cut_for(hosts: Collection[Host], width: int) -> Cut:
+    return Cut(
+        min(22, max([5, *(cell_len(host.name + TAGS.get(host.transport, "")) for host in hosts)])),
+        max([6, *(len(host.state) + 2 for host in hosts)]),
+        min(16, max([0, *(host.gpus or 0 for host in hosts)])),
+        width,
+    )
+
+
+def label(row: HostRow) -> cells.Line:
+    return [(row.name, "text"), (TAGS.get(row.host.transport, ""), "warning")]
+
+
+def _meters(cut: Cut) -> list[Column[HostRow]]:
+    bar, word = (3, "RSVD") if cut.width < 100 else (5, "RESERVED")
+    spark = 5 if cut.width < 150 else 10
+    return [
+        Column(f"CPU {word}", bar + 8, lambda row: gauges.reserved(row.cpus, bar), lambda row: row.cpus.share),
+        Column(
+            "CPU USED",
+            spark + 5,
+            lambda row: gauges.cpu_load(row, spark),
+            lambda row: Use(row.host.used_cpus, row.host.cpus).share,
+            minor=3,
+        ),
+        Column(
+            f"MEM {word}", bar + 10, lambda r: gauges.reserved(r.mem, bar, memory=True), lambda r: r.mem.share, minor=1
+        ),
+        Column(
+            "MEM USED",
+            10,
+            lambda row: gauges.measured(Use(row.host.used_mem_mb, row.host.mem_mb), 5),
+            lambda row: Use(row.host.used_mem_mb, row.host.mem_mb).share,
+            minor=4,
+        ),
+    ]
+
+
+def _gpus(cut: Cut) -> list[Column[HostRow]]:
+    each = 3 if cut.width >= 150 and cut.gpus <= 4 else 1
+    width = max(5, cut.gpus * each + (cut.gpus - 1) * (each > 1))
+    return [Column("GPUS", width, lambda row: gauges.gpu_cells(row, each), lambda row: -row.host.free.gpus)]
+
+
+def _words(row: HostRow) -> list[object]:
+    host = row.host
+    held = [word for lease in (*row.holding, *row.booked) for word in (lease.user, lease.name)]
+    gpus = [word for gpu in host.gpu_devices for word in (gpu.model, *(it.user for it in gpu.outside))]
+    return [
+        host.name,
+        host.state,
+        host.reason,
+        TAGS.get(host.transport) and host.transport,
+        row.attributes,
+        *host.partitions,
+        *held,
+        *gpus,
+    ]
+
+
+def host_listing(cut: Cut) -> Listing[HostRow]:
+    return Listing[HostRow](
+        title="Hosts",
+        columns=[
+            Column("HOST", cut.name_width, label, lambda row: natural(row.name)),
+            Column("STATE", cut.state_width, lambda row: cells.state(row.host.state), lambda row: row.host.state),
+            *_meters(cut),
+            *(_gpus(cut) if cut.gpus else []),
+            Column("FREE", 17 if cut.gpus else 12, gauges.free, lambda row: -row.host.free.cpus, minor=6),
+            Column(
+                "HELD BY→UNTIL",
+                13 if cut.width < 100 else 18 if cut.width < 150 else 28,
+                gauges.standing,
+                lambda row: [lease.user for lease in row.holding],
+                grow=3,
+            ),
+            Column("TASKS", 5, lambda row: str(row.host.tasks), lambda row: row.host.tasks, minor=5, right=True),
+            Column("SEEN", 4, gauges.data_age, minor=2, right=True),
+            Column("ATTRIBUTES", 12, lambda row: cells.muted(row.attributes), lambda r: r.attributes, grow=1, minor=7),
+        ],
+        identify=lambda row: row.name,
+        words=_words,
+        order=lambda row: natural(row.name),
+        empty="No hosts. Add some to the cluster file, then run `workbench reload`.",
+    )

@@ -1,0 +1,84 @@
+"""What can be done to hosts: drain, undrain, book, and open a shell."""
+
+from collections.abc import Callable, Sequence
+
+from workbench.client import Client
+from workbench.formats.hostnames import compress
+from workbench.tui import cells
+from workbench.tui.actions import RowAction
+from workbench.tui.dialog_action import DialogAction
+from workbench.tui.dialogs.booking import BookingForm, whole_hosts
+from workbench.tui.dialogs.confirm import Question
+from workbench.tui.dialogs.drain import DrainDialog
+from workbench.tui.hosts.census import HostRow
+from workbench.tui.shell import Shell
+from workbench.tui.terminal import open_shell
+
+
+def _subject(row: HostRow) -> cells.Line:
+    bookings = sum(lease.kind != "best-effort" for lease in row.booked)
+    booked = f", {cells.count(bookings, 'booking')} ahead" if bookings else ""
+    return [(f"{row.name}  ", "text"), (cells.count(row.host.tasks, "task"), "muted"), (booked, "warning")]
+
+
+def _drain(shell: Shell, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
+    names = [row.name for row in rows]
+    consequence = "Nothing new starts on a drained host. What runs there goes on."
+    question = Question(f"Drain {cells.count(len(rows), 'host')}?", list(map(_subject, rows)), consequence, "Drain")
+    dialog = DrainDialog(question)
+
+    def drained(_: object) -> None:
+        shell.toast(f"Draining {compress(names)}.")
+        done()
+
+    def answered(yes: bool | None) -> None:
+        reason = dialog.reason
+        if yes:
+            shell.background.call(shell, lambda client: client.drain(*names, reason=reason), drained, shell.complain)
+
+    shell.push_screen(dialog, answered)
+
+
+def _undrain(client: Client, rows: Sequence[HostRow]) -> str:
+    return f"Undrained {compress(host.name for host in client.undrain(*(row.name for row in rows)))}."
+
+
+def _book(shell: Shell, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
+    shell.push_screen(BookingForm(whole_hosts([row.name for row in rows])), lambda lease: done() if lease else None)
+
+
+def _shell(shell: Shell, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
+    if len(rows) > 1:
+        shell.complain(f"A shell opens on one host, and {len(rows):,} are marked. Esc drops the marks.")
+    else:
+        open_shell(shell, "--host", rows[0].name)
+
+
+# A host that does not answer may be drained or not, so both of the first two apply to it.
+HOST_ACTIONS: Sequence[RowAction[HostRow]] = (
+    DialogAction(
+        "hosts.drain",
+        "d",
+        "drain",
+        "drain: start nothing new there",
+        lambda row: not row.is_slurms and row.host.state not in ("draining", "drained"),
+        opens=_drain,
+    ),
+    RowAction(
+        "hosts.undrain",
+        "u",
+        "undrain",
+        "undrain: take work again",
+        lambda row: not row.is_slurms and row.host.state != "up",
+        _undrain,
+    ),
+    DialogAction("hosts.book", "b", "book", "book the hosts", lambda row: not row.is_slurms, opens=_book),
+    DialogAction(
+        "hosts.shell",
+        "c",
+        "shell",
+        "open a shell on the host, in a new lease",
+        lambda row: row.host.state == "up" and row.host.transport not in ("slurm", "simulated"),
+        opens=_shell,
+    ),
+)
