@@ -41,6 +41,7 @@ class ModifyForm(FormScreen[list[Job]]):
     """Fields start empty, over what the jobs have now, so that only what is typed changes."""
 
     VERB = "Modify"
+    DEFAULT_CSS = "ModifyForm FormField Label { min-width: 12; }"
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._what = f"job {jobs[0].id}" if len(jobs) == 1 else cells.count(len(jobs), "job")
@@ -53,7 +54,7 @@ class ModifyForm(FormScreen[list[Job]]):
 
         def field(name: str) -> FormField:
             values = {str(form[name]) for form in present}
-            help = f"{_FIELDS[name].help.partition(' Default:')[0]} Left empty, it stays; {CLEAR} clears it."
+            help = f"{_FIELDS[name].help.partition(' Default:')[0]} Left empty, it stays. “{CLEAR}” clears it."
             return FormField(name, "", help, values.pop() if len(values) == 1 else "(various)")
 
         yield Vertical(*(part for names in _ROWS for part in self.row(list(map(field, names)))), classes="group")

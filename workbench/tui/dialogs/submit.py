@@ -43,7 +43,11 @@ def rehearse(client: Client, form: Form) -> list[Line]:
 
 class SubmitForm(FormScreen[Job]):
     VERB = "Submit"
-    DEFAULT_CSS = "SubmitForm #verdict { margin: 0 1; max-height: 4; } SubmitForm #field-file { width: 100%; }"
+    DEFAULT_CSS = """
+    SubmitForm #verdict { margin: 0 1; max-height: 4; }
+    SubmitForm #field-file { min-width: 100%; }
+    SubmitForm FormField Label { min-width: 12; }
+    """
     VERTICAL_BREAKPOINTS = [(0, "short"), (34, "tall")]
 
     def __init__(self, form: Form | None = None, title: str = "New job") -> None:
