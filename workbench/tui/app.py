@@ -281,7 +281,7 @@ class WorkbenchApp(Shell, inherit_bindings=False):
     def action_help(self) -> None:
         shared = TableView.BINDINGS if isinstance(self.view, TableView) else []
         own = [*vars(type(self.view)).get("BINDINGS", []), *self.view.KEYS_OF_PARTS]
-        taken = [self.keys_of(binding) for binding in own if isinstance(binding, Binding)]
+        taken = [self.keys_of(binding) for binding in own_bindings(type(self.view))]
         everywhere = [binding for binding in own_bindings(WorkbenchApp) if self.keys_of(binding) not in taken]
         self.push_screen(
             Help(

@@ -23,7 +23,8 @@ def own_bindings(kind: type) -> list[Binding]:
 
 def class_scopes(base: type = DOMNode) -> Iterator[Scope]:
     """The bindings of each of our widgets and screens."""
-    for kind in base.__subclasses__():
+    kinds: list[type] = base.__subclasses__()
+    for kind in kinds:
         if kind.__module__.startswith("workbench."):
             yield own_bindings(kind)
         yield from class_scopes(kind)

@@ -21,7 +21,7 @@ READS = frozenset(
 
 _CHANGING_ID = re.compile(
     r"(submit|controller)\..*|policy\.(edit|try|outside|fill|go_back|load|discard)"
-    r"|.*[._](apply|book|clone|drain|extend|file|launch|modify|scale|shell|submit)"
+    r"|.*[._](apply|book|clone|collect|collect|drain|extend|file|launch|modify|scale|shell|submit)"
 )
 
 

@@ -107,6 +107,9 @@ class Palette(ModalScreen[Command], TakesTyping):
     def on_mouse_scroll_up(self) -> None:
         self._move(-1)
 
+    def on_mount(self) -> None:
+        self._move(0)
+
     def on_resize(self) -> None:
         self._move(0)
 
