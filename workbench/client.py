@@ -295,6 +295,25 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
 
         return attend(self, self.submit(command, **flags))
 
+    def shell(
+        self, command: Sequence[str] | str | None = None, *, patience: float | str | None = None, **flags: Any
+    ) -> int:
+        """Run a login shell, or `command`, as a job on this process's terminal or pipes. Return its exit status.
+
+        Its host ends it after `patience`, by default 30 seconds, without word from this process.
+        """
+        from workbench.api.progress import StatusLine
+        from workbench.api.shell import Shell, read_patience
+        from workbench.api.submission import prepare_shell
+
+        patience_s = read_patience(patience)
+        with closing(prepare_shell(command, flags, self._cluster)) as submission:
+            job = self._send(submission, False, None)
+        assert job.id is not None
+        for note in job.notes:
+            StatusLine().say(note)
+        return Shell(self._cluster, job.id, patience_s, has_command=bool(command)).attend()
+
     def wait(self, job: int, *, timeout: float | str | None = None) -> views.Job:
         """Return the job once it has ended, however it did. Raises `TimeoutError` if `timeout` passes first."""
         from workbench.formats.units import parse_duration

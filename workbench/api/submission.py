@@ -10,7 +10,7 @@ from workbench.api.connection import Connection
 from workbench.core.config import Cluster
 from workbench.core.request import JobRequest, Staged
 from workbench.formats.batchscript import is_batch_script
-from workbench.formats.jobfile import override, read_job, read_reservation_files
+from workbench.formats.jobfile import SHELL_FIELDS, override, read_job, read_keywords, read_reservation_files
 from workbench.formats.nodes import is_utf8
 from workbench.formats.plain import plain
 from workbench.formats.sbatchoptions import Option
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from workbench.api.gathering import Scratch
 
 DEFAULT_STAGING_LIMIT_BYTES = 100 * 2**20
+LOGIN_SHELL = 'exec "${SHELL:-/bin/sh}" -l'
 
 Progress = Callable[[int, int], None]
 
@@ -68,6 +69,13 @@ def prepare_submission(
         return submission._replace(notes=batch.notes + submission.notes)
     request, stage = read_job(command, path, flags)
     return _with_files(_from_here(request), stage, shared_disk, state_dir, dry_run, progress)
+
+
+def prepare_shell(command: Sequence[str] | str | None, flags: Mapping[str, object], cluster: Cluster) -> Submission:
+    read_keywords(flags, SHELL_FIELDS)  # Refuses the flags that make no sense for a shell.
+    request, stage = read_job(command or LOGIN_SHELL, None, flags)
+    request = replace(_from_here(request), terminal=True, name=request.name or "shell", requeue=False)
+    return _with_files(request, stage, cluster.shared_disk, cluster.state_dir)
 
 
 def prepare_batch(

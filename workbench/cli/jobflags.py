@@ -15,7 +15,7 @@ from workbench.cli.registry import Command
 from workbench.core.errors import InputError
 from workbench.formats.batchscript import is_batch_script
 from workbench.formats.jobchanges import CHANGE_FIELDS
-from workbench.formats.jobfile import FIELDS, RESERVATION_FIELDS, Field
+from workbench.formats.jobfile import FIELDS, RESERVATION_FIELDS, SHELL_FIELDS, Field
 from workbench.formats.plain import quoted
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -44,6 +44,16 @@ class WordsCommand(Command):
             if _WORDS in ctx.meta or error.option_name == "--cluster":
                 raise
             ctx.fail(f"{error.format_message()}\nIf it is your program's, put -- before the program's name.")
+
+
+class ShellCommand(WordsCommand):
+    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+        return ["[OPTIONS]", "[-- COMMAND...]"]
+
+
+def takes_shell_flags(function: F) -> F:
+    vars(function).update(command_class=ShellCommand)
+    return _with_options(function, SHELL_FIELDS)
 
 
 def takes_job_flags(function: F) -> F:
@@ -83,7 +93,7 @@ def _parameter(field: Field) -> inspect.Parameter:
 
 def job_arguments(context: typer.Context, files: list[str] | None, flags: Mapping[str, object]) -> dict[str, Any]:
     """The keywords for `Client.submit`."""
-    words = context.meta.get(_WORDS) or None
+    words = given_words(context)
     if not files and not words:
         raise InputError("There is nothing to run. Give a job file, or a command after --, as in `-- python train.py`.")
     if files and is_batch_script(files[0]):
@@ -93,6 +103,10 @@ def job_arguments(context: typer.Context, files: list[str] | None, flags: Mappin
     if files and not files[0].lower().endswith((".yaml", ".yml", ".json")) and _looks_like_program(files[0]):
         raise InputError(f"{quoted(files[0])} is not a job file. {_HINT}")
     return {"command": words, "file": files[0] if files else None, **given_flags(flags)}
+
+
+def given_words(context: typer.Context) -> list[str] | None:
+    return context.meta.get(_WORDS) or None
 
 
 def given_flags(flags: Mapping[str, object]) -> dict[str, Any]:

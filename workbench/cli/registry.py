@@ -19,6 +19,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "jobs": "wait cancel hold release retry collect",
         "modify": "modify",
         "launch": "launch",
+        "shell": "shell",
     },
     "Leases": {"leases": "reserve lease"},
     "Services": {"services": "service services"},

@@ -51,7 +51,9 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
     }
     if request.instance is not None:
         return for_instance(state, launch, request.instance, message)
-    if batch.is_holder(job, task.index):
+    if request.terminal:
+        message["terminal"] = True
+    elif batch.is_holder(job, task.index):
         message |= {"hold": True, "setup": None, "workdir": None}
     elif batch.has_output_files(request):
         message["batch"] = batch.batch_message(state, launch)

@@ -32,6 +32,8 @@ class Controller:
     stopped: asyncio.Event = field(default_factory=asyncio.Event)
     closing: bool = False
     """Set by `down --cancel`, so that no new job slips in behind it."""
+    shell_timers: dict[int, asyncio.TimerHandle] = field(default_factory=dict)
+    """By job: each cancels a shell whose client has gone silent."""
     sweeper: Sweeper = field(init=False)
 
     def __post_init__(self) -> None:

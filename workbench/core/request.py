@@ -48,6 +48,8 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_u
     """Words that reach the program unchanged, or one string for the shell. Empty for a reservation."""
     script: str | None = None
     """A batch script's text, which runs in place of the command's first word, or of its line for the shell."""
+    terminal: bool = False
+    """It is a `workbench shell`: the command's streams go to the client, and it ends if the client does."""
     name: str | None = None
 
     cpus_milli: Count | None = None

@@ -91,7 +91,10 @@ def _features_text(request: JobRequest) -> str:
 
 
 def _describe_command(request: JobRequest) -> Fields:
-    """Only a request without a command has no script, which is how policies tell an interactive one."""
+    """A shell and a request without a command have no script, which is how policies tell an interactive one."""
+    if request.terminal:
+        argv = [] if isinstance(request.command, str) else list(request.command)
+        return {"script": None, "argc": len(argv), "argv": argv or None}
     if isinstance(request.command, str):
         return {"script": request.script or request.command, "argc": 0}
     words = list(request.command)

@@ -185,6 +185,10 @@ RESERVATION_FIELDS = (
           aliases=("for_", "duration", "time")),
     Field("until", "until", _instant, "TIME", "When it ends.", LEASE),
 )
+_NOT_FOR_SHELLS = (
+    "nodes", "pack", "array", "each_host", "at", "deadline", "preempt", "after", "retries", "hold", "collect",
+)
+SHELL_FIELDS = tuple(field for field in FIELDS if field.name not in _NOT_FOR_SHELLS)
 # fmt: on
 
 Readers = dict[str, tuple[str, Reader]]

@@ -11,6 +11,7 @@ import sys
 from . import processes
 from .messages import Launch
 from .records import Folder, Record
+from .spawn import shell_words
 
 _USES_MODULES = re.compile(r"^[^#\n]*\b(module|ml)[ \t]", re.MULTILINE)
 # Run in a login shell, this hands the script the functions that the profile defined for `module`.
@@ -24,6 +25,8 @@ def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str,
     """The launch that runs the script, or the same one if it has none."""
     if launch.get("hold"):
         return _holder(launch, record["key"], folder)
+    if launch.get("terminal"):
+        return _terminal(launch, record["key"], folder, login_env)
     script = launch["batch"].get("script") if "batch" in launch else None
     if script is None:
         return launch
@@ -59,6 +62,14 @@ def _holder(launch: Launch, key: str, folder: Folder) -> Launch:
         place,
         _socket_name(folder, key),
     ]
+    return prepared
+
+
+def _terminal(launch: Launch, key: str, folder: Folder, login_env: dict[str, str]) -> Launch:
+    command, prepared = launch["command"], launch.copy()
+    words = shell_words(command, login_env) if isinstance(command, str) else command
+    attendant = [sys.executable, "-IS", os.path.abspath(sys.argv[0]), "terminal", _socket_name(folder, key)]
+    prepared["command"] = [*attendant, *words]
     return prepared
 
 

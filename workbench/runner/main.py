@@ -15,6 +15,10 @@ def main() -> None:
 
         guard_command()
         return
+    if sys.argv[1] == "terminal":
+        from .terminal import attend
+
+        sys.exit(attend(sys.argv[2], sys.argv[3:]))
     role, folder, argument = sys.argv[1:]
     if role == "supervisor":
         from .supervisor import supervise

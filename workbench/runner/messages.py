@@ -83,6 +83,7 @@ class Launch(TypedDict, total=False):
     grace_s: float  # Between SIGTERM and SIGKILL.
     batch: Batch
     checks: list[Check]  # Present, even if empty, exactly for an instance of a service.
+    terminal: bool  # The command's streams go to a client, which calls as `srun` does.
     hold: bool  # In place of the command, hold the host for a batch script and run what its `srun` sends.
 
 

@@ -74,6 +74,7 @@ async def submit(
         if (earlier := _submitted_before(controller, token)) is not None:
             return earlier
         ended = controller.records.ended_dependencies(request)
+        request = _on_real_hosts(engine.state, request) if request.terminal else request
         with engine.changing() as state:
             job = admission.admit(state, request, caller.user, token, ended)
             events = len(state.changes.events)
@@ -92,6 +93,13 @@ async def submit(
         view.notes.append("The GPU type is not checked, because no host has the attribute gpu_model.")
     view.notes += _simulation_notes(controller.engine.state, job)
     return view
+
+
+def _on_real_hosts(state: State, request: JobRequest) -> JobRequest:
+    simulated = [name for name, host in state.hosts.items() if host.config.transport == "simulated"]
+    if set(request.hosts or state.hosts) <= set(simulated):
+        raise Refused("A simulated host runs nothing, so it has no shell. Choose a real host.")
+    return replace(request, exclude=tuple(dict.fromkeys([*request.exclude, *simulated])))
 
 
 def _simulation_notes(state: State, job: Job) -> list[str]:
@@ -164,6 +172,8 @@ async def retry(controller: Controller, caller: Caller, targets: list[str]) -> l
         wanted[job.id] = job, None if is_whole or index is None or indexes is None else indexes | {index}
     retries = []
     for job, indexes in sorted(wanted.values(), key=lambda each: each[0].id):
+        if job.request.terminal:
+            raise Refused(f"Job {job.id} was a shell. Open another with `workbench shell`.")
         controller.engine.store.retention.check_kept(job.id, "it cannot be retried. Submit it again")
         tasks = controller.engine.store.unsuccessful_tasks(job.id)
         if tasks and job.shape.nodes > 1:  # A gang runs again whole.

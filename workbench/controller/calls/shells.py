@@ -1,0 +1,48 @@
+"""Pass a shell's keys and output between its client and its host."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from workbench.controller.launches import attempt_key
+from workbench.controller.operations import Caller, Controller, operation
+from workbench.core import control
+from workbench.core.errors import Refused, WorkbenchError
+
+
+@operation
+async def shell(
+    controller: Controller,
+    caller: Caller,
+    job: int,
+    patience_s: Annotated[float, Meta(gt=0)],
+    call: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Without `call`, it only says that the client is still there. The answer may hold `gone` or `retry`."""
+    state, found = controller.engine.state, controller.records.job(job)
+    if not found.request.terminal:
+        raise Refused(f"Job {job} is not a shell.")
+    if job not in state.jobs:
+        return {"gone": True}
+    if (timer := controller.shell_timers.get(job)) is not None:
+        timer.cancel()
+    controller.shell_timers[job] = asyncio.get_running_loop().call_later(patience_s, _give_up, controller, job)
+    task = state.tasks[job].get(0)
+    if call is None or task is None or task.order is None:
+        return {"retry": "it is not running"}
+    try:
+        link = controller.links.to(task.host)
+        answer, caller.reply_blob = await link.ask_holder(attempt_key(found, task), call | {"patience_s": patience_s})
+    except WorkbenchError as error:
+        return {"retry": str(error)}
+    return answer
+
+
+def _give_up(controller: Controller, job: int) -> None:
+    """A running shell sees to this itself, but one that still waits would take its turn for nobody."""
+    del controller.shell_timers[job]
+    with suppress(WorkbenchError), controller.engine.changing() as state:
+        if job in state.jobs:
+            control.cancel(state, state.jobs[job], None, "the controller, since its client had gone silent")
