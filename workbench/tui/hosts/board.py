@@ -34,7 +34,7 @@ _GRID_LEGEND: list[tuple[Span, str]] = [
 _TABLE_LEGEND: list[tuple[Span, str]] = [(("→∞", "text"), "no time limit"), (("◇", "accent"), "booked next")]
 _GPU_LEGEND: list[tuple[Span, str]] = [
     (("·", "muted"), "free GPU"),
-    (("A", "accent"), "its owner"),
+    (("A", "accent"), "GPU's owner"),
     (("!", "bad"), "outside use"),
 ]
 

@@ -52,8 +52,8 @@ FREE = Listing[Offer](
         _CPUS,
         _MEM,
         _GPUS,
-        Column("UNTIL", 24, _free_for, lambda offer: cells.instant_order(offer.until)),
-        Column("FOR", 16, _for_whom, lambda offer: offer.role, grow=9),
+        Column("UNTIL", 23, _free_for, lambda offer: cells.instant_order(offer.until)),
+        Column("FOR", 12, _for_whom, lambda offer: offer.role, grow=9),
     ],
     identify=lambda offer: (offer.host, offer.role),  # The id changes whenever the amount does.
     words=lambda offer: (offer.host, offer.role),
