@@ -3,8 +3,10 @@
 import pytest
 
 from tests.tui.driver import asynchronous, driving, open_tui
+from workbench.api.views import Event
 from workbench.bundled import bundled_folder
 from workbench.core.errors import Refused
+from workbench.tui.alerts import Alerts
 from workbench.tui.app import WorkbenchApp
 from workbench.tui.readonly import ReadOnlyClient
 from workbench.tui.welcome import Welcome, is_first_launch
@@ -42,6 +44,8 @@ async def test_own_keys_and_themes_the_palette_and_one_toast_for_a_failing_array
         tui.burst(*"release")
         await tui.see(": release")
         await tui.click("action  release")
+        await tui.see("Release 1 job")
+        tui.burst("y")
         await tui.see(r"✗ failed", r"✗ .*(Task 1|of job 1)")
         assert lab.client.wait(held.id).counts == {"failed": 4}
         tui.burst("question_mark")
@@ -90,3 +94,11 @@ async def test_a_first_launch_offers_the_demo_and_a_sample(config, monkeypatch):
     assert tui.app.return_value == "sample"
     (config / "cluster.yaml").touch()
     assert not is_first_launch(None)
+
+
+def test_hosts_lost_together_share_a_toast_and_a_halted_upgrade_has_its_own():
+    alerts = Alerts()
+    lost = [Event(id=n, at=None, kind="host.unreachable", message="silent", host=f"n{n}") for n in (1, 2, 3)]
+    alerts.hear([*lost, Event(id=4, at=None, kind="service.halted", message="/web is halted")], now=0)
+    assert alerts.take() == ["3 hosts are unreachable: n[1-3]", "/web is halted"]
+    assert alerts.take() == []

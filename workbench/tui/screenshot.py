@@ -12,8 +12,8 @@ from workbench.demo.lab import throwaway_lab
 from workbench.tui.app import WorkbenchApp
 
 SIZE = (120, 32)
-BUSIEST_S = 13
-"""By then the sweep is part done, and a log has some lines."""
+BUSIEST_S = 24
+"""By then the booking has suspended a job, and a log has some lines."""
 
 
 class _Anonymous(WorkbenchApp):
