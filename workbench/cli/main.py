@@ -66,10 +66,7 @@ def workbench(
         raise InputError("The live view needs a terminal. `workbench --help` lists the commands that do not.")
     from workbench.tui.app import run_tui
 
-    if read_only:
-        run_tui(cluster, read_only=True)
-    else:
-        run_tui(cluster)
+    run_tui(cluster, read_only=read_only)
 
 
 def main() -> None:
