@@ -15,7 +15,7 @@ demo: $(VENV)/.installed ## Open the TUI on a throw-away lab
 	$(BIN)/workbench demo
 
 screenshot: $(VENV)/.installed ## Picture the demo in docs/screenshot.svg
-	$(BIN)/python -m workbench.tui.screenshot docs/screenshot.svg
+	$(BIN)/python -m workbench.cli.screenshot docs/screenshot.svg
 
 test: $(VENV)/.dev-installed ## Run the tests. ARGS="tests/system -k kill" picks some
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)

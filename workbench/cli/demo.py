@@ -10,6 +10,9 @@ def demo() -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("The demo needs a terminal. Run it without a pipe or a redirection.")
 
-    from workbench.tui.app import run_demo
+    from workbench.demo.director import arriving_work
+    from workbench.demo.lab import throwaway_lab
+    from workbench.tui.app import run_tui
 
-    run_demo()
+    with throwaway_lab() as cluster_file, arriving_work(cluster_file):
+        run_tui(str(cluster_file), demo=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import shlex
 import signal
 import sys
@@ -295,18 +296,10 @@ _NEXT_PANE = Binding("tab", "app.focus_next", "next pane")
 """Textual binds this itself; it is here for the list of keys."""
 
 
-def run_demo(*, read_only: bool = False) -> None:
-    from workbench.demo.director import arriving_work
-    from workbench.demo.lab import throwaway_lab
-
-    with throwaway_lab() as cluster_file, arriving_work(cluster_file):
-        run_tui(str(cluster_file), demo=True, read_only=read_only)
-
-
 def _welcome() -> None:
     choice = Welcome().run()
     if choice == "demo":
-        run_demo()
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "workbench", "demo"])
     elif choice == "sample":
         sample = str(bundled_folder("sample_clusters") / "simulated" / "cluster.yaml")
         run_tui(sample)

@@ -1,9 +1,10 @@
 """What the app offers to the views, details and dialogs inside it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 
 from textual import events
-from textual.app import App
+from textual.app import App, SuspendNotSupported
 from textual.binding import Binding
 from textual.dom import DOMNode
 from textual.notifications import SeverityLevel
@@ -29,6 +30,14 @@ class Shell(App[None], inherit_bindings=False):
 
     def permits(self, binding: Binding) -> bool:
         return not (self.read_only and makes_changes(binding))
+
+    @contextmanager
+    def suspend(self) -> Iterator[None]:
+        """A program that is handed the terminal would get round the read-only connection."""
+        if self.read_only:
+            raise SuspendNotSupported(REFUSAL)
+        with super().suspend():
+            yield
 
     def keys_of(self, binding: Binding) -> list[str]:
         """As shown to the user, after their own remapping."""

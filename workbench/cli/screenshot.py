@@ -1,4 +1,4 @@
-"""Picture the demo for the README: `python -m workbench.tui.screenshot FILE.svg`."""
+"""Picture the demo for the README: `python -m workbench.cli.screenshot FILE.svg`."""
 
 import asyncio
 import os
