@@ -141,7 +141,8 @@ def form_of(job: Job) -> Form:
 
 
 def _from_submit_dir(job: Job, path: str) -> str:
-    return path if is_url(path) else os.path.join(job.submit_dir or "", path)
+    here = os.path.realpath(job.submit_dir or ".") == os.path.realpath(".")
+    return path if here or is_url(path) else os.path.join(job.submit_dir or "", path)
 
 
 def _if_to_come(instant: datetime | None) -> str:
