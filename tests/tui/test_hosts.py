@@ -71,14 +71,14 @@ def test_a_lease_that_moved_has_each_segment_on_its_own_host():
 
 @asynchronous
 async def test_hosts_marked_in_the_grid_are_drained_undrained_and_booked(make_lab):
-    lab = make_lab({"n[01-90]": {"transport": "simulated"}})
+    lab = make_lab({"n[001-120]": {"transport": "simulated"}})
     async with open_tui(lab, (80, 24)) as tui:
         tui.burst("1")
-        await tui.see("n01 sim +● up")
+        await tui.see("n001 sim +● up", "120/120")
         await tui.press("t")
-        await tui.see(r"n01 +\[··\]( ··\s){14} *.*\n.*n16")
+        await tui.see(r"n001 +\[··\]( ··\s){14} *.*\n.*n016")
         tui.burst("down", "right", "space", "space", "d")
-        await tui.see(r"Drain 2 hosts\?", "n17", "n18")
+        await tui.see(r"Drain 2 hosts\?", "n017", "n018")
         tui.burst("enter")
         await tui.lose_sight_of("Drain 2")
         assert not any(each.reason for each in lab.client.hosts())
@@ -87,19 +87,19 @@ async def test_hosts_marked_in_the_grid_are_drained_undrained_and_booked(make_la
         await tui.press("r")
         await tui.type("new [b]fan")
         await tui.press("enter", "y")
-        await tui.see("n16 +·· +‖ +‖ ", "Draining")
+        await tui.see("n016 +·· +‖ +‖ ", "Draining")
         assert {it.name: it.reason for it in lab.client.hosts() if it.reason} == dict.fromkeys(
-            ("n17", "n18"), "new [b]fan"
+            ("n017", "n018"), "new [b]fan"
         )
         await tui.click("‖ ")
-        await tui.see(r"n17 sim +‖ drained +new \[b\]fan")
+        await tui.see(r"n017 sim +‖ drained +new \[b\]fan")
         tui.burst("u")
-        await tui.see("n17 sim +● up")
+        await tui.see("n017 sim +● up")
         tui.burst("b")
-        await tui.see("workbench reserve --now --for 1h --host n17")
+        await tui.see("workbench reserve --now --for 1h --host n017")
         tui.burst("enter")
         await tui.see(r"held by \S+→", r"\[██\]")
-        assert [(each.hosts, each.exclusive) for each in lab.client.leases()] == [(["n17"], True)]
+        assert [(each.hosts, each.exclusive) for each in lab.client.leases()] == [(["n017"], True)]
         tui.burst("w")
         await tui.see("Lease 1 +● active .*the whole host, until")
 
@@ -120,7 +120,7 @@ def typed_into_shells(monkeypatch):
 
 
 @asynchronous
-async def test_shells_open_on_a_host_and_in_a_booking_which_force_extends(make_lab, typed_into_shells):
+async def test_shells_open_on_a_host_and_in_a_booking_and_extend_takes_force(make_lab, typed_into_shells):
     lab = make_lab(2, scheduling={"assumed_time": "1h"})
     lab.client.reserve(now=True, for_="2h", host="n1", exclusive=True, name="mine")
     lab.client.reserve(at="+3h", for_="1h", host="n1", exclusive=True, name="next")

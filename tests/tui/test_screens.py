@@ -139,7 +139,7 @@ async def test_hosts_offers_and_leases_show_one_running_job(lab, client, monkeyp
         await tui.press("p")
         await tui.see("paused")
         await tui.press("1")
-        await tui.see(r"n1 +● up .* 1/2 .* 1G/4G .*rack=\[red\]a")
+        await tui.see(r"n1 +● up .* 1/2 .* 1G/4G ", r"rack=\[red\]a")
         await tui.press("d")
         await tui.see(r"Drain 1 host\?", "n1 +1 task")
         await tui.press("y")
