@@ -108,7 +108,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
             self.filter(query)
             return
         self._pending_query = query
-        self.run_worker(self._filter_in_steps, group="filter", exclusive=True)
+        self.run_worker(self._filter_in_steps, group="filter", exclusive=True)  # type: ignore[arg-type]
 
     async def _filter_in_steps(self) -> None:
         await asyncio.sleep(TYPING_PAUSE_S)
