@@ -10,14 +10,17 @@ from workbench.core.lease import Lease
 from workbench.core.ledger import Ledger
 from workbench.core.lifecycle import advance, begin, next_wake, release
 from workbench.core.offers import Offer
-from workbench.core.placement import find_plan, needs_copies
-from workbench.core.queue import Domain, Group, domain, position
+from workbench.core.placement import find_plan, needs_copies, shortest_slot_s
+from workbench.core.queue import Domain, Group, Sieve, domain, position
 from workbench.core.replanning import apply_plan, continue_sooner
+from workbench.core.request import LARGEST
 from workbench.core.space import Space
 from workbench.core.stints import Plan, wanted_s
 
 PATIENCE_S = 15
 """How long a booking that is due keeps its place while the work before it is confirmed gone."""
+SIEVED_HOSTS = 32
+"""With more freed hosts than this, working out what fits them costs more than it saves."""
 OFFERS_NOTED = 4
 """How many hosts' offers go into the history for one decision."""
 DECLINES_NOTED = 20
@@ -81,6 +84,8 @@ def _slide_back(ledger: Ledger) -> None:
         continue_sooner(ledger, lease)
     holders = [lease for bookings in ledger.bookings.values() for lease in bookings.values()]
     holders = [lease for lease in holders if lease.phase is None and lease.id not in ledger.due]
+    if len(holders) == 1 and _stays_put(ledger, holders[0]):
+        return
     # Under the fair order a booking keeps the rank at which it was made, so that nobody newer can push it back.
     holders.sort(key=(lambda lease: (lease.booking,)) if ledger.queue.fair else position)
     holders.sort(key=lambda lease: (not lease.shape.background, not lease.shape.service))
@@ -105,6 +110,24 @@ def _slide_back(ledger: Ledger) -> None:
         kept[where] += lease.booking is not None
         if lease.shape.background and not lease.has_started:
             ledger.calendar.keep_room_for(lease)
+
+
+def _stays_put(ledger: Ledger, lease: Lease) -> bool:
+    """Whether a lone booking has nothing to gain from the room that came free. It spares most passes a search."""
+    calendar = ledger.calendar
+    is_plain = (
+        bool(lease.plan) and not needs_copies(ledger, lease) and not lease.will_suspend and not lease.shape.service
+    )
+    if not is_plain or calendar.layout != ledger.passed_layout or calendar.kept or ledger.shares.is_capped(lease.role):
+        return False
+    own, length = calendar.claims[lease.id], shortest_slot_s(ledger, lease, ledger.now)
+    if lease.shape.nodes == 1 and own.keys().isdisjoint(calendar.freed):
+        eligible = calendar.eligible(lease.shape, lease.role)
+        sooner = find_plan(ledger, lease, [space for space in calendar.freed if space in eligible], later=True)
+        return sooner is None or sooner.segments[0].start >= lease.start
+    # If one of its hosts came free, it may leave that one to backfilling and take another.
+    could_swap = len(calendar.spaces) > 1 and not own.keys().isdisjoint(calendar.freed)
+    return not could_swap and calendar.soonest_conceivable(lease, ledger.now, length) >= lease.start
 
 
 def _capped(ledger: Ledger, lease: Lease) -> str | None:
@@ -179,20 +202,33 @@ class _Pass:
 
     def run(self) -> None:
         ledger = self.ledger
-        if not self._worth_going_on():
+        sieve = Sieve() if ledger.settings.backfilling != 0 else None
+        if not self._look_again(sieve):
             return
-        for group in ledger.queue.in_turn(ledger.shares):
+        for group in ledger.queue.in_turn(ledger.shares, sieve):
             lease = group.leases[0][1]
-            if (domain(lease) not in self.stopped or lease.shape.is_weightless) and self._serve(group, lease):
-                self.freed = [space for space in self.freed if space.has_room]
-            if not self._worth_going_on():
+            if group.domain in self.stopped and not lease.shape.is_weightless:
+                continue
+            if (self._serve(group, lease) or sieve is None) and not self._look_again(sieve):
                 return
 
-    def _worth_going_on(self) -> bool:
-        ledger, waiting = self.ledger, self.ledger.queue.waiting
-        if ledger.settings.backfilling == 0:
+    def _look_again(self, sieve: Sieve | None) -> bool:
+        """Bring the sieve up to date. Return whether any group could still gain by a turn."""
+        ledger, calendar, waiting = self.ledger, self.ledger.calendar, self.ledger.queue.waiting
+        if sieve is None or not waiting:
             return not self.stopped.issuperset(waiting) or bool(ledger.queue.untried)
-        return bool(waiting) and bool(self.freed or ledger.queue.untried or any(map(ledger.may_book, waiting)))
+        self.freed = [space for space in self.freed if space.has_room]
+        sieve.cpus = sieve.mem_mb = sieve.gpus = 0 if len(self.freed) <= SIEVED_HOSTS else LARGEST
+        for space in self.freed if len(self.freed) <= SIEVED_HOSTS else ():
+            cpus, mem_mb, gpus = space.most_free()
+            sieve.cpus, sieve.mem_mb, sieve.gpus = (
+                max(sieve.cpus, cpus),
+                max(sieve.mem_mb, mem_mb),
+                max(sieve.gpus, gpus),
+            )
+        sieve.total_cpus = calendar.all_cpus.capacity - calendar.all_cpus.at(ledger.now)
+        sieve.may_book, sieve.layout = [where for where in waiting if ledger.may_book(where)], calendar.layout
+        return bool(self.freed or ledger.queue.untried or sieve.may_book)
 
     def _serve(self, group: Group, lease: Lease) -> bool:
         ledger, untried = self.ledger, self.ledger.queue.untried
@@ -204,10 +240,9 @@ class _Pass:
             return False
         eligible = ledger.calendar.eligible(lease.shape, lease.role)
         is_new = group in untried or ledger.settings.backfilling == 0
-        if candidates := self._candidates(lease, eligible, is_new):
+        if self._is_conceivable(lease) and (candidates := self._candidates(lease, eligible, is_new)):
             plan = find_plan(ledger, lease, candidates, later=False)
             if plan is not None:
-                untried.add(group)
                 return accept(ledger, lease, plan)
             if ledger.offers is not None and self.declines < DECLINES_NOTED:
                 offered = islice((space for space in candidates if space.host.can_start), OFFERS_NOTED)
@@ -226,6 +261,14 @@ class _Pass:
             eligible = ledger.calendar.eligible(lease.shape, lease.role)
             offered = (space for space in ledger.calendar.with_room if space in eligible and space.host.can_start)
             self.declines += _note_offers(ledger, lease, islice(offered, 1), accepted=False, cap=cap) or 1
+
+    def _is_conceivable(self, lease: Lease) -> bool:
+        """A quick refusal. A single task skips it where offers are noted, so that its declines are."""
+        ledger = self.ledger
+        if (ledger.offers is not None and lease.shape.nodes == 1) or lease.image is not None or lease.saved_on:
+            return True
+        now = ledger.now
+        return ledger.calendar.soonest_conceivable(lease, now, shortest_slot_s(ledger, lease, now)) == now
 
     def _serve_bidder(self, bid: Lease) -> bool:
         ledger = self.ledger

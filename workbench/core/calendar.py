@@ -9,6 +9,7 @@ from workbench.core.lease import PREPARING, Lease, Shape, Slot, node_slots
 from workbench.core.shares import Shares
 from workbench.core.space import Space
 from workbench.core.timeline import HORIZON, Timeline
+from workbench.core.vectors import guard_bits
 
 Claim = tuple[int, int, int]
 """Start, end and vector."""
@@ -25,6 +26,10 @@ class Calendar:
         """For each active reservation, its share of each of its hosts."""
         self.partitions: Mapping[str, Partition] = {}
         self.claims: dict[int, dict[Space, list[Claim]]] = {}
+        self.all_cpus = Timeline(0, guard_bits(1), 0)
+        """The CPUs of all hosts as one pool: a quick bound that spares most searches of them one by one."""
+        self._cpus_counted: dict[str, int] = {}
+        self._cpu_claims: dict[int, list[Claim]] = {}
         self.holds: dict[int, dict[Space, int]] = {}
         self.freed: dict[Space, None] = {}
         """The spaces that gained room since the last pass, in order."""
@@ -49,6 +54,10 @@ class Calendar:
             self.let_go(lease)
         if old:
             self._forget(old)
+        # Never less than before, since work that started on a host stays there when the host shrinks.
+        counted = self._cpus_counted.get(host.name, 0)
+        self._cpus_counted[host.name] = max(counted, inventory.cpus_milli)
+        self.all_cpus.capacity += self._cpus_counted[host.name] - counted
         self._open(self.spaces, Space(host, inventory, host.config.reserved, rank, self.now))
         for lease in leases:
             self.book(lease)
@@ -57,6 +66,7 @@ class Calendar:
 
     def remove_host(self, name: str) -> None:
         self._forget(self.spaces.pop(name))
+        self.all_cpus.capacity -= self._cpus_counted.pop(name)
 
     def open_reservation(self, lease: Lease) -> None:
         spaces = self.inner[lease.id] = {}
@@ -118,7 +128,7 @@ class Calendar:
             found = self._eligible[shape, role] = {
                 space: None
                 for space in self.spaces_of(shape).values()
-                if not self.exclusion(shape, role, space) and space.take(shape, role, 0, 1)
+                if not self.exclusion(shape, role, space) and space.count(shape, role, 0, 1)
             }
         return found
 
@@ -146,11 +156,11 @@ class Calendar:
     # Plans
 
     def vectors(self, lease: Lease, slots: Iterable[Slot], *, parked: bool = False) -> dict[Space, int]:
-        spaces = self.spaces_of(lease.shape)
+        spaces, shape, role = self.spaces_of(lease.shape), lease.shape, lease.role
         vectors: dict[Space, int] = {}
         for slot in slots:
             space = spaces[slot.host]
-            vectors[space] = vectors.get(space, 0) + space.vector(slot, lease.shape, lease.role, parked=parked)
+            vectors[space] = vectors.get(space, 0) + space.vector(slot, shape, role, parked=parked)
         return vectors
 
     def book(self, lease: Lease) -> None:
@@ -164,28 +174,58 @@ class Calendar:
         resumes = any(parked for _, _, parked in ranges)
         kept = self.vectors(lease, lease.slots, parked=True) if resumes else {}
         is_promise = resumes or (lease.is_firm and not lease.has_started)
-        claims = self.claims[lease.id] = {}
+        claims, now, is_open_ended = self.claims.setdefault(lease.id, {}), self.now, lease.is_open_ended
         for space, vector in self.vectors(lease, lease.slots).items():
-            claims[space] = [(start, end, kept[space] if parked else vector) for start, end, parked in ranges]
-            space.timeline.forget_before(self.now)
-            for claim in claims[space]:
-                space.timeline.add(*claim)
+            timeline = space.timeline
+            timeline.forget_before(now)
+            own = claims[space] = []
+            for start, end, parked in ranges:
+                own.append((start, end, kept[space] if parked else vector))
+                timeline.add(start, end, own[-1][2])
             space.leases[lease.id] = lease
-            space.outlooks.clear()
+            if space.outlooks:
+                space.outlooks.clear()
             if is_promise:
                 space.promises.add(lease.id)
-            if lease.is_open_ended:
+            if is_open_ended:
                 space.open_ended.add(lease.id)
+        if lease.shape.within is None:
+            cpus = sum([slot.cpus_milli for slot in lease.slots])
+            self._cpu_claims[lease.id] = [(start, end, cpus) for start, end, parked in ranges if not parked]
+            self.all_cpus.forget_before(now)
+            self._count_cpus(lease, 1)
 
     def unbook(self, lease: Lease) -> None:
-        for space, claims in self.claims.pop(lease.id, {}).items():
+        claimed = self.claims.pop(lease.id, None)
+        if claimed is None:
+            return
+        for space, claims in claimed.items():
             for start, end, vector in claims:
                 space.timeline.add(start, end, -vector)
             del space.leases[lease.id]
-            space.outlooks.clear()
-            space.promises.discard(lease.id)
-            space.open_ended.discard(lease.id)
+            if space.outlooks or space.promises or space.open_ended:
+                space.outlooks.clear()
+                space.promises.discard(lease.id)
+                space.open_ended.discard(lease.id)
             self.freed[space] = None
+        self._count_cpus(lease, -1)
+        self._cpu_claims.pop(lease.id, None)
+
+    def _count_cpus(self, lease: Lease, sign: int) -> None:
+        for start, end, cpus in self._cpu_claims.get(lease.id, ()):
+            self.all_cpus.add(start, end, sign * cpus)
+
+    def soonest_conceivable(self, lease: Lease, start: int, length: int) -> int:
+        """No plan of this length can start earlier, since the cluster as a whole lacks the CPUs."""
+        shape = lease.shape
+        if shape.within is not None or shape.exclusive:
+            return start
+        if lease.id not in self._cpu_claims:
+            return self.all_cpus.first_fit(shape.cpus_milli * shape.nodes, start, length)
+        self._count_cpus(lease, -1)
+        soonest = self.all_cpus.first_fit(shape.cpus_milli * shape.nodes, start, length)
+        self._count_cpus(lease, 1)
+        return soonest
 
     def mark_started(self, lease: Lease) -> None:
         """A booking that begins as planned keeps its claims, but counts differently in outlooks."""
@@ -262,6 +302,8 @@ class Calendar:
     def charge(self, lease: Lease, slots: Iterable[Slot]) -> Amounts:
         spaces = self.spaces_of(lease.shape)
         cpus = mem = gpus = 0
+        if not lease.shape.exclusive and not lease.shape.gpus_milli and not lease.offered:
+            return Amounts(lease.shape.cpus_milli * lease.shape.nodes, lease.shape.mem_mb * lease.shape.nodes)
         for slot in slots:
             each = spaces[slot.host].charge(slot, lease.shape)
             cpus, mem, gpus = cpus + each.cpus_milli, mem + each.mem_mb, gpus + each.gpus_milli

@@ -8,7 +8,7 @@ from workbench.core.lease import PREPARING, Lease, Shape
 from workbench.core.ledger import Ledger
 from workbench.core.placement import find_plan
 from workbench.core.ports import taken_port
-from workbench.core.search import Search, best_effort_timelines
+from workbench.core.search import Search
 from workbench.core.space import Space
 from workbench.core.stints import wanted_s
 from workbench.core.timeline import FOREVER
@@ -44,7 +44,7 @@ def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
         return "a per-host service is waiting for room here"
     if space.shortfall(shape, lease.role, larger(planned.at(now), space.in_use, space.guards)):
         return "the GPUs that it needs are in use outside Workbench"
-    search = Search(calendar, lease, [space], (lambda *_: (planned,)) if own else best_effort_timelines(calendar))
+    search = Search(calendar, lease, [space], (lambda *_: (planned,)) if own else None)
     if space.shortfall(shape, lease.role, search.used(space, now, end)):
         ahead = [other.id for other in space.leases.values() if other is not lease and _takes_more(other, now, end)]
         return f"free now, but booked by lease {listed(ahead, 3)} before this would end"
@@ -128,6 +128,12 @@ def _summary(ledger: Ledger, lease: Lease) -> str:
 def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
     """Why no amount of waiting would help. None also while a host that might fit has never been measured."""
     calendar = ledger.calendar
+    if shape.within is None and not shape.is_relative and not shape.is_special:  # The usual answer, found quickly.
+        most, nodes = shape.nodes if shape.pack else 1, 0
+        for space in calendar.eligible(shape, role):
+            nodes += 0 if space.host.removed else space.count(shape, role, 0, most)
+            if nodes >= shape.nodes:
+                return None
     spaces = (
         calendar.spaces_of(shape).values() if shape.within is None else calendar.share_of(ledger.leases[shape.within])
     )

@@ -1,5 +1,6 @@
 """A lease: a claim on the calendar, made of segments."""
 
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -21,7 +22,7 @@ ENDLESS_S = 2 * HORIZON
 """The duration of a service's lease."""
 
 
-class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=True):
+class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=True, dict=True):
     """What each node of a lease needs, and where it may be."""
 
     cpus_milli: int = 1000
@@ -46,12 +47,17 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
     ports: tuple[int, ...] = ()
     """The fixed ports that it binds."""
 
+    @cached_property
+    def is_special(self) -> bool:
+        """False for the common shape, of CPUs and memory alone, which has a quicker test."""
+        return bool(self.gpus_milli or self.exclusive or self.counters or self.background or not self.cpus_milli)
+
     @property
     def is_weightless(self) -> bool:
         """An operator's command, which takes nothing and so runs on full and drained hosts too."""
         return not (self.cpus_milli or self.mem_mb or self.gpus_milli or self.exclusive)
 
-    @property
+    @cached_property
     def is_relative(self) -> bool:
         return bool(self.constraints) and any(constraint.is_relative for constraint in self.constraints)
 

@@ -6,10 +6,10 @@ from workbench.core.lease import Lease, Segment
 from workbench.core.ledger import Ledger
 from workbench.core.overheads import nodes_by_host
 from workbench.core.preparation import earliest_copies, has_image, needs_transfer
-from workbench.core.search import Search, Timelines, best_effort_timelines
+from workbench.core.search import Search, Timelines
 from workbench.core.space import Space
 from workbench.core.stints import Plan, free_until, new_stint, wanted_s, window_end
-from workbench.core.timeline import FOREVER
+from workbench.core.timeline import FOREVER, HORIZON
 
 
 def needs_copies(ledger: Ledger, lease: Lease) -> bool:
@@ -26,15 +26,19 @@ def find_plan(
     not_before: int = 0,
 ) -> Plan | None:
     """A plan that starts as soon as its copies allow, or with `later` at the first time that has room."""
-    timelines = timelines or best_effort_timelines(ledger.calendar)
     first = max(ledger.now, not_before)
+    if timelines is None and not needs_copies(ledger, lease):
+        soonest = ledger.calendar.soonest_conceivable(lease, first, shortest_slot_s(ledger, lease, first))
+        if soonest > first and (not later or soonest >= HORIZON):
+            return None
+        first = soonest
     if not needs_copies(ledger, lease):
         return _first_plan(ledger, Search(ledger.calendar, lease, spaces, timelines), first, later)
     plans = (_plan_after_copies(ledger, search, first, later) for search in _searches(ledger, lease, spaces, timelines))
     return min((plan for plan in plans if plan is not None), key=_run_start, default=None)
 
 
-def _searches(ledger: Ledger, lease: Lease, spaces: Collection[Space], timelines: Timelines) -> Iterator[Search]:
+def _searches(ledger: Ledger, lease: Lease, spaces: Collection[Space], timelines: Timelines | None) -> Iterator[Search]:
     """First the hosts that need no copy, then all of them."""
     if lease.saved_on:
         quota = nodes_by_host(lease.saved_on)
@@ -80,14 +84,17 @@ def _first_plan(ledger: Ledger, search: Search, first: int, later: bool) -> Plan
     plan = plan_at(ledger, search, first)
     if plan is not None or not later:
         return plan
-    lease = search.lease
-    length = wanted_s(ledger, lease, first)
-    if ledger.overheads.can_suspend(lease):
-        length = min(length, ledger.overheads.threshold_s(lease, resuming=bool(lease.saved_on)))
-    for start in search.later_starts(first, length):
+    for start in search.later_starts(first, shortest_slot_s(ledger, search.lease, first)):
         if (plan := plan_at(ledger, search, start)) is not None:
             return plan
     return None
+
+
+def shortest_slot_s(ledger: Ledger, lease: Lease, start: int) -> int:
+    length = wanted_s(ledger, lease, start)
+    if ledger.overheads.can_suspend(lease):
+        return min(length, ledger.overheads.threshold_s(lease, resuming=bool(lease.saved_on)))
+    return length
 
 
 def plan_at(ledger: Ledger, search: Search, start: int) -> Plan | None:

@@ -15,19 +15,11 @@ from workbench.core.vectors import lane_of, larger
 Timelines = Callable[[Space, int], Sequence[Timeline]]
 """The timelines that a lease starting at a given time has to fit into."""
 
+Candidate = tuple[Space, int, int]
+"""A space, what is used of it, and how many nodes fit beside that."""
+
 RECHECK_S = 5
 """How soon a host counts as free when it should be by now, but has not said so."""
-
-
-def best_effort_timelines(calendar: Calendar) -> Timelines:
-    """Work that starts must leave room for every promise, however long open-ended work runs. A booking need not."""
-
-    def timelines(space: Space, start: int) -> Sequence[Timeline]:
-        if space.promises and space.open_ended and start == calendar.now:
-            return space.timeline, calendar.outlook(space)
-        return (space.timeline,)
-
-    return timelines
 
 
 class Search:
@@ -36,7 +28,7 @@ class Search:
         calendar: Calendar,
         lease: Lease,
         spaces: Collection[Space],
-        timelines: Timelines,
+        timelines: Timelines | None = None,
         quota: Mapping[str, int] | None = None,
         *,
         held: bool = True,
@@ -51,60 +43,67 @@ class Search:
         self.calendar = calendar
         self.lease = lease
         self.spaces = spaces
-        self.timelines = timelines
+        self._view = timelines
         self.quota = quota
         self._most = lease.shape.nodes if lease.shape.pack else 1
 
+    def timelines(self, space: Space, start: int) -> Sequence[Timeline]:
+        """By default, work that starts leaves room for every promise, however long open-ended work runs."""
+        if self._view is not None:
+            return self._view(space, start)
+        if space.promises and space.open_ended and start == self.calendar.now:
+            return space.timeline, self.calendar.outlook(space)
+        return (space.timeline,)
+
     def used(self, space: Space, start: int, end: int) -> int:
-        first, *others = self.timelines(space, start)
-        used = first.peak(start, end)
-        for timeline in others:
-            used = larger(used, timeline.peak(start, end), space.guards)
+        if self._view is None and not space.promises:
+            used = space.timeline.peak(start, end)
+        else:
+            used = 0
+            for timeline in self.timelines(space, start):
+                used = larger(used, timeline.peak(start, end), space.guards)
         if space.foreign and self.foreign:
             used = larger(used, space.foreign, space.guards)
-        if not self.held or start != self.calendar.now:
+        calendar = self.calendar
+        if start != calendar.now or not self.held:
             return used
-        kept = self.calendar.kept.get(space, 0) if not self.lease.shape.background else 0
-        return larger(used, space.held + kept, space.guards)
+        held = (
+            space.held if not calendar.kept or self.lease.shape.background else space.held + calendar.kept.get(space, 0)
+        )
+        return larger(used, held, space.guards) if held and held != used else used
 
     def slots_at(
         self, start: int, end: int, *, avoid_promises: bool = False, longest: bool = False
     ) -> list[Slot] | None:
         """The best slots for a range. With `longest`, those that stay free for the longest beyond it."""
         lease, calendar = self.lease, self.calendar
-        shape, is_now = lease.shape, start == calendar.now
-        candidates, nodes = [], 0
+        shape, role, starting = lease.shape, lease.role, start == calendar.now and not lease.is_bare
+        candidates: list[Candidate] = []
+        nodes = 0
         for space in self.spaces:
-            if not space.admits(shape, starting=is_now and not lease.is_bare):
-                continue
-            if shape.ports and taken_port(space, lease) is not None:
+            if not space.admits(shape, starting=starting) or (shape.ports and taken_port(space, lease) is not None):
                 continue
             used = self.used(space, start, end)
             if avoid_promises and space.promises:
                 used = larger(used, calendar.outlook(space).peak(start, FOREVER), space.guards)
-            if slots := space.take(shape, lease.role, used, self._wanted(space)):
-                candidates.append((space, used, slots))
-                nodes += sum(slot.nodes for slot in slots)
+            if count := space.count(shape, role, used, self._most if self.quota is None else self.quota[space.name]):
+                candidates.append((space, used, count))
+                nodes += count
         if nodes < shape.nodes:
             return None
         if len(candidates) > 1 and nodes > shape.nodes:
-            candidates.sort(key=lambda found: self._preference(found[0], found[1], found[2], start, longest))
+            candidates.sort(key=self._preference(start, longest))
         if shape.is_relative:
-            hosts = [(space.fields, sum(slot.nodes for slot in slots)) for space, _, slots in candidates]
+            hosts = [(space.fields, count) for space, _, count in candidates]
             if (counts := spread(shape.constraints, calendar.peers(lease), hosts, shape.nodes)) is None:
                 return None
-            taken = (
-                candidates[at][0].take(shape, lease.role, candidates[at][1], count) for at, count in counts.items()
-            )
-            return [slot for slots in taken for slot in slots]
+            candidates = [(candidates[at][0], candidates[at][1], count) for at, count in counts.items()]
         chosen: list[Slot] = []
         missing = shape.nodes
-        for space, used, slots in candidates:
-            if sum(slot.nodes for slot in slots) > missing:
-                slots = space.take(shape, lease.role, used, missing)
-            chosen += slots
-            missing -= sum(slot.nodes for slot in slots)
-            if not missing:
+        for space, used, count in candidates:
+            chosen += space.take(shape, role, used, min(count, missing))
+            missing -= count
+            if missing <= 0:
                 break
         return chosen
 
@@ -144,18 +143,23 @@ class Search:
         planned = space.timeline.at(self.calendar.now)
         return space.host.link != "up" or larger(planned, space.held, space.guards) != planned
 
-    def _wanted(self, space: Space) -> int:
-        return self._most if self.quota is None else self.quota[space.name]
-
     def _count(self, space: Space, start: int, length: int) -> int:
-        used = self.used(space, start, start + length)
-        return sum(slot.nodes for slot in space.take(self.lease.shape, self.lease.role, used, self._wanted(space)))
+        wanted = self._most if self.quota is None else self.quota[space.name]
+        return space.count(self.lease.shape, self.lease.role, self.used(space, start, start + length), wanted)
 
-    def _preference(self, space: Space, used: int, slots: list[Slot], start: int, longest: bool) -> tuple[int, ...]:
+    def _preference(self, start: int, longest: bool) -> Callable[[Candidate], tuple[int, ...]]:
         """Lower is better: spare GPU hosts for GPU work, spread the rest, and keep clear of bookings."""
-        lasts = self.free_until(slots[:1], start) if longest else 0
-        wastes_gpus = bool(space.gpu_lanes) and not self.lease.shape.gpus_milli
-        leases = lane_of(space.timeline.at(start), SEATS)
-        # A booking on hosts that are busy until then leaves the idle ones to backfilling.
-        idle_meanwhile = start > self.calendar.now and not self.lease.is_firm and not space.held
-        return -lasts, wastes_gpus, min(leases, 4), idle_meanwhile, lane_of(used, SEATS) > leases, space.rank
+        lease = self.lease
+        wants_gpus, books_ahead = lease.shape.gpus_milli, start > self.calendar.now and not lease.is_firm
+
+        def key(candidate: Candidate) -> tuple[int, ...]:
+            space, used, _ = candidate
+            lasts = self.free_until(space.take(lease.shape, lease.role, used, 1), start) if longest else 0
+            leases = lane_of(space.timeline.at(start), SEATS) if used else 0
+            wastes_gpus = not wants_gpus and bool(space.gpu_lanes)
+            # A booking on hosts that are busy until then leaves the idle ones to backfilling.
+            idle_meanwhile = books_ahead and not space.held
+            meets_booking = bool(used) and lane_of(used, SEATS) > leases
+            return -lasts, wastes_gpus, leases if leases < 4 else 4, idle_meanwhile, meets_booking, space.rank
+
+        return key

@@ -13,6 +13,7 @@ from workbench.core.words import amount, size
 CPUS, MEM, SEATS = 0, 1, 2
 ALL_SEATS = 1 << 30
 """Ordinary work takes one seat and exclusive work takes them all, so exclusiveness is counted like the rest."""
+ONE_SEAT = in_lane(SEATS, 1)
 
 
 class Space:
@@ -30,6 +31,7 @@ class Space:
         self.counter_lanes: dict[str, int] = {}
         lanes = self._lay_out_lanes(reserved)
         self.capacity = sum(in_lane(lane, value) for lane, value in enumerate(lanes))
+        self._cpus, self._mem_mb = lanes[CPUS], lanes[MEM]
         self.guards = guard_bits(len(lanes))
         self.timeline = Timeline(self.capacity, self.guards, now)
         self.held = 0
@@ -70,7 +72,9 @@ class Space:
         host = self.host
         if shape.background or not shape.cpus_milli:
             return host.link == "up" if starting else host.link != "unreachable"
-        return host.can_start if starting else host.can_book
+        if host.drain_reason is not None or host.removed:
+            return False
+        return host.link == "up" or (host.link == "connecting" and not starting)
 
     @property
     def in_use(self) -> int:
@@ -88,6 +92,8 @@ class Space:
 
     def vector(self, slot: Slot, shape: Shape, role: str, *, parked: bool = False) -> int:
         """What a slot takes. Parked work keeps all but its CPUs."""
+        if not (parked or slot.gpus or self.pool_lanes or shape.is_special):
+            return slot.cpus_milli + (slot.mem_mb << LANE_BITS) + ONE_SEAT
         pool = self.pool_lanes.get(role)
         pool_cpus, pool_mem = (0, 0) if pool is None else (slot.pool_cpus_milli, slot.pool_mem_mb)
         vector = (slot.mem_mb - pool_mem) << LANE_BITS
@@ -101,28 +107,33 @@ class Space:
         if shape.exclusive and not parked:
             vector += ALL_SEATS << (SEATS * LANE_BITS)
         elif vector and not shape.background:  # Work that lives on its role's pool alone is in no exclusive job's way.
-            vector += 1 << (SEATS * LANE_BITS)
+            vector += ONE_SEAT
         if pool is not None:
             vector += in_lane(pool, 0 if parked else pool_cpus) + in_lane(pool + 1, pool_mem)
         return vector
 
     def take(self, shape: Shape, role: str, used: int, wanted: int) -> list[Slot]:
         """Slots for as many as `wanted` nodes, on top of `used`."""
+        if not shape.is_special and role not in self.pool_lanes:
+            nodes = self.count(shape, role, used, wanted)
+            return [Slot(self.name, nodes, nodes * shape.cpus_milli, nodes * shape.mem_mb)] if nodes else []
         room = remainder(self.capacity, used, self.guards)
-        if shape.cpus_milli and not (
-            shape.gpus_milli or shape.exclusive or shape.background or shape.counters or role in self.pool_lanes
-        ):
-            nodes = min(wanted, (room & LANE_MAX) // shape.cpus_milli)
-            if nodes and shape.mem_mb:
-                nodes = min(nodes, lane_of(room, MEM) // shape.mem_mb)
-            if nodes and lane_of(room, SEATS):
-                return [Slot(self.name, nodes, nodes * shape.cpus_milli, nodes * shape.mem_mb)]
-            return []
         slots: list[Slot] = []
         while len(slots) < wanted and isinstance(slot := self._fit_node(shape, role, room), Slot):
             slots.append(slot)
             room -= self.vector(slot, shape, role)
         return slots
+
+    def count(self, shape: Shape, role: str, used: int, wanted: int) -> int:
+        """How many nodes `take` would place."""
+        if shape.is_special or role in self.pool_lanes:
+            return len(self.take(shape, role, used, wanted))
+        nodes = (self._cpus - (used & LANE_MAX)) // shape.cpus_milli
+        if nodes > 0 and shape.mem_mb:
+            nodes = min(nodes, (self._mem_mb - (used >> LANE_BITS & LANE_MAX)) // shape.mem_mb)
+        if nodes <= 0 or used >> (SEATS * LANE_BITS) & LANE_MAX >= ALL_SEATS:
+            return 0
+        return nodes if nodes < wanted else wanted
 
     def all_that_is_free(self, role: str, used: int, at_most: Amounts) -> Slot:
         room, free, pool = remainder(self.capacity, used, self.guards), self.free(used, role), self.pool_lanes.get(role)
@@ -166,6 +177,13 @@ class Space:
             shared * sum(lane_of(room, self.gpu_lanes[gpu.id]) for gpu in gpus),
         )
 
+    def most_free(self) -> tuple[int, int, int]:
+        """The CPUs, memory and GPUs that no lease holds now, whoever they are reserved for."""
+        if self.pool_lanes or self.gpu_lanes:
+            free = self.free(self.held)
+            return free.cpus_milli, free.mem_mb, free.gpus_milli
+        return self._cpus - (self.held & LANE_MAX), self._mem_mb - lane_of(self.held, MEM), 0
+
     def describe(self, role: str | None, used: int = 0) -> str:
         """All that a role could have of it, on top of `used`."""
         free = self.free(used, role)
@@ -175,7 +193,7 @@ class Space:
     @property
     def has_room(self) -> bool:
         """A quick test that is false only if nothing at all could start here now."""
-        return (self.held & LANE_MAX) < (self.capacity & LANE_MAX) or bool(self.pool_lanes)
+        return (self.held & LANE_MAX) < self._cpus or bool(self.pool_lanes)
 
     def charge(self, slot: Slot, shape: Shape) -> Amounts:
         """What a slot counts for in its role's share: exclusive work pays for all that it keeps from others."""

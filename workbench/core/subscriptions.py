@@ -15,7 +15,7 @@ from workbench.core.errors import Refused
 from workbench.core.lease import Lease, Segment, Shape
 from workbench.core.lifecycle import release
 from workbench.core.offers import Offer, OfferState
-from workbench.core.search import Search, best_effort_timelines
+from workbench.core.search import Search
 from workbench.core.space import Space
 from workbench.core.state import State
 
@@ -79,7 +79,7 @@ def _make_offer(state: State, subscription: Subscription, spaces: Collection[Spa
     ledger, bid = state.ledger, subscription.bid
     assert ledger.offers is not None
     now, end = ledger.now, ledger.now + subscription.timeout_s
-    search = Search(ledger.calendar, bid, spaces, best_effort_timelines(ledger.calendar))
+    search = Search(ledger.calendar, bid, spaces)
     for space in spaces:
         if not space.host.can_start:
             continue

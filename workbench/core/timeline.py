@@ -28,8 +28,14 @@ class Timeline:
             start = times[0]
         if start >= end or not vector:
             return
-        first = self._step_starting_at(start)
-        last = len(times) if end >= FOREVER else self._step_starting_at(end)
+        first = bisect_left(times, start)
+        if first == len(times) or times[first] != start:
+            times.insert(first, start)
+            used.insert(first, used[first - 1])
+        last = bisect_left(times, end, first)
+        if end < FOREVER and (last == len(times) or times[last] != end):
+            times.insert(last, end)
+            used.insert(last, used[last - 1])
         for step in range(first, last):
             used[step] += vector
         if last < len(times) and used[last] == used[last - 1]:
@@ -50,6 +56,8 @@ class Timeline:
         """The most that is taken of each resource at any instant of a range."""
         first = bisect_right(self.times, start)
         peak, guards = self.used[first - 1], self.guards
+        if first == len(self.times):
+            return peak
         for other in self.used[first : bisect_left(self.times, end, first)]:
             wins = ((peak | guards) - other) & guards  # `vectors.larger`, spelt out in the scheduler's hottest loop.
             peak = other ^ ((peak ^ other) & (wins - (wins >> (LANE_BITS - 1))))
@@ -68,6 +76,17 @@ class Timeline:
                 return max(start, self.times[step])
         return FOREVER
 
+    def first_fit(self, vector: int, start: int, length: int) -> int:
+        """The first instant from `start` on at which `vector` fits for `length`."""
+        needed = guards_of_used_lanes(vector, self.guards)
+        spare, times, used = (self.capacity | self.guards) - vector, self.times, self.used
+        for step in range(bisect_right(times, start) - 1, len(times)):
+            if times[step] >= start + length:
+                break
+            if (spare - used[step]) & needed != needed:
+                start = times[step + 1] if step + 1 < len(times) else FOREVER
+        return start
+
     def drops_after(self, time: int) -> Iterator[int]:
         """The instants at which some resource becomes free."""
         guards, used = self.guards, self.used
@@ -82,10 +101,3 @@ class Timeline:
             if (current - self.used[step]) & guards != guards:
                 return self.times[step]
         return FOREVER
-
-    def _step_starting_at(self, time: int) -> int:
-        step = bisect_left(self.times, time)
-        if step == len(self.times) or self.times[step] != time:
-            self.times.insert(step, time)
-            self.used.insert(step, self.used[step - 1])
-        return step
