@@ -37,6 +37,9 @@ class Attempt:
         self.started_at = self.counted_at = now
         self.ran_s = 0
         self.state, self.exit_code, self.cause = "running", None, None
+        if launch.job.shape.delegated:
+            self.state, self.started_at = "starting", None
+        self.held = False
 
     def count_to(self, now):
         self.ran_s += (now - self.counted_at) * (self.state == "running")
@@ -315,6 +318,8 @@ class Sim:
             attempt.count_to(self.now)
             if order.action == "set_time_limit":
                 attempt.limit_s = task.time_s
+            elif order.action in ("hold", "release"):
+                attempt.held = order.action == "hold"
             elif order.action in ("suspend", "resume"):
                 attempt.state = "suspended" if order.action == "suspend" else "running"
                 self._report(attempt)

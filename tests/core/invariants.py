@@ -103,4 +103,4 @@ def check_invariants(state, attempts):
             f"nothing will ever move job {job.id} on"
         )
         throttle = job.request.array and job.request.array.throttle
-        assert not throttle or len(leases) <= throttle
+        assert not throttle or job.shape.delegated or len(leases) <= throttle

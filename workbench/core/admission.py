@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from workbench.core.constraints import Constraint, make_constraint
 from workbench.core.errors import InputError, Refused
 from workbench.core.explain import never_fits
 from workbench.core.indexes import Indexes
-from workbench.core.job import Job
+from workbench.core.job import Fallback, Job
 from workbench.core.lease import WHOLE_GPU, Shape
 from workbench.core.preemption import Force, no_force
 from workbench.core.progress import move_on, new_lease
@@ -42,6 +43,8 @@ def admit(
     role = request.role or user
     shape, time_s = first_that_fits(state, request, role)
     _check_lease_flags(request, time_s)
+    if reservations.firm_kind(request) or request.each_host or request.preempt not in (None, "never"):
+        reservations.refuse_if_delegated(shape, "A job with --at, --now, --deadline, --preempt or --each-host")
     job = Job(
         id=job_id or state.last_job_id + 1,
         token=token,
@@ -56,6 +59,7 @@ def admit(
         pending=Indexes(),
         counts={},
         held=request.hold,
+        fallback=None if shape.delegated else _fallback(state, request, role),
         begin_at=request.begin if request.begin is not None and request.begin > state.ledger.now else None,
     )
     if request.each_host:
@@ -87,6 +91,22 @@ def first_that_fits(state: State, request: JobRequest, role: str) -> tuple[Shape
     if request.slurm.get("num_tasks", 1) != 1 and request.nodes is None and "no host has" in str(refusals[0]):
         raise Refused(f"{refusals[0]} To spread the tasks over several hosts, give their number with -N.")
     raise refusals[0]
+
+
+def _fallback(state: State, request: JobRequest, role: str) -> Fallback | None:
+    """In the first delegated partition of the request's list, if it has one and may use it."""
+    if reservations.firm_kind(request) or request.each_host or request.within or "," not in (request.partition or ""):
+        return None
+    for partition in _partitions(state, request):
+        if _is_delegated(state, partition):
+            with suppress(Refused):
+                return Fallback(*first_that_fits(state, replace(request, partition=partition), role))
+    return None
+
+
+def _is_delegated(state: State, partition: str | None) -> bool:
+    found = state.cluster.partitions.get(partition or "")
+    return found is not None and any(state.hosts[name].config.delegated for name in found.hosts[:1])
 
 
 def _partitions(state: State, request: JobRequest) -> Sequence[str | None]:
@@ -168,9 +188,6 @@ def enter(state: State, job: Job, may_force: Force = no_force) -> None:
 
 
 def shape_of(state: State, request: JobRequest) -> Shape:
-    for host in (*request.hosts, *request.exclude):
-        if host not in state.hosts:
-            raise Refused(no_such("host", host, state.hosts))
     for constraint in request.constraints:
         make_constraint(constraint.field, constraint.operator, constraint.value)
     partitions = state.cluster.partitions
@@ -180,6 +197,10 @@ def shape_of(state: State, request: JobRequest) -> Shape:
     partition = _partitions(state, request)[0] or default
     if partition is not None and partition not in partitions:
         raise Refused(no_such("partition", partition, partitions))
+    delegated = request.within is None and _is_delegated(state, partition)
+    for host in () if delegated else (*request.hosts, *request.exclude):
+        if host not in state.hosts:
+            raise Refused(no_such("host", host, state.hosts))
     if request.within is not None:
         reservation = state.ledger.leases.get(request.within)
         if reservation is None or not reservation.is_bare or reservation.phase == "shutdown":
@@ -195,6 +216,7 @@ def shape_of(state: State, request: JobRequest) -> Shape:
         nodes=request.nodes or 1,
         pack=request.pack,
         within=request.within,
+        delegated=delegated,
         cpus_milli=0 if request.cpus_milli == 0 and request.each_host else request.cpus_milli or 1000,
         mem_mb=request.mem_mb or 0,
         exclusive=request.exclusive,
@@ -208,8 +230,10 @@ def shape_of(state: State, request: JobRequest) -> Shape:
 def is_decidable(state: State, request: JobRequest) -> bool:
     """False while only hosts that have never been measured could run it."""
     shape, spaces = shape_of(state, request), state.ledger.calendar.spaces.values()
-    return all(space.host.is_measured for space in spaces) or bool(
-        state.ledger.calendar.eligible(shape, request.role or "")
+    return (
+        shape.delegated
+        or all(space.host.is_measured for space in spaces)
+        or bool(state.ledger.calendar.eligible(shape, request.role or ""))
     )
 
 
@@ -219,6 +243,8 @@ def check_is_no_service(job: Job) -> None:
 
 
 def check_can_ever_run(state: State, shape: Shape, role: str) -> None:
+    if shape.delegated:
+        return  # That is for its scheduler to say.
     obstacle = never_fits(state.ledger, shape, role)
     if obstacle is not None and shape.within is not None and shape.mem_mb:
         reserved = state.ledger.leases[shape.within].shape

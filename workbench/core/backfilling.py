@@ -132,7 +132,7 @@ def _stays_put(ledger: Ledger, lease: Lease) -> bool:
 
 def _capped(ledger: Ledger, lease: Lease) -> str | None:
     """The cap that keeps the lease from starting now."""
-    if not ledger.shares.is_capped(lease.role):
+    if not ledger.shares.is_capped(lease.role) or lease.shape.delegated:
         return None
     return broken_cap(ledger, lease, ledger.now, ledger.now + wanted_s(ledger, lease, ledger.now))
 

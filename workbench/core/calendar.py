@@ -99,6 +99,8 @@ class Calendar:
 
     def exclusion(self, shape: Shape, role: str, space: Space) -> str | None:
         """Why a request may not use a host at all, however empty."""
+        if shape.delegated != space.host.config.delegated:
+            return "not in that partition" if shape.delegated else "run by another scheduler"
         if shape.hosts and space.name not in shape.hosts:
             return "not among the hosts asked for"
         if space.name in shape.exclude:

@@ -39,6 +39,8 @@ class HostConfig(Struct, frozen=True, kw_only=True):
     attributes: dict[str, str] = {}
     numeric_attributes: tuple[str, ...] = ()
     """Those written as numbers, which constraints read without trailing zeros."""
+    delegated: bool = False
+    """It is the way to another scheduler, and stands for the whole of one partition."""
     reserved: dict[str, Amounts] = {}
     """Resources that only the named role may use."""
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from workbench.core.admission import check_can_ever_run, check_is_no_service
 from workbench.core.dependencies import bind
+from workbench.core.effects import Signal
 from workbench.core.errors import Refused
 from workbench.core.execution import stop_job, stop_tasks
 from workbench.core.indexes import Indexes
@@ -46,7 +47,7 @@ def check_can_hold(state: State, job: Job) -> None:
     if job.id not in state.jobs:
         raise Refused(f"Job {job.id} has ended as {job.state}.")
     leases = state.job_leases[job.id].values()
-    if not job.pending and not job.gated and all(lease.has_started for lease in leases):
+    if "waiting" not in job.counts and all(lease.has_started for lease in leases):
         raise Refused(f"Job {job.id} has no task that waits. To stop what runs, cancel it.")
     if any(lease.is_firm for lease in leases):
         raise Refused(f"Job {job.id} is booked for a fixed time, so it cannot be held. Cancel it instead.")
@@ -62,6 +63,9 @@ def set_held(state: State, job: Job, held: bool, user: str) -> None:
         if not lease.has_started:
             with state.ledger.out_of_line(lease):
                 lease.paused = held
+    for task in state.tasks[job.id].values() if job.shape.delegated else ():
+        if task.state == "waiting" and task.order == "run":
+            state.changes.effects.append(Signal(job, task, "hold" if held else "release"))
     verb = "held" if held else "released"
     state.note(f"job.{verb}", f"{job.name} {verb} by {user}", user=user, job=job.id)
     state.changes.whole_jobs.add(job.id)

@@ -17,7 +17,8 @@ class Launch(Struct, frozen=True):
 class Signal(Struct, frozen=True):
     job: Job
     task: Task
-    action: Literal["stop", "suspend", "resume", "checkpoint", "set_time_limit"]
+    action: Literal["stop", "suspend", "resume", "checkpoint", "set_time_limit", "hold", "release"]
+    """The last two are for tasks that wait in another scheduler's queue."""
 
 
 class Prepare(Struct, frozen=True):

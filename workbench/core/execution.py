@@ -29,6 +29,7 @@ class Executor:
             state.note("lease.started", f"reservation {lease.id} started", lease=lease.id, user=lease.user)
             return
         job = state.jobs[lease.job]
+        job.fallback = None
         if job.next_lease == lease.id:
             job.next_lease = None
             lease.tasks = [job.pending.pop_lowest() for _ in range(lease.shape.nodes)]
@@ -36,8 +37,8 @@ class Executor:
             lease.ports = assign_ports(state.ledger.calendar, lease, job.request.instance, job.token)
         for index, slot in zip(lease.tasks, node_slots(lease.slots), strict=True):
             _launch(state, job, state.tasks[job.id].setdefault(index, Task(job.id, index)), lease, slot.host)
-        if lease.shape.nodes > 1:
-            lease.port = lease.culprit = None
+        lease.port = lease.culprit = None
+        if gangs.is_staging(lease):
             state.changes.effects.append(Stage(job, lease))
         if warning := yield_warning(state.ledger, lease):
             state.note("job.warned", f"{job.name} {warning}", job=job.id, lease=lease.id)
@@ -97,9 +98,9 @@ def _launch(state: State, job: Job, task: Task, lease: Lease, host: str) -> None
     task.hosts = [*task.hosts, host]
     task.lease, task.order, task.fate = lease.id, "run", None
     task.reason = task.exit_code = task.started_at = task.ended_at = None
-    task.time_s = attempt_limit_s(lease)
-    state.move(task, "starting")
-    if lease.shape.nodes == 1:
+    task.time_s = job.time_s if lease.shape.delegated else attempt_limit_s(lease)
+    state.move(task, "waiting" if lease.shape.delegated else "starting")
+    if lease.shape.nodes == 1 or lease.shape.delegated:
         state.changes.effects.append(Launch(job, task, lease))
 
 

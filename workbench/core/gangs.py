@@ -8,7 +8,8 @@ from workbench.core.state import State
 
 def is_staging(lease: Lease) -> bool:
     """While this holds, nothing of the gang has been launched anywhere."""
-    return lease.job is not None and lease.shape.nodes > 1 and lease.port is None and lease.phase in ("resume", "run")
+    is_gang = lease.job is not None and lease.shape.nodes > 1 and not lease.shape.delegated
+    return is_gang and lease.port is None and lease.phase in ("resume", "run")
 
 
 def on_gang_staged(state: State, lease_id: int, attempt: int, port: int, address: str | None = None) -> None:

@@ -45,7 +45,9 @@ class Host(Struct, eq=False):
 
     @property
     def is_measured(self) -> bool:
-        return self.found is not None or None not in (self.config.cpus_milli, self.config.mem_mb)
+        return (
+            self.found is not None or self.config.delegated or None not in (self.config.cpus_milli, self.config.mem_mb)
+        )
 
     @property
     def can_start(self) -> bool:
@@ -59,6 +61,8 @@ class Host(Struct, eq=False):
     def inventory(self) -> Inventory:
         """What was found, overridden by what the cluster file states."""
         config, found = self.config, self.found or Inventory(0, 0)
+        if config.delegated:
+            return Inventory(0, 0)
         gpus = found.gpus
         if config.gpus is not None:
             gpus = (*gpus, *(Gpu(str(index), index) for index in range(len(gpus), config.gpus)))[: config.gpus]

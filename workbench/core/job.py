@@ -60,6 +60,11 @@ class Task(Struct, eq=False, omit_defaults=True, gc=False):
         return self.hosts[-1]
 
 
+class Fallback(Struct, frozen=True):
+    shape: Shape
+    time_s: int | None
+
+
 class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
     id: int
     token: str
@@ -89,6 +94,8 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
     """For a version of a service: how many tasks it has had."""
     is_kept: bool = False
     """It stays live with no task, because its service may want more."""
+    fallback: Fallback | None = None
+    """What it becomes, in a delegated partition, if it cannot start as soon as it joins the queue."""
     held: bool = False
     awaiting: list[Dependency] = []
     begin_at: int | None = None
@@ -129,7 +136,7 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
 
     def is_throttled(self, leases: int) -> bool:
         array = self.request.array
-        return array is not None and array.throttle is not None and leases >= array.throttle
+        return array is not None and not self.shape.delegated and leases >= (array.throttle or leases + 1)
 
     def all_indexes(self) -> Indexes:
         if self.shape.service:

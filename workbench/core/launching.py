@@ -13,6 +13,7 @@ from workbench.core.lease import Lease
 from workbench.core.placement import plan_at
 from workbench.core.progress import move_on, new_lease
 from workbench.core.replanning import displace_bookings
+from workbench.core.reservations import refuse_if_delegated
 from workbench.core.search import Search
 from workbench.core.space import Space
 from workbench.core.state import State
@@ -75,6 +76,7 @@ def why_not(state: State, lease: Lease, spaces: Sequence[Space]) -> str:
 
 def _waiting_lease(state: State, job: Job) -> Lease:
     check_is_no_service(job)
+    refuse_if_delegated(job.shape, "Launching on chosen hosts")
     if job.id not in state.jobs:
         raise Refused(f"Job {job.id} has ended as {job.state}.")
     if job.awaiting or (job.gated and not job.pending):

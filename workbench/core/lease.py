@@ -40,6 +40,8 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
     constraints: tuple[Constraint, ...] = ()
     within: int | None = None
     """The reservation whose resources it uses."""
+    delegated: bool = False
+    """Another scheduler places it."""
     service: bool = False
     """An instance of a service: it is placed before any job."""
     background: bool = False

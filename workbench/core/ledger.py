@@ -7,7 +7,7 @@ from typing import Protocol
 
 from workbench.core.calendar import Calendar
 from workbench.core.config import Amounts, Scheduling
-from workbench.core.lease import PREPARING, Lease, Segment, Slot
+from workbench.core.lease import ENDLESS_S, PREPARING, Lease, Segment, Slot
 from workbench.core.offers import OfferLog
 from workbench.core.overheads import Overheads
 from workbench.core.queue import SERVICES, Domain, Queue, domain
@@ -125,7 +125,7 @@ class Ledger:
     def touch(self, lease: Lease) -> None:
         """Note that a lease has changed, and wake at its next boundary."""
         self.changed[lease.id] = lease
-        if not lease.plan or lease.phase == "shutdown" or (lease.shape.service and lease.phase == "run"):
+        if not lease.plan or lease.phase == "shutdown" or (lease.duration_s == ENDLESS_S and lease.phase == "run"):
             self.wake_at.pop(lease.id, None)
         else:
             self.wake(lease, lease.plan[0].start if lease.phase is None else lease.plan[0].end)

@@ -5,7 +5,7 @@ from heapq import heappop
 from msgspec.structs import replace
 
 from workbench.core.config import Amounts
-from workbench.core.lease import PREPARING, Lease, LeaseState, Segment, SegmentKind
+from workbench.core.lease import ENDLESS_S, PREPARING, Lease, LeaseState, Segment, SegmentKind
 from workbench.core.ledger import Ledger
 from workbench.core.preparation import note_image_arrived, note_image_used
 from workbench.core.replanning import needed_at, promises_of_others, restore, restore_victims, roll_forward, stretch
@@ -114,7 +114,7 @@ def confirm_start(ledger: Ledger, lease: Lease, at: int) -> None:
 
 
 def _note_lateness(ledger: Ledger, lease: Lease, late_s: int) -> None:
-    if late_s >= LATE_S and lease.duration_s is not None and not lease.shape.service:
+    if late_s >= LATE_S and lease.duration_s not in (None, ENDLESS_S):
         lease.late_s = late_s
         stretch(ledger, lease)
 

@@ -28,6 +28,8 @@ def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mappin
     leases = [lease for lease in state.job_leases[job.id].values() if lease.tasks or lease.is_firm]
     if changed & FIXED:
         raise Refused(f"A job's {listed(sorted(changed & FIXED))} cannot change. Cancel it and submit it again.")
+    if leases and job.shape.delegated and changed - LABELS:
+        raise Refused(f"Job {job.id} is with the scheduler of {job.shape.partition}. Cancel it and submit it again.")
     if (leases or job.pinned or job.started_at is not None) and changed - LABELS - {"time_s"}:
         raise Refused(f"Job {job.id} has started or is booked, so only its time limit and labels can change.")
     shape = admission.shape_of(state, request)
@@ -43,7 +45,8 @@ def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mappin
         if changed & {"after", "after_any_one", "singleton", "begin"}:
             dependencies.check_no_cycle(state, fresh)
             job.awaiting, job.begin_at = fresh.awaiting, fresh.begin_at
-        job.shape, job.role = fresh.shape, fresh.role
+        job.shape, job.role, job.fallback = fresh.shape, fresh.role, fresh.fallback
+        state.may_overflow.add(job.id)
     elif time_s != job.time_s and time_s is not None:
         _set_time_limits(state, job, leases, time_s, user)
     job.request, job.time_s = request, time_s

@@ -39,7 +39,7 @@ def on_task_reported(state: State, job_id: int, index: int, news: TaskReported, 
 
 
 def _on_alive(state: State, task: Task, lease: Lease, *, suspended: bool) -> None:
-    was_starting = task.state == "starting"
+    was_starting = task.state in ("starting", "waiting")
     new: TaskState = "suspended" if suspended else "running"
     if task.state != new:
         state.move(task, new)
@@ -70,6 +70,8 @@ def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, news: TaskR
         state.changes.effects.append(Launch(job, task, lease))
     elif task.order != "run" or news.state == "suspended":
         send_order(state, task)
+    if lease.shape.delegated and unlaunched and task.order == "run":
+        state.changes.effects.append(Signal(job, task, "hold" if job.held else "release"))
     if not unlaunched and task.order != "stop":
         state.changes.effects.append(Signal(job, task, "set_time_limit"))
 
@@ -107,6 +109,10 @@ def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str |
         return "timed_out", f"reached its time limit of {span(job.time_s or task.time_s or 0)}"
     if news.cause == "memory_limit":
         return "failed", f"over its memory limit: {news.detail}"
+    if news.cause == "stopped_elsewhere":
+        return "cancelled", news.detail
+    if news.cause == "failed_elsewhere":
+        return "failed", news.detail
     if news.cause == "launch_failed":
         return "failed", f"could not start: {news.detail}"
     if news.cause == "lost":

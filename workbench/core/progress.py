@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from workbench.core.dependencies import in_vain, reconsider
 from workbench.core.job import Job, Task
-from workbench.core.lease import Image, Kind, Lease
+from workbench.core.lease import ENDLESS_S, Image, Kind, Lease, Shape
 from workbench.core.lifecycle import release
 from workbench.core.request import Dependency
 from workbench.core.state import State
@@ -15,7 +15,7 @@ from workbench.core.state import State
 def new_lease(state: State, job: Job, kind: Kind = "best-effort") -> Lease:
     """Not yet in the ledger. It is bound to tasks when it starts."""
     staged = job.request.staged
-    return Lease(
+    lease = Lease(
         id=state.ledger.last_id + 1,
         kind=kind,
         shape=job.shape,
@@ -29,6 +29,12 @@ def new_lease(state: State, job: Job, kind: Kind = "best-effort") -> Lease:
         order=job.id,
         job=job.id,
     )
+    if job.shape.delegated:
+        lease.shape = Shape(
+            cpus_milli=0, nodes=job.shape.nodes, pack=True, partition=job.shape.partition, delegated=True
+        )
+        lease.duration_s, lease.preempt, lease.image = ENDLESS_S, "never", None
+    return lease
 
 
 def move_on(state: State, job: Job) -> None:

@@ -6,7 +6,7 @@ from workbench.core.effects import Signal
 from workbench.core.errors import Conflict, InputError, Refused
 from workbench.core.execution import stop_tasks, vacate
 from workbench.core.explain import yield_warning
-from workbench.core.lease import Image, Kind, Lease, Shape
+from workbench.core.lease import ENDLESS_S, Image, Kind, Lease, Shape
 from workbench.core.lifecycle import begin_shutdown, release
 from workbench.core.preemption import Force, no_force
 from workbench.core.progress import drop_lease, drop_waiting_tasks, move_on
@@ -25,6 +25,13 @@ def firm_kind(request: JobRequest) -> Kind | None:
     if request.deadline is not None:
         return "deadline"
     return "immediate" if request.now else "reservation" if request.at is not None else None
+
+
+def refuse_if_delegated(shape: Shape, what: str) -> None:
+    if shape.delegated:
+        raise Refused(
+            f"{what} needs hosts in our own calendar, and another scheduler runs partition {shape.partition}."
+        )
 
 
 def start_of(state: State, request: JobRequest) -> int:
@@ -70,6 +77,7 @@ def warn_victims(state: State) -> None:
 
 def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_force: Force) -> Lease:
     """The shutdown comes out of the window, so that reservations can follow each other on the hour."""
+    refuse_if_delegated(shape, "A reservation")
     kind, start = firm_kind(request), start_of(state, request)
     if kind is None or (request.time_s is None) == (request.until is None):
         raise InputError("A reservation needs --at TIME or --now, and either --for DURATION or --until TIME.")
@@ -100,7 +108,7 @@ def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_forc
 
 
 def extend(state: State, lease: Lease, more_s: int, user: str, force: Force = no_force) -> None:
-    if lease.duration_s is None or lease.shape.service:
+    if lease.duration_s is None or lease.duration_s == ENDLESS_S:
         raise Refused(f"Lease {lease.id} has no time limit to extend.")
     firm.extend(state.ledger, lease, more_s, force)
     warn_victims(state)

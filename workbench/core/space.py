@@ -70,7 +70,7 @@ class Space:
     def admits(self, shape: Shape, *, starting: bool) -> bool:
         """A drain keeps out neither operators' commands nor per-host services, which leave by a rule of their own."""
         host = self.host
-        if shape.background or not shape.cpus_milli:
+        if shape.background or not (shape.cpus_milli or shape.delegated):
             return host.link == "up" if starting else host.link != "unreachable"
         if host.drain_reason is not None or host.removed:
             return False

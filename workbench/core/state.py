@@ -67,6 +67,8 @@ class State:
         """Those that ended unasked since their services were last looked at."""
         self.is_closing = False
         """All work is being stopped, so services start nothing."""
+        self.may_overflow: set[int] = set()
+        """The jobs that have a fallback."""
         self.has_leases_at_risk = False
         self.changes = Changes()
 
@@ -81,6 +83,8 @@ class State:
         self.jobs[job.id] = self.changes.jobs[job.id] = job
         self.tasks[job.id], self.job_leases[job.id] = {}, {}
         self.watch_dependencies(job)
+        if job.fallback is not None:
+            self.may_overflow.add(job.id)
         if job.shape.service:
             self.service_jobs.setdefault(job.name, set()).add(job.id)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from heapq import heappop
 
-from workbench.core import backfilling, lifecycle, reservations
+from workbench.core import backfilling, delegation, lifecycle, reservations
 from workbench.core.config import Cluster
 from workbench.core.execution import Executor
 from workbench.core.fleet import configure, drop_removed_hosts
@@ -64,6 +64,8 @@ def decide(state: State) -> Changes:
     reservations.rescue(state)
     deployment.reconcile(state)
     backfilling.schedule(state.ledger)
+    if state.may_overflow and delegation.overflow(state):
+        backfilling.schedule(state.ledger)
     if state.services and per_host.make_room(state):
         backfilling.schedule(state.ledger)
     drop_removed_hosts(state)

@@ -11,6 +11,7 @@ from workbench.core.job import Job
 from workbench.core.lease import Shape
 from workbench.core.progress import move_on
 from workbench.core.request import JobRequest
+from workbench.core.reservations import refuse_if_delegated
 from workbench.core.services import counted, instances, per_host
 from workbench.core.services.service import Change, Definition, Service
 from workbench.core.state import State
@@ -47,6 +48,8 @@ def shape_of(state: State, definition: Definition) -> Shape:
     request, instance = definition.request, definition.request.instance
     assert instance is not None
     shape = admission.shape_of(state, request)
+    if request.partition:
+        refuse_if_delegated(shape, "A service")
     constraints = shape.constraints
     if definition.instances is None:
         implied = ("hostname", "UNIQUE"), ("@hostname", "UNIQUE")
@@ -62,6 +65,7 @@ def shape_of(state: State, definition: Definition) -> Shape:
         ports=instance.fixed_ports,
         background=background,
         service=True,
+        delegated=False,
     )
 
 
