@@ -1,6 +1,7 @@
 """What a runner is told about an attempt."""
 
 from workbench.controller import batch
+from workbench.controller.delegates import delegation
 from workbench.controller.instance_launches import for_instance
 from workbench.core.effects import Launch
 from workbench.core.host import Host
@@ -51,6 +52,8 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
     }
     if request.instance is not None:
         return for_instance(state, launch, request.instance, message)
+    if job.shape.delegated:
+        message["delegation"] = delegation(job, task)
     if request.terminal:
         message["terminal"] = True
     elif batch.is_holder(job, task.index):

@@ -30,6 +30,7 @@ from workbench.core.services.instances import on_checked
 from workbench.core.state import Changes, State
 from workbench.hosts.link import HostLink
 from workbench.hosts.simulated import SimulatedLink
+from workbench.hosts.slurm.link import SlurmLink
 from workbench.runner.frames import Message
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
 
@@ -68,6 +69,10 @@ class Links:
         if host not in self._links:
             raise Unavailable(f"{host} is no longer in the cluster file.")
         return self._links[host]
+
+    def delegate(self, host: str) -> SlurmLink | None:
+        link = self._links.get(host)
+        return link if isinstance(link, SlurmLink) else None
 
     def retry_all(self) -> None:
         for link in self._links.values():
@@ -109,7 +114,8 @@ class Links:
                         fleet.on_connecting(state, name)
         for name, host in hosts.items():
             if name not in self._links:
-                kind = SimulatedLink if host.config.transport == "simulated" else HostLink
+                is_simulated = host.config.transport == "simulated"
+                kind = SlurmLink if host.config.slurm else SimulatedLink if is_simulated else HostLink
                 self._links[name] = kind(host.config, self._engine.store.id, self, self._content.path)
                 self._links[name].start()
                 self._began_connecting = deadline_in(0)
@@ -150,6 +156,9 @@ class Links:
             link.suspend(key)
         elif signal.action == "resume":
             link.resume(key)
+        elif signal.action in ("hold", "release"):
+            if (delegate := self.delegate(signal.task.host)) is not None:
+                delegate.set_held(key, signal.action == "hold")
         elif signal.action == "checkpoint":
             link.checkpoint(key, settings.checkpoint_time_s, settings.shutdown_time_s)
         else:
@@ -252,6 +261,12 @@ class Links:
         self.staging_progress[job, index] = sent_bytes, total_bytes
         self._engine.journal.add(Touched(jobs={job}, tasks={(job, index)}))
 
+    def changed(self, host: str, keys: list[str]) -> None:
+        tasks = {parse_key(key)[:2] for key in keys}
+        for task in tasks:
+            self.staging_progress.pop(task, None)
+        self._engine.journal.add(Touched(jobs={job for job, _ in tasks}, tasks=tasks))
+
     def _copied(self, task: Task) -> None:
         if self.staging_progress.pop((task.job, task.index), None) is not None:
             self._engine.journal.add(Touched(jobs={task.job}, tasks={(task.job, task.index)}))
@@ -273,4 +288,4 @@ def _route(config: HostConfig) -> object:
     """What a link depends on. Other changes to a host leave its link alone."""
     if config.transport == "simulated":
         return config.cpus_milli, config.mem_mb, config.gpus, config.gpu_mem_mb, config.attributes.get("gpu_model")
-    return config.transport, config.address, config.port, config.ssh, config.work_dir
+    return config.transport, config.address, config.port, config.ssh, config.work_dir, config.slurm

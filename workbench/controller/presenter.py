@@ -4,7 +4,9 @@ from datetime import UTC, datetime
 from typing import overload
 
 from workbench.api import views
+from workbench.controller.delegates import node_views
 from workbench.controller.gpus import shares_of
+from workbench.controller.launches import attempt_key
 from workbench.controller.links import Links
 from workbench.core import explain
 from workbench.core.config import Amounts
@@ -89,10 +91,13 @@ class Presenter:
         )
 
     def hosts(self) -> list[views.Host]:
-        return [
-            self.host(space)
-            for space in sorted(self.state.ledger.calendar.spaces.values(), key=lambda space: space.rank)
-        ]
+        rows = []
+        for space in sorted(self.state.ledger.calendar.spaces.values(), key=lambda space: space.rank):
+            row, delegate = self.host(space), self.links.delegate(space.name)
+            if delegate is not None:
+                row.reason = row.reason or delegate.outage
+            rows += [row] if delegate is None else node_views(self.state, row, delegate.nodes)
+        return rows
 
     def offer(self, offer: Offer) -> views.Offer:
         return views.Offer(
@@ -231,6 +236,8 @@ class Presenter:
 
     def resumption(self, job: Job) -> datetime | None:
         """When a job that is suspended in place is planned to go on."""
+        if job.shape.delegated:
+            return instant(self.standing(job)[1])
         if job.state != "suspended":
             return None
         plans = (lease.plan for lease in self.state.job_leases[job.id].values() if lease.has_started)
@@ -248,6 +255,16 @@ class Presenter:
     def waiting_lease(self, job: Job) -> Lease | None:
         return next((lease for lease in self.state.job_leases[job.id].values() if not lease.has_started), None)
 
+    def standing(self, job: Job, task: Task | None = None) -> tuple[str | None, int | None]:
+        """How a task, or the job's first that waits, stands with another scheduler, and when it may start."""
+        if job.shape.delegated and task is None:
+            task = next((each for each in self.state.tasks.get(job.id, {}).values() if each.state == "waiting"), None)
+        if task is None or task.order != "run" or (delegate := self.links.delegate(task.host)) is None:
+            return None, None
+        if not delegate.connected:
+            return f"{task.host} is {self.state.hosts[task.host].link}; Slurm carries on meanwhile", None
+        return delegate.standing(attempt_key(job, task))
+
     def waiting_reason(self, job: Job) -> str | None:
         if job.id not in self._waiting_reasons:
             self._waiting_reasons[job.id] = self._find_waiting_reason(job)
@@ -260,6 +277,8 @@ class Presenter:
             return f"waiting for job {listed(job.follows)}"
         if job.begin_at is not None:
             return f"begins no sooner than {self.state.ledger.show_time(job.begin_at)}"
+        if standing := self.standing(job)[0]:
+            return standing
         if (lease := self.waiting_lease(job)) is not None:
             return self.lease_reason(lease)
         array = job.request.array
@@ -290,6 +309,8 @@ class Presenter:
         return host in self.state.hosts and self.state.hosts[host].config.transport == "simulated"
 
     def task_reason(self, job: Job, task: Task) -> str | None:
+        if job.shape.delegated and not job.held and (standing := self.standing(job, task)[0]):
+            return standing
         if task.state == "waiting":
             return "; ".join(filter(None, (task.reason, self.waiting_reason(job)))) or None
         if task.order is None:

@@ -76,7 +76,7 @@ class Records:
         state = self._engine.state
         if everything:
             return self._store.ids(table, after, limit)
-        leases = (lease.id for lease in state.ledger.leases.values() if not lease.offered)
+        leases = (lease.id for lease in state.ledger.leases.values() if not lease.offered and not lease.shape.delegated)
         jobs = (job.id for job in state.jobs.values() if not job.shape.service)
         live = jobs if table == "jobs" else leases
         lately = self._store.ids_ended_since(table, state.clock - LATELY_S, MOST_LATELY)

@@ -244,7 +244,13 @@ def check_is_no_service(job: Job) -> None:
 
 def check_can_ever_run(state: State, shape: Shape, role: str) -> None:
     if shape.delegated:
-        return  # That is for its scheduler to say.
+        if unknown := [each for each in shape.constraints if each.field not in ("features", "gpu_model")]:
+            raise Refused(
+                f"The scheduler of {shape.partition} knows only constraints like features:HAS:a100, not {unknown[0]}."
+            )
+        if shape.gpu_mem_mb or shape.gpus_milli % WHOLE_GPU:
+            raise Refused(f"The scheduler of {shape.partition} hands out whole GPUs, whatever their memory.")
+        return  # The rest is for that scheduler to say.
     obstacle = never_fits(state.ledger, shape, role)
     if obstacle is not None and shape.within is not None and shape.mem_mb:
         reserved = state.ledger.leases[shape.within].shape

@@ -21,6 +21,7 @@ PATIENCE_S = 15
 """How long a booking that is due keeps its place while the work before it is confirmed gone."""
 SIEVED_HOSTS = 32
 """With more freed hosts than this, working out what fits them costs more than it saves."""
+SAMPLED_HOSTS = 5
 OFFERS_NOTED = 4
 """How many hosts' offers go into the history for one decision."""
 DECLINES_NOTED = 20
@@ -241,7 +242,7 @@ class _Pass:
         eligible = ledger.calendar.eligible(lease.shape, lease.role)
         is_new = group in untried or ledger.settings.backfilling == 0
         if self._is_conceivable(lease) and (candidates := self._candidates(lease, eligible, is_new)):
-            plan = find_plan(ledger, lease, candidates, later=False)
+            plan = self._plan_on_a_few(lease, candidates) or find_plan(ledger, lease, candidates, later=False)
             if plan is not None:
                 return accept(ledger, lease, plan)
             if ledger.offers is not None and self.declines < DECLINES_NOTED:
@@ -261,6 +262,17 @@ class _Pass:
             eligible = ledger.calendar.eligible(lease.shape, lease.role)
             offered = (space for space in ledger.calendar.with_room if space in eligible and space.host.can_start)
             self.declines += _note_offers(ledger, lease, islice(offered, 1), accepted=False, cap=cap) or 1
+
+    def _plan_on_a_few(self, lease: Lease, candidates: Collection[Space]) -> Plan | None:
+        """Where very many hosts have room, the best of the next few that nothing speaks against will do."""
+        ledger, shape = self.ledger, lease.shape
+        if len(candidates) <= SIEVED_HOSTS or shape.nodes > 1 or ledger.overheads.traced or needs_copies(ledger, lease):
+            return None
+        plain = [space for space in candidates if not space.promises and (shape.gpus_milli or not space.gpu_lanes)]
+        first = ledger.sampled_up_to % len(plain) if plain else 0
+        ledger.sampled_up_to += SAMPLED_HOSTS
+        plan = find_plan(ledger, lease, plain[first : first + SAMPLED_HOSTS], later=False)
+        return plan if plan is not None and [each.kind for each in plan.segments] == ["run", "shutdown"] else None
 
     def _is_conceivable(self, lease: Lease) -> bool:
         """A quick refusal. A single task skips it where offers are noted, so that its declines are."""

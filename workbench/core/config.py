@@ -22,6 +22,16 @@ class SshSettings(Struct, frozen=True, kw_only=True):
     config: str | None = None
 
 
+class SlurmSettings(Struct, frozen=True, kw_only=True):
+    """For the link to a login node. The core does not read it."""
+
+    partition: str | None = None
+    options: tuple[str, ...] = ()
+    """Further words for sbatch."""
+    poll_s: int = 15
+    python: str = "python3"
+
+
 class HostConfig(Struct, frozen=True, kw_only=True):
     name: str
     transport: Transport = "ssh"
@@ -41,6 +51,7 @@ class HostConfig(Struct, frozen=True, kw_only=True):
     """Those written as numbers, which constraints read without trailing zeros."""
     delegated: bool = False
     """It is the way to another scheduler, and stands for the whole of one partition."""
+    slurm: SlurmSettings | None = None
     reserved: dict[str, Amounts] = {}
     """Resources that only the named role may use."""
 

@@ -70,7 +70,7 @@ def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, news: TaskR
         state.changes.effects.append(Launch(job, task, lease))
     elif task.order != "run" or news.state == "suspended":
         send_order(state, task)
-    if lease.shape.delegated and unlaunched and task.order == "run":
+    if lease.shape.delegated and task.state == "waiting" and task.order == "run":
         state.changes.effects.append(Signal(job, task, "hold" if job.held else "release"))
     if not unlaunched and task.order != "stop":
         state.changes.effects.append(Signal(job, task, "set_time_limit"))

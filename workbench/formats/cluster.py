@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Mapping
 
-from workbench.core.config import Cluster, HostConfig, Partition, Role, Scheduling
+from workbench.core.config import Cluster, HostConfig, Partition, Role, Scheduling, SshSettings
 from workbench.core.errors import InputError
 from workbench.formats import hostnames
 from workbench.formats.hostentries import read_gpus, read_hosts, read_named, read_ssh
@@ -81,9 +81,11 @@ def load_cluster(path: str) -> Cluster:
 
 def read_cluster(root: Node, path: str) -> Cluster:
     keys = root.fields(_KEYS)
-    if "hosts" not in keys:
+    ssh, section = read_ssh(keys.get("ssh", _ABSENT)), keys.get("partitions", _ABSENT)
+    logins = _read_logins(section, ssh)
+    if "hosts" not in keys and not logins:
         raise root.error("a cluster file needs `hosts`, such as `hosts: [gpu1, gpu2]`.")
-    hosts = read_hosts(keys["hosts"], read_ssh(keys.get("ssh", _ABSENT)))
+    hosts = read_hosts(keys["hosts"], ssh) if "hosts" in keys and (keys["hosts"].value or not logins) else ()
     name = keys["name"].parse(check_cluster_name) if "name" in keys else None
     stem = re.sub(r"[^\w.-]", "_", os.path.splitext(os.path.basename(path))[0])
     return Cluster(
@@ -94,8 +96,8 @@ def read_cluster(root: Node, path: str) -> Cluster:
         policy=keys["policy"].path() if "policy" in keys else None,
         gpu_spelling=_read_gpu_spelling(keys.get("gpu_spelling", Node("gres/gpu"))),
         retention_s=_read_retention(keys.get("retention", Node("7d"))),
-        hosts=hosts,
-        partitions=_read_partitions(keys.get("partitions", _ABSENT), [host.name for host in hosts]),
+        hosts=hosts + logins,
+        partitions=_read_partitions(section, [host.name for host in hosts]),
         roles={role: _read_role(node) for role, node in read_named(keys.get("roles", _ABSENT)).items()},
         scheduling=read_scheduling(keys.get("scheduling", _ABSENT), Scheduling()),
     )
@@ -142,11 +144,27 @@ def _read_gpu_spelling(node: Node) -> str:
     return node._replace(value=spelling).choice("gres/gpu", "gres:gpu", "gpu")
 
 
+def _read_logins(section: Node, ssh: SshSettings) -> tuple[HostConfig, ...]:
+    sections = {
+        name: node.fields((*_PARTITION_KEYS, "hosts", "slurm")).get("slurm")
+        for name, node in read_named(section).items()
+    }
+    if not any(sections.values()):
+        return ()
+    from workbench.formats.slurmpartition import read_slurm
+
+    return tuple(read_slurm(node, name, ssh) for name, node in sections.items() if node is not None)
+
+
 def _read_partitions(section: Node, hosts: list[str]) -> dict[str, Partition]:
     readers = _PARTITION_KEYS | {"hosts": ("hosts", lambda node: _read_members(node, hosts))}
     partitions: dict[str, Partition] = {}
     for name, node in read_named(section).items():
-        stated = node.read(readers)
+        stated = node.read(readers | {"slurm": ("slurm", lambda _: True)})
+        if stated.pop("slurm", False):
+            if "hosts" in stated or name in hosts:
+                raise node.error("a partition with `slurm` lists no hosts, and has a name that no host has.")
+            stated["hosts"], stated["default"] = (name,), stated.get("default", not hosts and not partitions)
         partition = Partition(hosts=stated.pop("hosts", tuple(hosts)), **stated)
         if partition.default and (others := [other for other, found in partitions.items() if found.default]):
             raise node.error(f"{quoted(others[0])} is the default partition already. Keep one default.")

@@ -58,7 +58,7 @@ def _attributes(node: Node) -> dict[str, Node]:
     return node.mapping()
 
 
-def _address(node: Node) -> str:
+def read_address(node: Node) -> str:
     address = node.word().strip()
     if not re.fullmatch(r"\w[\w.-]*|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*(?:%[\w.-]+)?", address):
         raise node.error(
@@ -67,7 +67,7 @@ def _address(node: Node) -> str:
     return address
 
 
-_SSH_KEYS: dict[str, tuple[str, Reader]] = {
+SSH_KEYS: dict[str, tuple[str, Reader]] = {
     "user": ("user", lambda node: node.parse(check_user)),
     "identity_file": ("identity_file", Node.path),
     "known_hosts": ("known_hosts", Node.path),
@@ -81,10 +81,10 @@ _AMOUNT_KEYS: dict[str, tuple[str, Reader]] = {
 _HOST_KEYS: dict[str, tuple[str, Reader]] = {
     "name": ("name", lambda node: node.parse(parse_destination)),
     "transport": ("transport", lambda node: node.choice(*get_args(Transport))),
-    "address": ("address", _address),
+    "address": ("address", read_address),
     "port": ("port", lambda node: node.parse(parse_port)),
-    "user": _SSH_KEYS["user"],
-    "ssh": ("ssh", lambda node: node.read(_SSH_KEYS)),
+    "user": SSH_KEYS["user"],
+    "ssh": ("ssh", lambda node: node.read(SSH_KEYS)),
     "work_dir": ("work_dir", Node.word),
     "cpus": ("cpus_milli", positive(Node.cpus)),
     "mem": ("mem_mb", positive(Node.size)),
@@ -99,7 +99,7 @@ _HOST_KEYS: dict[str, tuple[str, Reader]] = {
 
 
 def read_ssh(node: Node) -> SshSettings:
-    return SshSettings(**node.read(_SSH_KEYS))
+    return SshSettings(**node.read(SSH_KEYS))
 
 
 def read_hosts(node: Node, ssh: SshSettings) -> tuple[HostConfig, ...]:

@@ -41,7 +41,7 @@ def runner_archive() -> tuple[str, bytes]:
 def start_runner(stream: Stream, config: HostConfig, store_id: str) -> tuple[Facts, bytes]:
     """Return the host's facts, and any bytes that came after them."""
     name, archive = runner_archive()
-    environment = "minimal" if config.transport == "local" else "login"
+    environment = "delegated" if config.delegated else "minimal" if config.transport == "local" else "login"
     work_dir = config.work_dir or DEFAULT_WORK_DIR
     arguments = (MARKER.decode(), work_dir, f"{store_id}/{config.name}", name, len(archive), environment)
     greeting = _Greeting(stream)

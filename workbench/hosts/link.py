@@ -291,13 +291,21 @@ class HostLink:
         self.unknown_key, self.warnings, self._facts = None, facts["warnings"], facts
         self._retry.clear()
         try:
+            self._session_began()
             self._tell(lambda: self._listener.connected(name, facts))
             self._end_try()
             session.receive(unread)
             return await asyncio.shield(session.broken)
         finally:
+            self._session_ended()
             orders.abandon()
             self._session = self._orders = None
+
+    def _session_began(self) -> None:
+        """For links that have work of their own to do while they are connected."""
+
+    def _session_ended(self) -> None:
+        """The end of that work."""
 
     def _went_down(self, reason: str) -> None:
         self._reason = last_line(" ".join(reason.split()), limit=1000)

@@ -25,3 +25,6 @@ class LinkListener(Protocol):
         """`srun` has a call for another host. Answer with `HostLink.relayed`."""
 
     def staging(self, host: str, key: str, sent_bytes: int, total_bytes: int) -> None: ...
+
+    def changed(self, host: str, keys: list[str]) -> None:
+        """What there is to show of the host, or of these attempts, is new. Their states are not."""

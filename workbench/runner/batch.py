@@ -33,8 +33,10 @@ def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str,
     place = folder.attempt(record["key"], "batch")
     os.makedirs(f"{place}/bin")
     _write_program(f"{place}/script", script)
-    srun = shlex.join([sys.executable, "-IS", os.path.abspath(sys.argv[0]), "srun", place])
-    _write_program(f"{place}/bin/srun", f'#!/bin/sh\nexec {srun} "$@"\n')
+    has_real_srun = launch["batch"].get("has_real_srun", False)
+    if not has_real_srun:
+        srun = shlex.join([sys.executable, "-IS", os.path.abspath(sys.argv[0]), "srun", place])
+        _write_program(f"{place}/bin/srun", f'#!/bin/sh\nexec {srun} "$@"\n')
     # The line is split as the kernel does it, but here, so that the folder need not allow programs to run.
     interpreter = script.partition("\n")[0][2:].strip().split(None, 1)
     setup, bash = launch.get("setup"), shutil.which("bash", path=f"{login_env.get('PATH', '')}:/usr/bin:/bin")
@@ -46,7 +48,10 @@ def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str,
     prepared = launch.copy()
     prepared["command"], prepared["setup"] = [*interpreter, f"{place}/script", *arguments], setup
     prepared["env"] = _environment(launch.get("env") or {}, record, place, login_env)
-    prepared["env"]["WORKBENCH_RELAY"] = f"{_socket_name(folder)} {record['key']}"
+    if has_real_srun:
+        del prepared["env"]["BASH_FUNC_srun%%"]
+    else:
+        prepared["env"]["WORKBENCH_RELAY"] = f"{_socket_name(folder)} {record['key']}"
     return prepared
 
 

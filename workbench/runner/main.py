@@ -19,6 +19,13 @@ def main() -> None:
         from .terminal import attend
 
         sys.exit(attend(sys.argv[2], sys.argv[3:]))
+    if sys.argv[1] in ("guest", "meeting_point"):
+        from .guest import guest, print_meeting_point
+
+        if sys.argv[1] == "guest":
+            sys.exit(guest(*sys.argv[2:]))
+        print_meeting_point()
+        return
     role, folder, argument = sys.argv[1:]
     if role == "supervisor":
         from .supervisor import supervise
@@ -28,7 +35,12 @@ def main() -> None:
         from .holder import hold
 
         hold(argument, folder)
-    else:
+    elif argument == "delegated":
+        from .login import LoginServer
         from .server import serve
 
-        serve(folder, use_login_shell=argument == "login")
+        serve(folder, LoginServer, use_login_shell=True)
+    else:
+        from .server import Server, serve
+
+        serve(folder, Server, use_login_shell=argument == "login")

@@ -42,6 +42,7 @@ class Batch(TypedDict, total=False):
     append: bool
     shared_disk: bool  # If not, the controller writes the files in the submit folder at the end.
     stdin: str
+    has_real_srun: bool
     warning: EarlySignal
 
 
@@ -68,6 +69,38 @@ class Verdict(TypedDict):
     failure: str | None  # Set once a check has failed too often in a row.
 
 
+class Delegation(TypedDict):
+    """What another scheduler is asked for. The amounts are for each node."""
+
+    name: str
+    index: int | None  # In an array.
+    throttle: int | None
+    nodes: int
+    pack: bool
+    cpus_milli: int
+    mem_mb: int
+    gpus_milli: int
+    gpu_type: str
+    exclusive: bool
+    time_s: int | None
+    hosts: list[str]
+    exclude: list[str]
+    features: list[str]  # All must hold. Each may have alternatives, joined by `|`.
+    nice: int
+    held: bool
+    is_script: bool  # It runs on the first node only, and starts its own copies.
+    tasks: int  # How many copies a script asked to be able to start, or 0.
+    options: dict[str, str]
+
+
+class Outcome(TypedDict):
+    """What a program on a login node said."""
+
+    out: str
+    err: str
+    status: int | None
+
+
 class Launch(TypedDict, total=False):
     key: str  # Names one attempt of one task. However often it is sent, it starts once.
     task: str  # The same for every attempt of a task. They share a checkpoint folder.
@@ -84,6 +117,7 @@ class Launch(TypedDict, total=False):
     batch: Batch
     checks: list[Check]  # Present, even if empty, exactly for an instance of a service.
     terminal: bool  # The command's streams go to a client, which calls as `srun` does.
+    delegation: Delegation
     hold: bool  # In place of the command, hold the host for a batch script and run what its `srun` sends.
 
 

@@ -34,7 +34,7 @@ Work = Callable[[], Tuple[Any, bytes]]
 """The part of a call that may block. It gives the reply's value and its bytes."""
 
 
-def serve(root: str, use_login_shell: bool) -> None:
+def serve(root: str, server: type[Server], use_login_shell: bool) -> None:
     os.chdir("/")
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     folder = Folder(root)
@@ -43,14 +43,14 @@ def serve(root: str, use_login_shell: bool) -> None:
         _fence(f"{root}/lock")
         content = ContentStore(folder)
     except OSError as error:
-        _greet({"step": "unwritable", "folder": root, "why": error.strerror})
+        greet({"step": "unwritable", "folder": root, "why": error.strerror})
         return
     login_env, warnings = login_environment() if use_login_shell else (minimal_environment(), [])
-    Server(folder, content, login_env).run(warnings)
+    server(folder, content, login_env).run(warnings)
     os._exit(0)  # Threads may be stuck on a dead disk.
 
 
-def _greet(news: Message) -> None:
+def greet(news: Message) -> None:
     sys.stdout.buffer.write(MARKER + json.dumps(news).encode() + b"\n")
     sys.stdout.buffer.flush()
 
@@ -102,7 +102,7 @@ class Server:
         self._probe.begin()
         self._switchboard.open()
         self._dispatcher.pool.keep_spare()
-        _greet(
+        greet(
             {"step": "ready", "facts": facts.discover(self._folder.root, warnings, self._probe.wait(_FIRST_SURVEY_S))}
         )
         self._link = Peer(self._loop, 0, 1, self._receive, self._hang_up)
@@ -169,7 +169,7 @@ class Server:
 
     def _call(self, call: Message, blob: bytes) -> None:
         if call["op"] == "reports":
-            reports = [to_report(self._dispatcher.state(key)) for key in call["keys"]]
+            reports = [to_report(self._record(key)) for key in call["keys"]]
             self._send({"op": "reply", "id": call["id"], "value": reports})
             self._health.tell_again(call["keys"])
         elif call["op"] == "put":
@@ -179,6 +179,9 @@ class Server:
         else:
             work = self._prepare(call)
             in_background(lambda: self._answer(call["id"], work))
+
+    def _record(self, key: str) -> Record:
+        return self._dispatcher.state(key)
 
     def _prepare(self, call: Message) -> Work:
         kind = call["op"]
@@ -199,7 +202,7 @@ class Server:
             return lambda: (network.free_port(call["promised"]), b"")
         if kind == "sees_file":
             return lambda: (outputs.sees_file(call["path"], call["content"]), b"")
-        record = self._dispatcher.state(call["key"])
+        record = self._record(call["key"])
         if kind == "list_results":
             return lambda: (outputs.list_results(self._folder, record, call["patterns"]), b"")
         if kind == "read_result":

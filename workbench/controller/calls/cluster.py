@@ -16,7 +16,7 @@ from workbench.controller.operations import Caller, Controller, operation
 from workbench.core import control, fleet, reservations
 from workbench.core.errors import Refused, WorkbenchError
 from workbench.core.state import State
-from workbench.core.words import no_such
+from workbench.core.words import counted, no_such
 from workbench.formats.cluster import find_cluster
 
 CONFIRMATION_S = 15
@@ -158,6 +158,9 @@ async def _examine(controller: Controller, name: str, marker: Path) -> list[view
     models = space.inventory.attributes.get("gpu_model")
     summary = space.describe(None) + (f" ({models})" if models else "")
     summary += "; simulated, so it runs nothing" * (link.config.transport == "simulated")
+    if (delegate := controller.links.delegate(name)) is not None:
+        await delegate.look_at_nodes()
+        summary, shares_disk = f"Slurm's login node, with {counted(len(delegate.nodes), 'node')} behind it", None
     findings = [views.Finding(host=name, level="ok", message=summary, shares_disk=shares_disk)]
     warnings = [*link.warnings, *controller.links.gpus.warnings(controller.engine.state, space)]
     if shares_disk is False and controller.engine.state.cluster.shared_disk:

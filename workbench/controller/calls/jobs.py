@@ -7,6 +7,8 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from workbench.api import views
+from workbench.controller.journal import deadline_in
+from workbench.controller.launches import attempt_key
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.core import admission, control, reservations
 from workbench.core.effects import Event
@@ -21,6 +23,7 @@ from workbench.core.words import span
 
 Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
 FIRST_CONTACT_S = 5
+HANDOVER_S = 10
 
 
 def may_force(victim: Lease) -> bool:
@@ -83,13 +86,19 @@ async def submit(
                 admission.enter(state, job, may_force)
             victims = victim_notes(state.changes.events[events:])
     await engine.committed()
+    if job.shape.delegated and not dry_run:
+        job = await _await_handover(controller, job)
     view = controller.present().job(job)
     if dry_run:
         view.id, view.fits_now = None, fits_now
         view.notes = told + ["A dry run does not try the calendar, so the booking may still be refused."] * books
     else:
         view.notes = told + _notes(controller, job) + victims
-    if "gpu_type" in job.request.slurm and not admission.knows_gpu_models(controller.engine.state):
+    if (
+        "gpu_type" in job.request.slurm
+        and not job.shape.delegated
+        and not admission.knows_gpu_models(controller.engine.state)
+    ):
         view.notes.append("The GPU type is not checked, because no host has the attribute gpu_model.")
     view.notes += _simulation_notes(controller.engine.state, job)
     return view
@@ -113,6 +122,24 @@ def _simulation_notes(state: State, job: Job) -> list[str]:
     return ["Its hosts are simulated, so its command is not run."] if simulated else []
 
 
+async def _await_handover(controller: Controller, job: Job) -> Job:
+    """Wait a moment, so that a refusal by the other scheduler reaches the submitter as one."""
+    deadline, links = deadline_in(HANDOVER_S), controller.links
+    await links.first_contact(HANDOVER_S)
+    while task := next(iter(controller.engine.state.tasks.get(job.id, {}).values()), None):
+        link = links.delegate(task.host)
+        if (
+            link is None
+            or link.is_with_slurm(attempt_key(job, task))
+            or not await controller.engine.journal.wait(deadline)
+        ):
+            break
+    job = controller.records.job(job.id)
+    if job.state == "failed" and job.started_at is None:
+        raise Refused(f"Job {job.id}: {job.reason}.")
+    return job
+
+
 def _submitted_before(controller: Controller, token: str) -> views.Job | None:
     job_id = controller.engine.store.job_with_token(token)
     return None if job_id is None else controller.present().job(controller.records.job(job_id))
@@ -123,7 +150,7 @@ def _notes(controller: Controller, job: Job) -> list[str]:
     leases = state.job_leases.get(job.id, {}).values()
     notes = [f"Job {job.id} {warning}." for lease in leases if (warning := yield_warning(state.ledger, lease))]
     eligible = state.ledger.calendar.eligible(job.shape, job.role)
-    if job.shape.within is None and not any(space.host.can_book for space in eligible):
+    if job.shape.within is None and not job.shape.delegated and not any(space.host.can_book for space in eligible):
         notes.append("No host that fits is available now, so it waits. `workbench hosts` shows why.")
     if job.shape.within is not None and (reservation := state.ledger.leases.get(job.shape.within)):
         runs = [each for each in reservation.plan if each.kind == "run"]

@@ -74,7 +74,9 @@ async def leases(
 ) -> list[views.Lease]:
     records, present = controller.records, controller.present()
     ids = records.listed_ids("leases", everything=all, after=_position(after)[0], limit=limit)
-    return [present.lease(lease) for lease in map(records.lease, ids) if lease is not None]
+    return [
+        present.lease(lease) for lease in map(records.lease, ids) if lease is not None and not lease.shape.delegated
+    ]
 
 
 @operation

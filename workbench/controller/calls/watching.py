@@ -57,7 +57,9 @@ async def _rows(
         reply.offers = present.offers()
     if "leases" in kinds:
         reply.leases = (
-            await looking.leases(controller, caller) if complete else [present.lease(each) for each in leases if each]
+            await looking.leases(controller, caller)
+            if complete
+            else [present.lease(each) for each in leases if each and not each.shape.delegated]
         )
     if "jobs" in kinds and complete:
         reply.jobs = await looking.jobs(controller, caller)

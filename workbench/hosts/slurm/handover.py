@@ -1,0 +1,66 @@
+"""The attempts that go to Slurm as one job: a single task, a gang, or tasks of an array."""
+
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from workbench.hosts.slurm.commands import HIGHEST_INDEX
+from workbench.runner.frames import Message
+from workbench.runner.messages import Delegation, Launch, Outcome
+
+_SLURMS_OWN = ("SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES")
+_KEPT = ("SLURM_ARRAY_", "SLURM_CONF", "SLURM_SUBMIT_")
+
+
+@dataclass
+class Handover:
+    """It is stored on the login node before Slurm is asked, so all of it can be found again after a crash."""
+
+    name: str
+    job: Delegation
+    places: dict[str, str]
+    """By key: the rank, or the index in Slurm's array."""
+    where: dict[str, str]
+    """The paths that the login node gave."""
+    slurm_id: str | None = None
+    tries: int = 0
+    last_outcome: Outcome | None = None
+    known_since: float = 0
+    """A look at the queue that began before this says nothing of the job."""
+    holders: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_stored(cls, name: str, stored: Message, where: dict[str, str]) -> "Handover":
+        places = {attempt["key"]: place for place, attempt in stored["attempts"].items()}
+        return cls(
+            name, stored["job"], places | dict.fromkeys(stored["holders"], "0"), where, holders=stored["holders"]
+        )
+
+    def id_of(self, key: str) -> str:
+        return f"{self.slurm_id}_{self.places[key]}" if self.job["index"] is not None else str(self.slurm_id)
+
+
+def stored_form(launches: list[Launch]) -> Message:
+    """One launch whole, and for each attempt only what differs, since an array's launches are nearly alike."""
+    job = launches[0]["delegation"]
+    running = [launch for launch in launches if not launch.get("hold")]
+    indexes = [launch["delegation"]["index"] or 0 for launch in running]
+    is_numbered = job["index"] is not None and max(indexes) <= HIGHEST_INDEX
+    common = cast(dict[str, Any], running[0].copy()) | {"env": _environment(running[0])}
+    del common["delegation"]
+    if "batch" in common:
+        common["batch"] = common["batch"] | {"has_real_srun": True}
+    attempts = {}
+    for position, launch in enumerate(running):
+        env = {name: value for name, value in _environment(launch).items() if common["env"].get(name) != value}
+        own: dict[str, Any] = {"key": launch["key"], "task": launch["task"], "env": env}
+        if "batch" in launch:
+            own["batch"] = launch["batch"] | {"has_real_srun": True}
+        attempts[str(indexes[position] if is_numbered else position)] = own
+    holders = [launch["key"] for launch in launches if launch.get("hold")]
+    return {"job": job, "launch": common, "attempts": attempts, "holders": holders}
+
+
+def _environment(launch: Launch) -> dict[str, str]:
+    """There, Slurm itself describes the job."""
+    env = launch["env"]
+    return {name: value for name, value in env.items() if name.startswith(_KEPT) or not name.startswith(_SLURMS_OWN)}
