@@ -10,8 +10,6 @@ from tests.slurm.cluster import Slurm
 from workbench import Refused
 from workbench.hosts.slurm import commands
 
-pytestmark = pytest.mark.xdist_group("slurm")
-
 
 @pytest.fixture(scope="module")
 def slurm():
@@ -50,7 +48,7 @@ def test_one_job_file_gives_the_same_output_results_and_exit_code_in_both_partit
     )
     for partition in ("lab", "campus"):
         outcome = lab.wb("run", "job.yaml", "--partition", partition)
-        assert (outcome.status, outcome.out) == (3, "a b|$HOME|0|é|") and "e\n" in outcome.err
+        assert (outcome.status, outcome.out) == (3, "a b|$HOME|0|é|") and "e\n" in outcome.err, outcome.err
         assert (lab.project / "out.txt").read_text() == "r\n"
         (lab.project / "out.txt").unlink()
     assert [job.partition for job in lab.client.jobs()] == ["lab", "campus"]
@@ -179,3 +177,8 @@ def test_ends_that_only_slurm_can_explain(lab, slurm):
 def test_slurms_states(state, cause):
     end = commands.parse_queue(f"7_1|{state}|N/A|None|a|b\n")["7_1"].end
     assert (end and end[0]) == cause
+
+
+def test_a_time_limit_is_kept_to_the_second(lab):
+    job = lab.wait(lab.client.submit(["sleep", "600"], time="1s", partition="campus"))
+    assert (job.state, job.reason) == ("timed_out", "reached its time limit of 1s")

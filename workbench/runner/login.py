@@ -53,7 +53,7 @@ class LoginServer(Server):
             "settle": lambda: self._settle(call["ends"], call["even_if_claimed"]),
             "hand_over": lambda: self._hand_over(call["name"], call["handover"]),
             "handovers": lambda: self._handovers(call["keys"]),
-            "run": lambda: self._run(call["words"], call["env"], call["wait_s"]),
+            "run": lambda: self._run(call["words"], call["env"], tuple(call["without"]), call["wait_s"]),
             "run_once": lambda: self._run_once(call["name"], call["words"], call["input"], call["wait_s"]),
         }
         errand: Any = errands.get(call["op"])
@@ -101,11 +101,12 @@ class LoginServer(Server):
         runner = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
         return {"root": self._folder.root, "runner": runner, "output": self._folder.attempt(name, "output")}
 
-    def _run(self, words: list[str], env: dict[str, str], wait_s: float) -> Outcome:
+    def _run(self, words: list[str], env: dict[str, str], without: tuple[str, ...], wait_s: float) -> Outcome:
+        kept = {name: value for name, value in self._env.items() if not name.startswith(without)}
         try:
             done = subprocess.run(
                 words,
-                env={**self._env, **env},
+                env={**kept, **env},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=wait_s,

@@ -12,9 +12,11 @@ COMMENT = "workbench:"
 HIGHEST_INDEX = 1000
 """Slurm's default limit. An array that goes beyond it is numbered from 0 there."""
 
-QUEUE = ["squeue", "--noheader", "--states=all", "--array", "--me", "--format=%i|%T|%S|%r|%k"]
+QUEUE = ["squeue", "--noheader", "--all", "--states=all", "--array", "--me", "--format=%i|%T|%S|%r|%k"]
 NODES = ["sinfo", "--noheader", "--Node", "--format=%N|%T|%C|%m|%G|%E"]
-PLAIN_ANSWERS = {"SLURM_TIME_FORMAT": "%s", "SQUEUE_PARTITION": "", "SQUEUE_ACCOUNT": ""}
+PLAIN_ANSWERS = {"SLURM_TIME_FORMAT": "%s"}
+USERS_DEFAULTS = ["SQUEUE_", "SINFO_", "SCANCEL_"]
+"""Variables that would hide jobs from us, or make a command ask questions."""
 
 _ENDS = {
     "COMPLETED": ("failed_elsewhere", "outcome unknown: Slurm says that it completed, but it left no record"),

@@ -333,7 +333,13 @@ class SlurmLink(HostLink):
         await self._call({"op": "settle", "ends": ends, "even_if_claimed": even_if_claimed}, COMMAND_S)
 
     async def _run(self, words: list[str]) -> Outcome:
-        call = {"op": "run", "words": words, "env": commands.PLAIN_ANSWERS, "wait_s": COMMAND_S}
+        call = {
+            "op": "run",
+            "words": words,
+            "env": commands.PLAIN_ANSWERS,
+            "without": commands.USERS_DEFAULTS,
+            "wait_s": COMMAND_S,
+        }
         outcome: Outcome = (await self._call(call, 2 * COMMAND_S))[0]
         return outcome
 
