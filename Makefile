@@ -4,7 +4,7 @@ WORKERS ?= 4
 BIN := $(VENV)/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test test-hdfs test-s3 lint format clean
+.PHONY: help install demo screenshot test test-hdfs test-s3 bench lint format clean
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,6 +29,15 @@ test-s3: $(VENV)/.dev-installed ## Stage from a throw-away S3 store. Needs Seawe
 	@command -v weed >/dev/null || { echo "Put SeaweedFS's weed on the PATH. conda-forge has it, as seaweedfs." >&2; exit 1; }
 	$(BIN)/python -c 'import s3fs' 2>/dev/null || $(BIN)/pip install --quiet --editable '.[s3]'
 	WORKBENCH_TEST_S3=1 $(BIN)/pytest tests/staging/test_stores.py $(ARGS)
+
+bench: $(VENV)/.dev-installed build/peers ## Measure Workbench beside its peers. ARGS="dispatch scale" picks some
+	PEERS_PYTHON=$(CURDIR)/build/peers/bin/python $(BIN)/python -m benchmarks $(ARGS)
+
+# A peer that cannot be installed is skipped by name.
+build/peers:
+	$(PYTHON) -m venv $@
+	-$@/bin/pip install --quiet hyperqueue
+	-$@/bin/pip install --quiet accasim
 
 lint: $(VENV)/.dev-installed ## Check style, formatting, types and import rules
 	$(BIN)/ruff check .

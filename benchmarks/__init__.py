@@ -1,0 +1,1 @@
+"""Workbench beside its peers, in one run. See docs/performance.md."""

@@ -1,0 +1,27 @@
+"""The KTH trace, beside AccaSim."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measuring import Row, Skipped, ask_peer
+from workbench import Client
+
+TRACE = Path(os.environ.get("KTH_TRACE", Path(__file__).parents[2] / "shared/public/kth/KTH-SP2.swf"))
+EASY = {"order": "fifo", "backfilling": "aggressive", "suspension": "none", "shutdown_time": "0s"}
+
+
+def measure() -> Iterator[Row]:
+    if not TRACE.exists():
+        raise Skipped("the KTH-SP2 trace was not found; name it in KTH_TRACE")
+    pool_s, hosts_s = _cpu_s(None), _cpu_s("100x1")
+    yield Row("`simulate` of KTH-SP2 as 100 hosts", hosts_s, "CPU s", "as one pool", pool_s, 3)
+    theirs = ask_peer("accasim", "run_accasim.py", TRACE.resolve(), 100)
+    yield Row("`simulate` of KTH-SP2 as one pool", pool_s, "CPU s", "AccaSim", theirs["cpu_s"], 0.5)
+
+
+def _cpu_s(site: str | None) -> float:
+    began = time.process_time()
+    Client.simulate(TRACE, site=site, set=EASY)
+    return time.process_time() - began
