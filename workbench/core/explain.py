@@ -128,7 +128,7 @@ def _summary(ledger: Ledger, lease: Lease) -> str:
 def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
     """Why no amount of waiting would help. None also while a host that might fit has never been measured."""
     calendar = ledger.calendar
-    if shape.within is None and not shape.is_relative and not shape.is_special:  # The usual answer, found quickly.
+    if shape.within is None and not shape.is_relative:  # The usual answer, found quickly.
         most, nodes = shape.nodes if shape.pack else 1, 0
         for space in calendar.eligible(shape, role):
             nodes += 0 if space.host.removed else space.count(shape, role, 0, most)
