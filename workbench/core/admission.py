@@ -43,6 +43,8 @@ def admit(
     role = request.role or user
     shape, time_s = first_that_fits(state, request, role)
     _check_lease_flags(request, time_s)
+    if request.terminal:
+        reservations.refuse_if_delegated(shape, "A shell")
     if reservations.firm_kind(request) or request.each_host or request.preempt not in (None, "never"):
         reservations.refuse_if_delegated(shape, "A job with --at, --now, --deadline, --preempt or --each-host")
     job = Job(
@@ -95,7 +97,13 @@ def first_that_fits(state: State, request: JobRequest, role: str) -> tuple[Shape
 
 def _fallback(state: State, request: JobRequest, role: str) -> Fallback | None:
     """In the first delegated partition of the request's list, if it has one and may use it."""
-    if reservations.firm_kind(request) or request.each_host or request.within or "," not in (request.partition or ""):
+    if (
+        reservations.firm_kind(request)
+        or request.each_host
+        or request.within
+        or request.terminal
+        or "," not in (request.partition or "")
+    ):
         return None
     for partition in _partitions(state, request):
         if _is_delegated(state, partition):
