@@ -1,4 +1,4 @@
-"""A real Slurm of two nodes, in a network namespace of its own, reached through stand-alone commands that log each use."""
+"""A real Slurm of two nodes, in a network namespace of its own, reached through wrappers that log each use."""
 
 import os
 import secrets
@@ -97,13 +97,14 @@ class Slurm:
         return subprocess.run([*self._enter, *words], env=self._env, capture_output=True, text=True).stdout.strip()
 
     def install_commands(self, host, calls):
-        """Put Slurm's commands on a host's PATH. Each appends its name to `calls`, and runs NAME.after from there, if any."""
+        """Put Slurm's commands on a host's PATH. Each logs itself in `calls`, and heeds NAME.instead and NAME.after."""
         for name in COMMANDS:
             path = host.python.with_name(name)
+            real = " ".join([*self._enter, shutil.which(name, path=PATH)])
             path.write_text(
                 f"#!/bin/sh\necho {name} >> {calls}/log\n"
                 f"[ -e {calls}/{name}.instead ] && exec sh {calls}/{name}.instead\n"
-                f'{self._marker} SLURM_CONF={self._env["SLURM_CONF"]} {" ".join(self._enter)} {shutil.which(name, path=PATH)} "$@"\n'
+                f'{self._marker} SLURM_CONF={self._env["SLURM_CONF"]} {real} "$@"\n'
                 f"status=$?\n[ -e {calls}/{name}.after ] && sh {calls}/{name}.after\nexit $status\n"
             )
             path.chmod(0o755)
