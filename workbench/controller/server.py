@@ -77,7 +77,7 @@ class Server:
                     writer.write(frame(_failure(InputError(f"A call may be {MAX_CALL_BYTES >> 20} MB at most."))))
                     return
                 call = msgspec.json.decode(await reader.readexactly(header_size), type=Call)
-                caller = Caller(user, number, await reader.readexactly(blob_size))
+                caller = Caller(user, number, await reader.readexactly(blob_size), is_admin=uid == os.getuid())
                 uploaded = uploaded or bool(blob_size)
                 self._sessions[task] = call.operation
                 writer.write(frame(await self._answer(call, caller, uid), caller.reply_blob))

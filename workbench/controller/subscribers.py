@@ -35,6 +35,10 @@ class Subscribers:
         self.heard_from(key)
         return key
 
+    def user_of(self, key: str) -> str | None:
+        subscriber = self._by_key.get(key)
+        return None if subscriber is None else subscriber.subscription.bid.user
+
     def heard_from(self, key: str) -> Subscriber | None:
         """None if the subscription has ended."""
         subscriber = self._by_key.get(key)

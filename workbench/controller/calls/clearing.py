@@ -3,11 +3,12 @@
 from workbench.api import views
 from workbench.controller.calls.jobs import FIRST_CONTACT_S
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ADMIN, ANYONE
 from workbench.core.errors import InputError
 from workbench.core.request import Count
 
 
-@operation
+@operation(ADMIN)
 async def gc(
     controller: Controller, caller: Caller, older_than_s: Count | None = None, dry_run: bool = False
 ) -> views.Clearing:
@@ -19,7 +20,7 @@ async def gc(
     return await controller.sweeper.sweep(older_than_s, dry_run=dry_run, every_host=True)
 
 
-@operation
+@operation(ANYONE)
 async def mark_collected(controller: Controller, caller: Caller, attempts: list[tuple[Count, Count, Count]]) -> bool:
     controller.engine.store.retention.mark_collected(attempts)
     return True

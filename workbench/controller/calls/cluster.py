@@ -13,6 +13,7 @@ from workbench.controller.calls import looking
 from workbench.controller.journal import deadline_in
 from workbench.controller.moves import refuse_moves
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ADMIN, ANYONE
 from workbench.core import control, fleet, reservations
 from workbench.core.errors import Refused, WorkbenchError
 from workbench.core.state import State
@@ -23,7 +24,7 @@ CONFIRMATION_S = 15
 """How long after the last SIGKILL was due `down --cancel` still waits for hosts."""
 
 
-@operation
+@operation(ADMIN)
 async def reload(controller: Controller, caller: Caller, path: str | None = None) -> views.Status:
     running = controller.engine.state.cluster
     cluster = await asyncio.to_thread(find_cluster, path or running.path)
@@ -38,7 +39,7 @@ async def reload(controller: Controller, caller: Caller, path: str | None = None
     return await looking.status(controller, caller)
 
 
-@operation
+@operation(ADMIN)
 async def down(controller: Controller, caller: Caller, cancel: bool = False) -> views.Stopped:
     silent = await _cancel_everything(controller, caller) if cancel else []
     controller.stop_wanted.set()
@@ -71,14 +72,14 @@ async def _cancel_everything(controller: Controller, caller: Caller) -> list[str
     return [host.name for host in busy]
 
 
-@operation
+@operation(ADMIN)
 async def drain(
     controller: Controller, caller: Caller, hosts: list[str], reason: str | None = None
 ) -> list[views.Host]:
     return await _set_drained(controller, caller, hosts, reason or f"drained by {caller.user}")
 
 
-@operation
+@operation(ADMIN)
 async def undrain(controller: Controller, caller: Caller, hosts: list[str]) -> list[views.Host]:
     return await _set_drained(controller, caller, hosts, None)
 
@@ -101,7 +102,7 @@ def _check_known(state: State, names: Sequence[str]) -> None:
             raise Refused(no_such("host", name, state.hosts))
 
 
-@operation
+@operation(ADMIN)
 async def trust(controller: Controller, caller: Caller, host: str, fingerprint: str) -> bool:
     _check_known(controller.engine.state, [host])
     await controller.links.to(host).trust(fingerprint)
@@ -110,7 +111,7 @@ async def trust(controller: Controller, caller: Caller, host: str, fingerprint: 
     return True
 
 
-@operation
+@operation(ANYONE)
 async def doctor(controller: Controller, caller: Caller, hosts: list[str]) -> list[views.Finding]:
     state = controller.engine.state
     _check_known(state, hosts)

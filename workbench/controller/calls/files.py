@@ -11,6 +11,7 @@ from workbench.controller.content import Hash, Piece, Size
 from workbench.controller.journal import deadline_in
 from workbench.controller.launches import attempt_key
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ANYONE, owner_of
 from workbench.core.errors import Refused, WorkbenchError
 from workbench.core.job import ENDED, Job, Task
 from workbench.hosts.link import HostLink
@@ -20,19 +21,19 @@ RECONNECT_S = 15
 LISTINGS_AT_ONCE = 32
 
 
-@operation
+@operation(ANYONE)
 async def missing_content(controller: Controller, caller: Caller, hashes: list[Hash], token: str = "") -> list[str]:
     controller.content.expect(token, hashes, controller.engine.store.has_token)
     return await asyncio.to_thread(controller.content.missing, list(hashes))
 
 
-@operation
+@operation(ANYONE)
 async def put_content(controller: Controller, caller: Caller, pieces: list[Piece]) -> bool:
     await asyncio.to_thread(controller.content.put, caller.connection, pieces, caller.blob)
     return True
 
 
-@operation
+@operation(owner_of("job", "target"))
 async def read_log(
     controller: Controller,
     caller: Caller,
@@ -81,7 +82,7 @@ def _is_over(controller: Controller, task: Task) -> bool:
     return task.state in ENDED and task.index not in controller.engine.state.tasks.get(task.job, ())
 
 
-@operation
+@operation(owner_of("job", "target"))
 async def list_results(
     controller: Controller, caller: Caller, target: str, patterns: list[str]
 ) -> list[dict[str, object]]:
@@ -110,7 +111,7 @@ async def list_results(
     return await asyncio.gather(*(listing(task) for task in list(tasks) if task.started_at is not None))
 
 
-@operation
+@operation(owner_of("job", "task"))
 async def read_result(
     controller: Controller, caller: Caller, task: str, path: str, offset: Size, limit: Length
 ) -> None:

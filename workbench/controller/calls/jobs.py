@@ -10,6 +10,7 @@ from workbench.api import views
 from workbench.controller.journal import deadline_in
 from workbench.controller.launches import attempt_key
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ANYONE, owner_of
 from workbench.core import admission, control, reservations
 from workbench.core.effects import Event
 from workbench.core.errors import Refused
@@ -53,7 +54,7 @@ async def await_policy_hosts(controller: Controller) -> None:
         await controller.links.first_contact(wait_s=1)
 
 
-@operation
+@operation(ANYONE)
 async def submit(
     controller: Controller,
     caller: Caller,
@@ -164,7 +165,7 @@ def _notes(controller: Controller, job: Job) -> list[str]:
     return notes[:1]
 
 
-@operation
+@operation(owner_of("job", "targets"))
 async def cancel(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
     found = [controller.records.target(target) for target in targets]
     ended_before = {job.id for job, _ in found if job.ended_at is not None}
@@ -178,7 +179,7 @@ async def cancel(controller: Controller, caller: Caller, targets: list[str]) -> 
     return replies
 
 
-@operation
+@operation(owner_of("job", "targets"))
 async def hold(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
     found = _whole_jobs(controller, targets)
     with controller.engine.changing() as state:
@@ -189,7 +190,7 @@ async def hold(controller: Controller, caller: Caller, targets: list[str]) -> li
     return await _after_commit(controller, found)
 
 
-@operation
+@operation(owner_of("job", "targets"))
 async def retry(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
     records = controller.records
     wanted: dict[int, tuple[Job, set[int] | None]] = {}

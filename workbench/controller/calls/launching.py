@@ -9,12 +9,13 @@ from workbench.api import views
 from workbench.controller.calls.jobs import FIRST_CONTACT_S
 from workbench.controller.calls.modify import _change
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ADMIN
 from workbench.controller.policy import changes as policy_changes
 from workbench.core import launching
 from workbench.core.errors import Refused
 
 
-@operation
+@operation(ADMIN)
 async def launch(
     controller: Controller, caller: Caller, job: int, hosts: Annotated[list[str], Meta(min_length=1)]
 ) -> views.Job:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from workbench.api import views
 from workbench.controller.calls.jobs import Token, await_hosts, await_policy_hosts, may_force, victim_notes
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ANYONE, owner_of
 from workbench.controller.policy.changes import allowed_extension_s
 from workbench.core import admission, reservations
 from workbench.core.effects import Prepare
@@ -16,7 +17,7 @@ from workbench.policy.messages import Fields
 from workbench.policy.records import minutes
 
 
-@operation
+@operation(ANYONE)
 async def reserve(controller: Controller, caller: Caller, request: JobRequest, token: Token) -> views.Lease:
     engine = controller.engine
     await await_policy_hosts(controller)
@@ -38,7 +39,7 @@ async def reserve(controller: Controller, caller: Caller, request: JobRequest, t
     return await _after_commit(controller, lease, told + notes)
 
 
-@operation
+@operation(owner_of("lease", "lease"))
 async def lease_extend(
     controller: Controller, caller: Caller, lease: int, duration_s: Positive, token: Token, force: bool = False
 ) -> views.Lease:
@@ -74,7 +75,7 @@ async def _permitted_extension(
     return more_s, []
 
 
-@operation
+@operation(owner_of("lease", "leases"))
 async def lease_cancel(controller: Controller, caller: Caller, leases: list[int]) -> list[views.Lease]:
     found = [_lease(controller, lease_id) for lease_id in dict.fromkeys(leases)]
     with controller.engine.changing() as state:

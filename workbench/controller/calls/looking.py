@@ -9,6 +9,7 @@ from msgspec import Meta
 from workbench.api import views
 from workbench.controller.journal import deadline_in
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ANYONE
 from workbench.controller.presenter import event_view, instant, resources
 from workbench.core import explain
 from workbench.core.config import Amounts
@@ -19,7 +20,7 @@ After = Annotated[str, Meta(pattern=r"\A\d{1,18}(\.\d{1,18})?\Z")]
 OFFERS_LATELY = 50
 
 
-@operation
+@operation(ANYONE)
 async def status(controller: Controller, caller: Caller) -> views.Status:
     await controller.links.first_contact(wait_s=1)
     await controller.gate.keeper.refresh()
@@ -54,13 +55,13 @@ def _summed(parts: list[Amounts]) -> views.Resources:
     return resources(Amounts(cpus, mem, gpus))
 
 
-@operation
+@operation(ANYONE)
 async def hosts(controller: Controller, caller: Caller) -> list[views.Host]:
     await controller.links.first_contact(wait_s=2)
     return controller.present().hosts()
 
 
-@operation
+@operation(ANYONE)
 async def offers(controller: Controller, caller: Caller, all: bool = False) -> list[views.Offer]:
     await controller.links.first_contact(wait_s=2)
     found = controller.present().offers()
@@ -68,7 +69,7 @@ async def offers(controller: Controller, caller: Caller, all: bool = False) -> l
     return found if all else [offer for offer in found if offer.state == "open"] + decided[-OFFERS_LATELY:]
 
 
-@operation
+@operation(ANYONE)
 async def leases(
     controller: Controller, caller: Caller, all: bool = False, after: After | None = None, limit: Limit = 100_000
 ) -> list[views.Lease]:
@@ -79,7 +80,7 @@ async def leases(
     ]
 
 
-@operation
+@operation(ANYONE)
 async def jobs(
     controller: Controller, caller: Caller, all: bool = False, after: After | None = None, limit: Limit = 100_000
 ) -> list[views.Job]:
@@ -88,7 +89,7 @@ async def jobs(
     return [present.job(records.job(job_id)) for job_id in ids]
 
 
-@operation
+@operation(ANYONE)
 async def tasks(
     controller: Controller,
     caller: Caller,
@@ -113,7 +114,7 @@ def _position(after: str | None) -> tuple[int, int]:
     return int(number), int(index or -1)
 
 
-@operation
+@operation(ANYONE)
 async def show(controller: Controller, caller: Caller, job: int, wait_s: float = 0) -> views.Job:
     """Waits up to `wait_s` for the job to end."""
     deadline = deadline_in(wait_s)
@@ -123,7 +124,7 @@ async def show(controller: Controller, caller: Caller, job: int, wait_s: float =
     return controller.present().job(controller.records.job(job))
 
 
-@operation
+@operation(ANYONE)
 async def why(controller: Controller, caller: Caller, job: int) -> views.Why:
     controller.engine.wake()  # So that the answer is for this second, not for that of the last event.
     found, present = controller.records.job(job), controller.present()
@@ -142,7 +143,7 @@ async def why(controller: Controller, caller: Caller, job: int) -> views.Why:
     )
 
 
-@operation
+@operation(ANYONE)
 async def events(
     controller: Controller,
     caller: Caller,

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from workbench.api import views
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import owner_of
 from workbench.controller.policy import changes as policy_changes
 from workbench.controller.policy.gate import Permitted
 from workbench.core import control, modification
@@ -16,7 +17,7 @@ from workbench.core.request import JobRequest
 from workbench.core.state import State
 
 
-@operation
+@operation(owner_of("job", "targets"))
 async def modify(
     controller: Controller, caller: Caller, targets: list[str], changes: dict[str, Any]
 ) -> list[views.Job]:
@@ -36,7 +37,7 @@ async def modify(
     return await _replies(controller, notes)
 
 
-@operation
+@operation(owner_of("job", "targets"))
 async def release(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
     permits = {
         job.id: await controller.gate.permit(policy_changes.RELEASE.copy, job, caller.user)

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from workbench.api import views
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ADMIN, ANYONE
 from workbench.controller.policy.archive import Version
 from workbench.controller.policy.replay import replay
 from workbench.controller.presenter import instant
@@ -17,7 +18,7 @@ from workbench.policy.messages import Script
 Limit = Annotated[int, Meta(ge=0, le=2**31)]
 
 
-@operation
+@operation(ANYONE)
 async def policy_show(controller: Controller, caller: Caller, version: int | None = None) -> views.Policy:
     keeper = controller.gate.keeper
     await keeper.refresh()
@@ -36,14 +37,14 @@ async def policy_show(controller: Controller, caller: Caller, version: int | Non
     )
 
 
-@operation
+@operation(ADMIN)
 async def policy_check(
     controller: Controller, caller: Caller, text: str | None = None, source: str | None = None
 ) -> views.PolicyCheck:
     return (await replay(controller.engine, await _script(controller, text, source), 0)).check
 
 
-@operation
+@operation(ADMIN)
 async def policy_test(
     controller: Controller, caller: Caller, limit: Limit, text: str | None = None, source: str | None = None
 ) -> views.PolicyTrial:
@@ -51,7 +52,7 @@ async def policy_test(
     return await replay(controller.engine, await _script(controller, text, source), limit)
 
 
-@operation
+@operation(ADMIN)
 async def policy_apply(
     controller: Controller,
     caller: Caller,
@@ -66,7 +67,7 @@ async def policy_apply(
     return await policy_show(controller, caller)
 
 
-@operation
+@operation(ADMIN)
 async def policy_remove(controller: Controller, caller: Caller) -> views.Policy:
     await controller.gate.keeper.remove(caller.user)
     return await policy_show(controller, caller)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from workbench.api import views
 from workbench.controller.calls.jobs import Token, await_hosts
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ANYONE, owner_of
 from workbench.controller.service_views import service_view
 from workbench.core.errors import InputError, Refused
 from workbench.core.services import deployment
@@ -20,7 +21,7 @@ ENDED_LOOKED_AT = 1000
 ENDED_LISTED = 50
 
 
-@operation
+@operation(ANYONE)
 async def services(controller: Controller, caller: Caller) -> list[views.Service]:
     await controller.links.first_contact(wait_s=1)
     return service_views(controller)
@@ -31,7 +32,7 @@ def service_views(controller: Controller) -> list[views.Service]:
     return [service_view(present, service) for _, service in sorted(present.state.services.items())]
 
 
-@operation
+@operation(ANYONE)
 async def service_tasks(controller: Controller, caller: Caller, id: str, host: str | None = None) -> list[views.Task]:
     """The instances that have output: the live ones, then those that ended lately, the latest first."""
     present = controller.present()
@@ -51,7 +52,7 @@ async def service_tasks(controller: Controller, caller: Caller, id: str, host: s
     return live + [present.task(job, task) for _, job, task in ended[:ENDED_LISTED]]
 
 
-@operation
+@operation(ANYONE)
 async def service_apply(
     controller: Controller,
     caller: Caller,
@@ -91,7 +92,7 @@ def _with_present_files(definition: Definition, present: Definition) -> Definiti
     return replace(definition, request=replace(definition.request, staged=held))
 
 
-@operation
+@operation(owner_of("service", "id"))
 async def service_scale(
     controller: Controller,
     caller: Caller,
@@ -112,7 +113,7 @@ async def service_scale(
     return await _outcome(controller, service.id, preview, told, dry_run=dry_run)
 
 
-@operation
+@operation(owner_of("service", "id"))
 async def service_restart(controller: Controller, caller: Caller, id: str, token: Token) -> views.Service:
     is_repeat = controller.engine.store.job_with_token(token) is not None
     with controller.engine.changing() as state:
@@ -121,14 +122,14 @@ async def service_restart(controller: Controller, caller: Caller, id: str, token
     return await _current(controller, id)
 
 
-@operation
+@operation(owner_of("service", "id"))
 async def service_rollback(controller: Controller, caller: Caller, id: str, token: Token) -> views.Service:
     with controller.engine.changing() as state:
         deployment.rollback(state, deployment.find(state, id), caller.user, token)
     return await _current(controller, id)
 
 
-@operation
+@operation(owner_of("service", "id"))
 async def service_remove(controller: Controller, caller: Caller, id: str) -> views.Service:
     """Its instances may still be stopping. It is listed until they have."""
     with controller.engine.changing() as state:

@@ -8,11 +8,12 @@ from msgspec import Meta
 
 from workbench.controller.launches import attempt_key
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import owner_of
 from workbench.core import control
 from workbench.core.errors import Refused, WorkbenchError
 
 
-@operation
+@operation(owner_of("job", "job"))
 async def shell(
     controller: Controller,
     caller: Caller,

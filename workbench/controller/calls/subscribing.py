@@ -10,6 +10,7 @@ from workbench.api import views
 from workbench.controller.calls.jobs import Token, await_policy_hosts
 from workbench.controller.journal import deadline_in
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ANYONE, owner_of
 from workbench.controller.subscribers import Subscriber
 from workbench.core import acceptance, subscriptions
 from workbench.core.errors import Refused
@@ -21,7 +22,7 @@ LONGEST_WAIT_S = 2
 """A client's death is noticed only when it is answered."""
 
 
-@operation
+@operation(ANYONE)
 async def subscribe(
     controller: Controller, caller: Caller, role: str | None, timeout_s: OfferTimeout, suppressed: bool = False
 ) -> str:
@@ -32,14 +33,14 @@ async def subscribe(
     return controller.engine.subscribers.add(subscription, caller.connection)
 
 
-@operation
+@operation(owner_of("subscription", "key"))
 async def unsubscribe(controller: Controller, caller: Caller, key: str) -> bool:
     controller.engine.subscribers.end(key)
     await controller.engine.committed()
     return True
 
 
-@operation
+@operation(owner_of("subscription", "key"))
 async def scheduler_news(
     controller: Controller,
     caller: Caller,
@@ -76,7 +77,7 @@ def _offer_news(controller: Controller, subscriber: Subscriber, known: set[int])
     return views.SchedulerNews(offers=[present.offer(offer) for offer in changed])
 
 
-@operation
+@operation(owner_of("subscription", "key"))
 async def accept_offer(
     controller: Controller,
     caller: Caller,
@@ -129,7 +130,7 @@ def _subscriber(controller: Controller, key: str) -> Subscriber:
     return subscriber
 
 
-@operation
+@operation(owner_of("subscription", "key"))
 async def decline_offer(
     controller: Controller, caller: Caller, key: str, offer: int, reason: str | None, filter_s: Filter
 ) -> bool:
@@ -141,7 +142,7 @@ async def decline_offer(
     return True
 
 
-@operation
+@operation(owner_of("subscription", "key"))
 async def suppress_offers(controller: Controller, caller: Caller, key: str, keep: set[int]) -> bool:
     if (subscriber := controller.engine.subscribers.heard_from(key)) is not None:
         with controller.engine.changing() as state:
@@ -149,7 +150,7 @@ async def suppress_offers(controller: Controller, caller: Caller, key: str, keep
     return True
 
 
-@operation
+@operation(owner_of("subscription", "key"))
 async def revive_offers(controller: Controller, caller: Caller, key: str) -> bool:
     if (subscriber := controller.engine.subscribers.heard_from(key)) is not None:
         with controller.engine.changing() as state:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from workbench.api import views
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ANYONE
 from workbench.controller.presenter import resources, units
 from workbench.controller.usage import Used, used_by_live
 from workbench.core.config import Amounts
@@ -22,7 +23,7 @@ class _Account:
     roles: set[str] = field(default_factory=set)
 
 
-@operation
+@operation(ANYONE)
 async def usage(
     controller: Controller,
     caller: Caller,

@@ -8,12 +8,13 @@ from workbench.controller.calls import looking
 from workbench.controller.calls.services import service_views
 from workbench.controller.journal import Touched, deadline_in
 from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.permissions import ANYONE
 
 Kind = Literal["hosts", "jobs", "leases", "offers", "services", "events"]
 FIRST_EVENTS = 200
 
 
-@operation
+@operation(ANYONE)
 async def changes(
     controller: Controller,
     caller: Caller,
