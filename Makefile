@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 4
+FAULTS ?= 1000
+SEED ?= 1
 BIN := $(VENV)/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test test-hdfs test-s3 bench lint format clean
+.PHONY: help install demo screenshot test test-hdfs test-s3 chaos bench lint format clean
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,6 +31,9 @@ test-s3: $(VENV)/.dev-installed ## Stage from a throw-away S3 store. Needs Seawe
 	@command -v weed >/dev/null || { echo "Put SeaweedFS's weed on the PATH. conda-forge has it, as seaweedfs." >&2; exit 1; }
 	$(BIN)/python -c 'import s3fs' 2>/dev/null || $(BIN)/pip install --quiet --editable '.[s3]'
 	WORKBENCH_TEST_S3=1 $(BIN)/pytest tests/staging/test_stores.py $(ARGS)
+
+chaos: $(VENV)/.dev-installed ## Inject 1,000 faults into a busy lab. FAULTS=200 SEED=7 changes the run
+	$(BIN)/python -m tests.chaos.run --faults $(FAULTS) --seed $(SEED)
 
 bench: $(VENV)/.dev-installed build/peers ## Measure Workbench beside its peers. ARGS="dispatch scale" picks some
 	PEERS_PYTHON=$(CURDIR)/build/peers/bin/python $(BIN)/python -m benchmarks $(ARGS)

@@ -70,10 +70,10 @@ def _mentions(pid, part, text):
         return False
 
 
-def _kill(pids):
+def _kill(pids, number=signal.SIGKILL):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)
 
 
 def end_marked_processes(part, marker):
@@ -113,6 +113,7 @@ class SshHost:
         self.python.symlink_to(python)
         (self.home / ".profile").write_text('PATH="$HOME/bin:$PATH"\n')
         self.public_key = make_key(self._folder / "host_key")
+        self._boot_id = None
         self.sshd_options = []
         """More lines for sshd_config, read by the next `start`."""
 
@@ -145,6 +146,23 @@ class SshHost:
             self._server.kill()
             self._server.wait()
             self._server = None
+
+    def own_pids(self):
+        """The runner, supervisors and tasks."""
+        processes, marker = _live_processes(), f"HOME={self.home}\0"
+        return _with_descendants([pid for pid in processes if _mentions(pid, "environ", marker)], processes)
+
+    def power_off(self):
+        """End every process of the host at once. In an isolated lab, the next `start` has a new boot id."""
+        self.stop()
+        frozen = set()
+        while fresh := self.own_pids() - frozen:  # So that no supervisor sees its task die.
+            _kill(sorted(fresh), signal.SIGSTOP)
+            frozen |= fresh
+        _kill(frozen)
+        end_marked_processes("environ", f"HOME={self.home}\0")
+        self._boot_id = self._folder / "boot_id"
+        self._boot_id.write_text(f"{secrets.token_hex(16)}\n")
 
     def link_pids(self):
         if not self._server:
@@ -190,6 +208,8 @@ class SshHost:
             ["mount", "-t", "tmpfs", "none", self._lab.private_folder],
             ["mount", "--bind", self._folder / "passwd", "/etc/passwd"],
         ]
+        if self._boot_id:
+            steps.append(["mount", "--bind", self._boot_id, "/proc/sys/kernel/random/boot_id"])
         return "\n".join(shlex.join(map(str, step)) for step in steps)
 
 
