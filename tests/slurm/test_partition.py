@@ -118,7 +118,7 @@ def test_refusals_come_in_slurms_words_and_bookings_are_refused_with_the_reason(
 
 @pytest.mark.parametrize("answer", ["kept", "lost"])
 def test_a_controller_killed_in_mid_submission_finds_the_job_again(lab, slurm, answer):
-    lab.up()
+    until(lambda: lab.host("campus").runner_pid)
     runner, name = lab.host("campus").runner_pid, f"once-{answer}"
     forget = f"truncate -s 0 {lab.ssh.hosts['login'].home}/.local/state/workbench/hosts/*/campus/attempts/*.out"
     (lab.scratch / "sbatch.after").write_text(
@@ -130,7 +130,7 @@ def test_a_controller_killed_in_mid_submission_finds_the_job_again(lab, slurm, a
     lab.kill_controller()
     if is_alive(runner):
         os.kill(runner, signal.SIGKILL)
-    lab.up()
+    until(lambda: lab.host("campus").runner_pid)
     lab.open_gate()
     assert lab.wait(job).state == "succeeded"
     assert (lab.scratch / "runs").read_text() == "ran\n" and calls(lab, "sbatch") == 1
