@@ -164,7 +164,7 @@ async def test_a_lost_controller_makes_the_data_stale_until_it_is_back(lab, clie
         await tui.lose_sight_of("is gone")
 
         client.down()
-        await tui.see("✗ stale", "U start the controller")
+        await tui.see("✗ stale", "U starts it")
         await tui.press("U")
         await tui.see("● live")
 

@@ -30,6 +30,7 @@ from workbench.tui.dialogs.palette import Command, Palette
 from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Feed
 from workbench.tui.frame import Bar, Footer, Header, ViewTabs, Warnings
+from workbench.tui.hangup import surviving_hang_up
 from workbench.tui.keymap import class_scopes, load_keymap, own_bindings
 from workbench.tui.pane import Pane
 from workbench.tui.policy.outside import save_draft
@@ -331,7 +332,8 @@ def _run(app: WorkbenchApp) -> None:
                 signal.signal(number, handler)
 
     try:
-        asyncio.run(run())
+        with surviving_hang_up():
+            asyncio.run(run())
     finally:
         for path in map(save_draft, app.unsaved):
             with contextlib.suppress(OSError):  # The terminal may be gone.
