@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from workbench.api.subscription import Subscription
     from workbench.api.views import (
         Changes,
+        DeadHost,
         Event,
         FieldChange,
         Finding,
@@ -42,6 +43,7 @@ __all__ = [
     "Changes",
     "Client",
     "Conflict",
+    "DeadHost",
     "Event",
     "FieldChange",
     "Finding",

@@ -1,5 +1,6 @@
 """The public Python API, and the only way into the controller."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -319,6 +320,8 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
         from workbench.formats.units import parse_duration
 
         timeout_s = parse_duration(timeout) if isinstance(timeout, str) else timeout
+        if not isinstance(timeout_s, int | float | None) or math.isnan(timeout_s or 0):
+            raise InputError("`timeout` is a number of seconds, or a duration such as '90s'.")
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         while True:
             found = self._call("show", views.Job, job=job, wait_s=max(0, min(LONG_POLL_S, deadline - time.monotonic())))
@@ -371,6 +374,10 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
 
     def undrain(self, *hosts: str) -> list[views.Host]:
         return self._call("undrain", list[views.Host], hosts=hosts)
+
+    def declare_dead(self, *hosts: str, dry_run: bool = False) -> list[views.DeadHost]:
+        """Give up the tasks of these unreachable hosts as lost. If a host does still run them, they may run twice."""
+        return self._call("declare_dead", list[views.DeadHost], hosts=hosts, dry_run=dry_run)
 
     def exec(
         self,

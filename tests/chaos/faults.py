@@ -21,7 +21,7 @@ WEIGHTS = {
     "cut_link": 8,
     "freeze_link": 20,
     "restart_host": 3,
-    "declare_dead": 0,
+    "declare_dead": 2,
 }
 MEAN_PAUSE_S = 0.23
 LONG_FREEZE_S = 22

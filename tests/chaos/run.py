@@ -41,7 +41,7 @@ def run(folder, *, seed, faults):
         storm_s = time.monotonic() - began
         problems = list(_settle(lab, workload))
         jobs, tasks = (msgspec.to_builtins(rows(all=True)) for rows in (lab.client.jobs, lab.client.tasks))
-        events = Counter(event.kind for event in lab.client.events(limit=200_000))
+        events = Counter(event.kind for event in lab.client.events(limit=100_000))
         problems += _shut_down(lab)
         history = oracle.History(marks.read_text())
     problems += oracle.violations(history, HOST_CPUS)

@@ -118,6 +118,12 @@ class Host(View, kw_only=True):
     gpu_devices: list[GpuDevice] = []
 
 
+class DeadHost(View, kw_only=True):
+    name: str
+    lost: list[str]
+    """The ids of the tasks that were given up with it."""
+
+
 class Offer(View, kw_only=True):
     id: int
     host: str

@@ -25,7 +25,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Services": {"services": "service services"},
     "Look": {"lists": "hosts offers leases jobs tasks", "details": "show why logs events", "usage": "usage"},
     "Policy": {"policy": "policy"},
-    "Hosts": {"everywhere": "exec", "hosts": "drain undrain", "gc": "gc"},
+    "Hosts": {"everywhere": "exec", "hosts": "drain undrain declare-dead", "gc": "gc"},
     "Other formats": {"sbatch": "sbatch", "singa": "singa", "simulate": "simulate"},
     "Controller": {"controller": "up status down", "serve": "serve"},
 }
@@ -119,7 +119,7 @@ class LazyGroup(TyperGroup):
 
 def _load(name: str) -> _click.Command:
     """A command is a function, or a `Typer` if it has commands of its own. A function may name its `command_class`."""
-    found = getattr(import_module(f"workbench.cli.{_MODULES[name]}"), name)
+    found = getattr(import_module(f"workbench.cli.{_MODULES[name]}"), name.replace("-", "_"))
     if isinstance(found, typer.Typer):
         group = typer.main.get_group(found)
         group.name = name

@@ -19,6 +19,7 @@ from workbench.controller.launches import attempt_key, job_key, launch_message, 
 from workbench.controller.migrations import Migrations
 from workbench.controller.relay import relay
 from workbench.controller.returns import Returns
+from workbench.controller.stale_tasks import stop_stale_tasks
 from workbench.core import fleet
 from workbench.core.config import HostConfig
 from workbench.core.effects import Launch, Prepare, Signal, Stage, TaskReported
@@ -175,6 +176,9 @@ class Links:
 
     def connected(self, host: str, facts: Facts) -> None:
         self.contacts[host] = Contact(facts, time.time())
+        if host in self._engine.state.dead_hosts:
+            self.in_background(self._take_back(host, self.contacts[host]))
+            return
         with self._engine.changing() as state:
             if host in state.hosts:
                 keys = [attempt_key(state.jobs[task.job], task) for task in state.tasks_on(host)]
@@ -187,6 +191,13 @@ class Links:
                     if lease.phase in PREPARING:  # It began while there was no link.
                         job = None if lease.job is None else state.jobs[lease.job]
                         state.changes.effects.append(Prepare(job, lease))
+
+    async def _take_back(self, host: str, contact: Contact) -> None:
+        def is_current() -> bool:
+            return host in self._links and self._links[host].connected and self.contacts.get(host) is contact
+
+        if await stop_stale_tasks(self._engine, host, lambda user: self.to(host), is_current):
+            self.connected(host, contact.facts)
 
     async def _reconcile(self, host: str, keys: list[str]) -> None:
         """Ask after every attempt that the core thinks may be alive. If the link breaks, the next one asks again."""

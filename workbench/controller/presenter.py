@@ -65,6 +65,7 @@ class Presenter:
         host, inventory, contact = space.host, space.inventory, self.links.contacts.get(space.name)
         tasks = len(self.state.tasks_on(host.name))
         drain_reason = "removed from the cluster file" if host.removed else host.drain_reason
+        verdict = "declared dead" if host.name in self.state.dead_hosts else None
         state: str = host.link
         if host.link == "up" and drain_reason is not None:
             state = "draining" if tasks else "drained"
@@ -73,7 +74,7 @@ class Presenter:
         return views.Host(
             name=host.name,
             state=state,
-            reason=host.link_reason or drain_reason,
+            reason="; ".join(filter(None, [verdict, host.link_reason or drain_reason])) or None,
             cpus=units(inventory.cpus_milli) if host.found or host.config.cpus_milli is not None else None,
             mem_mb=inventory.mem_mb if host.found or host.config.mem_mb is not None else None,
             gpus=len(inventory.gpus) if host.found or host.config.gpus is not None else None,

@@ -96,6 +96,8 @@ class Returns:
         files = batch.output_files(job, task.index, host)
         if host not in self._engine.state.hosts:
             return self._warn(job, task, f"its output files did not come back: {host} has left the cluster")
+        if host in self._engine.state.dead_hosts:
+            return self._warn(job, task, f"its output files did not come back: {host} was declared dead")
         folder = self._engine.store.path.parent
         try:
             # Both streams arrive before either is written, so that a broken link never makes us append twice.

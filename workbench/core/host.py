@@ -26,6 +26,13 @@ class Inventory(Struct, frozen=True, omit_defaults=True):
     """Other resources, which only a trace's site declares."""
 
 
+class StaleAttempt(Struct, frozen=True):
+    """It was given up when its host was declared dead, and may still run there."""
+
+    key: str
+    user: str
+
+
 class Host(Struct, eq=False):
     config: HostConfig
     found: Inventory | None = None
@@ -34,6 +41,8 @@ class Host(Struct, eq=False):
     silent_since: int | None = None
     drain_reason: str | None = None
     """Set while the host takes no new work."""
+    failed_launches: int = 0
+    """How many in a row failed through its own fault."""
     foreign_gpus: tuple[str, ...] = ()
     """The GPUs that a process outside Workbench uses, or whose state is unknown."""
     removed: bool = False

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from workbench.core.config import Cluster, Scheduling
 from workbench.core.effects import Effect, Event
-from workbench.core.host import Host
+from workbench.core.host import Host, StaleAttempt
 from workbench.core.job import Job, Task, TaskState
 from workbench.core.lease import Lease
 from workbench.core.ledger import Holder, Ledger
@@ -31,6 +31,8 @@ class Changes:
         self.has_offers = False
         """Whether offers to subscriptions were made or closed."""
         self.hosts: dict[str, Host | None] = {}
+        self.has_dead_hosts = False
+        """Whether `State.dead_hosts` has changed."""
         self.receipts: dict[str, int] = {}
         """The lease that a client's call booked or extended, by the call's token."""
         self.events: list[Event] = []
@@ -48,6 +50,8 @@ class State:
         self.hosts: dict[str, Host] = {}
         self.leaving: list[str] = []
         """The hosts that are no longer in the cluster file."""
+        self.dead_hosts: dict[str, list[StaleAttempt]] = {}
+        """Those declared dead. An entry outlives its host, which may be put back in the cluster file."""
         self.jobs: dict[int, Job] = {}
         self.last_job_id = 0
         self.tasks: dict[int, dict[int, Task]] = {}

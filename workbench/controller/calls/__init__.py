@@ -3,6 +3,7 @@
 from workbench.controller.calls import (
     clearing,
     cluster,
+    dead_hosts,
     files,
     jobs,
     launching,
@@ -20,6 +21,7 @@ from workbench.controller.calls import (
 __all__ = [
     "clearing",
     "cluster",
+    "dead_hosts",
     "files",
     "jobs",
     "launching",
