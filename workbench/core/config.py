@@ -28,7 +28,7 @@ class SlurmSettings(Struct, frozen=True, kw_only=True):
     partition: str | None = None
     options: tuple[str, ...] = ()
     """Further words for sbatch."""
-    poll_s: int = 15
+    poll_s: int = 10
     python: str = "python3"
 
 
