@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from workbench.api import paths
-from workbench.api.wire import ERRORS, LENGTHS, PROTOCOL, Call, Reply, frame
+from workbench.api.wire import ERRORS, LENGTHS, MAX_CALL_BYTES, PROTOCOL, Call, Reply, frame
 from workbench.core.config import Cluster
 from workbench.core.errors import Conflict, InputError, Unavailable, WorkbenchError
 
@@ -40,6 +40,10 @@ class Connection:
             message = frame(Call(PROTOCOL, operation, arguments, os.environ.get("SSH_AUTH_SOCK")), blob)
         except UnicodeEncodeError as error:
             raise InputError(f"{error.object!a} is not valid UTF-8. Rename it, or pass it in a staged file.") from None
+        except (TypeError, OverflowError, ValueError, RecursionError) as error:
+            raise InputError(f"Bad argument for `{operation}`: {error}.") from None
+        if len(message) > MAX_CALL_BYTES:
+            raise InputError(f"This request is larger than {MAX_CALL_BYTES // 2**20} MiB. Stage large data as files.")
         retries = 3 if repeatable else 0
         while True:
             try:

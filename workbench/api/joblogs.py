@@ -45,7 +45,7 @@ def read_job_log(
     attempt: int | None,
     note: Callable[[str], None] | None,
 ) -> Iterator[bytes]:
-    job = source.show(int(target)) if str(target).isdecimal() else None
+    job = source.show(int(target)) if str(target).isdecimal() and len(str(target)) < 20 else None
     if job is None or not (job.each_host or (job.nodes > 1 and not job.batch)):
         target = f"{job.id}.0" if job is not None and job.nodes > 1 else target
         yield from read_whole_log(source, target, follow=follow, stderr=stderr, attempt=attempt, note=note)

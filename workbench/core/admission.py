@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from workbench.core import backfilling, dependencies, reservations
 from workbench.core.caps import demand
 from workbench.core.config import Amounts
+from workbench.core.bounds import check_bounds
 from workbench.core.constraints import Constraint, make_constraint
 from workbench.core.errors import InputError, Refused
 from workbench.core.explain import never_fits
@@ -196,6 +197,7 @@ def enter(state: State, job: Job, may_force: Force = no_force) -> None:
 
 
 def shape_of(state: State, request: JobRequest) -> Shape:
+    check_bounds(request)
     for constraint in request.constraints:
         make_constraint(constraint.field, constraint.operator, constraint.value)
     partitions = state.cluster.partitions

@@ -8,11 +8,13 @@ from workbench.core.request import Array
 from workbench.formats.plain import quoted
 
 MAX_TASKS = 1_000_000
+MOST_NAMED = 4 * MAX_TASKS
+"""Counting an index each time that it is named."""
 
 
 def parse_array(text: str) -> Array:
     """An index that is named twice runs once."""
-    word = re.sub(r"\s*([-,:%])\s*", r"\1", text.strip())
+    word = re.sub(r" ?([-,:%]) ?", r"\1", " ".join(text.split()))
     indexes, percent, throttle = word.partition("%")
     if percent and not (re.fullmatch(r"[0-9]{1,12}", throttle) and int(throttle)):
         raise InputError(f"{quoted(text)} has a bad throttle. After % comes how many may run at once, like 0-99%8.")
@@ -37,8 +39,11 @@ def _span(piece: str, text: str) -> range:
 def _untangle(spans: list[range], text: str) -> list[range]:
     """The same indexes as ascending ranges that do not overlap."""
     indexes: set[int] = set()
+    named = 0
     for span in spans:
         _check_count(len(span), text)
+        if (named := named + len(span)) > MOST_NAMED:
+            raise InputError(f"{quoted(text)} names the same indexes too often. Remove the ranges that overlap.")
         indexes.update(span)
         _check_count(len(indexes), text)
     merged: list[range] = []

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from workbench.core.errors import InputError
-from workbench.formats.plain import plain, quoted
+from workbench.formats.plain import CURLY_QUOTES, plain, quoted
 from workbench.formats.sbatchoptions import Option, read_options
 from workbench.formats.textfile import MAX_TEXT_BYTES, read_text
 
@@ -98,6 +98,8 @@ def _split(line: str, place: str) -> list[str]:
             word = (word or "") + next(characters, "")
         elif character == quote or (not quote and character in "'\""):
             word, quote = word or "", "" if quote else character
+        elif not quote and character in CURLY_QUOTES and (word is None or word.endswith("=")):
+            raise InputError(f'{plain(place)}: a value starts with a curly quote. Type straight quotes (").')
         elif quote or not (character.isspace() or character == "#"):
             word = (word or "") + character
         elif character == "#":

@@ -5,6 +5,8 @@ import os
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from workbench.formats.textfile import MAX_TEXT_BYTES, decode_text, read_bytes
+
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
@@ -54,10 +56,12 @@ def _read_patterns(path: str) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
     patterns: list[Any] = []
-    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-        for line in file.read().split("\n"):
-            with contextlib.suppress(ValueError):  # Git passes over a malformed pattern too.
-                patterns += GitIgnoreSpec.from_lines([_exact(line)]).patterns
+    data = read_bytes(path, MAX_TEXT_BYTES)
+    # Patterns match the bytes of file names, whatever their encoding. Only UTF-16, which PowerShell writes, cannot.
+    text = decode_text(data, path) if b"\0" in data else data.decode("utf-8-sig", "surrogateescape")
+    for line in re.split("[\r\n]", text):
+        with contextlib.suppress(ValueError, re.error):  # Git passes over a malformed pattern too.
+            patterns += GitIgnoreSpec.from_lines([_exact(line)]).patterns
     return GitIgnoreSpec(patterns)
 
 

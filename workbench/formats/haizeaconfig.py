@@ -16,7 +16,7 @@ from workbench.core.request import LARGEST
 from workbench.core.words import listed
 from workbench.formats.lwfxml import read_site_xml
 from workbench.formats.nodes import Node
-from workbench.formats.plain import quoted
+from workbench.formats.plain import QUOTES, quoted
 from workbench.formats.scheduling import read_scheduling
 from workbench.formats.site import UNCOUNTED_MB, parse_resources
 from workbench.formats.textfile import read_text
@@ -76,7 +76,7 @@ class _Options:
         for section in parser.sections():
             for name, value in parser.items(section):
                 line = next((at for at, text in enumerate(lines, 1) if _names(text, name)), 0)
-                node = Node(value.strip("'\""), name, path, line, os.path.dirname(path), is_number=True)
+                node = Node(value.strip(QUOTES), name, path, line, os.path.dirname(path), is_number=True)
                 if value:
                     self.left[section.strip().lower(), name.replace("_", "-")] = node
 

@@ -21,7 +21,7 @@ def expand(text: str) -> list[str]:
 
 def split(text: str) -> list[str]:
     """Cut a list at the commas outside brackets."""
-    return [piece.strip() for piece in re.split(r",(?![0-9, -]*\])", text)]
+    return [piece.strip() for piece in re.findall(r"(?:^|,)((?:\[[^\[\]]*\]|[^,])*)", text)]
 
 
 def check_name(name: str) -> str:
@@ -39,6 +39,8 @@ def _expand_pattern(pattern: str) -> list[str]:
     for place, piece in enumerate(re.split(r"\[([^\[\]]*)\]", pattern)):
         endings = _numbers(piece, pattern) if place % 2 else [piece]
         _check_count(len(names) * len(endings), pattern)
+        if len(names[0]) + len(endings[0]) > MAX_NAME_LENGTH:
+            raise InputError(f"{quoted(pattern)} is not a host name: it has more than {MAX_NAME_LENGTH} characters.")
         names = [name + ending for name in names for ending in endings]
     return [check_name(name) for name in names]
 

@@ -49,7 +49,12 @@ def _command(node: Node) -> tuple[str, ...] | str:
 
 
 def _hosts(node: Node) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for entry in node.one_or_more() for name in entry.parse(hostnames.expand)))
+    names: list[str] = []
+    for entry in node.one_or_more():
+        names += entry.parse(hostnames.expand)
+        if len(names) > hostnames.MAX_HOSTS:
+            raise entry.error(f"this list names more than {hostnames.MAX_HOSTS:,} hosts.")
+    return tuple(dict.fromkeys(names))
 
 
 def _after(node: Node) -> tuple[Dependency, ...]:

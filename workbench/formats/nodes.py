@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from workbench.core.errors import InputError
@@ -10,6 +11,8 @@ from workbench.formats import units
 from workbench.formats.plain import plain, quoted
 
 T = TypeVar("T")
+
+MOST_ITEMS = 200_000
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 # YAML reads a bare `~` as nothing, but under these keys its writer means the home folder.
@@ -138,6 +141,8 @@ def from_python(value: object, key: str = "", depth: int = 0) -> Node:
             return Node("", key, is_null=True)
         case bool():
             return Node(str(value), key)
+        case int() if value.bit_length() > 128:
+            raise Node("", key).error("this number is too large.")
         case int() | float():
             return Node(str(value), key, is_number=True)
         case timedelta():
@@ -149,7 +154,9 @@ def from_python(value: object, key: str = "", depth: int = 0) -> Node:
                 {str(name): from_python(item, key or str(name), depth + 1) for name, item in value.items()}, key
             )
         case Iterable():
-            return Node([from_python(item, key, depth + 1) for item in value], key)
+            if len(items := list(islice(value, MOST_ITEMS + 1))) > MOST_ITEMS:
+                raise Node("", key).error(f"this has more than {MOST_ITEMS:,} items.")
+            return Node([from_python(item, key, depth + 1) for item in items], key)
     raise Node("", key).error(f"expected text, a number or a list, not a {type(value).__name__}.")
 
 

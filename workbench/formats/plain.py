@@ -5,6 +5,9 @@ import re
 # Control characters, line separators, the overrides that reorder text, and bytes that were not valid UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SPELT = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+CURLY_QUOTES = ("\u201c", "\u201d", "\u201e", "\u2018", "\u2019")
+"""What word processors and web pages put in place of straight quotes."""
+QUOTES = "'\"" + "".join(CURLY_QUOTES)
 
 
 def plain(text: str) -> str:

@@ -79,6 +79,8 @@ def read_job_conf(path: str) -> JobConf:
     cluster = only(entries, "cluster")
     if cluster is None:
         raise _no_cluster(entries, path)
+    _refuse_capitals(entries, ("name", "gpu"))
+    _refuse_capitals(cluster.block(), _CLUSTER_FIELDS)
     figures = _figures(cluster, [entry.integer(-1) for entry in entries if entry.name == "gpu"])
     notes = _unknown(cluster.block(), _CLUSTER_FIELDS, "`cluster`") + _mark_notes(data, path)
     if figures.devices != list(range(len(figures.devices))):
@@ -93,6 +95,7 @@ def read_job_conf(path: str) -> JobConf:
 
 def parse_singa_conf(data: bytes, source: str) -> SingaConf:
     entries = parse_prototext(decode_text(data, source), source)
+    _refuse_capitals(entries, ("zookeeper_host",))
     zookeeper = only(entries, "zookeeper_host")
     notes = _unknown(entries, ("zookeeper_host", "log_dir"), "singa.conf") + _mark_notes(data, source)
     return SingaConf(data, zookeeper.text() if zookeeper else "localhost:2181", notes)
@@ -103,6 +106,7 @@ def read_scheduler_conf(path: str) -> SchedulerConf:
     notes = _unknown(entries, ("namenode", "master", "job_counter"), "scheduler.conf")
     if ignored := [f"`{name}`" for name in ("master", "job_counter") if any(each.name == name for each in entries)]:
         notes.append(f"{plain(path)}: ignoring {' and '.join(ignored)}. Workbench places the job and gives its id.")
+    _refuse_capitals(entries, ("namenode",))
     namenode = only(entries, "namenode")
     if namenode is None or not namenode.text().strip():
         return SchedulerConf(None, notes)
@@ -110,6 +114,12 @@ def read_scheduler_conf(path: str) -> SchedulerConf:
     if address is None or not 0 < int(address[2]) < 2**16:
         raise namenode.error(f'must be "HOST:PORT", not {quoted(namenode.text())}.')
     return SchedulerConf(address[1], notes)
+
+
+def _refuse_capitals(entries: list[Entry], names: tuple[str, ...]) -> None:
+    for entry in entries:
+        if entry.name not in names and entry.name.lower() in names:
+            raise entry.error(f"is not a field: SINGA minds letter case. Did you mean '{entry.name.lower()}'?")
 
 
 def _no_cluster(entries: list[Entry], path: str) -> InputError:

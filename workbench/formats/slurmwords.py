@@ -26,6 +26,7 @@ _MOST_FEATURE_TERMS = 64
 
 def parse_minutes(text: str) -> int:
     """Rounded up. No limit is `INFINITE`."""
+    text = text.strip()
     if text.lower() in ("-1", "unlimited", "infinite"):
         return INFINITE
     found = re.fullmatch(r"(?:([0-9]{1,12})-)?([0-9]{1,12}(?::[0-9]{1,12}){0,2})", text)
@@ -40,7 +41,7 @@ def parse_minutes(text: str) -> int:
 
 
 def parse_memory(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,15}([kmgt]b?)?", text.lower()):
+    if not re.fullmatch(r"[0-9]{1,15}([kmgt]b?)?", text.strip().lower()):
         raise InputError(f"{quoted(text)} is not a size. Write a whole number of MiB, or one with K, M, G or T.")
     return parse_size(text)
 
@@ -57,7 +58,7 @@ def parse_instant(text: str) -> int:
     elif clock := re.fullmatch(r"(0?[1-9]|1[0-2])((?::[0-9]{2}){0,2}) ?([ap])m", word):
         word = f"{int(clock[1]) % 12 + 12 * (clock[3] == 'p')}{clock[2] or ':00'}"
     elif date := re.fullmatch(r"([0-9]{2})[/.]([0-9]{2})[/.]([0-9]{2})(?:-(.+))?", word):
-        word = f"20{date[3]}-{date[1]}-{date[2]}t{date[4] or '00:00'}"
+        word = f"20{date[3]}-{date[1]}-{date[2]}t{re.sub('^(?=[0-9]:)', '0', date[4] or '00:00')}"
     return int(parse_time(word, now).timestamp())
 
 

@@ -1,10 +1,15 @@
 """Users' text files, however their editor saved them."""
 
 import codecs
+import os
+import select
+import stat
 
 from workbench.core.errors import InputError
 
 MAX_TEXT_BYTES = 4 * 2**20
+WRITER_WAIT_S = 1.0
+"""How long a named pipe may go without a writer."""
 
 # UTF-32 comes first, because its little-endian mark starts like UTF-16's.
 _MARKS = (
@@ -21,8 +26,15 @@ def read_text(path: str, limit_bytes: int = MAX_TEXT_BYTES) -> str:
 
 def read_bytes(path: str, limit_bytes: int) -> bytes:
     try:
-        with open(path, "rb") as file:
-            data = file.read(limit_bytes + 1)
+        # A plain open would wait for ever on a named pipe that has no writer.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            status = os.fstat(file.fileno())
+            if is_pipe := stat.S_ISFIFO(status.st_mode):
+                poller = select.poll()
+                poller.register(file, select.POLLIN)
+                poller.poll(WRITER_WAIT_S * 1000)
+            os.set_blocking(file.fileno(), True)
+            data = file.read(limit_bytes + 1) if status.st_size <= limit_bytes else b""
     except FileNotFoundError:
         raise InputError(f"{path}: no such file.") from None
     except IsADirectoryError:
@@ -31,7 +43,9 @@ def read_bytes(path: str, limit_bytes: int) -> bytes:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except ValueError:
         raise InputError(f"{path!a} is not a file name.") from None
-    if len(data) > limit_bytes:
+    if is_pipe and not data:
+        raise InputError(f"{path} is a pipe that nothing was written to. Name a file.")
+    if max(len(data), status.st_size) > limit_bytes:
         raise InputError(f"{path} is larger than {limit_bytes // 2**20} MiB. Is it the right file?")
     return data
 

@@ -7,6 +7,7 @@ from math import ceil
 
 from workbench.core.errors import InputError
 from workbench.core.lease import Image, Shape
+from workbench.formats.plain import QUOTES
 from workbench.formats.units import LONGEST_S
 from workbench.formats.workload import MOST_NODES, Request, Trace
 
@@ -14,6 +15,7 @@ SWF_FIELDS, LWF_FIELDS = 18, 10
 SWF_CANCELLED = 5
 LINES_SAMPLED = 100
 
+_GAP = r"[^\S\n]*"
 _LWF_FIELD = re.compile(r"""'[^']*'|"[^"]*"|\S+""")
 
 
@@ -37,7 +39,7 @@ def read_trace_lines(text: str, path: str) -> Trace:
 
 
 def _header(text: str, name: str) -> int | None:
-    found = re.search(rf"^[ \t]*;[ \t]*{name}[ \t]*:[ \t]*([0-9]{{1,9}})\b", text, re.MULTILINE | re.IGNORECASE)
+    found = re.search(rf"^{_GAP};{_GAP}{name}{_GAP}:{_GAP}([0-9]{{1,9}})\b", text, re.MULTILINE | re.IGNORECASE)
     return int(found[1]) if found else None
 
 
@@ -126,5 +128,5 @@ def _lwf_request(line: str, request_id: int) -> Request:
         duration_s=duration_s,
         real_s=duration_s if real_s < 0 else max(1, real_s),
         preemptible=start < 0,
-        image=Image(fields[8].strip("'\""), image_mb) if image_mb > 0 else None,
+        image=Image(fields[8].strip(QUOTES), image_mb) if image_mb > 0 else None,
     )

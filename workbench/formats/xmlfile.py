@@ -8,6 +8,7 @@ from defusedxml.ElementTree import DefusedXMLParser, ParseError
 
 from workbench.core.errors import InputError
 from workbench.formats.nodes import Node
+from workbench.formats.plain import CURLY_QUOTES
 
 DEEPEST = 32
 
@@ -65,7 +66,7 @@ class _Builder:
         lowered = {name.lower(): value for name, value in attributes.items()}
         element = Element(tag.rpartition("}")[2].lower(), lowered, [], self.source, self.line)
         if len(self.open) > DEEPEST:
-            raise element.error("this is nested too deeply.")
+            raise element.error(f"this is nested too deeply. The most is {DEEPEST} levels.")
         self.open[-1].children.append(element)
         self.open.append(element)
 
@@ -88,5 +89,7 @@ def parse_xml(content: str | bytes, source: str) -> Element:
         raise InputError(f"{source}, line {builder.line}: XML entities are not allowed. Write the text out.") from None
     except (ParseError, LookupError, ValueError) as error:
         cause = str(error).partition(": line")[0]
+        if isinstance(content, str) and any(f"={quote}" in content for quote in CURLY_QUOTES):
+            cause += '. Type straight quotes (") in place of the curly ones'
         raise InputError(f"{source}, line {builder.line}: this is not well-formed XML: {cause}.") from None
     return builder.open[0].children[0]

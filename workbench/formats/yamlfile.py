@@ -8,7 +8,7 @@ import yaml
 
 from workbench.core.errors import InputError
 from workbench.formats.nodes import Node
-from workbench.formats.plain import quoted
+from workbench.formats.plain import CURLY_QUOTES, quoted
 from workbench.formats.textfile import read_text
 
 MAX_DEPTH = 32
@@ -19,6 +19,7 @@ MAX_CHARACTERS = 16 * 2**20
 _NULLS = ("", "~", "null", "Null", "NULL")
 _HINTS = (
     ("^```", "Remove the ``` lines."),
+    ("[\u201c\u201d\u2018]", 'Type straight quotes (") in place of the curly ones.'),
     (r"^ *\t", "Indent with spaces, not tabs."),
     (r"[\[{][^\"']*\w\[", 'Inside [...] or {...}, put a range in quotes: ["gpu[1-4]"].'),
     (r"(?:^|[:,\[-])\s*[*@`%]", "Put a value that starts with *, @, ` or % in quotes."),
@@ -55,12 +56,22 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
     return InputError(f"{source}, line {number + 1}: this is not valid YAML ({error.problem}{since}). {hint}")
 
 
+def _refuse_lookalikes(node: Node) -> None:
+    """Pasted text has characters that look like YAML's spaces and quotes, but would become part of the value."""
+    text = node.text()
+    if "\u00a0" in text:
+        raise node.error(f"{quoted(text)} has a no-break space. Type a plain one, or put the value in quotes.")
+    if text.startswith(CURLY_QUOTES):
+        raise node.error(f'{quoted(text)} starts with a curly quote. Type straight quotes (").')
+
+
 class _Builder:
     def __init__(self, events: Iterator[yaml.Event], source: str, folder: str) -> None:
         self._events = events
         self._source = source
         self._folder = folder
-        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._anchors: dict[str, tuple[Node, int, int, int]] = {}
+        self._deepest = 0
         self._values = 0
         self._characters = 0
 
@@ -77,23 +88,27 @@ class _Builder:
     def _node(self, event: yaml.Event, key: str, depth: int, line: int = 0) -> Node:
         assert isinstance(event, yaml.NodeEvent) and event.start_mark is not None
         node = Node("", key, self._source, line or event.start_mark.line + 1, self._folder)
-        if depth > MAX_DEPTH:
-            raise node.error(f"this is nested more than {MAX_DEPTH} levels deep.")
+        self._reach(node, depth)
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(str(event.anchor), node)
+            return self._alias(str(event.anchor), node, depth)
         if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
             raise node.error("YAML tags are not read. Put a value that starts with ! in quotes.")
-        values, characters = self._values, self._characters
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
         if isinstance(event, yaml.ScalarEvent):
             node = node._replace(value=event.value, is_bare=event.implicit[0])
             node = node._replace(is_null=node.is_bare and event.value in _NULLS)
+            if node.is_bare and not event.value.isascii():
+                _refuse_lookalikes(node)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = node._replace(value=[self._node(item, key, depth + 1) for item in self._members()])
         else:
             node = node._replace(value=self._mapping(depth + 1))
         self._count(node, 1, len(node.value))
         if event.anchor is not None:
-            self._anchors[event.anchor] = node, self._values - values, self._characters - characters
+            sizes = self._values - values, self._characters - characters, self._deepest - depth
+            self._anchors[event.anchor] = node, *sizes
+        self._deepest = max(self._deepest, deepest)
         return node
 
     def _members(self) -> Iterator[yaml.Event]:
@@ -112,12 +127,18 @@ class _Builder:
             pairs = merged.mapping() | pairs
         return pairs
 
-    def _alias(self, anchor: str, place: Node) -> Node:
+    def _alias(self, anchor: str, place: Node, depth: int) -> Node:
         if anchor not in self._anchors:
             raise place.error(f"no anchor &{anchor} comes before this. Put a value that starts with * in quotes.")
-        node, values, characters = self._anchors[anchor]
+        node, values, characters, levels = self._anchors[anchor]
+        self._reach(place, depth + levels)
         self._count(place, values, characters)
         return node._replace(key=place.key, line=place.line)
+
+    def _reach(self, place: Node, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise place.error(f"this is nested more than {MAX_DEPTH} levels deep.")
+        self._deepest = max(self._deepest, depth)
 
     def _count(self, place: Node, values: int, characters: int) -> None:
         self._values += values

@@ -1,14 +1,17 @@
 """The user's own keys: a YAML file of binding ids and the keys that replace their defaults."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import yaml
 from textual.binding import Binding
 from textual.dom import DOMNode
 from textual.keys import Keys, _character_to_key, key_to_character
+
+from workbench.core.errors import InputError
+from workbench.formats.yamlfile import load_yaml
 
 Scope = Sequence[Binding]
 """Bindings that are in force together, and so cannot share a key."""
@@ -33,13 +36,9 @@ def class_scopes(base: type = DOMNode) -> Iterator[Scope]:
 def load_keymap(path: Path, scopes: Sequence[Scope]) -> tuple[dict[str, str], list[str]]:
     """Keys by binding id, and a note for each entry that was skipped."""
     try:
-        entries = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
-    except FileNotFoundError:
-        return {}, []
-    except (OSError, yaml.YAMLError) as error:
-        return {}, [f"Skipped {path}: {' '.join(str(error).split())}"]
-    if not isinstance(entries, dict):
-        return {}, [f"Skipped {path}: it should hold lines such as `jobs.logs: L`."]
+        entries = _read_entries(path) if os.path.exists(path) else {}
+    except InputError as error:
+        return {}, [f"Skipped {error}"]
     known = sorted({binding.id or "" for scope in scopes for binding in scope})
     keymap, skipped = {}, {}
     for written, value in entries.items():
@@ -57,6 +56,16 @@ def load_keymap(path: Path, scopes: Sequence[Scope]) -> tuple[dict[str, str], li
         del keymap[clash[0]]
         skipped[clash[0]] = f"{clash[1]} has that key. Move that one too, or choose another."
     return keymap, [f"Skipped `{name}` in {path}: {why}" for name, why in skipped.items()]
+
+
+def _read_entries(path: Path) -> dict[str, str | list[str]]:
+    root = load_yaml(str(path))
+    if not root.is_null and not isinstance(root.value, dict):
+        raise InputError(f"{path}: it should hold lines such as `jobs.logs: L`.")
+    return {
+        name: node.value if isinstance(node.value, str) else [key.text() for key in node.one_or_more()]
+        for name, node in root.mapping().items()
+    }
 
 
 def _key_name(word: str) -> str:

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import yaml
 from textual.app import App
 from textual.color import Color, ColorParseError
 from textual.filter import Monochrome, NoColor
@@ -14,6 +13,7 @@ from textual.theme import Theme
 from workbench.bundled import bundled_folder
 from workbench.core.errors import InputError
 from workbench.formats.cluster import default_path
+from workbench.formats.yamlfile import load_yaml
 from workbench.tui.monochrome import WithoutColour
 
 DEFAULT_THEME = "dark"
@@ -64,12 +64,10 @@ def load_themes(folder: Path) -> tuple[list[Theme], list[str]]:
 
 
 def read_theme(path: Path) -> Theme:
-    try:
-        fields = yaml.load(path.read_bytes(), yaml.BaseLoader)
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(" ".join(str(error).split())) from None
-    if not isinstance(fields, dict):
+    root = load_yaml(str(path))
+    if not isinstance(root.value, dict):
         raise InputError('it should hold lines such as `accent: "#7aa2f7"`.')
+    fields = {key.lower(): node.text() for key, node in root.value.items()}
     for key in fields:
         if key != "dark" and key not in TONES:
             raise InputError(f"`{key}` is not a known key. Use dark, {', '.join(TONES)}.")
@@ -82,7 +80,7 @@ def read_theme(path: Path) -> Theme:
 def _colour(tone: str, value: object) -> str:
     try:
         return Color.parse(str(value).lower()).hex6
-    except ColorParseError:
+    except (ColorParseError, ValueError):
         raise InputError(f'`{tone}` needs a colour in quotes, such as "#7aa2f7".') from None
 
 
