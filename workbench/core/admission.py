@@ -7,9 +7,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from workbench.core import backfilling, dependencies, reservations
+from workbench.core.bounds import check_bounds
 from workbench.core.caps import demand
 from workbench.core.config import Amounts
-from workbench.core.bounds import check_bounds
 from workbench.core.constraints import Constraint, make_constraint
 from workbench.core.errors import InputError, Refused
 from workbench.core.explain import never_fits
