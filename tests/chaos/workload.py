@@ -10,7 +10,7 @@ from workbench import Refused, Unavailable
 
 SCRIPT = Path(__file__).with_name("task.sh")
 ENDED = ("succeeded", "failed", "cancelled", "timed_out")
-KINDS = ("array", "array", "stubborn", "gang", "suspend", "checkpoint", "requeue")
+KINDS = ("array", "array", "stubborn", "gang", "suspend", "suspend", "checkpoint", "requeue")
 MOST_LIVE_JOBS = 14
 SERVICES = {"counted": 2, "everywhere": "*"}
 
@@ -37,7 +37,7 @@ class Workload:
     def keep_submitting(self, is_over):
         while not is_over.wait(self._random.uniform(0.05, 0.3)):
             try:
-                if self._random.random() < 0.25:
+                if self._random.random() < 0.35:
                     self._book()
                 elif len(self.live_jobs()) < MOST_LIVE_JOBS:
                     self._submit(self._random.choice(KINDS))
@@ -60,7 +60,7 @@ class Workload:
         elif kind == "gang":
             size = flags["nodes"] = self._random.randint(2, 3)
         elif kind != "booked":
-            flags["preempt"], cpus, beats = kind, 2, self._random.randint(25, 45)
+            flags["preempt"], cpus, beats = kind, 2, self._random.randint(40, 70)
         if kind != "booked":
             flags["time"] = "10m"
         name = f"{kind}-{next(self._serials)}"
@@ -71,8 +71,11 @@ class Workload:
         """Aim at a host where a job is willing to make room."""
         victims = [each for each in self._client.leases() if each.state == "active" and each.preempt != "never"]
         victims = [each for each in victims if not each.service]
-        where = {"host": self._random.choice(victims).hosts[0]} if victims else {}
-        lease = self._client.reserve(at="+3s", for_="3s", cpus=2, **where)
+        if not victims:
+            return
+        victim = self._random.choice(victims)
+        notice = "+3s" if victim.preempt == "checkpoint" else "+2s"
+        lease = self._client.reserve(at=notice, for_="3s", cpus=2, host=victim.hosts[0])
         self.bookings.append(lease.id)
         with suppress(Refused):  # It is over already.
             self._submit("booked", in_=lease.id)
