@@ -37,7 +37,7 @@ class Attempt:
         return sum(each == word for _, each in self.marks)
 
     def running_spans(self):
-        """When it was certainly using its CPUs. A shell may write one more beat before it says that it was continued."""
+        """When it certainly used its CPUs. A shell may write one more beat before it says that it was continued."""
         if self.kind != "suspend":
             return [(self.first, self.last)]
         triples = zip(self.marks, self.marks[1:], self.marks[2:], strict=False)
