@@ -6,6 +6,7 @@ import re
 import time
 from contextlib import asynccontextmanager
 
+from textual._context import visible_screen_stack
 from textual.events import Key, Paste
 
 from workbench.tui.app import WorkbenchApp
@@ -28,6 +29,8 @@ class Driver:
 
     @property
     def lines(self):
+        # Without this, a dialog's backdrop is drawn blank, and stays so in the cache.
+        visible_screen_stack.set(self.app._background_screens)
         return [strip.text for strip in self.app.screen._compositor.render_strips()]
 
     @property

@@ -1,9 +1,12 @@
 """The Jobs view's forms and log, against a real controller."""
 
+from datetime import datetime
+
 import pytest
 from rich.cells import cell_len
 
 from tests.tui.driver import asynchronous, open_tui
+from workbench.tui import cells
 from workbench.tui.dialogs.job_form import command_of, file_of, flags_of, form_of
 
 POLICY = """
@@ -103,3 +106,32 @@ async def test_a_log_is_searched_wrapped_and_read_back_to_its_start_and_its_firs
         await tui.see("try=1", "try 1 of 2")
         await tui.press("greater_than_sign")
         await tui.see("try=2")
+
+
+@asynchronous
+async def test_the_list_names_partitions_and_gpus_and_modify_closes_by_mouse_and_turns_switches(make_lab):
+    partitions = {"batch": {"hosts": ["n1"], "default": True}, "long": {"hosts": ["n1"]}}
+    lab = make_lab({"n1": {"transport": "simulated", "cpus": 16, "mem": "128G", "gpus": 1}}, partitions=partitions)
+    lab.client.submit(["true"], hold=True, partition="long", cpus=12, mem="100G", gpus=0.5, nodes=1, pack=True)
+    async with open_tui(lab, (160, 30)) as tui:
+        await tui.see("PARTITION", r"long +12 cpu 100G 0\.5 gpu")
+        tui.burst("slash", *"lonx", "backspace", "g", "enter", "m")
+        await tui.click("Close")
+        await tui.lose_sight_of("Modify job")
+        await tui.see("/long ")
+        tui.burst("m")
+        await tui.see("Pack +yes +Exclusive +no")
+        tui.app.screen.fill("pack", "No")
+        tui.app.screen.fill("exclusive", "perhaps")
+        tui.burst("ctrl+s")
+        await tui.see("Exclusive: Type yes or no")
+        tui.app.screen.fill("exclusive", "yes")
+        tui.burst("ctrl+s")
+        await tui.see("Modified job 1")
+    assert (lab.client.show(1).pack, lab.client.show(1).exclusive) == (False, True)
+
+
+def test_a_reason_gives_todays_instants_as_the_local_clock():
+    instant = datetime.now().astimezone().replace(hour=12, minute=30, second=5, microsecond=0)
+    [(text, _)] = cells.reason("running", f"will be suspended at {instant.isoformat()}")
+    assert text == "will be suspended at 12:30:05"

@@ -1,6 +1,5 @@
 """The demo's script. Each scene shows one feature with real jobs that mostly sleep."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -91,8 +90,12 @@ def booking_that_suspends_a_job(client: Client) -> None:
 
 
 def policy_refuses_one_and_amends_another(client: Client) -> None:
-    with contextlib.suppress(Refused):
+    try:
         client.submit(_training(5), name="train-for-a-month", role="vision", cpus=2, mem="4G", time="30d")
+    except Refused as refusal:
+        # A refused job has no row, so the second try carries the policy's answer into the list.
+        comment = f"✗ policy refused 30d: {str(refusal).splitlines()[0]}"
+        client.submit(_training(15), name="month-part-1", role="vision", cpus=0.2, time="2m", comment=comment)
     client.submit('echo "checking 214 files"; sleep 6; echo "all clean"', name="lint", role="ci", cpus=1, mem="512M")
 
 
@@ -119,9 +122,9 @@ SCENES = (
     Scene(booking_that_suspends_a_job, pause_s=0),
     Scene(train_then_evaluate, pause_s=0),
     Scene(two_that_need_the_big_host, pause_s=0),
-    Scene(policy_refuses_one_and_amends_another, pause_s=0),
     Scene(gang, pause_s=0),
-    Scene(sweep, pause_s=2),
+    Scene(sweep, pause_s=0),
+    Scene(policy_refuses_one_and_amends_another, pause_s=2),
     Scene(flaky_download, pause_s=3),
     Scene(failing_tests, pause_s=15),
     Scene(open_ended_training, pause_s=10),

@@ -3,6 +3,7 @@
 Views describe what to show as `Line`s. Whatever draws a line cleans its text, so none of it is ever markup.
 """
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -19,6 +20,8 @@ Span = tuple[str, str]
 """Text and its tone: one of `themes.TONES`."""
 Line = list[Span]
 Cell = str | Line
+
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?[+-]\d\d:\d\d")
 
 NOTHING: Line = [("-", "muted")]
 
@@ -75,6 +78,10 @@ def clickable(content: Content, action: str) -> Content:
     return content.stylize(Style.from_meta({"@click": action}))
 
 
+def close_hint(action: str) -> Content:
+    return clickable(to_content([("esc", "accent"), (" close", "muted")]), action)
+
+
 def state_look(name: str) -> tuple[str, str]:
     return STATES.get(name, ("·", "text"))
 
@@ -87,7 +94,7 @@ def state(name: str) -> Line:
 def reason(state_name: str, text: str | None) -> Line:
     """A row's reason, which stands out only where the state is one of trouble or waiting."""
     tone = state_look(state_name)[1]
-    return [(text or "", tone if tone in ("bad", "warning") else "muted")]
+    return [(short_times(text or ""), tone if tone in ("bad", "warning") else "muted")]
 
 
 def bar(parts: Iterable[tuple[float, str, str]], total: float, width: int) -> Line:
@@ -160,6 +167,22 @@ def clock(instant: datetime | None) -> str:
         return "-"
     local = instant.astimezone()
     return local.strftime("%H:%M:%S" if local.date() == datetime.now().date() else "%b %d %H:%M")
+
+
+def short_times(message: str) -> str:
+    """The controller words instants with their offset, for any reader. Here they are local and short."""
+
+    def shorten(match: re.Match[str]) -> str:
+        try:
+            return clock(datetime.fromisoformat(match[0])).removesuffix(":00" if _is_today(match[0]) else "")
+        except (ValueError, OverflowError):
+            return match[0]
+
+    return _INSTANT.sub(shorten, message)
+
+
+def _is_today(text: str) -> bool:
+    return datetime.fromisoformat(text).astimezone().date() == datetime.now().date()
 
 
 def lease_summary(lease: Lease) -> Line:

@@ -1,7 +1,9 @@
 """A table in its frame: breadcrumb, filter and count."""
 
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
@@ -9,6 +11,7 @@ from textual.widgets import Input
 
 from workbench.tui.cells import Line, to_content
 from workbench.tui.rows import Listing
+from workbench.tui.shell import TakesTyping
 from workbench.tui.table import Table
 
 R = TypeVar("R")
@@ -29,13 +32,35 @@ class FilterInput(Input):
         self.display = False
 
 
+class _RowFilter(FilterInput, TakesTyping):
+    """Keeps its keys in order, so that one typed straight after Enter reaches the table and not the filter."""
+
+    def __init__(self, finish: Callable[[], None]) -> None:
+        super().__init__(placeholder="words to look for", compact=True, select_on_focus=False)
+        self._finish = finish
+
+    def take_typing(self, event: events.Key | events.Paste) -> bool:
+        if len(self.app.screen_stack) > 1:  # In a dialog all keys take Textual's own route.
+            return False
+        if isinstance(event, events.Paste):
+            self.replace(" ".join(event.text.splitlines()), *self.selection)
+        elif event.is_printable and event.character:
+            self.replace(event.character, *self.selection)
+        else:
+            return False
+        return True
+
+    async def action_submit(self) -> None:
+        self._finish()
+
+
 class Pane(Vertical, Generic[R]):
     BINDINGS = [Binding("slash", "filter", "filter", tooltip="show the rows that hold some words", id="table.filter")]
 
     def __init__(self, listing: Listing[R], *, id: str | None = None, table: Table[R] | None = None) -> None:
         super().__init__(id=id)
         self.table = table or Table(listing)
-        self._filter = FilterInput(placeholder="words to look for", compact=True, select_on_focus=False)
+        self._filter = _RowFilter(self._finish_filter)
         self._filter.display = False
         self._filter.cursor_blink = False
         self._breadcrumb = [listing.title]
@@ -79,11 +104,12 @@ class Pane(Vertical, Generic[R]):
         self.screen.set_focus(self._filter)
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        if event.value == self._filter.value:  # Skip the keystrokes that later ones have overtaken.
+        # Skip the keystrokes that later ones, or Enter, have overtaken.
+        if event.value == self._filter.value and self.screen.focused is self._filter:
             self.table.filter_as_typed(event.value)
 
-    def on_input_submitted(self) -> None:
-        self.table.finish_filtering()
+    def _finish_filter(self) -> None:
+        self.table.filter(self._filter.value)
         self.screen.set_focus(self.table)
 
     def on_table_changed(self) -> None:

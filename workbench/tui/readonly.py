@@ -21,7 +21,7 @@ READS = frozenset(
 
 _CHANGING_ID = re.compile(
     r"(submit|controller)\..*|policy\.(edit|try|outside|fill|go_back|load|discard)"
-    r"|.*[._](apply|book|clone|collect|collect|drain|extend|file|launch|modify|scale|shell|submit)"
+    r"|.*[._](apply|book|clone|collect|drain|extend|file|launch|modify|scale|shell|submit)"
 )
 
 
@@ -47,4 +47,4 @@ class _ReadOnlyConnection(Connection):
 class ReadOnlyClient(Client):
     def __init__(self, cluster: str | None) -> None:
         super().__init__(cluster, start=False)
-        self._connection = _ReadOnlyConnection(self._cluster, start=False)
+        self._connection = _ReadOnlyConnection(self._cluster, start=False, tunnel=self._connection.tunnel)

@@ -13,6 +13,7 @@ from textual.widgets import Input
 from workbench.api.views import Job
 from workbench.formats.plain import plain
 from workbench.tui.background import Background
+from workbench.tui.cells import short_times
 from workbench.tui.readonly import REFUSAL, makes_changes
 
 
@@ -59,7 +60,8 @@ class Shell(App[None], inherit_bindings=False):
         ):
             return
         if isinstance(event, events.Key) and not event.is_forwarded and len(self.screen_stack) == 1:
-            active = None if isinstance(self.focused, Input) else self.screen.active_bindings.get(event.key)
+            own_route = isinstance(focused, Input) and not isinstance(focused, TakesTyping)
+            active = None if own_route else self.screen.active_bindings.get(event.key)
             if active and not self.permits(active.binding):
                 self.toast(REFUSAL, "warning")
                 return
@@ -72,7 +74,7 @@ class Shell(App[None], inherit_bindings=False):
         return super().get_key_display(binding).replace("⏎", "enter").replace("shift+", "⇧")
 
     def toast(self, message: str, severity: SeverityLevel = "information") -> None:
-        text = "\n".join(map(plain, message.split("\n")))
+        text = "\n".join(map(plain, short_times(message).split("\n")))
         self.notify(text, severity=severity, timeout=4 if severity == "information" else 15, markup=False)
 
     def report(self, outcome: str, notes: Sequence[str]) -> None:

@@ -59,6 +59,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self._cursor = 0
         self._selected_id: Hashable = None
         self._columns: list[tuple[Column[R], int]] = []
+        self._hidden: tuple[Column[R], ...] = ()
         self._drawn: dict[int, list[Line]] = {}
         self._fitted_to = Size(0, 0)
         self._pending_query: str | None = None
@@ -218,10 +219,21 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
                     self._sort(column, descending=column is self.rows.sorted_by and not self.rows.descending)
                 return
 
-    def on_resize(self) -> None:
-        self._columns = fit_columns(self.listing.columns, self.scrollable_content_region.width - GUTTER)
+    def hide_columns(self, *columns: Column[R]) -> None:
+        """Hide these, and show any that were hidden before."""
+        if columns != self._hidden:
+            self._hidden = columns
+            if self.is_mounted:
+                self._fit_columns()
+
+    def _fit_columns(self) -> None:
+        wanted = [column for column in self.listing.columns if column not in self._hidden]
+        self._columns = fit_columns(wanted, self.scrollable_content_region.width - GUTTER)
         self._drawn.clear()
         self.refresh()
+
+    def on_resize(self) -> None:
+        self._fit_columns()
         if self.size != self._fitted_to:  # More rows count as a resize too.
             self._fitted_to = self.size
             self._reveal_cursor()

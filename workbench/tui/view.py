@@ -57,7 +57,7 @@ class TableView(View):
     BINDINGS = [
         Binding("enter", "open", "details", tooltip="open the row's details", id="view.open"),
         Binding("escape", "back", "back", tooltip="unzoom, unmark, clear the filter or go up", id="view.back"),
-        Binding("z", "zoom", "zoom", tooltip="fill the screen with the pane, or undo that", id="view.zoom"),
+        Binding("z", "zoom", "zoom", tooltip="fill the screen, or undo that", id="view.zoom"),
         Binding("right_square_bracket", "turn(1)", "next tab", show=False, id="details.next"),
         Binding("left_square_bracket", "turn(-1)", "previous tab", show=False, id="details.previous"),
     ]

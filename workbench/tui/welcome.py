@@ -21,7 +21,7 @@ CHOICES = {
 
 def is_first_launch(cluster: str | None) -> bool:
     """Whoever has used the built-in cluster has made their choice."""
-    if cluster is not None or os.environ.get("WORKBENCH_CLUSTER"):
+    if cluster is not None or os.environ.get("WORKBENCH_CLUSTER") or os.environ.get("WORKBENCH_CONNECT"):
         return False
     return not os.path.lexists(cluster_path(None)) and not os.path.exists(built_in_cluster().state_dir)
 

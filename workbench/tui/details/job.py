@@ -28,7 +28,7 @@ def logged_task(work: Job | Task) -> str:
 
 def fetch_why(client: Client, work: Job | Task) -> Facts:
     why = client.why(job_id(work))
-    reason = work.reason or (why.reason if work.state == why.state else None)
+    reason = cells.short_times(work.reason or (why.reason if work.state == why.state else None) or "")
     facts: list[tuple[Cell, Cell | None]] = [(cells.state(work.state), reason or cells.muted("nothing holds it up"))]
     if isinstance(work, Task) and work.state != "waiting":
         return facts
@@ -37,7 +37,7 @@ def fetch_why(client: Client, work: Job | Task) -> Facts:
         facts.append(("Expected start", f"{cells.clock(why.expected_start)}, in {wait}"))
     for obstacle in why.obstacles:
         hosts = (f"  {compress(obstacle.hosts)}", "muted")
-        facts.append((cells.count(len(obstacle.hosts), "host"), [(obstacle.reason, "text"), hosts]))
+        facts.append((cells.count(len(obstacle.hosts), "host"), [(cells.short_times(obstacle.reason), "text"), hosts]))
     return facts
 
 
@@ -52,7 +52,7 @@ def describe_events(events: list[Event], *, cut_short: bool) -> Facts:
     facts: list[tuple[Cell, Cell | None]] = []
     for event in reversed(events):
         tone = cells.state_look(event.kind.rpartition(".")[2])[1]
-        facts.append(([(f"{cells.clock(event.at)}  ", "muted"), (event.kind, tone)], event.message))
+        facts.append(([(f"{cells.clock(event.at)}  ", "muted"), (event.kind, tone)], cells.short_times(event.message)))
     if cut_short:
         facts.append(("…", cells.muted("`workbench events` has the earlier ones.")))
     return facts or [("", cells.muted("No events are kept for it."))]

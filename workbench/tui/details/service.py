@@ -65,7 +65,7 @@ def describe_state(row: Service | Replica) -> Facts:
     ]
     if isinstance(row, Replica):
         return facts
-    summary = f"  {row.healthy} of {row.desired} ready" + (f"; {row.reason}" if row.reason else "")
+    summary = f"  {row.healthy} of {row.desired} ready" + (f"; {cells.short_times(row.reason)}" if row.reason else "")
     return [(row.id, [*cells.state(row.state), (summary, "text")]), *facts]
 
 

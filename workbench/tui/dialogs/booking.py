@@ -1,6 +1,5 @@
 """The forms that book a reservation and extend a lease."""
 
-import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
@@ -27,7 +26,6 @@ _WHEN = {
     "for": ("How long it lasts, such as 1h30m. The shutdown comes out of this.", "duration"),
     "until": ("When it ends, in place of For.", "time"),
 }
-_INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[+-]\d\d:\d\d")
 _ROWS = (("cpus", "mem", "gpus"), ("host", "nodes", "exclusive"), ("name", "role", "force"))
 
 
@@ -40,22 +38,6 @@ def time_text(instant: datetime) -> str:
     local = instant.astimezone()
     text = local.strftime("%Y-%m-%d %H:%M:%S" if local.second else "%Y-%m-%d %H:%M")
     return text if _instant(text) == local else local.isoformat()
-
-
-def short_times(message: str) -> str:
-    """The controller words instants with their offset, for any reader. Here they are local and short."""
-
-    def shorten(match: re.Match[str]) -> str:
-        try:
-            return cells.clock(datetime.fromisoformat(match[0])).removesuffix(":00" if _is_today(match[0]) else "")
-        except (ValueError, OverflowError):
-            return match[0]
-
-    return _INSTANT.sub(shorten, message)
-
-
-def _is_today(text: str) -> bool:
-    return datetime.fromisoformat(text).astimezone().date() == datetime.now().date()
 
 
 def whole_hosts(hosts: Sequence[str]) -> dict[str, str | bool]:
@@ -90,7 +72,7 @@ def check_booking(form: Form) -> Problems:
 
 class LeaseForm(FormScreen[Lease]):
     def refuse(self, message: str, *advice: cells.Line) -> None:
-        super().refuse(short_times(message).replace("with --force", "with Force on"), *advice)
+        super().refuse(message.replace("with --force", "with Force on"), *advice)
 
 
 class BookingForm(LeaseForm):
@@ -147,7 +129,7 @@ class BookingForm(LeaseForm):
         self._earliest = error.earliest_start if isinstance(error, Conflict) else None
         if self._earliest is None:
             return []
-        when = short_times(self._earliest.isoformat(timespec="seconds"))
+        when = cells.short_times(self._earliest.isoformat(timespec="seconds"))
         return [[("ctrl+t", "accent"), (f" books the earliest start, {when}", "text")]]
 
     def action_take_earliest(self) -> None:

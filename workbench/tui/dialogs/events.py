@@ -34,7 +34,7 @@ EVENTS = Listing[Event](
         Column("TIME", 12, lambda event: cells.muted(cells.clock(event.at)), lambda event: event.id),
         Column("KIND", 19, _kind, lambda event: event.kind),
         Column("JOB", 8, lambda event: str(event.task or event.job or ""), lambda event: event.job or 0, minor=1),
-        Column("WHAT", 40, lambda event: event.message, grow=1),
+        Column("WHAT", 40, lambda event: cells.short_times(event.message), grow=1),
     ],
     identify=lambda event: event.id,
     words=lambda event: (event.kind, event.message, event.task or event.job, event.host, event.user),
@@ -75,7 +75,7 @@ class EventFeed(ModalScreen[Event]):
 
     def on_table_changed(self) -> None:
         event = self._pane.table.selected
-        self._whole.update(cells.to_content(event.message if event else ""), layout=False)
+        self._whole.update(cells.to_content(cells.short_times(event.message) if event else ""), layout=False)
 
     def on_table_opened(self) -> None:
         self.action_go()

@@ -15,7 +15,7 @@ from workbench.client import Client
 from workbench.formats.jobfile import Field
 from workbench.formats.plain import plain
 from workbench.tui.background import FAILURES
-from workbench.tui.cells import Cell, Line, muted, to_content
+from workbench.tui.cells import Cell, Line, close_hint, muted, short_times, to_content
 from workbench.tui.dialogs.job_form import Form
 from workbench.tui.shell import shell_of
 
@@ -59,7 +59,7 @@ class FormField(Horizontal):
 
 class Problem(Static):
     def tell(self, message: str, *advice: Line) -> None:
-        self.update(Content("\n  ").join(map(to_content, [[(f"✗ {message}", "bad")], *advice])))
+        self.update(Content("\n  ").join(map(to_content, [[(f"✗ {short_times(message)}", "bad")], *advice])))
         self.display = bool(message)
 
 
@@ -108,13 +108,14 @@ class FormScreen(ModalScreen[T]):
         with VerticalScroll(classes="dialog", can_focus=False) as dialog:
             dialog.border_title = to_content([(self._title, "accent")])
             keys = [("enter", "accent"), (f" {self.VERB.lower()}  ", "muted"), ("tab", "accent"), (" next  ", "muted")]
-            dialog.border_subtitle = to_content([*keys, ("esc", "accent"), (" close", "muted")])
+            dialog.border_subtitle = to_content(keys) + close_hint("screen.dismiss")
             yield from self.groups()
             yield self._hint
             yield self._refusal
             with Horizontal(id="last"):
                 yield self._cli
                 with Horizontal(classes="buttons"):
+                    yield Button("Close", id="close", compact=True)
                     yield Button(self.VERB, compact=True)
 
     def fill(self, name: str, value: str | bool) -> None:
@@ -157,8 +158,8 @@ class FormScreen(ModalScreen[T]):
     def on_input_submitted(self) -> None:
         self.action_submit()
 
-    def on_button_pressed(self) -> None:
-        self.action_submit()
+    async def on_button_pressed(self, event: Button.Pressed) -> None:
+        await self.run_action("dismiss" if event.button.id == "close" else "submit")
 
     def tell(self, hint: Cell) -> None:
         self._hint.update(to_content(hint))

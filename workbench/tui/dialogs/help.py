@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from workbench.tui.cells import clickable, muted, to_content
+from workbench.tui.cells import clickable, close_hint, muted, to_content
 from workbench.tui.shell import shell_of
 
 Section = tuple[str, Sequence[BindingType]]
@@ -32,9 +32,8 @@ class Help(ModalScreen[None]):
         with VerticalScroll(classes="dialog") as dialog:
             dialog.border_title = to_content([("Keys", "accent")])
             ids = to_content([("i", "accent"), (" meanings" if self._showing_ids else " ids for keys.yaml", "muted")])
-            close = to_content([("esc", "accent"), (" close", "muted")])
             scroll = to_content([("↑↓", "accent"), (" scroll", "muted")])
-            hints = [scroll, clickable(ids, "screen.switch"), clickable(close, "screen.dismiss")]
+            hints = [scroll, clickable(ids, "screen.switch"), close_hint("screen.dismiss")]
             dialog.border_subtitle = Content("  ").join(hints)
             with Horizontal():
                 for sections in self._columns:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Vertical
+from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
-from textual.widgets import Static
+from textual.widgets import Button, Static
 
 from workbench.api.views import Job
 from workbench.formats.hostnames import compress
@@ -63,11 +63,21 @@ class LaunchDialog(ModalScreen[bool]):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = cells.to_content([(f"Launch on {compress(self._hosts)}", "accent")])
-            keys = [("enter", "accent"), (" launch  ", "muted"), ("esc", "accent"), (" close", "muted")]
-            dialog.border_subtitle = cells.to_content(keys)
+            launch = cells.to_content([("enter", "accent"), (" launch  ", "muted")])
+            dialog.border_subtitle = launch + cells.close_hint("screen.close")
             yield self._pane
             yield self._refusal
-            yield self._cli
+            with Horizontal(id="last"):
+                yield self._cli
+                with Horizontal(classes="buttons"):
+                    yield Button("Close", id="close", compact=True)
+                    yield Button("Launch", compact=True)
+
+    def on_button_pressed(self, event: Button.Pressed) -> None:
+        if event.button.id != "close":
+            self.action_launch()
+        elif not self._sending:
+            self.dismiss(False)
 
     def on_mount(self) -> None:
         self._pane.table.update(self._jobs, complete=True)

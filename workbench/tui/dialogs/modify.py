@@ -23,18 +23,29 @@ _ROWS = (
     ("in", "preempt", "retries"),
     ("name", "nice", "comment"),
     ("env", "setup", "workdir"),
-    ("collect",),
+    ("collect", "pack", "exclusive"),
 )
 CLEAR = "-"
 _FIELDS = {field.name: field for field in CHANGE_FIELDS}
+_SWITCHES = [field.name for field in CHANGE_FIELDS if field.kind == "switch"]
+_ANSWERS = {"": False, "yes": True, "y": True, "no": False, "n": False, CLEAR: False}
+"""Switches are typed, since a tick box has no way to say "as it is"."""
+
+
+def _answer(form: Form, name: str) -> str:
+    return str(form[name]).strip().lower()
 
 
 def _cleared(form: Form) -> list[str]:
-    return [name for name, value in form.items() if str(value).strip() == CLEAR]
+    def clears(name: str) -> bool:
+        return _answer(form, name) in ((CLEAR, "no", "n") if name in _SWITCHES else (CLEAR,))
+
+    return list(filter(clears, form))
 
 
 def _typed(form: Form) -> Form:
-    return {**form, **dict.fromkeys(_cleared(form), "")}
+    switches = {name: _ANSWERS.get(_answer(form, name), False) for name in _SWITCHES}
+    return {**form, **dict.fromkeys(_cleared(form), ""), **switches}
 
 
 class ModifyForm(FormScreen[list[Job]]):
@@ -53,19 +64,24 @@ class ModifyForm(FormScreen[list[Job]]):
         present = [form_of(job) for job in self._jobs]
 
         def field(name: str) -> FormField:
-            values = {str(form[name]) for form in present}
-            help = f"{_FIELDS[name].help.partition(' Default:')[0]} Left empty, it stays. “{CLEAR}” clears it."
+            is_switch = name in _SWITCHES
+            values = {("yes" if form[name] else "no") if is_switch else str(form[name]) for form in present}
+            how = "Type yes or no." if is_switch else f"“{CLEAR}” clears it."
+            help = f"{_FIELDS[name].help.partition(' Default:')[0]} Left empty, it stays. {how}"
             return FormField(name, "", help, values.pop() if len(values) == 1 else "(various)")
 
         yield Vertical(*(part for names in _ROWS for part in self.row(list(map(field, names)))), classes="group")
 
     def command_line(self, form: Form) -> str:
-        cleared = [word for name in _cleared(form) for word in (f"--{name.replace('_', '-')}", "")]
+        off = [name for name in _cleared(form) if name in _SWITCHES]
+        cleared = [word for name in _cleared(form) if name not in off for word in (f"--{name.replace('_', '-')}", "")]
+        remark = f"  # no flag turns off {' or '.join(off)}" if off else ""
         ids = (str(job.id) for job in self._jobs)
-        return shlex.join(["workbench", "modify", *ids, *flag_words(_typed(form)), *cleared])
+        return shlex.join(["workbench", "modify", *ids, *flag_words(_typed(form)), *cleared]) + remark
 
     def check(self, form: Form) -> Problems:
-        return check_flags(_typed(form))
+        unclear = {name: "Type yes or no." for name in _SWITCHES if _answer(form, name) not in _ANSWERS}
+        return check_flags(_typed(form)) | unclear
 
     def send(self, client: Client, form: Form) -> list[Job]:
         if not (flags := flags_of(_typed(form)) | dict.fromkeys(_cleared(form), "")):

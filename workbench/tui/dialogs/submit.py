@@ -15,7 +15,7 @@ from workbench.client import Client
 from workbench.formats.hostnames import compress
 from workbench.formats.jobfile import FIELDS
 from workbench.formats.units import format_bytes, format_duration
-from workbench.tui.cells import Line, muted, resources, to_content
+from workbench.tui.cells import Line, muted, resources, short_times, to_content
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check, command_line, command_of, file_of, flags_of
 from workbench.tui.shell import shell_of
@@ -25,12 +25,13 @@ _COMMAND_HELP = "What to run, as you would type it in a shell. All else is optio
 _FILE_HELP = "A job file or batch script. The other fields override it; a script takes Command as its arguments."
 TYPING_PAUSE_S = 0.4
 RECHECK_S = 5.0
+TALL = 34
 
 
 def rehearse(client: Client, form: Form) -> list[Line]:
     """What would become of the form if it were submitted now. Nothing is queued, uploaded or fetched."""
     if not command_of(form) and not file_of(form):
-        return [muted("Type a command or name a file, to see where it fits and what the policy says.")]
+        return [muted("Type a command to see where it fits and what the policy says.")]
     if problems := check(form):
         name, problem = next(iter(problems.items()))
         return [[(f"! Not tried, because of {name.replace('_', ' ')}: {problem}", "warning")]]
@@ -38,7 +39,7 @@ def rehearse(client: Client, form: Form) -> list[Line]:
     fit = (f"Fits now: {compress(job.fits_now)}", "good") if job.fits_now else ("No room now; it would wait", "warning")
     each = resources(job.cpus, job.mem_mb, job.gpus) + (f" for {format_duration(job.time_s)}" if job.time_s else "")
     verdict = [("✓ Accepted", "good"), (f" with {each}.  ", "muted"), fit]
-    return [verdict, *([(note, "warning")] for note in job.notes)]
+    return [verdict, *([(short_times(note), "warning")] for note in job.notes)]
 
 
 class SubmitForm(FormScreen[Job]):
@@ -48,7 +49,7 @@ class SubmitForm(FormScreen[Job]):
     SubmitForm #field-file { min-width: 100%; }
     SubmitForm FormField Label { min-width: 12; }
     """
-    VERTICAL_BREAKPOINTS = [(0, "short"), (34, "tall")]
+    VERTICAL_BREAKPOINTS = [(0, "short"), (TALL, "tall")]
 
     def __init__(self, form: Form | None = None, title: str = "New job") -> None:
         super().__init__(form or {}, title)
@@ -56,6 +57,7 @@ class SubmitForm(FormScreen[Job]):
         self._verdict = Static(id="verdict")
         self._next_rehearsal: Timer | None = None
         self._rehearsing = False
+        self.set_class(self.app.size.height < TALL, "short")  # The breakpoints apply only after the first frame.
 
     def groups(self) -> Iterator[Widget]:
         command = FormField("command", self.given.get("command", ""), _COMMAND_HELP, "python train.py")
@@ -98,7 +100,7 @@ class SubmitForm(FormScreen[Job]):
                 self._rehearse_in(max(RECHECK_S, 20 * (time.monotonic() - began)))
 
         def refused(message: str) -> None:
-            answered([[("✗ Would be refused: " + " ".join(message.split("\n")), "bad")]])
+            answered([[("✗ Would be refused: " + " ".join(short_times(message).split("\n")), "bad")]])
 
         self._background.call(self, lambda client: rehearse(client, form), answered, refused)
 

@@ -92,7 +92,7 @@ def host_listing(cut: Cut) -> Listing[HostRow]:
             Column("FREE", 17 if cut.gpus else 12, gauges.free, lambda row: -row.host.free.cpus, minor=6),
             Column(
                 "HELD BY→UNTIL",
-                13 if cut.width < 100 else 18 if cut.width < 150 else 28,
+                13 if cut.width < 100 else 18 if cut.width < 150 else 20,
                 gauges.standing,
                 lambda row: [lease.user for lease in row.holding],
                 grow=3,

@@ -75,6 +75,12 @@ def _by_state(work: Work) -> int:
     return _STATE_ORDER.get(work.state, 0)
 
 
+def _each(job: Job) -> Line:
+    return cells.muted(cells.resources(job.cpus, job.mem_mb, job.gpus))
+
+
+PARTITION = Column[Job]("PARTITION", 10, lambda job: job.partition or NOTHING, lambda job: job.partition or "", minor=1)
+
 JOBS = Listing[Job](
     title="Jobs",
     columns=[
@@ -83,12 +89,22 @@ JOBS = Listing[Job](
         Column("STATE", 11, lambda job: cells.state(job.state), _by_state),
         Column("PROGRESS", 16, _progress, _done_share),
         Column("ROLE", 8, lambda job: job.role, lambda job: job.role, minor=2),
-        Column("EACH", 12, lambda j: cells.muted(cells.resources(j.cpus, j.mem_mb, j.gpus)), lambda j: j.cpus, minor=3),
+        PARTITION,
+        Column("EACH", 20, _each, lambda job: (job.gpus, job.cpus), minor=3),
         Column("TIME", 6, _time, _by_time, minor=1, right=True),
         Column("NOTE", 23, _job_note, grow=6),
     ],
     identify=lambda job: job.id,
-    words=lambda job: (job.id, job.name, job.state.replace("_", " "), job.user, job.role, job.reason, job.comment),
+    words=lambda job: (
+        job.id,
+        job.name,
+        job.state.replace("_", " "),
+        job.user,
+        job.role,
+        job.partition,
+        job.reason,
+        job.comment,
+    ),
     order=lambda job: (job.state in ENDED_STATES, -(job.id or 0)),
     empty="No jobs yet. Press n to submit one.",
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from textual.binding import Binding
 
-from workbench.api.views import Changes, Job, Task
+from workbench.api.views import Changes, Host, Job, Task
 from workbench.tui.details.job import describe_spec, fetch_history, fetch_why, logged_task
 from workbench.tui.details.log import LogTab
 from workbench.tui.details.pane import Details, Facts, FactsTab, FetchedTab
@@ -18,7 +18,7 @@ from workbench.tui.pane import Pane
 from workbench.tui.shell import shell_of
 from workbench.tui.view import TableView
 from workbench.tui.views.job_actions import JOB_ACTIONS, RETRYABLE
-from workbench.tui.views.job_rows import JOBS, TASKS, Work, tasks_in
+from workbench.tui.views.job_rows import JOBS, PARTITION, TASKS, Work, tasks_in
 
 
 class JobsView(TableView):
@@ -50,6 +50,7 @@ class JobsView(TableView):
         )
         super().__init__([self._jobs, self._tasks], details)
         self._opened: Job | None = None
+        self._jobs.table.hide_columns(PARTITION)
 
     def subscription(self) -> Subscription:
         return Subscription(("jobs",), tasks_of=self._opened.id if self._opened else None)
@@ -58,6 +59,12 @@ class JobsView(TableView):
         self._jobs.table.update(changes.jobs, complete=changes.complete)
         if self._opened:
             self._tasks.table.update(changes.tasks, complete=changes.complete)
+        elif changes.complete:  # Subscribing to the hosts would wake this view at every change of their load.
+            shell_of(self).background.call(self, lambda client: client.hosts(), self._note_partitions, lambda _: None)
+
+    def _note_partitions(self, hosts: list[Host]) -> None:
+        several = len({name for host in hosts for name in host.partitions}) > 1
+        self._jobs.table.hide_columns(*([] if several else [PARTITION]))
 
     def point_at(self, job: Job) -> None:
         self.go_up()

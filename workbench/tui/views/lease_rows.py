@@ -73,7 +73,7 @@ def describe_lease(lease: Lease) -> Facts:
             "Lease",
             [(f"{lease.id} {lease.name}  ", "text"), *cells.state(lease.state), (f"  {lease.kind}, {owner}", "muted")],
         ),
-        ("Reason", lease.reason and [(lease.reason, "bad" if is_at_risk(lease) else "text")]),
+        ("Reason", lease.reason and [(cells.short_times(lease.reason), "bad" if is_at_risk(lease) else "text")]),
         ("Service", lease.service and f"{lease.service}: scale or remove it in Services"),
         ("Holds", _holds(lease) + (f" on {compress(lease.hosts)}" if lease.hosts else "") + tasks),
         *_describe_segments(lease),

@@ -86,7 +86,7 @@ class LeasesView(TableView):
         has = "" if host.cpus is None else cells.resources(host.cpus, host.mem_mb, host.gpus or 0)
         return [
             ("Host", [(f"{host.name}  ", "text"), *cells.state(host.state), (f"  {has}", "muted")]),
-            ("Reason", host.reason),
+            ("Reason", cells.short_times(host.reason or "")),
             *(
                 ("Meanwhile" if it.segments[0].start.timestamp() <= instant else "Later", cells.lease_summary(it))
                 for it in later[:MAX_LISTED]

@@ -92,7 +92,7 @@ def _describe(offer: Offer) -> Facts:
         ("Until", cells.clock(offer.until) if offer.until else cells.muted("no booking ahead")),
         ("Outcome", [*cells.state(offer.state), ("" if offer.job is None else f"  job {offer.job}", "text")]),
         ("Share", None if offer.share is None else f"{offer.share:.0%} after its weight of {offer.weight:g}"),
-        ("Reason", _reason(offer) if offer.state == "open" else offer.reason),
+        ("Reason", _reason(offer) if offer.state == "open" else cells.short_times(offer.reason or "")),
     ]
 
 
