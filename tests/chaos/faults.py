@@ -11,19 +11,21 @@ from pathlib import Path
 from workbench import WorkbenchError
 
 WEIGHTS = {
-    "kill_controller": 2,
+    "kill_controller": 3,
     "freeze_controller": 3,
     "kill_runner": 8,
     "freeze_runner": 14,
     "kill_supervisor": 16,
-    "freeze_supervisor": 14,
+    "freeze_supervisor": 12,
     "kill_sshd": 3,
     "cut_link": 8,
     "freeze_link": 20,
     "restart_host": 3,
     "declare_dead": 2,
 }
-MEAN_PAUSE_S = 0.23
+LINK_BREAKERS = ("kill_controller", "kill_runner", "kill_sshd", "cut_link", "restart_host", "declare_dead")
+STARTS_BETWEEN_BREAKS = 4
+MEAN_PAUSE_S = 0.22
 LONG_FREEZE_S = 22
 """Long enough for the controller to give a link up."""
 
@@ -36,6 +38,7 @@ class Faults:
         self._random = random
         self._long_freezes = long_freezes
         self._down = set()
+        self._starts_at_break = Counter()
         self._repairs = []
         self._is_over = threading.Event()
 
@@ -45,7 +48,7 @@ class Faults:
         while self.counts.total() < total:
             (kind,) = self._random.choices(list(WEIGHTS), list(WEIGHTS.values()))
             host = self._random.choice(list(self._lab.ssh.hosts.values()))
-            if host.name not in self._down and getattr(self, kind)(host):
+            if host.name not in self._down and not self._is_spared(kind, host) and getattr(self, kind)(host):
                 self.counts[kind] += 1
                 due += self._random.expovariate(1 / MEAN_PAUSE_S)
                 due = max(due, time.monotonic() - 2)
@@ -101,6 +104,16 @@ class Faults:
         host.power_off()
         self._note_destruction(host)
         return self._start_later(host, first=declare)
+
+    def _is_spared(self, kind, host):
+        """Most breaks wait until the host has done some work. On a slow machine it would otherwise never get any."""
+        if kind not in LINK_BREAKERS:
+            return False
+        starts = self._marks.read_text().count(f"start {host.name} ")
+        if self._random.random() > 0.1 and starts < self._starts_at_break[host.name] + STARTS_BETWEEN_BREAKS:
+            return True
+        self._starts_at_break[host.name] = starts
+        return False
 
     def _note_destruction(self, host):
         with self._marks.open("a") as file:

@@ -76,7 +76,8 @@ def unaccounted(history, acknowledged, jobs, tasks):
             yield f"the submission {name} became {count} jobs"
     tasks_of = _grouped(tasks, lambda task: task["job"])
     for job, (kind, size) in acknowledged.items():
-        allowed = ("succeeded", "timed_out", "cancelled") if kind == "booked" else ("succeeded",)
+        # A job in a booking cannot outlast it, nor be retried once it is over.
+        allowed = ("succeeded", "timed_out", "cancelled", "failed") if kind == "booked" else ("succeeded",)
         if states.get(job) not in allowed:
             yield f"{kind} job {job} was acknowledged, and is {states.get(job, 'gone')}"
         elif len(tasks_of[job]) != size:

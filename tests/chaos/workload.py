@@ -10,8 +10,8 @@ from workbench import Refused, Unavailable
 
 SCRIPT = Path(__file__).with_name("task.sh")
 ENDED = ("succeeded", "failed", "cancelled", "timed_out")
-KINDS = ("array", "array", "stubborn", "gang", "suspend", "suspend", "checkpoint", "requeue")
-MOST_LIVE_JOBS = 14
+KINDS = ("array", "array", "array", "stubborn", "gang", "suspend", "suspend", "checkpoint", "requeue")
+MOST_LIVE_JOBS = 16
 SERVICES = {"counted": 2, "everywhere": "*"}
 
 
