@@ -35,6 +35,7 @@ def test_an_endless_pcall_loop_is_refused_while_jobs_carry_on(lab):
     ("code", "message"),
     [
         ("local t = {} for i = 1, 1e9 do t[i] = ('x'):rep(2^16) .. i end", ":3: not enough memory"),
+        ("string.find(('a'):rep(200), ('a-'):rep(30) .. 'b')", "it did not finish"),
         ("os.exit(0)", ":3: a policy cannot call os.exit"),
         ("error({})", ":3: an error that is a table"),
         ("os.execute('kill -9 $PPID')", ":3: its process ended"),

@@ -13,14 +13,17 @@ import msgspec
 from workbench.controller.journal import Journal, Touched
 from workbench.controller.moves import postpone_moves
 from workbench.controller.store import Store
+from workbench.controller.storefile import is_disk_trouble
 from workbench.controller.subscribers import Subscribers
 from workbench.core import steps
 from workbench.core.config import Cluster
-from workbench.core.errors import Refused, Unavailable, WorkbenchError
+from workbench.core.effects import Event
+from workbench.core.errors import Unavailable, WorkbenchError
 from workbench.core.request import LAST_INSTANT
 from workbench.core.state import Changes, State
 
 RECOVERY_PAUSE_S = 2.0
+LOG_AGAIN_S = 600.0
 LONGEST_SLEEP_S = 60.0
 """The loop's clock stands still while the machine sleeps, and bookings go by the wall clock."""
 
@@ -33,12 +36,16 @@ class Engine:
         self.journal = Journal()
         self.subscribers = Subscribers(self)
         self.on_committed: Callable[[Changes], None] = lambda changes: None
+        self.on_events: Callable[[list[Event]], None] = lambda events: None
         self.on_reloaded: Callable[[], None] = lambda: None
         self.fault: str | None = None
         """Why the last round could not be stored."""
         self._loop = asyncio.get_running_loop()
         self._state = self._load(cluster)
+        store.open_to_write()
         self._cluster = cluster
+        self._recovery: asyncio.TimerHandle | None = None
+        self._logged: tuple[str | None, float] = None, 0.0
         self._round: asyncio.Handle | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._waiters: list[asyncio.Future[None]] = []
@@ -79,8 +86,8 @@ class Engine:
     def stop(self) -> None:
         if self._round is not None:
             self._run_round()
-        if self._timer is not None:
-            self._timer.cancel()
+        for timer in filter(None, (self._timer, self._recovery)):
+            timer.cancel()
 
     def _run_round(self) -> None:
         if self._round is not None:
@@ -97,6 +104,7 @@ class Engine:
             self.fault = None
         self._tell_waiters(None)
         self.on_committed(changes)
+        self.on_events(changes.events)
         if (
             changes.jobs
             or changes.tasks
@@ -120,11 +128,7 @@ class Engine:
 
     def _fall_back(self, error: Exception) -> WorkbenchError:
         """Forget all that is not stored. Hosts tell their news again, and clients hear that nothing was done."""
-        log.error("going back to the stored state", exc_info=error)
-        if isinstance(error, sqlite3.Error):
-            self.fault = f"The controller cannot write to {self.store.path}: {error}."
-        else:
-            self.fault = f"The controller hit a fault ({error!r}); its log has the details."
+        self._note_fault(error)
         if self._round is not None:
             self._round.cancel()
             self._round = None
@@ -132,8 +136,34 @@ class Engine:
         failure = Unavailable(f"{self.fault} Nothing was changed.")
         self._tell_waiters(failure)
         self.journal.add(Touched(everything=True))
-        self._loop.call_later(RECOVERY_PAUSE_S, self.on_reloaded)
+        self._recovery = self._recovery or self._loop.call_later(RECOVERY_PAUSE_S, self._recover)
         return failure
+
+    def _note_fault(self, error: Exception) -> None:
+        if not isinstance(error, sqlite3.Error):
+            self.fault = f"The controller hit a fault ({error!r}); its log has the details."
+        elif is_disk_trouble(error):
+            self.fault = (
+                f"The controller cannot write to {self.store.path}: {error}. Make room on that disk, and it carries "
+                "on by itself. Until then running tasks go on, and nothing new is taken or started."
+            )
+        else:
+            self.fault = (
+                f"The controller cannot write to {self.store.path}: {error}. "
+                "If this lasts, run `workbench down` and restore the store from a backup."
+            )
+        if self.fault != self._logged[0] or self._loop.time() > self._logged[1] + LOG_AGAIN_S:
+            self._logged = self.fault, self._loop.time()
+            trace = None if isinstance(error, sqlite3.Error) else error
+            log.error("going back to the stored state: %s", self.fault, exc_info=trace)
+
+    def _recover(self) -> None:
+        """Hosts are asked for their news only once it can be stored."""
+        self._recovery = None
+        if self.store.has_room():
+            self.on_reloaded()
+        else:
+            self._recovery = self._loop.call_later(RECOVERY_PAUSE_S, self._recover)
 
     def _tell_waiters(self, failure: WorkbenchError | None) -> None:
         waiters, self._waiters = self._waiters, []
@@ -151,10 +181,11 @@ class Engine:
                 store.live_leases(),
                 store.services(),
             )
-        except (sqlite3.Error, msgspec.DecodeError) as error:
-            raise Refused(f"{store.path} is damaged: {error}. Restore it from a backup.") from None
+        except (sqlite3.Error, msgspec.DecodeError, UnicodeError) as error:
+            raise store.refusal(error) from None
         state = steps.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases, services)
         state.last_job_id, state.ledger.last_id = store.meta("last_job") or 0, store.meta("last_lease") or 0
+        state.dead_hosts = store.dead_hosts()
         state.ledger.show_time = _local_time
         return state
 

@@ -12,6 +12,7 @@ from workbench.core.errors import Refused
 
 PATIENCE_S = 30
 REBIND_AFTER_S = 2
+HOLDER_BYTES = 400
 
 
 class AlreadyRunning(Refused):
@@ -36,16 +37,19 @@ class Lock:
             os.unlink(self._path)  # A dead machine's lock may stay with the old file for good.
             self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         self._acquire()
-        os.ftruncate(self._file, 0)
-        os.pwrite(self._file, f"{socket.gethostname()} {os.getpid()}\n".encode(), 0)
+        self._write(f"{socket.gethostname()} {os.getpid()}")
         os.fsync(self._file)
 
     def release(self) -> None:
-        os.ftruncate(self._file, 0)
+        self._write("")
         os.close(self._file)
 
+    def _write(self, holder: str) -> None:
+        """The file keeps its size, so that a controller can start on a full disk."""
+        os.pwrite(self._file, holder.encode().ljust(HOLDER_BYTES - 1) + b"\n", 0)
+
     def _holder(self) -> tuple[str, int]:
-        machine, _, pid = os.pread(self._file, 400, 0).decode(errors="replace").strip().partition(" ")
+        machine, _, pid = os.pread(self._file, HOLDER_BYTES, 0).decode(errors="replace").strip().partition(" ")
         return machine, int(pid) if pid.isdecimal() else 0
 
     def _acquire(self) -> None:

@@ -2,20 +2,19 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from workbench.controller import retention
+from workbench.controller import retention, storefile
 from workbench.controller.batch import has_output_files, is_holder
 from workbench.controller.policy.archive import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
 from workbench.controller.usage import USAGE_SCHEMA, Used, record_ended, used_by_ended
 from workbench.core.effects import Event
 from workbench.core.errors import Refused
-from workbench.core.host import Host
+from workbench.core.host import Host, StaleAttempt
 from workbench.core.job import UNSUCCESSFUL, Job, Task
 from workbench.core.lease import Lease
 from workbench.core.request import JobRequest
@@ -24,6 +23,7 @@ from workbench.core.state import Changes, State
 
 SCHEMA_VERSION = 1
 EVENTS_KEPT = 200_000
+PROBE_BYTES = 64 * 2**10
 
 SCHEMA = """
 CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
@@ -58,27 +58,51 @@ decode_lease = msgspec.json.Decoder(Lease).decode
 
 
 class Store:
+    """It can only be read until `open_to_write`, so that one which turns out to be damaged stays as it is."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            version = _stored_version(path)
-            if version > SCHEMA_VERSION:
-                raise Refused(f"{path} was written by a newer Workbench. Upgrade this one; the store was not touched.")
-            self._db = sqlite3.connect(path, isolation_level=None)
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.execute("PRAGMA synchronous = FULL")
-            if version == 0:
+            if not path.exists():
                 identity = f"INSERT INTO meta VALUES ('id', '{os.urandom(6).hex()}');"
                 tables = SCHEMA + USAGE_SCHEMA + retention.SCHEMA
-                self._db.executescript(f"BEGIN; {tables} {identity} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;")
+                storefile.create(path, f"{tables} {identity} PRAGMA user_version = {SCHEMA_VERSION};")
+            self._db = storefile.open_to_read(path)
+            storefile.check(path, self._db, SCHEMA_VERSION)
             self.id = str(self.meta("id"))
-        except sqlite3.Error as error:
-            raise Refused(
-                f"Cannot open {path}: {error}. Restore it from a backup, or move it away to start afresh."
-            ) from None
+        except (sqlite3.Error, OSError, UnicodeError) as error:
+            raise self.refusal(error) from None
         self.retention = retention.Retention(self._db)
+        self._is_alone = False
         self._events_since_pruning = 0
         self._submissions: list[Submission] = []
+
+    def open_to_write(self) -> None:
+        self._db.close()
+        try:
+            try:
+                self._db, self._is_alone = storefile.open_to_write(self.path, alone=False), False
+            except sqlite3.OperationalError:  # On a full disk there is no room for the index that readers share.
+                self._db, self._is_alone = storefile.open_to_write(self.path, alone=True), True
+        except sqlite3.Error as error:
+            raise self.refusal(error) from None
+        self.retention = retention.Retention(self._db)
+
+    def refusal(self, error: Exception) -> Refused:
+        if isinstance(error, OSError) or (isinstance(error, sqlite3.Error) and storefile.is_disk_trouble(error)):
+            return Refused(f"Cannot use {self.path}: {error}. Check that its disk has room and can be written to.")
+        return storefile.damaged(self.path, error)
+
+    def has_room(self) -> bool:
+        """Find out by writing, since quotas and read-only disks do not show in the free space."""
+        try:
+            self._db.execute("INSERT OR REPLACE INTO meta VALUES ('probe', randomblob(?))", (PROBE_BYTES,))
+            self._db.execute("DELETE FROM meta WHERE key = 'probe'")
+        except sqlite3.Error:
+            return False
+        if self._is_alone:
+            self.open_to_write()
+        return True
 
     def close(self) -> None:
         self._db.close()
@@ -86,6 +110,9 @@ class Store:
     def meta(self, key: str) -> Any:
         row = self._db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
+
+    def dead_hosts(self) -> dict[str, list[StaleAttempt]]:
+        return msgspec.json.decode(self.meta("dead_hosts") or b"{}", type=dict[str, list[StaleAttempt]])
 
     def commit(self, state: State, changes: Changes) -> None:
         """All of it or none."""
@@ -144,6 +171,8 @@ class Store:
         write("INSERT OR REPLACE INTO leases VALUES (?, ?, ?)", kept)
         write("DELETE FROM leases WHERE id = ?", unused)
         write("INSERT INTO meta VALUES (?, ?)", [(f"receipt {key}", value) for key, value in changes.receipts.items()])
+        if changes.has_dead_hosts:
+            write("INSERT OR REPLACE INTO meta VALUES (?, ?)", [("dead_hosts", msgspec.json.encode(state.dead_hosts))])
         if changes.leases or changes.new_jobs:
             counters = [("last_job", state.last_job_id), ("last_lease", state.ledger.last_id)]
             write("INSERT OR REPLACE INTO meta VALUES (?, ?)", counters)
@@ -263,9 +292,7 @@ class Store:
         return next(map(decode_lease, self._column("SELECT record FROM leases WHERE id = ?", lease_id)), None)
 
     def tasks(self, job_id: int, first: int, last: int) -> dict[int, Task]:
-        rows = self._db.execute(
-            "SELECT idx, record FROM tasks WHERE job = ? AND idx BETWEEN ? AND ?", (job_id, first, last)
-        )
+        rows = self._rows("SELECT idx, record FROM tasks WHERE job = ? AND idx BETWEEN ? AND ?", job_id, first, last)
         return {index: decode_task(record) for index, record in rows}
 
     def unsuccessful_tasks(self, job_id: int) -> list[Task]:
@@ -277,7 +304,7 @@ class Store:
         where, values = ("job = ?", [job]) if job is not None else ("1", [])
         order = "DESC" if after is None else "ASC"
         query = f"SELECT id, record FROM events WHERE {where} AND id > ? ORDER BY id {order} LIMIT ?"
-        rows = sorted(self._db.execute(query, (*values, after or 0, limit)))
+        rows = sorted(self._rows(query, *values, after or 0, limit))
         return [(number, msgspec.json.decode(record, type=Event)) for number, record in rows]
 
     def used(self, since: int, until: int) -> list[Used]:
@@ -289,22 +316,16 @@ class Store:
 
     def _jobs(self, clause: str, *values: object) -> list[Job]:
         jobs = []
-        for record, request in self._db.execute(f"{JOBS} {clause}", values):
+        for record, request in self._rows(f"{JOBS} {clause}", *values):
             jobs.append(decode_job(record))
             jobs[-1].request = decode_request(request)
         return jobs
 
     def _column(self, query: str, *values: object) -> Iterator[Any]:
-        rows: Sequence[tuple[Any]] = self._db.execute(query, values).fetchall()
-        return (row[0] for row in rows)
+        return (row[0] for row in self._rows(query, *values))
 
-
-def _stored_version(path: Path) -> int:
-    """Read without writing, so that a store that we refuse stays as it is."""
-    if not path.exists():
-        return 0
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
-        version: int = db.execute("PRAGMA user_version").fetchone()[0]
-        if version == 0 and db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-            raise sqlite3.DatabaseError("it is not a Workbench store")
-        return version
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        try:
+            return self._db.execute(query, values).fetchall()
+        except sqlite3.DatabaseError as error:  # Damage in a large store's history is found only when it is read.
+            raise self.refusal(error) from None

@@ -105,6 +105,8 @@ class Calendar:
             return "not among the hosts asked for"
         if space.name in shape.exclude:
             return "excluded by name"
+        if space.name in shape.avoid:
+            return "the job could not start there"
         for constraint in shape.constraints:
             if not allows(constraint, space.fields):
                 return f"fails the constraint {constraint}"

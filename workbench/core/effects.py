@@ -49,6 +49,8 @@ class TaskReported(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     cause: str = "exited"
     detail: str | None = None
+    fault: str | None = None
+    """For a failed launch, whom the trouble touches there: host, account or job."""
 
 
 class Event(Struct, frozen=True, omit_defaults=True, gc=False):

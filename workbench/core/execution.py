@@ -29,6 +29,8 @@ class Executor:
             state.note("lease.started", f"reservation {lease.id} started", lease=lease.id, user=lease.user)
             return
         job = state.jobs[lease.job]
+        if lease.kind == "reservation":
+            state.note("lease.started", f"the booking of {job.name} started", lease=lease.id, job=job.id)
         job.fallback = None
         if job.next_lease == lease.id:
             job.next_lease = None
@@ -96,7 +98,7 @@ class Executor:
 
 def _launch(state: State, job: Job, task: Task, lease: Lease, host: str) -> None:
     task.hosts = [*task.hosts, host]
-    task.lease, task.order, task.fate = lease.id, "run", None
+    task.lease, task.order, task.fate, task.unstarted = lease.id, "run", None, None
     task.reason = task.exit_code = task.started_at = task.ended_at = None
     task.time_s = job.time_s if lease.shape.delegated else attempt_limit_s(lease)
     state.move(task, "waiting" if lease.shape.delegated else "starting")

@@ -85,13 +85,13 @@ def on_gpus_seen(state: State, name: str, foreign: tuple[str, ...]) -> None:
         _hosts_changed(state)
 
 
-def set_drained(state: State, name: str, reason: str | None, user: str) -> None:
+def set_drained(state: State, name: str, reason: str | None, user: str | None) -> None:
     """With a reason the host takes no new work; without one it does again."""
     host = state.hosts[name]
     if host.drain_reason != reason:
         if host.can_start:
             _rescind_standing(state, name, "the host is draining")
-        host.drain_reason = reason
+        host.drain_reason, host.failed_launches = reason, 0
         state.changes.hosts[name] = host
         kind = "host.undrained" if reason is None else "host.draining"
         state.note(kind, f"{name} takes work again" if reason is None else f"{name}: {reason}", user=user, host=name)

@@ -32,6 +32,8 @@ class Task(Struct, eq=False, omit_defaults=True, gc=False):
     fate: Fate | None = None
     """The state that it takes once it has stopped as ordered."""
     failures: int = 0
+    unstarted: Literal["host", "job"] | None = None
+    """Set if the latest attempt could not start: because nothing can on that host, or because this job cannot."""
     reason: str | None = None
     exit_code: int | None = None
     started_at: float | None = None
@@ -72,6 +74,8 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
     request: JobRequest
     name: str
     user: str
+    account: str | None = None
+    """Its account on the hosts, unless that is the controller's. Fixed, so that its attempts are always found."""
     role: str
     shape: Shape
     time_s: int | None

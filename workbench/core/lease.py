@@ -36,6 +36,8 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
     """Whether nodes may share a host."""
     hosts: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    avoid: tuple[str, ...] = ()
+    """The hosts on which its job could not start."""
     partition: str | None = None
     constraints: tuple[Constraint, ...] = ()
     within: int | None = None

@@ -1,5 +1,6 @@
 """Take in what hosts report of their tasks."""
 
+from workbench.core import launch_failures
 from workbench.core.effects import Launch, Signal, Stage, TaskReported
 from workbench.core.execution import send_order, stop_tasks
 from workbench.core.gangs import is_staging
@@ -24,6 +25,7 @@ def on_task_reported(state: State, job_id: int, index: int, news: TaskReported, 
     task.workdir, task.sandbox = news.workdir or task.workdir, news.sandbox or task.sandbox
     if task.started_at is None and news.started_ago_s is not None and news.state != "starting":
         task.started_at = state.clock - news.started_ago_s
+        launch_failures.note_start(state, task.host)
         if job.started_at is None:
             job.started_at = task.started_at
             on_job_started(state, job)
@@ -81,8 +83,9 @@ def _on_ended(state: State, job: Job, task: Task, lease: Lease, news: TaskReport
     if job.shape.service and task.fate != "cancelled":
         state.failed_instances.append((job, task))
     task.order = task.fate = None
-    task.exit_code, task.ended_at = news.exit_code, state.clock - news.ended_ago_s
+    task.exit_code, task.ended_at = news.exit_code, max(state.clock - news.ended_ago_s, task.started_at or 0)
     state.move(task, outcome)
+    launch_failures.note_failure(state, task, news)
     if not any(other.order is not None for other in state.tasks_under(lease)):
         _finish(state, job, lease)
     elif outcome in UNSUCCESSFUL:
@@ -127,6 +130,8 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
     may_run_again = lease.shape.within is None or state.ledger.leases[lease.shape.within].phase != "shutdown"
     if outcomes.isdisjoint(UNSUCCESSFUL) and outcomes != {"succeeded"}:
         _return_to_queue(state, job, lease, tasks, saved="waiting" not in outcomes)
+        return
+    if may_run_again and launch_failures.wait_again(state, job, lease, tasks):
         return
     retry = outcomes.isdisjoint(("cancelled", "timed_out")) and "failed" in outcomes and may_run_again
     is_free = bool(job.request.requeue) and any((task.reason or "").startswith(LOST) for task in tasks)

@@ -154,6 +154,8 @@ def _end(state: State, first: Job) -> None:
     while ending:
         job = ending.pop()
         job.ended_at, job.held = state.clock, False
+        if job.shape.avoid:  # A retry tries every host afresh.
+            job.shape = replace(job.shape, avoid=())
         if job.state == "succeeded":
             job.exit_code, job.reason = 0, None
         state.changes.jobs[job.id] = job

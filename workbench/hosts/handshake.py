@@ -17,6 +17,7 @@ from workbench.runner.messages import Facts
 
 DEFAULT_WORK_DIR = "~/.local/state/workbench/hosts"
 GREETING_S = 60.0
+SKEW_S = 30
 
 
 @functools.cache
@@ -54,7 +55,18 @@ def start_runner(stream: Stream, config: HostConfig, store_id: str) -> tuple[Fac
         raise LinkFailure(
             f"cannot write to {news['folder']} ({news['why']}): set work_dir for this host to a writable folder"
         )
+    news["facts"]["warnings"] += _clock_warnings(news["facts"])
     return news["facts"], greeting.unread
+
+
+def _clock_warnings(facts: Facts) -> list[str]:
+    ahead_s = round(facts.get("clock", time.time()) - time.time())
+    if abs(ahead_s) < SKEW_S:
+        return []
+    return [
+        f"its clock is {abs(ahead_s)} s {'ahead of' if ahead_s > 0 else 'behind'} the controller's. Limits and "
+        "bookings still hold, but times in logs and on files will mislead: run `timedatectl set-ntp true` on both"
+    ]
 
 
 class _Greeting:

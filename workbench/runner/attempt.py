@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import shutil
 import signal
 import time
 from typing import Callable, Iterator
@@ -12,7 +13,7 @@ from . import batch, processes, sandbox
 from .frames import Message
 from .messages import Launch
 from .mirror import Mirror
-from .records import Folder, Record, ending, explain
+from .records import Folder, Record, ending, explain, folder_fault
 from .rotation import RotatingLog
 from .spawn import CannotRun, choose_workdir, own_environment, spawn
 
@@ -69,7 +70,7 @@ class Attempt:
                 return False
             os.mkdir(place)
         except OSError as error:
-            self._end("launch_failed", f"cannot write to the host's folder: {explain(error)}")
+            self._end("launch_failed", f"cannot write to the host's folder: {explain(error)}", folder_fault(error))
             return True
         if manifest:
             self._filling = sandbox.fill(self._folder, manifest, place, record["staged_mtime"])
@@ -122,6 +123,7 @@ class Attempt:
             self._filling = None
             self._spawn()
         except (OSError, ValueError, KeyError, TypeError) as error:
+            shutil.rmtree(self.record["sandbox"], ignore_errors=True)  # Half a copy would only take others' room.
             self._end("launch_failed", f"cannot stage the task's files: {explain(error)}")
 
     def _spawn(self) -> None:
@@ -229,7 +231,7 @@ class Attempt:
             processes.signal_descendants(signal.SIGCONT)
             self._running_since = time.monotonic()
 
-    def _end(self, cause: str, detail: str | None = None) -> None:
+    def _end(self, cause: str, detail: str | None = None, fault: str | None = None) -> None:
         self._filling = None
         while self._logs:
             self._logs.pop().finish()
@@ -237,6 +239,8 @@ class Attempt:
             problem = self._mirror.finish()
             detail = detail or problem
         end = {**ending(cause, self._exit_code, detail), "started": self.record.get("started")}
+        if fault:
+            end["fault"] = fault
         self.record.update(end)
         self.recorded = self._folder.write_end(self.record["key"], end)
         self._tell()

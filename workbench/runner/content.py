@@ -30,7 +30,9 @@ class ContentStore:
         with self._removing:
             if self._asked is not None:
                 self._asked.update(sizes)
-        return [digest for digest, size in sizes.items() if self._size(digest) != size]
+        missing = [digest for digest, size in sizes.items() if self._size(digest) != size]
+        self._folder.check_room(sum(sizes[digest] for digest in missing))
+        return missing
 
     def survey(self) -> list[str]:
         with self._removing:

@@ -10,7 +10,7 @@ from .frames import Message
 from .loop import Loop, in_background
 from .messages import Launch
 from .pool import Handle, Pool
-from .records import Folder, Record, checked_name, ending, explain
+from .records import Folder, Record, checked_name, ending, explain, folder_fault
 
 _TRIES = 3
 
@@ -64,7 +64,7 @@ class Dispatcher:
         try:
             handle = self.pool.take()
         except OSError as error:
-            self.prevent(key, "launch_failed", f"cannot start a supervisor: {explain(error)}")
+            self.prevent(key, "launch_failed", f"cannot start a supervisor: {explain(error)}", folder_fault(error))
             return
         handle.key = key
         self._live[key] = Live({"key": key, "state": "starting"}, handle, launch, tries)
@@ -86,9 +86,9 @@ class Dispatcher:
             if not self.prevent(order["key"], cause):  # A supervisor has claimed it this very moment.
                 self.order(order)
 
-    def prevent(self, key: str, cause: str, detail: str | None = None) -> bool:
+    def prevent(self, key: str, cause: str, detail: str | None = None, fault: str = "job") -> bool:
         """End an attempt that never started, so that it never will. False means that it is too late."""
-        record = {"key": key, **ending(cause, detail=detail)}
+        record = {"key": key, **ending(cause, detail=detail), "fault": fault}
         try:
             if key in self._live or key in self._unrecorded:
                 raise FileExistsError
@@ -96,10 +96,15 @@ class Dispatcher:
         except FileExistsError:
             self._announce(self.state(key))
             return False
-        except OSError:
+        except OSError as error:
+            record["fault"] = folder_fault(error)
             self._unrecorded[key] = record
         self._announce(record)
         return True
+
+    def needs_new_folder(self) -> bool:
+        """The next runner makes a removed folder again. It could not find running tasks, so those have to end first."""
+        return not self._live and not self._folder.is_there()
 
     def save_unrecorded(self) -> None:
         for key, record in list(self._unrecorded.items()):
@@ -148,7 +153,8 @@ class Dispatcher:
         elif live.tries < _TRIES:
             self.launch(live.launch, live.tries + 1)
         else:
-            self.prevent(key, "launch_failed", f"its supervisor did not start: see {self._folder.root}/supervisors.log")
+            detail = f"its supervisor did not start: see {self._folder.root}/supervisors.log"
+            self.prevent(key, "launch_failed", detail, "account")
         for order in live.early_orders:
             self.order(order)
 

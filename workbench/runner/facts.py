@@ -6,6 +6,7 @@ import glob
 import os
 import pwd
 import sys
+import time
 
 from . import network
 from .messages import Facts, GpuSurvey, Sample
@@ -30,6 +31,7 @@ def discover(root: str, warnings: list[str], gpus: GpuSurvey) -> Facts:
         "network": network.identity(),
         "ssh_address": network.ssh_address(),
         "warnings": [*warnings, *logout_warnings(), *_disk_warnings(root)],
+        "clock": time.time(),
     }
 
 

@@ -133,6 +133,7 @@ class Report(TypedDict, total=False):
     ended_ago_s: float
     exit_code: int | None  # 128 + N after signal N; 127 and 126 as a shell gives them; None if it never ran or is lost.
     cause: str  # exited, stopped, checkpointed, time_limit, memory_limit, launch_failed or lost.
+    fault: str  # With launch_failed, whom the trouble touches on this host: host, account or job.
     detail: str | None  # For the user: what failed, or how much memory was used.
 
 
@@ -162,7 +163,11 @@ class GpuSurvey(TypedDict):
     problem: str | None  # If set, there may be more devices than these.
 
 
-class Facts(TypedDict):
+class _Clock(TypedDict, total=False):
+    clock: float  # Only for warning of a difference.
+
+
+class Facts(_Clock):
     """What a runner finds out about its host."""
 
     cpus: int

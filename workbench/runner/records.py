@@ -6,6 +6,7 @@ never rewritten. Its second is blank padding until the end is written there, so 
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
@@ -37,6 +38,11 @@ def explain(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
+def folder_fault(error: OSError) -> str:
+    """Whom an error in the host's folder touches. A quota, a permission or a limit may be one account's alone."""
+    return "host" if error.errno in (errno.ENOSPC, errno.EROFS, errno.EIO) else "account"
+
+
 def ending(cause: str, exit_code: int | None = None, detail: str | None = None) -> Record:
     if detail:
         detail = detail.encode(errors="replace")[:_DETAIL_BYTES].decode(errors="ignore")
@@ -55,6 +61,8 @@ def to_report(record: Record) -> Report:
     if record["state"] == "ended":
         report["ended_ago_s"] = max(0.0, now - record["ended"])
         report["exit_code"], report["cause"], report["detail"] = record["exit_code"], record["cause"], record["detail"]
+        if record["cause"] == "launch_failed":
+            report["fault"] = record.get("fault", "job")
     return report
 
 
@@ -69,6 +77,16 @@ class Folder:
     def create(self) -> None:
         for name in ("attempts", "checkpoints", "cleared", "content", "supervisors"):
             os.makedirs(f"{self.root}/{name}", exist_ok=True)
+
+    def is_there(self) -> bool:
+        return os.path.isdir(f"{self.root}/attempts")
+
+    def check_room(self, size: int) -> None:
+        """Content that cannot fit is refused before it fills the disk for every other task."""
+        disk = os.statvfs(self.root)
+        free = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+        if disk.f_blocks and size > free:
+            raise ValueError(f"they need {-(-size >> 20)} MiB, and the disk of {self.root} has {free >> 20} MiB free")
 
     def attempt(self, key: str, part: str) -> str:
         """The path of an attempt's record, stdout, stderr or sandbox."""

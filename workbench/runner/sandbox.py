@@ -33,7 +33,9 @@ def fill(folder: Folder, digest: str, sandbox: str, mtime: int) -> Iterator[None
     """
     made = {sandbox}
     folder_modes = []
-    for entry in read_manifest(folder, digest):
+    entries = read_manifest(folder, digest)
+    folder.check_room(sum(entry.get("size", 0) for entry in entries))
+    for entry in entries:
         kind = entry.get("kind", "file")
         *parents, name = split_inside(entry["path"])
         place = sandbox

@@ -153,6 +153,8 @@ class Server:
         try:
             if "id" in message:
                 self._call(message, blob)
+            elif kind in ("launch", "fail") and self._dispatcher.needs_new_folder():
+                sys.exit("the host's folder was removed")
             elif kind == "launch":
                 self._dispatcher.launch(message["launch"])
             elif kind == "relayed":

@@ -1,0 +1,48 @@
+"""A small real disk, in a mount namespace that only the test's own processes enter."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.sshlab import _can_isolate
+
+
+class SmallDisk:
+    def __init__(self, folder, size="4m"):
+        if not _can_isolate():
+            pytest.skip("mounting a small disk needs root")
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        script = f'mount -t tmpfs -o size={size} none "$0" && echo ready && read -r _'
+        self._holder = subprocess.Popen(
+            ["unshare", "--mount", "sh", "-c", script, self.folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        assert self._holder.stdout.readline() == b"ready\n"
+        self.inside = Path(f"/proc/{self._holder.pid}/root{self.folder}")
+        """The disk as the test sees it."""
+        self.enter = ("nsenter", "--mount", "--wd=.", "--target", str(self._holder.pid))
+
+    def wb(self, lab, *words):
+        return lab.wb(*words, program=(*self.enter, sys.executable, "-m", "workbench"))
+
+    def fill(self):
+        with suppress(OSError), open(self.inside / "filler", "ab", buffering=0) as filler:
+            while True:
+                filler.write(bytes(4096))
+        assert os.statvfs(self.inside).f_bavail == 0
+
+    def make_room(self):
+        (self.inside / "filler").unlink()
+
+    def remount(self, options):
+        subprocess.run([*self.enter, "mount", "-o", f"remount,{options}", self.folder], check=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._holder.communicate()
