@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -101,6 +102,7 @@ def main():
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the lab is closed, frozen processes and all.
     folder = tempfile.mkdtemp(prefix="chaos-")
     print(f"Injecting {arguments.faults} faults with seed {arguments.seed}, in {folder}", flush=True)
     result = run(folder, seed=arguments.seed, faults=arguments.faults)
