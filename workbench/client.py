@@ -21,6 +21,7 @@ from workbench.api.methods.services import ServiceMethods
 from workbench.api.wire import CHUNK_BYTES
 from workbench.core.errors import InputError, Refused, Unavailable
 from workbench.formats.cluster import find_cluster
+from workbench.version import __version__
 
 if TYPE_CHECKING:
     from workbench.api.submission import Submission
@@ -32,6 +33,9 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
 
     `cluster` is a cluster file, found as the command line finds it if left out. The controller starts on the first
     call, unless `start` is false. Failures raise a `WorkbenchError`.
+
+    With `connect` or $WORKBENCH_CONNECT, as `[USER@]HOST[:PORT]`, it logs in there at once with the system's `ssh`, and
+    `cluster` is a file on that machine. `connect=""` means this machine, whatever the variable says.
     """
 
     @classmethod
@@ -51,10 +55,10 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
 
         new = NewCluster(None if cluster is None else os.fspath(cluster), hosts, settings, force=force)
         if new.replaces is not None:
-            with cls(new.replaces.path, start=False) as old:
+            with cls(new.replaces.path, start=False, connect="") as old:
                 old._retire()
         new.write(shared_disk=False)
-        with cls(new.path) as client:
+        with cls(new.path, connect="") as client:
             client.reload()
             findings = client.doctor(accept_host_keys=accept_host_keys)
             sharing = {finding.host for finding in findings if finding.shares_disk}
@@ -94,15 +98,44 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
 
     # The controller
 
-    def up(self, *, take_over: bool = False) -> views.Status:
-        """Start the controller if need be. `take_over` breaks a lock that a dead machine left."""
+    def up(
+        self, *, take_over: bool = False, install: bool = False, uninstall: bool = False, note: Note | None = None
+    ) -> views.Status:
+        """Start the controller if need be. `take_over` breaks a lock that a dead machine left.
+
+        `install` adds a systemd user unit that starts it at boot, and `uninstall` removes that.
+        """
+        if install and uninstall:
+            raise InputError("Give --install or --uninstall, not both.")
+        if take_over or install or uninstall:
+            self._refuse_remotely(f"up --{'take-over' if take_over else 'install' if install else 'uninstall'}")
         if take_over and not self._connection.is_running():
             start_controller(self._cluster, take_over=True)
+        if install or uninstall:
+            from workbench.api.autostart import Unit
+
+            unit = Unit(self._cluster)
+            if install:
+                notes = unit.install(self.down, self._connection.is_running)
+            else:
+                notes = [f"Removed {unit.path}." if unit.uninstall() else "No unit was installed."]
+            if note is not None:
+                note(" ".join(notes))
         self._connection.ensure_running()
         return self.status()
 
     def status(self) -> views.Status:
-        return self._call("status", views.Status)
+        found = self._call("status", views.Status)
+        found.warnings.extend(self._version_warnings(found.version))
+        return found
+
+    def _version_warnings(self, version: str) -> list[str]:
+        if version == __version__:
+            return []
+        fix = "`workbench down` and then `workbench up` replace it, and tasks go on"
+        if self._connection.tunnel is not None:
+            fix = f"Install the same version here and on {self._connection.tunnel.shown}; there, {fix}"
+        return [f"The controller is version {version}, and this client {__version__}. {fix}."]
 
     def down(self, *, cancel: bool = False) -> bool:
         """Stop the controller; tasks go on unless `cancel`. Return whether there was anything to stop."""
@@ -119,7 +152,8 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
 
     def reload(self) -> views.Status:
         """Reread the cluster file. A bad file changes nothing."""
-        self._cluster = find_cluster(self._cluster.path)
+        if self._connection.tunnel is None:
+            self._cluster = find_cluster(self._cluster.path)
         return self._call("reload", views.Status, path=self._cluster.path)
 
     def doctor(self, *, hosts: Sequence[str] = (), accept_host_keys: Approval = False) -> list[views.Finding]:
@@ -135,7 +169,8 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
                         self.trust(key)
                         approved = True
             if not approved:
-                return findings
+                warnings = self._version_warnings(self._call("status", dict[str, Any])["version"])
+                return [views.Finding(host=None, level="warning", message=each) for each in warnings] + findings
 
     def trust(self, key: views.HostKey) -> None:
         """Approve a key that `doctor` reported. Refused if the host shows another key by now."""
@@ -287,6 +322,10 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
         if not dry_run:
             submission.upload(self._connection, progress, arguments["token"])
             job = self._call("submit", views.Job, **arguments)
+            if self._connection.tunnel is not None:
+                from workbench.api.homecoming import expect_output
+
+                expect_output(self._cluster, job, submission.request)
         job.notes[:0] = submission.notes
         return job
 
@@ -313,7 +352,7 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
         assert job.id is not None
         for note in job.notes:
             StatusLine().say(note)
-        return Shell(self._cluster, job.id, patience_s, has_command=bool(command)).attend()
+        return Shell(self._connection, job.id, patience_s, has_command=bool(command)).attend()
 
     def wait(self, job: int, *, timeout: float | str | None = None) -> views.Job:
         """Return the job once it has ended, however it did. Raises `TimeoutError` if `timeout` passes first."""
@@ -326,6 +365,11 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
         while True:
             found = self._call("show", views.Job, job=job, wait_s=max(0, min(LONG_POLL_S, deadline - time.monotonic())))
             if found.state in views.ENDED_STATES and not found.returning_output:
+                if self._connection.tunnel is not None:
+                    from workbench.api.homecoming import bring_expected
+
+                    bring_expected(self._connection, self._cluster, found)
+                self._fetch_owed_output(job)
                 return found
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Job {job} is still {'returning its output' if found.ended_at else found.state}.")
@@ -364,7 +408,16 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
         """Copy results into `dir` and return their paths. The patterns in `collect` replace the job's own."""
         from workbench.api.results import download_results
 
-        return download_results(self._connection, str(job), os.fspath(dir), collect, progress, note)
+        number = str(job).strip().partition(".")[0]
+        owed = self._fetch_owed_output(int(number)) if number.isdecimal() and len(number) < 19 else []
+        return owed + download_results(self._connection, str(job), os.fspath(dir), collect, progress, note)
+
+    def _fetch_owed_output(self, job: int) -> list[str]:
+        if self._cluster.access is None:
+            return []
+        from workbench.api.outputfiles import fetch_owed_output
+
+        return fetch_owed_output(self._connection, job)
 
     # Hosts
 

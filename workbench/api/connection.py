@@ -6,16 +6,20 @@ import socket
 import sys
 import threading
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from workbench.api import paths
+from workbench.api import paths, sharing
 from workbench.api.wire import ERRORS, LENGTHS, MAX_CALL_BYTES, PROTOCOL, Call, Reply, frame
 from workbench.core.config import Cluster
-from workbench.core.errors import Conflict, InputError, Unavailable, WorkbenchError
+from workbench.core.errors import Conflict, InputError, Refused, Unavailable, WorkbenchError
+
+if TYPE_CHECKING:
+    from workbench.api.tunnel import Tunnel
 
 START_TIMEOUT_S = 60
+_CHOOSE_A_CLUSTER = ("WORKBENCH_CLUSTER", "WORKBENCH_CONNECT")
 READY = b"ready"
 """What a starting controller writes to its parent in place of an error, also when another one won the race."""
 
@@ -23,7 +27,9 @@ READY = b"ready"
 class Connection:
     """Safe to share between threads: each gets a socket of its own, so a waiting call blocks no other."""
 
-    def __init__(self, cluster: Cluster, start: bool = True) -> None:
+    def __init__(self, cluster: Cluster, start: bool = True, tunnel: "Tunnel | None" = None) -> None:
+        self.tunnel = tunnel
+        """The way to a controller on another machine. Whoever made it closes it."""
         self._cluster = cluster
         self._start = start
         self._closed = False
@@ -36,8 +42,13 @@ class Connection:
 
         If the controller dies before it answers, a `repeatable` call is sent to the next one.
         """
+        agent = os.environ.get("SSH_AUTH_SOCK")
+        if self.tunnel is not None:
+            from workbench.api.abroad import for_another_machine
+
+            arguments, agent = for_another_machine(operation, arguments), None
         try:
-            message = frame(Call(PROTOCOL, operation, arguments, os.environ.get("SSH_AUTH_SOCK")), blob)
+            message = frame(Call(PROTOCOL, operation, arguments, agent), blob)
         except UnicodeEncodeError as error:
             raise InputError(f"{error.object!a} is not valid UTF-8. Rename it, or pass it in a staged file.") from None
         except (TypeError, OverflowError, ValueError, RecursionError) as error:
@@ -52,9 +63,12 @@ class Connection:
             except OSError:
                 retries -= 1
                 if retries < 0:
-                    raise Unavailable(
-                        f"The controller stopped before it answered. See {paths.log_path(self._cluster.state_dir)}."
-                    ) from None
+                    raise Unavailable(self._why_no_answer()) from None
+            except msgspec.DecodeError:
+                raise Refused(
+                    "The controller is of another version, whose answers this client cannot read. "
+                    "Stop it with its own `workbench down`, or send it SIGTERM; tasks go on."
+                ) from None
         if reply.error is not None:
             if reply.error == "Stopped":
                 self._start = False  # A command that is still waiting must not undo `down`.
@@ -87,6 +101,19 @@ class Connection:
             sock.settimeout(START_TIMEOUT_S)
             sock.recv(1)
 
+    def another(self, *, start: bool) -> "Connection":
+        """To the same controller, by the same way."""
+        return Connection(self._cluster, start, self.tunnel)
+
+    def open_socket(self, *, start: bool) -> socket.socket | None:
+        """A new socket for the caller to keep. None if no controller runs and none is to be started."""
+        return self._connect(start=True) if start else self._try_connect()
+
+    def _why_no_answer(self) -> str:
+        if self.tunnel is not None and self.tunnel.is_broken:
+            return f"The connection to {self.tunnel.shown} broke before the answer came. Check whether this was done."
+        return f"The controller stopped before it answered. See {paths.log_path(self._cluster.state_dir)}."
+
     def _exchange(self, message: bytes) -> tuple[Reply, bytes]:
         if self._closed:
             raise Unavailable("This client has been closed.")
@@ -112,6 +139,10 @@ class Connection:
             raise
 
     def _try_connect(self) -> socket.socket | None:
+        if self.tunnel is not None:
+            return self.tunnel.open_socket(start=False)
+        if sharing.is_guest(self._cluster):
+            return sharing.connect_as_guest(self._cluster)
         path = paths.socket_path(self._cluster.state_dir)
         sock = socket.socket(socket.AF_UNIX)
         try:
@@ -124,8 +155,12 @@ class Connection:
         return sock
 
     def _connect(self, start: bool) -> socket.socket:
+        if start and self.tunnel is not None and (sock := self.tunnel.open_socket(start=True)):
+            return sock
         deadline = time.monotonic() + START_TIMEOUT_S
         while (sock := self._try_connect()) is None:
+            if sharing.is_guest(self._cluster):
+                sharing.check_may_start(self._cluster)
             if not start:
                 raise Unavailable(
                     f"The controller of {self._cluster.name} is not running. Start it with `workbench up`."
@@ -140,9 +175,14 @@ def start_controller(cluster: Cluster, *, take_over: bool = False) -> None:
     """Start a detached controller and wait for its first word. The lock lets only one of several live."""
     import subprocess
 
+    from workbench.api.autostart import Unit
+
+    if not take_over and Unit(cluster).start(Connection(cluster).is_running):
+        return
+    sharing.check_may_start(cluster)
     command = [sys.executable, "-P", "-m", "workbench", *(["-c", cluster.path] if cluster.path else []), "serve"]
     command += ["--detach", *(["--take-over"] if take_over else [])]
-    environment = {name: value for name, value in os.environ.items() if name != "WORKBENCH_CLUSTER"}
+    environment = {name: value for name, value in os.environ.items() if name not in _CHOOSE_A_CLUSTER}
     if "PYTHONPATH" in environment:  # The controller leaves this folder, so relative entries would lose their meaning.
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, environment["PYTHONPATH"].split(os.pathsep)))
     started = subprocess.run(

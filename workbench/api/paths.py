@@ -4,9 +4,8 @@ import os
 import stat
 import zlib
 
+from workbench.core.config import MAX_SOCKET_PATH_BYTES
 from workbench.core.errors import Unavailable
-
-MAX_SOCKET_PATH_BYTES = 107
 
 
 def lock_path(state_dir: str) -> str:

@@ -17,7 +17,6 @@ import msgspec
 from workbench.api import views
 from workbench.api.connection import Connection
 from workbench.api.progress import StatusLine
-from workbench.core.config import Cluster
 from workbench.core.errors import InputError, Unavailable, WorkbenchError
 from workbench.formats.nodes import from_python
 
@@ -38,13 +37,13 @@ def read_patience(given: float | str | None) -> float:
 class Shell:
     """Its calls are also the sign of life without which the host ends the shell after `patience_s`."""
 
-    def __init__(self, cluster: Cluster, job: int, patience_s: float, *, has_command: bool) -> None:
+    def __init__(self, way: Connection, job: int, patience_s: float, *, has_command: bool) -> None:
         self._job = job
         self._patience_s = patience_s
         self._beat_s = min(_LONGEST_CALL_S, patience_s / _CALLS_IN_PATIENCE)
         self._is_pty = os.isatty(0) and (os.isatty(1) or not has_command)
-        self._connection = Connection(cluster)
-        self._keyboard_connection = Connection(cluster, start=False)
+        self._connection = way.another(start=True)
+        self._keyboard_connection = way.another(start=False)
         self._over = threading.Event()
         self._say = StatusLine().say
 

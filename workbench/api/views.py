@@ -43,7 +43,7 @@ class Status(View, kw_only=True):
 
 
 class Stopped(View, kw_only=True):
-    silent_hosts: list[str]
+    silent_hosts: list[str] = []
     """Hosts that did not confirm that their cancelled tasks are gone."""
 
 

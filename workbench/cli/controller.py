@@ -9,12 +9,19 @@ from workbench.cli import output
 from workbench.cli.options import Json, TakeOver, can_ask, connect
 
 
-def up(context: typer.Context, take_over: TakeOver = False, as_json: Json = False) -> None:
+def up(
+    context: typer.Context,
+    take_over: TakeOver = False,
+    install: Annotated[bool, typer.Option("--install", help="Start it at boot, as a systemd user unit.")] = False,
+    uninstall: Annotated[bool, typer.Option("--uninstall", help="Remove that unit. The controller goes on.")] = False,
+    as_json: Json = False,
+) -> None:
     """Start the controller, if it is not running.
 
     Any command that needs it does this too.
     """
-    print_status(connect(context).up(take_over=take_over), as_json)
+    found = connect(context).up(take_over=take_over, install=install, uninstall=uninstall, note=output.note)
+    print_status(found, as_json)
 
 
 def status(context: typer.Context, as_json: Json = False) -> None:

@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -16,6 +17,9 @@ from workbench.formats.plain import plain
 from workbench.version import __version__
 
 INTERRUPTED = 130
+_CONNECT = "WORKBENCH_CONNECT"
+_NEVER_REMOTE = ("init", "serve", "demo", "simulate", "bridge")
+_BEFORE_THE_COMMAND = {"-c": "lab.yaml", "--cluster": "lab.yaml", "--connect": "ada@head"}
 
 app = typer.Typer(
     cls=LazyGroup,
@@ -44,6 +48,21 @@ def workbench(
             "then this machine alone.",
         ),
     ] = None,
+    connect: Annotated[
+        str | None,
+        typer.Option(
+            "--connect",
+            metavar="[USER@]HOST[:PORT]",
+            help="Use the controller on that machine, through ssh. -c then names a file there. "
+            "Default: $WORKBENCH_CONNECT.",
+        ),
+    ] = None,
+    remote_program: Annotated[
+        str | None, typer.Option("--remote-program", metavar="COMMAND", help="How to run workbench on that machine.")
+    ] = None,
+    ssh_options: Annotated[
+        str | None, typer.Option("--ssh-options", metavar="WORDS", help="More options for that ssh, as in '-J gate'.")
+    ] = None,
     read_only: Annotated[
         bool, typer.Option("--read-only", help="Open the live view with every action that changes something off.")
     ] = False,
@@ -58,6 +77,17 @@ def workbench(
       workbench init gpu1 gpu2
       workbench run -- python train.py
     """
+    if context.invoked_subcommand in _NEVER_REMOTE:
+        if connect or (connect is None and context.invoked_subcommand == "init" and os.environ.get(_CONNECT)):
+            raise InputError(
+                f"`{context.invoked_subcommand}` works on this machine alone. Run it on the other one, "
+                f"or here without --connect and ${_CONNECT}."
+            )
+        connect = ""
+    settings = {_CONNECT: connect, "WORKBENCH_REMOTE_PROGRAM": remote_program, "WORKBENCH_SSH_OPTIONS": ssh_options}
+    for name, value in settings.items():
+        if value is not None:
+            context.with_resource(_variable(name, value))
     if context.invoked_subcommand is not None:
         if read_only:
             raise InputError("--read-only is for the live view. Give it with no command.")
@@ -67,6 +97,20 @@ def workbench(
     from workbench.tui.app import run_tui
 
     run_tui(cluster, read_only=read_only)
+
+
+@contextlib.contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    """Every client that this command makes must see it, and so must the commands that the live view starts."""
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
 
 
 def main() -> None:
@@ -105,8 +149,9 @@ def execute(arguments: list[str]) -> int:
 
 
 def _describe_usage(error: UsageError, program: str) -> str:
-    if isinstance(error, NoSuchOption) and error.option_name in ("-c", "--cluster"):
-        return f"{error.option_name} goes before the command, as in `{program} -c lab.yaml jobs`."
+    if isinstance(error, NoSuchOption) and error.option_name in _BEFORE_THE_COMMAND:
+        example = f"{error.option_name.replace('--cluster', '-c')} {_BEFORE_THE_COMMAND[error.option_name]}"
+        return f"{error.option_name} goes before the command, as in `{program} {example} jobs`."
     return f"{error.format_message()}\nSee `{error.ctx.command_path if error.ctx else program} --help`."
 
 

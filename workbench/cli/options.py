@@ -19,7 +19,7 @@ def cluster_option(context: typer.Context) -> str | None:
 
 
 def connect(context: typer.Context) -> Client:
-    return Client(cluster_option(context))
+    return context.find_root().with_resource(Client(cluster_option(context)))
 
 
 def can_ask() -> bool:

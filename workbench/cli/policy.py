@@ -140,10 +140,12 @@ def edit(context: typer.Context) -> None:
     client = connect(context)
     before = client.policy_show()
     text = before.text or TEMPLATE
-    if before.warning and before.path and os.path.isfile(before.path):
+    is_local = client._connection.tunnel is None
+    if is_local and before.warning and before.path and os.path.isfile(before.path):
         output.note(before.warning)
         text = read_script(before.path)
-    handle, draft = tempfile.mkstemp(prefix="policy-draft-", suffix=".lua", dir=client.status().state_dir)
+    folder = client.status().state_dir if is_local else None
+    handle, draft = tempfile.mkstemp(prefix="policy-draft-", suffix=".lua", dir=folder)
     with open(handle, "w", encoding="utf-8") as file:
         file.write(text)
     try:

@@ -24,7 +24,7 @@ class Barriers:
     def __init__(
         self,
         engine: Engine,
-        link_to: Callable[[str], HostLink],
+        link_to: Callable[[str, str | None], HostLink],
         migrations: Migrations,
         progress: Callable[[str, str, int, int], None],
         copied: Callable[[Task], None],
@@ -71,7 +71,7 @@ class Barriers:
 
     async def _ready(self, job: Job, task: Task) -> bool:
         """False if the rank has been failed, which makes the core stop the others."""
-        host, key, link = task.host, attempt_key(job, task), self._link_to(task.host)
+        host, key, link = task.host, attempt_key(job, task), self._link_to(task.host, job.account)
         try:
             if job.request.staged is not None:
                 await link.upload(job.request.staged.manifest, lambda *counts: self._progress(host, key, *counts))
@@ -84,7 +84,8 @@ class Barriers:
         return True
 
     async def _open(self, job: Job, tasks: list[Task], lease_id: int, attempt: int) -> None:
-        first, facts = self._link_to(tasks[0].host), [self._link_to(task.host).facts() for task in tasks]
+        links = [self._link_to(task.host, job.account) for task in tasks]
+        first, facts = links[0], [link.facts() for link in links]
         address = await asyncio.to_thread(gang_address, first.config, facts[0], facts[1:])
         try:
             port = await first.free_port(self._promised_ports())

@@ -90,12 +90,13 @@ class Content:
             self._spared = None
         return freed
 
-    def put(self, sender: int, pieces: list[Piece], blob: bytes) -> None:
-        """A file appears under its hash only when it is whole, verified and on disk."""
-        position = 0
+    def put(self, sender: int, pieces: list[Piece], blob: bytes) -> list[str]:
+        """A file appears under its hash only when it is whole, verified and on disk. Return those that did."""
+        position, verified = 0, []
         try:
             for piece in pieces:
-                self._append(sender, piece, blob[position : position + piece.size])
+                if self._append(sender, piece, blob[position : position + piece.size]):
+                    verified.append(piece.hash)
                 position += piece.size
             folder = os.open(self.folder, os.O_RDONLY)
             try:
@@ -104,19 +105,20 @@ class Content:
                 os.close(folder)
         except OSError as error:
             raise Refused(f"The controller cannot store staged files in {self.folder}: {error.strerror}.") from None
+        return verified
 
     def discard_partial(self, sender: int) -> None:
         for partial in self._incoming.glob(f"{sender}-*"):
             partial.unlink(missing_ok=True)
 
-    def _append(self, sender: int, piece: Piece, data: bytes) -> None:
+    def _append(self, sender: int, piece: Piece, data: bytes) -> bool:
         partial = self._incoming / f"{sender}-{piece.hash}"
         with partial.open("a+b" if piece.offset else "w+b") as file:
             if file.tell() != piece.offset:
                 raise Refused("The controller restarted while files were being staged. Submit again.")
             file.write(data)
             if file.tell() < piece.total:
-                return
+                return False
             file.flush()
             os.fsync(file.fileno())
             file.seek(0)
@@ -125,3 +127,4 @@ class Content:
             partial.unlink()
             raise InputError("A file changed while it was being staged. Submit again.")
         partial.replace(self.path(digest))
+        return True

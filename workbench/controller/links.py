@@ -1,4 +1,4 @@
-"""One link for each host: carry the core's effects out, and bring the hosts' news in."""
+"""A link for each host and account: carry the core's effects out, and bring the hosts' news in."""
 
 import asyncio
 import logging
@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from workbench.controller import gpus
+from workbench.controller.accounts import AccountLink, attempts_of, logged_in_as
 from workbench.controller.barrier import Barriers
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
@@ -30,11 +31,13 @@ from workbench.core.outcomes import on_task_reported
 from workbench.core.services.instances import on_checked
 from workbench.core.state import Changes, State
 from workbench.hosts.link import HostLink
+from workbench.hosts.listener import LinkListener
 from workbench.hosts.simulated import SimulatedLink
 from workbench.hosts.slurm.link import SlurmLink
 from workbench.runner.frames import Message
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
 
+LOGIN_WAIT_S = 30.0
 SAMPLE_NEWS_S = 4.0
 """Subscribers hear of measurements at most this often, however many hosts send them."""
 
@@ -53,6 +56,8 @@ class Links:
         self._engine = engine
         self._content = content
         self._links: dict[str, HostLink] = {}
+        self._accounts: dict[str, dict[str, AccountLink]] = {}
+        """By host, then account."""
         self._background: set[asyncio.Task[None]] = set()
         self._sampled_at = self._began_connecting = 0.0
         self.contacts: dict[str, Contact] = {}
@@ -63,21 +68,78 @@ class Links:
         self._barriers = Barriers(engine, self.to, self.migrations, self.staging, self._copied)
         self.returns = Returns(engine, self.to)
         self.returns.resume()
+        self._doubt_live_attempts()
         engine.on_committed = self._carry_out
         engine.on_reloaded = self._tell_everything_again
 
-    def to(self, host: str) -> HostLink:
+    def to(self, host: str, account: str | None = None) -> HostLink:
+        """The link for a job's account. A member's starts to connect when it is first asked for."""
         if host not in self._links:
             raise Unavailable(f"{host} is no longer in the cluster file.")
-        return self._links[host]
+        member = self._member(host, account)
+        return self._links[host] if member is None else member.use()
 
-    def delegate(self, host: str) -> SlurmLink | None:
-        link = self._links.get(host)
+    async def reach(self, host: str, account: str, *, afresh: bool = False) -> HostLink:
+        """A member's link, once it is connected. `afresh` logs in again even if that was refused a moment ago."""
+        member = self._member(host, account)
+        if member is not None and afresh:
+            member.end_pause()
+        link = self.to(host, account)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(link.attempt(), LOGIN_WAIT_S)
+        if not link.connected:
+            raise Unavailable(f"{self.login_problem(host, account) or f'{host} does not answer'}.")
+        return link
+
+    def login_problem(self, host: str, account: str | None) -> str | None:
+        member = self._accounts.get(host, {}).get(account or "")
+        return None if member is None else member.problem
+
+    def is_up(self, host: str) -> bool:
+        return host in self._links and self._links[host].connected
+
+    def delegate(self, host: str, account: str | None = None) -> SlurmLink | None:
+        link = self._existing(host, account)
         return link if isinstance(link, SlurmLink) else None
 
     def retry_all(self) -> None:
         for link in self._links.values():
             link.retry_now()
+
+    def _member(self, host: str, account: str | None) -> AccountLink | None:
+        """None where the controller's own link serves: simulated and local hosts have no logins."""
+        known = self._engine.state.hosts.get(host) if account else None
+        if not account or known is None or known.config.transport in ("simulated", "local"):
+            return None
+        members = self._accounts.setdefault(host, {})
+        if account not in members:
+
+            def make(listener: LinkListener) -> HostLink:
+                # The name keeps accounts apart where they share a work_dir.
+                config = logged_in_as(self._links[host].config, account)
+                return self._new_link(config, f"{self._engine.store.id}@{account}", listener)
+
+            members[account] = AccountLink(self._engine, self, host, account, make)
+        return members[account]
+
+    def _existing(self, host: str, account: str | None) -> HostLink | None:
+        member = self._member(host, account)
+        return self._links.get(host) if member is None else member.link
+
+    def _new_link(self, config: HostConfig, folder: str, listener: LinkListener) -> HostLink:
+        kind = SlurmLink if config.slurm else SimulatedLink if config.transport == "simulated" else HostLink
+        return kind(config, folder, listener, self._content.path)
+
+    def _detach_members(self, state: State, host: str) -> list[HostLink]:
+        return [link for member in self._accounts.get(host, {}).values() if (link := member.detach(state))]
+
+    def _doubt_live_attempts(self) -> None:
+        """An earlier controller may have launched them."""
+        state = self._engine.state
+        for host in state.hosts:
+            for account in _accounts_on(state, host):
+                if (member := self._member(host, account)) is not None:
+                    member.doubt_live_attempts(state)
 
     async def first_contact(self, wait_s: float, *, until: Callable[[], bool] = lambda: False) -> None:
         """Wait a little for hosts that have neither answered nor failed yet, as just after a start."""
@@ -94,8 +156,10 @@ class Links:
         self._barriers.close()
         self.migrations.close()
         self.returns.close()
+        state = self._engine.state
+        members = [link for host in list(self._accounts) for link in self._detach_members(state, host)]
         links, self._links = self._links, {}
-        await asyncio.gather(*(link.close() for link in links.values()))
+        await asyncio.gather(*(link.close() for link in (*links.values(), *members)))
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.get_running_loop().create_task(work)
@@ -105,19 +169,19 @@ class Links:
     # From the core
 
     def follow_cluster(self) -> None:
-        hosts = self._engine.state.hosts
+        state = self._engine.state
+        hosts = state.hosts
         for name, link in list(self._links.items()):
             if name not in hosts or _route(link.config) != _route(hosts[name].config):
-                self.in_background(self._links.pop(name).close())
+                for each in (*self._detach_members(state, name), self._links.pop(name)):
+                    self.in_background(each.close())
                 self.contacts.pop(name, None)
                 if name in hosts:
                     with self._engine.changing() as state:
                         fleet.on_connecting(state, name)
         for name, host in hosts.items():
             if name not in self._links:
-                is_simulated = host.config.transport == "simulated"
-                kind = SlurmLink if host.config.slurm else SimulatedLink if is_simulated else HostLink
-                self._links[name] = kind(host.config, self._engine.store.id, self, self._content.path)
+                self._links[name] = self._new_link(host.config, self._engine.store.id, self)
                 self._links[name].start()
                 self._began_connecting = deadline_in(0)
 
@@ -141,14 +205,15 @@ class Links:
         job, lease = prepare.job, prepare.lease
         if lease.image is not None:
             for host in self._links.keys() & lease.hosts:
-                self._links[host].prefetch(lease.image.id)
+                self.to(host, job.account if job else state.cluster.account_of(lease.user)).prefetch(lease.image.id)
         if job is None:
             return
         for task, slot in zip(state.tasks_under(lease), node_slots(lease.slots), strict=False):
             self.migrations.prefetch(job, task, slot.host)
 
     def _signal(self, state: State, signal: Signal) -> None:
-        link, key, settings = self._links[signal.task.host], attempt_key(signal.job, signal.task), state.ledger.settings
+        link = self.to(signal.task.host, signal.job.account)
+        key, settings = attempt_key(signal.job, signal.task), state.ledger.settings
         if signal.action == "stop":
             self.migrations.abandon(signal.task)
             instance = signal.job.request.instance
@@ -158,8 +223,8 @@ class Links:
         elif signal.action == "resume":
             link.resume(key)
         elif signal.action in ("hold", "release"):
-            if (delegate := self.delegate(signal.task.host)) is not None:
-                delegate.set_held(key, signal.action == "hold")
+            if isinstance(link, SlurmLink):
+                link.set_held(key, signal.action == "hold")
         elif signal.action == "checkpoint":
             link.checkpoint(key, settings.checkpoint_time_s, settings.shutdown_time_s)
         else:
@@ -181,35 +246,42 @@ class Links:
             return
         with self._engine.changing() as state:
             if host in state.hosts:
-                keys = [attempt_key(state.jobs[task.job], task) for task in state.tasks_on(host)]
+                attempts = {account: list(attempts_of(state, host, account)) for account in _accounts_on(state, host)}
                 fleet.on_connected(state, host, gpus.inventory(state, state.hosts[host], facts, facts["gpus"]))
                 fleet.on_gpus_seen(state, host, self.gpus.judge(state, state.hosts[host], facts["gpus"]))
                 if isinstance(link := self._links.get(host), SimulatedLink):
                     _remind(state, link)
-                self.in_background(self._reconcile(host, keys))
-                for lease in state.ledger.calendar.spaces[host].leases.values():
-                    if lease.phase in PREPARING:  # It began while there was no link.
-                        job = None if lease.job is None else state.jobs[lease.job]
-                        state.changes.effects.append(Prepare(job, lease))
+                for account, keys in attempts.items():
+                    self.in_background(self._reconcile(host, account, keys))
+                _prepare_again(state, host)
+
+    def account_connected(self, host: str, account: str) -> None:
+        with suppress(Unavailable), self._engine.changing() as state:
+            if host in state.hosts:
+                self.in_background(self._reconcile(host, account, list(attempts_of(state, host, account))))
+                _prepare_again(state, host)
 
     async def _take_back(self, host: str, contact: Contact) -> None:
         def is_current() -> bool:
             return host in self._links and self._links[host].connected and self.contacts.get(host) is contact
 
-        if await stop_stale_tasks(self._engine, host, lambda user: self.to(host), is_current):
+        if await stop_stale_tasks(self._engine, host, lambda account: self.to(host, account), is_current):
             self.connected(host, contact.facts)
 
-    async def _reconcile(self, host: str, keys: list[str]) -> None:
+    async def _reconcile(self, host: str, account: str | None, keys: list[str]) -> None:
         """Ask after every attempt that the core thinks may be alive. If the link breaks, the next one asks again."""
-        contact = self.contacts.get(host)
-        while keys and host in self._links and self._links[host].connected and self.contacts.get(host) is contact:
+        if not keys or host not in self._links:
+            return
+        link, member = self.to(host, account), self._member(host, account)
+        session = link.facts() if link.connected else None
+        while link.connected and link.facts() is session:
             try:
-                reports = await self._links[host].reports(keys)
+                reports = await link.reports(keys)
             except WorkbenchError as error:
                 log.warning("no reports from %s: %s", host, error)
                 await asyncio.sleep(1)
             else:
-                for report in reports:
+                for report in reports if member is None else filter(None, map(member.believed, reports)):
                     self._take_in(report, resync=True)
                 return
 
@@ -260,10 +332,11 @@ class Links:
                 fleet.on_gpus_seen(state, name, barred)
 
     def relay(self, host: str, ticket: str, call: Message) -> None:
-        link = self._links[host]
+        self.relay_for(self._links[host], ticket, call)
 
+    def relay_for(self, link: HostLink, ticket: str, call: Message) -> None:
         async def pass_on() -> None:
-            link.relayed(ticket, *await relay(self._engine.state, self.to, host, call))
+            link.relayed(ticket, *await relay(self._engine.state, self.to, link.config.name, call))
 
         self.in_background(pass_on())
 
@@ -281,6 +354,16 @@ class Links:
     def _copied(self, task: Task) -> None:
         if self.staging_progress.pop((task.job, task.index), None) is not None:
             self._engine.journal.add(Touched(jobs={task.job}, tasks={(task.job, task.index)}))
+
+
+def _accounts_on(state: State, host: str) -> set[str | None]:
+    return {state.jobs[task.job].account for task in state.tasks_on(host)}
+
+
+def _prepare_again(state: State, host: str) -> None:
+    for lease in state.ledger.calendar.spaces[host].leases.values():
+        if lease.phase in PREPARING:  # It began while there was no link.
+            state.changes.effects.append(Prepare(None if lease.job is None else state.jobs[lease.job], lease))
 
 
 def _remind(state: State, link: SimulatedLink) -> None:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from workbench.api import paths
+from workbench.api import paths, sharing
 from workbench.api.connection import READY
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 def serve(cluster: Cluster, *, detach: bool, take_over: bool) -> None:
     """With `detach`, carry on in the background and write one word or one error to standard output."""
+    sharing.check_may_start(cluster)
     if not detach:
         _run(cluster, take_over, lambda: None)
         return
@@ -99,6 +100,7 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     await server.stop_listening()
     await links.close()
     await controller.gate.keeper.close()
+    await controller.notifier.close()
     engine.stop()
     store.close()
     log.info("stopped")

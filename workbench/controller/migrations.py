@@ -39,7 +39,7 @@ class Migration:
 class Migrations:
     """Nothing here is stored: after a restart the core repeats the launch, and the target knows what it has."""
 
-    def __init__(self, engine: Engine, link_to: Callable[[str], HostLink]) -> None:
+    def __init__(self, engine: Engine, link_to: Callable[[str, str | None], HostLink]) -> None:
         self._engine = engine
         self._link_to = link_to
         self._under_way: dict[tuple[int, int], Migration] = {}
@@ -58,7 +58,7 @@ class Migrations:
         if (migration := self._ensure(launch.job, task, task.host, task.attempt - 1)) is not None:
             migration.awaited = True
         else:
-            self._link_to(task.host).launch(launch_message(self._engine.state, launch))
+            self._link_to(task.host, launch.job.account).launch(launch_message(self._engine.state, launch))
 
     async def bring(self, job: Job, task: Task) -> None:
         """Return once the host of a gang's rank has its checkpoint."""
@@ -100,7 +100,9 @@ class Migrations:
         if self._under_way.get(place) is migration:
             del self._under_way[place]
             if arrived and launch is not None and not is_staging(launch.lease):
-                self._link_to(migration.target).launch(launch_message(self._engine.state, launch))
+                self._link_to(migration.target, migration.job.account).launch(
+                    launch_message(self._engine.state, launch)
+                )
 
     async def _try(self, migration: Migration) -> bool:
         job, source = migration.job, migration.source
@@ -111,8 +113,8 @@ class Migrations:
                 self._tell(migration, f"copying its checkpoint from {source}: {format_bytes(sent_bytes)}")
 
         try:
-            target, task = self._link_to(migration.target), task_key(job, migration.index)
-            await copy_checkpoint(lambda: self._link_to(source), target, task, stamp, progress)
+            target, task = self._link_to(migration.target, job.account), task_key(job, migration.index)
+            await copy_checkpoint(lambda: self._link_to(source, job.account), target, task, stamp, progress)
         except WorkbenchError as error:
             self._tell(migration, f"still trying to copy its checkpoint from {source}: {str(error).rstrip('.')}")
             return False

@@ -2,22 +2,32 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from workbench.controller import entitlements
+from workbench.controller.caller import Caller
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
+from workbench.controller.holdings import Holdings
 from workbench.controller.links import Links
+from workbench.controller.notifier import Notifier
 from workbench.controller.permissions import Permission
 from workbench.controller.policy.gate import Gate
 from workbench.controller.presenter import Presenter
+from workbench.controller.privacy import as_seen_by
 from workbench.controller.records import Records
 from workbench.controller.sweeper import Sweeper
-from workbench.core.errors import InputError, Refused
+from workbench.controller.versions import refuse_unknown_fields, too_old
+from workbench.core.errors import InputError
+from workbench.core.request import JobRequest
+from workbench.core.services.service import Definition
+
+__all__ = ["OPERATIONS", "Caller", "Controller", "operation", "perform"]
 
 
 @dataclass
@@ -35,36 +45,20 @@ class Controller:
     """Set by `down --cancel`, so that no new job slips in behind it."""
     shell_timers: dict[int, asyncio.TimerHandle] = field(default_factory=dict)
     """By job: each cancels a shell whose client has gone silent."""
+    sharing_fault: str | None = None
+    """Why members cannot reach the controller."""
+    on_reloaded: Callable[[], Awaitable[None]] | None = None
+    holdings: Holdings = field(init=False)
     sweeper: Sweeper = field(init=False)
+    notifier: Notifier = field(init=False)
 
     def __post_init__(self) -> None:
-        self.sweeper = Sweeper(self.engine, self.links, self.content)
+        self.holdings = Holdings(self.content)
+        self.notifier = Notifier(self.engine)
+        self.sweeper = Sweeper(self.engine, self.links, self.content, self.holdings)
 
     def present(self) -> Presenter:
         return Presenter(self.engine.state, self.links)
-
-
-@dataclass
-class Caller:
-    user: str
-    connection: int
-    blob: bytes = b""
-    """The bytes that came with the call."""
-    reply_blob: bytes = b""
-    is_admin: bool = False
-    admins: tuple[str, ...] = ()
-    """Whom to ask."""
-
-    def may_touch(self, owner: str) -> bool:
-        return self.is_admin or owner == self.user
-
-    def check_owns(self, subject: str, owner: str) -> None:
-        if not self.may_touch(owner):
-            raise Refused(f"{subject} belongs to {owner}. Ask them, or an admin: {', '.join(self.admins)}.")
-
-    def check_admin(self, action: str) -> None:
-        if not self.is_admin:
-            raise Refused(f"Only an admin may {action}. Ask {' or '.join(self.admins)}.")
 
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
@@ -89,7 +83,7 @@ def operation(permission: Permission) -> Callable[[Handler], Handler]:
             (each.name, each.annotation) if each.default is each.empty else (each.name, each.annotation, each.default)
             for each in list(inspect.signature(handler).parameters.values())[2:]
         ]
-        arguments = msgspec.defstruct(handler.__name__, fields, kw_only=True, forbid_unknown_fields=True)
+        arguments = msgspec.defstruct(handler.__name__, fields, kw_only=True)
         OPERATIONS[handler.__name__] = Operation(handler, arguments, permission)
         return handler
 
@@ -98,17 +92,42 @@ def operation(permission: Permission) -> Callable[[Handler], Handler]:
 
 async def perform(controller: Controller, caller: Caller, name: str, given: dict[str, Any]) -> object:
     if name not in OPERATIONS:
-        raise Refused(
-            f"This controller is older than your client and has no `{name}`. Run `workbench down` and try again."
-        )
+        raise too_old(f"`{name[:60]}`")
     handler, expected, permission = OPERATIONS[name]
     if permission.who == "admin":
         caller.check_admin(f"use `{name.replace('_', ' ')}`")
     try:
-        arguments = msgspec.structs.asdict(msgspec.convert(given, expected))
+        understood = msgspec.convert(given, expected)
     except msgspec.ValidationError as error:
         raise InputError(f"Bad argument for `{name}`: {error}.") from None
-    if not caller.is_admin:
-        for subject, owner in permission.owners(controller, arguments):
-            caller.check_owns(subject, owner)
-    return await handler(controller, caller, **arguments)
+    if name != "down":  # It is the way out of every mismatch.
+        refuse_unknown_fields(given, understood)
+    arguments = msgspec.structs.asdict(understood)
+    if "token" in arguments:
+        arguments["token"] = caller.own_token(arguments["token"])
+    if caller.is_admin:
+        return await handler(controller, caller, **arguments)
+    await _check_member(controller, caller, permission, arguments)
+    return as_seen_by(caller, await handler(controller, caller, **arguments))
+
+
+async def _check_member(
+    controller: Controller, caller: Caller, permission: Permission, arguments: dict[str, Any]
+) -> None:
+    """Requests are looked for in every call, so that no way of submitting can leave their checks out."""
+    for request in _requests_in(list(arguments.values())):
+        if request.staged and not arguments.get("dry_run"):
+            await asyncio.to_thread(controller.holdings.check_sent, caller.user, request.staged.manifest)
+        entitlements.check_request(controller.engine.state, caller, request)
+    for subject, owner in permission.owners(controller, arguments):
+        caller.check_owns(subject, owner)
+
+
+def _requests_in(value: object) -> Iterator[JobRequest]:
+    if isinstance(value, JobRequest):
+        yield value
+    elif isinstance(value, Definition):
+        yield value.request
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _requests_in(each)

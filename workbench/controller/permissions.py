@@ -17,7 +17,7 @@ class Permission:
     who: Literal["anyone", "owner", "admin"]
     subject: Subject | None = None
     argument: str = ""
-    """The one that names the subject, or a list of them."""
+    """The one that names the subject, or a list of them. Of a tuple, the first part does."""
 
     def owners(self, controller: "Controller", arguments: dict[str, Any]) -> Iterable[tuple[str, str]]:
         """Each subject in words, with its owner. What does not exist is left for the operation to refuse."""
@@ -25,7 +25,7 @@ class Permission:
             return
         named = arguments[self.argument]
         for name in named if isinstance(named, list) else [named]:
-            if (found := _LOOK_UP[self.subject](controller, name)) is not None:
+            if (found := _LOOK_UP[self.subject](controller, name[0] if isinstance(name, tuple) else name)) is not None:
                 yield found
 
 

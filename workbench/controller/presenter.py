@@ -260,7 +260,7 @@ class Presenter:
         """How a task, or the job's first that waits, stands with another scheduler, and when it may start."""
         if job.shape.delegated and task is None:
             task = next((each for each in self.state.tasks.get(job.id, {}).values() if each.state == "waiting"), None)
-        if task is None or task.order != "run" or (delegate := self.links.delegate(task.host)) is None:
+        if task is None or task.order != "run" or (delegate := self.links.delegate(task.host, job.account)) is None:
             return None, None
         if not delegate.connected:
             return f"{task.host} is {self.state.hosts[task.host].link}; Slurm carries on meanwhile", None
@@ -318,6 +318,8 @@ class Presenter:
             return task.reason
         if (link := self.state.hosts[task.host].link) != "up":
             return f"{task.host} is {link}; the task keeps its lease until the host answers"
+        if (problem := self.links.login_problem(task.host, job.account)) is not None:
+            return f"{problem}; the task keeps its lease until that login works"
         if (migrating := self.links.migrations.reason(task)) is not None:
             return migrating
         if (progress := self.links.staging_progress.get((job.id, task.index))) is not None:

@@ -10,7 +10,7 @@ from workbench.runner.frames import Message
 from workbench.runner.relay import Answer
 
 
-async def relay(state: State, link_to: Callable[[str], HostLink], host: str, call: Message) -> Answer:
+async def relay(state: State, link_to: Callable[[str, str | None], HostLink], host: str, call: Message) -> Answer:
     """A script reaches only the ranks of its own attempt."""
     job_id, index, attempt = parse_key(call["key"])
     tasks = state.tasks.get(job_id, {})
@@ -21,6 +21,6 @@ async def relay(state: State, link_to: Callable[[str], HostLink], host: str, cal
     if (source.host, source.lease, attempt_key(job, source)) != (host, target.lease, call["key"]):
         return {"gone": "it belongs to another job"}, b""
     try:
-        return await link_to(target.host).ask_holder(attempt_key(job, target), call)
+        return await link_to(target.host, job.account).ask_holder(attempt_key(job, target), call)
     except WorkbenchError as error:
         return {"retry": str(error)}, b""

@@ -40,6 +40,16 @@ class Retention:
         rows = self._db.execute(query, (instant,)).fetchall()
         return [job for job, why in rows if why is None], {job: why for job, why in rows if why is not None}
 
+    def accounts_by_host(self) -> dict[str, list[str]]:
+        """The members who have had a task on each host under their own account."""
+        query = """SELECT DISTINCT used.value, json_extract(CAST(jobs.record AS TEXT), '$.account') AS account
+            FROM jobs JOIN tasks ON tasks.job = jobs.id, json_each(CAST(tasks.record AS TEXT), '$.hosts') AS used
+            WHERE account IS NOT NULL AND json_extract(CAST(tasks.record AS TEXT), '$.started_at') IS NOT NULL"""
+        accounts: dict[str, list[str]] = {}
+        for host, account in self._db.execute(query):
+            accounts.setdefault(host, []).append(account)
+        return accounts
+
     def mark_cleared(self, jobs: Iterable[int], at: float) -> None:
         self._write("INSERT OR IGNORE INTO cleared (job, at) VALUES (?, ?)", ((job, at) for job in jobs))
 

@@ -6,14 +6,12 @@ the attempt's logs and named from the request, so nothing that a host says decid
 
 import asyncio
 import os
-import pwd
-import shutil
-import stat
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from typing import IO
 
+from workbench.api.outputfiles import OwedOutput, write_output
 from workbench.controller import batch
 from workbench.controller.engine import Engine
 from workbench.controller.journal import Touched
@@ -22,6 +20,7 @@ from workbench.controller.records import Records
 from workbench.core.errors import Unavailable, WorkbenchError
 from workbench.core.job import Job, Task
 from workbench.core.state import Changes
+from workbench.formats.access import user_name
 from workbench.hosts.link import HostLink
 
 FIRST_PAUSE_S = 0.1
@@ -31,15 +30,13 @@ _CHUNK_BYTES = 1 << 20
 
 
 class Returns:
-    def __init__(self, engine: Engine, link_to: Callable[[str], HostLink]) -> None:
+    def __init__(self, engine: Engine, link_to: Callable[[str, str | None], HostLink]) -> None:
         self._engine = engine
         self._records = Records(engine)
         self._link_to = link_to
         self._turns = asyncio.Semaphore(COPIES_AT_ONCE)
         self._work: dict[int, dict[int, asyncio.Task[None]]] = {}
-        self._own_user = str(os.getuid())
-        with suppress(KeyError):
-            self._own_user = pwd.getpwuid(os.getuid()).pw_name
+        self._own_user = user_name(os.getuid())
 
     def is_busy(self, job_id: int) -> bool:
         return job_id in self._work
@@ -83,13 +80,31 @@ class Returns:
         while attempts := store.attempts_owing_output(job_id, index):
             job, attempt = self._records.job(job_id), attempts[0]
             [task] = self._records.tasks(job, [index])
-            # Another user's files must not be written with our rights. They stay listed, for that user's client.
-            if job.user != self._own_user or (task.attempt == attempt and task.order is not None):
+            if task.attempt == attempt and task.order is not None:
                 return
-            in_place = self._engine.state.cluster.shared_disk and task.workdir != task.sandbox
-            if not in_place and job.request.submit_dir and (task.started_at is not None or attempt < task.attempt):
+            if self._is_elsewhere(job, task, attempt):
+                if job.user != self._own_user:
+                    return  # Another user's files must not be written with our rights. Their client fetches them.
                 await self._return_files(job, task, attempt)
             store.settle_output(job_id, index, attempt)
+
+    def _is_elsewhere(self, job: Job, task: Task, attempt: int) -> bool:
+        in_place = self._engine.state.cluster.shared_disk and task.workdir != task.sandbox
+        has_run = task.started_at is not None or attempt < task.attempt
+        return not in_place and bool(job.request.submit_dir) and has_run
+
+    def left_for_client(self, job: Job) -> list[OwedOutput]:
+        store, folder, owed = self._engine.store, job.request.submit_dir or "", []
+        indexes = sorted(index for job_id, index in store.tasks_owing_output() if job_id == job.id)
+        for task in self._records.tasks(job, indexes):
+            for attempt in store.attempts_owing_output(job.id, task.index):
+                if (attempt < task.attempt or task.order is None) and self._is_elsewhere(job, task, attempt):
+                    host, state = task.hosts[attempt - 1], self._engine.state
+                    is_gone = host not in state.hosts or host in state.dead_hosts
+                    files = {} if is_gone else batch.output_files(job, task.index, host)
+                    paths = {stream: os.path.join(folder, name) for stream, name in files.items()}
+                    owed.append(OwedOutput(task.index, attempt, paths, batch.appends(job, attempt)))
+        return owed
 
     async def _return_files(self, job: Job, task: Task, attempt: int) -> None:
         host, key = task.hosts[attempt - 1], attempt_key(job, task, attempt)
@@ -104,10 +119,10 @@ class Returns:
             with tempfile.TemporaryFile(dir=folder) as out, tempfile.TemporaryFile(dir=folder) as err:
                 copies = {"stdout": out, "stderr": err}
                 for stream in files:
-                    await _fetch(self._link_to(host), key, stream, copies[stream])
+                    await _fetch(self._link_to(host, job.account), key, stream, copies[stream])
                 for stream, name in files.items():
                     path = os.path.join(job.request.submit_dir or "", name)
-                    await asyncio.to_thread(_write, copies[stream], path, batch.appends(job, attempt))
+                    await asyncio.to_thread(write_output, copies[stream], path, batch.appends(job, attempt))
         except Unavailable:
             raise
         except (OSError, WorkbenchError) as error:
@@ -126,17 +141,3 @@ async def _fetch(link: HostLink, key: str, stream: str, copy: IO[bytes]) -> None
         copy.write(data)
         if not data or copy.tell() >= piece["size"]:
             return
-
-
-def _write(copy: IO[bytes], path: str, append: bool) -> None:
-    with suppress(FileNotFoundError):
-        if not stat.S_ISREG(os.stat(path).st_mode) and not os.path.isdir(path):
-            return  # Such as /dev/null.
-    if path.startswith(("/dev/std", "/dev/fd/", "/proc/")):
-        return  # Here these would name the controller's own files.
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    copy.seek(0)
-    with open(path, "ab" if append else "wb") as file:
-        shutil.copyfileobj(copy, file)
-        file.flush()
-        os.fsync(file.fileno())

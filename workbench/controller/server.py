@@ -4,20 +4,22 @@ import asyncio
 import itertools
 import logging
 import os
-import pwd
 import socket
-import struct
 from contextlib import suppress
 
 import msgspec
 
+from workbench.api.sharing import peer_uid
 from workbench.api.wire import LENGTHS, MAX_CALL_BYTES, PROTOCOL, Call, Reply, frame
 from workbench.controller import calls  # noqa: F401 - registers the operations
+from workbench.controller.intake import Intake
+from workbench.controller.lab_socket import LabSocket
+from workbench.controller.membership import Membership, admins_of
 from workbench.controller.operations import Caller, Controller, perform
 from workbench.core.errors import Conflict, InputError, Refused, WorkbenchError
+from workbench.formats.access import user_name
 
 STOPPED = Reply(error="Stopped", message="The controller was stopped. Tasks go on; `workbench up` starts it again.")
-CREDENTIALS = struct.Struct("3i")
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,10 @@ class Server:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._listener: asyncio.Server | None = None
+        self._intake = Intake()
+        self._lab_socket = LabSocket(self._accept)
+        self._membership = Membership()
+        controller.on_reloaded = self.listen_for_members
         self._numbers = itertools.count(1)
         self._sessions: dict[asyncio.Task[None], str | None] = {}
         """Each connection's task, and the operation that it is in."""
@@ -41,7 +47,12 @@ class Server:
         sock = socket.socket(socket.AF_UNIX)
         sock.bind(path)
         os.chmod(path, 0o600)
-        self._listener = await asyncio.start_unix_server(self._accept, sock=sock, backlog=1024, limit=2**20)
+        self._listener = await asyncio.start_unix_server(self._accept, sock=sock, backlog=1024, limit=2**16)
+        await self.listen_for_members()
+
+    async def listen_for_members(self) -> None:
+        access = self._controller.engine.cluster.access
+        self._controller.sharing_fault = await self._lab_socket.listen(access.socket if access else None)
 
     async def stop_listening(self) -> None:
         """Every call in progress is told so, except those of `down`, which are answered last."""
@@ -49,6 +60,7 @@ class Server:
             os.unlink(self._controller.socket_path)
         if self._listener is not None:
             self._listener.close()
+        self._lab_socket.close()
         others = [task for task, doing in self._sessions.items() if doing != "down"]
         for task in others:
             task.cancel()
@@ -67,39 +79,45 @@ class Server:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task, number, uploaded = asyncio.current_task(), next(self._numbers), False
         assert task is not None
-        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
-        uid = CREDENTIALS.unpack(peer)[1]
+        uid = peer_uid(writer.get_extra_info("socket"))
         user = user_name(uid)
         try:
             while not self._controller.stopped.is_set():
+                self._intake.touch(uid, writer.transport)
                 header_size, blob_size = LENGTHS.unpack(await reader.readexactly(LENGTHS.size))
                 if header_size + blob_size > MAX_CALL_BYTES:
                     writer.write(frame(_failure(InputError(f"A call may be {MAX_CALL_BYTES >> 20} MB at most."))))
                     return
-                call = msgspec.json.decode(await reader.readexactly(header_size), type=Call)
-                caller = Caller(user, number, await reader.readexactly(blob_size), is_admin=uid == os.getuid())
+                with self._intake.holding(uid, writer.transport, header_size + blob_size):
+                    call = msgspec.json.decode(await reader.readexactly(header_size), type=Call)
+                    blob = await reader.readexactly(blob_size)
+                caller = Caller(user, number, blob)
                 uploaded = uploaded or bool(blob_size)
                 self._sessions[task] = call.operation
                 writer.write(frame(await self._answer(call, caller, uid), caller.reply_blob))
                 self._sessions[task] = None
-                await writer.drain()
+                del call, caller, blob  # An idle connection must not keep them in memory.
+                with self._intake.holding(uid, writer.transport, writer.transport.get_write_buffer_size()):
+                    await writer.drain()
+                await asyncio.sleep(0)  # Calls that were sent ahead would otherwise keep the loop to themselves.
         except asyncio.CancelledError:
             writer.write(frame(STOPPED))
         except (asyncio.IncompleteReadError, ConnectionError, msgspec.DecodeError, UnicodeError, RecursionError):
             pass  # The client has gone, or is no client of ours.
         finally:
             writer.close()
+            self._intake.forget(uid, writer.transport)
             self._controller.engine.subscribers.connection_closed(number)
             if uploaded:
                 self._controller.content.discard_partial(number)
 
     async def _answer(self, call: Call, caller: Caller, uid: int) -> Reply:
         try:
-            if uid != os.getuid():
-                raise Refused(f"This controller serves only {user_name(os.getuid())}.")
+            await self._identify(caller, uid)
             if call.protocol != PROTOCOL and call.operation != "down":
                 raise Refused("The controller is of another version. Run `workbench down` and try again; tasks go on.")
-            self._adopt_agent(call.agent)
+            if caller.runs_controller:
+                self._adopt_agent(call.agent)
             result = await perform(self._controller, caller, call.operation, call.arguments)
             return Reply(msgspec.Raw(msgspec.json.encode(result)))
         except WorkbenchError as error:
@@ -108,17 +126,17 @@ class Server:
             log.exception("%s failed", call.operation)
             return _failure(WorkbenchError(f"The controller hit a fault ({error!r}); its log has the details."))
 
+    async def _identify(self, caller: Caller, uid: int) -> None:
+        """On every call, so that a change to the group or the cluster file reaches open connections too."""
+        cluster = self._controller.engine.cluster
+        await self._membership.check(cluster, uid, caller.user)
+        caller.admins, caller.runs_controller = admins_of(cluster), uid == os.getuid()
+        caller.is_admin = caller.runs_controller or caller.user in caller.admins
+
     def _adopt_agent(self, path: str | None) -> None:
         if path and path != os.environ.get("SSH_AUTH_SOCK") and "\0" not in path and os.path.exists(path):
             os.environ["SSH_AUTH_SOCK"] = path
             self._controller.links.retry_all()
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def _failure(error: WorkbenchError) -> Reply:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 async def stop_stale_tasks(
     engine: Engine, host: str, link_of: Callable[[str], HostLink], is_current: Callable[[], bool]
 ) -> bool:
-    """Return whether all are gone. `link_of` takes a job's owner. It gives up once `is_current` is false."""
+    """Return whether all are gone. `link_of` takes a job's account. It gives up once `is_current` is false."""
     stale, pause_s = engine.state.dead_hosts.get(host, []), FIRST_PAUSE_S
     left = stale
     with suppress(Unavailable):  # The store failed. The controller then goes over every link again.

@@ -12,10 +12,13 @@ from contextlib import suppress
 from workbench.api import views
 from workbench.controller.content import Content
 from workbench.controller.engine import Engine
+from workbench.controller.holdings import Holdings
 from workbench.controller.launches import job_key
 from workbench.controller.links import Links
 from workbench.core.errors import WorkbenchError
 from workbench.core.job import ENDED
+from workbench.hosts.link import HostLink
+from workbench.runner.messages import Cleared
 
 LONGEST_PAUSE_S = 3600
 HOSTS_AT_ONCE = 16
@@ -24,7 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Sweeper:
-    def __init__(self, engine: Engine, links: Links, content: Content) -> None:
+    def __init__(self, engine: Engine, links: Links, content: Content, holdings: Holdings) -> None:
+        self._holdings = holdings
         self._engine = engine
         self._links = links
         self._content = content
@@ -50,15 +54,17 @@ class Sweeper:
             if jobs and not dry_run:
                 self._retention.mark_cleared(jobs, now)
                 log.info("clearing the files of %d jobs", len(jobs))
+            accounts = self._retention.accounts_by_host() if self._engine.cluster.access else {}
             turns = asyncio.Semaphore(HOSTS_AT_ONCE)
 
             async def in_turn(host: str) -> views.HostClearing:
                 async with turns:
-                    return await self._sweep_host(host, set(jobs), now - older_than_s, dry_run)
+                    return await self._sweep_host(host, accounts.get(host, []), set(jobs), now - older_than_s, dry_run)
 
             self._content.begin_sweep(self._engine.store.has_token)
             needed = await self._needed(set(jobs))
             freed = await asyncio.to_thread(self._content.sweep, needed, now - older_than_s, dry_run=dry_run)
+            await asyncio.to_thread(self._holdings.forget_cleared)
             swept = await asyncio.gather(*map(in_turn, hosts if every_host else self._retention.hosts_behind(hosts)))
             self._named = set(), set()
         return views.Clearing(
@@ -77,21 +83,36 @@ class Sweeper:
             self._named = manifests, await asyncio.to_thread(self._content.named_by, manifests)
         return self._named[1]
 
-    async def _sweep_host(self, host: str, leaving: set[int], before: float, dry_run: bool) -> views.HostClearing:
+    async def _sweep_link(
+        self, link: HostLink, leaving: set[int], before: float, dry_run: bool
+    ) -> tuple[Cleared, list[str]]:
         """The host spares what it is asked about after its survey, so what is needed is worked out after that."""
+        versions = [job_key(job) for job in self._engine.state.jobs.values() if job.shape.service]
+        survey = await link.survey(versions)
+        needed = await self._needed(leaving)
+        jobs = [name for name in survey["jobs"] if self._is_cleared(name, leaving)]
+        jobs += [name for name in survey["instances"] if self._has_ended(name, before)]
+        digests = [digest for digest in survey["content"] if digest not in needed]
+        return await link.clear(jobs, digests, dry_run=dry_run), digests
+
+    async def _sweep_host(
+        self, host: str, accounts: list[str], leaving: set[int], before: float, dry_run: bool
+    ) -> views.HostClearing:
         through = self._retention.last_clearing()
         try:
-            link = self._links.to(host)
-            versions = [job_key(job) for job in self._engine.state.jobs.values() if job.shape.service]
-            survey = await link.survey(versions)
-            needed = await self._needed(leaving)
-            jobs = [name for name in survey["jobs"] if self._is_cleared(name, leaving)]
-            jobs += [name for name in survey["instances"] if self._has_ended(name, before)]
-            digests = [digest for digest in survey["content"] if digest not in needed]
-            cleared = await link.clear(jobs, digests, dry_run=dry_run)
+            cleared, digests = await self._sweep_link(self._links.to(host), leaving, before, dry_run)
         except WorkbenchError as error:
             return views.HostClearing(host=host, freed_bytes=0, error=str(error))
         problems = cleared["problems"]
+        for account in accounts:
+            try:
+                link = await self._links.reach(host, account)
+                theirs, their_digests = await self._sweep_link(link, leaving, before, dry_run)
+                cleared["freed_bytes"] += int(theirs["freed_bytes"])
+                problems += map(str, theirs["problems"])
+                digests += map(str, their_digests)
+            except (WorkbenchError, LookupError, TypeError, ValueError) as error:  # A member's runner may say anything.
+                problems.append(f"{account}: {error}")
         if not dry_run:
             cache = self._engine.state.ledger.image_caches.get(host, {})
             for digest in digests:

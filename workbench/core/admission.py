@@ -54,6 +54,7 @@ def admit(
         request=request,
         name=request.name or default_name(request.command),
         user=user,
+        account=state.cluster.account_of(user),
         role=role,
         shape=shape,
         time_s=time_s,

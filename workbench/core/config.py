@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-Transport = Literal["ssh", "local", "simulated"]
+Transport = Literal["ssh", "openssh", "local", "simulated"]
+MAX_SOCKET_PATH_BYTES = 107
 
 
 class Amounts(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +69,22 @@ class Role(Struct, frozen=True, kw_only=True):
     max_cpus_milli: int | None = None
     max_mem_mb: int | None = None
     max_gpus_milli: int | None = None
+    members: tuple[str, ...] | None = None
+    """None admits the whole lab."""
+
+
+class Access(Struct, frozen=True, kw_only=True):
+    group: str
+    owner: str
+    """The one user who runs the controller."""
+    is_owner_stated: bool = True
+    """False if it is merely the owner of the cluster file."""
+    socket: str
+    admins: tuple[str, ...] = ()
+    run_as: Literal["submitter", "controller"] = "submitter"
+    max_booking_s: int = 7 * 24 * 3600
+    max_services: Amounts = Amounts(cpus_milli=4000, mem_mb=16 * 1024)
+    """For all the services of one member."""
 
 
 class Scheduling(Struct, frozen=True, kw_only=True):
@@ -93,6 +110,13 @@ class Scheduling(Struct, frozen=True, kw_only=True):
     transfer_cache_mb: int = 0
 
 
+class Notify(Struct, frozen=True, kw_only=True):
+    """For the controller. The core does not read it."""
+
+    command: tuple[str, ...]
+    timeout_s: int = 30
+
+
 class Cluster(Struct, frozen=True, kw_only=True):
     name: str
     state_dir: str
@@ -105,7 +129,17 @@ class Cluster(Struct, frozen=True, kw_only=True):
     """How the policy reads a GPU, which Slurm has changed twice."""
     retention_s: int | None = 7 * 24 * 3600
     """How long an ended job keeps its files. None is for ever."""
+    notify: Notify | None = None
     hosts: tuple[HostConfig, ...] = ()
     partitions: dict[str, Partition] = {}
     roles: dict[str, Role] = {}
+    access: Access | None = None
     scheduling: Scheduling = Scheduling()
+
+    @property
+    def runs_as_submitter(self) -> bool:
+        return self.access is not None and self.access.run_as == "submitter"
+
+    def account_of(self, user: str) -> str | None:
+        """The account on the hosts for this user's work. None is the controller's own."""
+        return user if self.access is not None and self.runs_as_submitter and user != self.access.owner else None

@@ -13,7 +13,7 @@ from workbench.core.words import counted
 def declare_dead(state: State, name: str, user: str, key_of: Callable[[Job, Task], str]) -> None:
     """`key_of` gives the name by which the host knows a task's current attempt."""
     tasks = list({task.id: task for task in state.tasks_on(name)}.values())
-    stale = [StaleAttempt(key_of(state.jobs[task.job], task), state.jobs[task.job].user) for task in tasks]
+    stale = [StaleAttempt(key_of(state.jobs[task.job], task), state.jobs[task.job].account or "") for task in tasks]
     state.dead_hosts[name] = [*state.dead_hosts.get(name, ()), *stale]
     _changed(state, name)
     state.note("host.dead", f"{name} was declared dead, with {counted(len(tasks), 'task')}", user=user, host=name)

@@ -23,8 +23,7 @@ def note_failure(state: State, task: Task, news: TaskReported) -> None:
     """Decide whose trouble it is. Where all tasks share one account, that account's trouble is the host's."""
     if news.cause != "launch_failed" or news.fault is None:
         return
-    has_one_account = state.cluster.access is None or state.cluster.access.run_as == "controller"
-    is_everyones = news.fault == "host" or (news.fault == "account" and has_one_account)
+    is_everyones = news.fault == "host" or (news.fault == "account" and not state.cluster.runs_as_submitter)
     task.unstarted = "host" if is_everyones else "job"
     host = state.hosts[task.host]
     if is_everyones and host.drain_reason is None:

@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from workbench.core.config import Cluster, HostConfig, Partition, Role, Scheduling, SshSettings
 from workbench.core.errors import InputError
 from workbench.formats import hostnames
+from workbench.formats.access import read_access, read_users
 from workbench.formats.hostentries import read_gpus, read_hosts, read_named, read_ssh
 from workbench.formats.nodes import Node, Reader, from_python, positive, suggest
+from workbench.formats.notify import read_notify
 from workbench.formats.plain import plain, quoted
 from workbench.formats.scheduling import read_scheduling
 
@@ -20,10 +22,12 @@ _KEYS = (
     "policy",
     "gpu_spelling",
     "retention",
+    "notify",
     "ssh",
     "hosts",
     "partitions",
     "roles",
+    "access",
     "scheduling",
 )
 _PARTITION_KEYS: dict[str, tuple[str, Reader]] = {
@@ -39,6 +43,7 @@ _CAP_KEYS: dict[str, tuple[str, Reader]] = {
 _ROLE_KEYS: dict[str, tuple[str, Reader]] = {
     "weight": ("weight", positive(Node.number)),
     "max": ("max", lambda node: node.read(_CAP_KEYS)),
+    "members": ("members", read_users),
 }
 _ABSENT = Node({})
 
@@ -96,9 +101,11 @@ def read_cluster(root: Node, path: str) -> Cluster:
         policy=keys["policy"].path() if "policy" in keys else None,
         gpu_spelling=_read_gpu_spelling(keys.get("gpu_spelling", Node("gres/gpu"))),
         retention_s=_read_retention(keys.get("retention", Node("7d"))),
+        notify=read_notify(keys["notify"]) if "notify" in keys else None,
         hosts=hosts + logins,
         partitions=_read_partitions(section, [host.name for host in hosts]),
         roles={role: _read_role(node) for role, node in read_named(keys.get("roles", _ABSENT)).items()},
+        access=read_access(keys["access"], path, name or stem, hosts) if "access" in keys else None,
         scheduling=read_scheduling(keys.get("scheduling", _ABSENT), Scheduling()),
     )
 

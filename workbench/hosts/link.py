@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from workbench.core.config import HostConfig
 from workbench.core.errors import Refused, Unavailable
-from workbench.hosts import local
+from workbench.hosts import local, openssh
 from workbench.hosts.handshake import start_runner
 from workbench.hosts.known_hosts import UnknownKey, UnknownKeyFailure
 from workbench.hosts.listener import LinkListener
@@ -367,6 +367,8 @@ class HostLink:
 def _connect(config: HostConfig) -> Stream:
     if config.transport == "local":
         return local.connect()
+    if config.transport == "openssh":
+        return openssh.connect(config)
     from workbench.hosts import ssh  # paramiko is slow to import, and a cluster without SSH hosts never needs it.
 
     return ssh.connect(config)

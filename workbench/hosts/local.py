@@ -15,7 +15,7 @@ _KEPT = ("HOME", "LANG", "LD_LIBRARY_PATH", "LOGNAME", "PATH", "SHELL", "USER")
 class ProcessStream:
     """A stream to a child's standard input and output."""
 
-    def __init__(self, command: list[str], env: dict[str, str] | None = None) -> None:
+    def __init__(self, command: list[str], env: dict[str, str] | None = None, pass_fds: tuple[int, ...] = ()) -> None:
         self.socket, theirs = socket.socketpair()
         with theirs:
             self._child = subprocess.Popen(
@@ -24,6 +24,7 @@ class ProcessStream:
                 stdout=theirs.fileno(),
                 stderr=subprocess.PIPE,
                 env=env,
+                pass_fds=pass_fds,
                 start_new_session=True,
             )
         assert self._child.stderr
@@ -47,7 +48,7 @@ class ProcessStream:
 
     def complaints(self) -> str:
         with suppress(OSError, ValueError):
-            self._complaints += os.read(self._errors.fileno(), 1 << 16)
+            self._complaints = (self._complaints + os.read(self._errors.fileno(), 1 << 16))[-(1 << 16) :]
         return self._complaints.decode(errors="replace")
 
     def interrupt(self) -> None:

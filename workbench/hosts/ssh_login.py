@@ -16,8 +16,8 @@ from workbench.hosts.stream import LinkFailure
 
 _AGENT_S = 30
 _CERTIFICATE = "-cert-v01@openssh.com"
-_HARDWARE_HINT = "hardware keys (sk-*) cannot be used, so add an ordinary key"
-_CERTIFICATE_HINT = "check that the certificate is still valid, or add an ordinary key"
+_HARDWARE_HINT = "hardware keys (sk-*) cannot be used, so set `transport: openssh` or add an ordinary key"
+_CERTIFICATE_HINT = "check that the certificate is still valid, use `transport: openssh`, or add an ordinary key"
 
 
 class _Agent(AgentSSH):
@@ -124,6 +124,14 @@ def _public_half(path: str) -> tuple[str, bytes]:
             blob = message.get_binary()
             return paramiko.Message(blob).get_text(), blob
     return _parse_public(path if path.endswith(".pub") else f"{path}.pub")
+
+
+def public_key(hop: Hop) -> str | None:
+    """Of the first key file, as authorized_keys spells it."""
+    for key_type, blob in map(_public_half, hop.identity_files):
+        if blob:
+            return f"{key_type} {base64.b64encode(blob).decode()}"
+    return None
 
 
 def log_in(transport: paramiko.Transport, hop: Hop) -> None:

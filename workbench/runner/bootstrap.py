@@ -25,6 +25,14 @@ def install(path: bytes, data: bytes) -> None:
             os.unlink(partial)
 
 
+def claim(folder: bytes) -> None:
+    """In a work_dir that accounts share, whoever owns this folder could swap the runner inside it."""
+    os.makedirs(folder, 0o700, exist_ok=True)
+    if os.path.islink(folder) or os.lstat(folder).st_uid != os.getuid():
+        raise OSError(1, "its parent belongs to another user")
+    os.chmod(folder, 0o700)
+
+
 def boot(marker: str, work_dir: str, subfolder: str, archive: str, size: int, environment: str) -> None:
     if tuple(sys.version_info) < (3, 8):
         say(marker, step="old", version=sys.version.split()[0])
@@ -33,6 +41,8 @@ def boot(marker: str, work_dir: str, subfolder: str, archive: str, size: int, en
     folder = os.path.normpath(os.path.join(base, subfolder.encode()))
     path = os.path.join(folder, archive.encode())
     try:
+        if "@" in subfolder.partition("/")[0]:
+            claim(os.path.dirname(folder))
         os.makedirs(folder, 0o700, exist_ok=True)
         os.chmod(folder, 0o700)
         if not os.path.exists(path) or os.path.getsize(path) != size:

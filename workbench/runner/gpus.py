@@ -29,7 +29,10 @@ class Probe:
     def __init__(self, root: str, env: dict[str, str], surveyed: Callable[[], None]) -> None:
         self._program = shutil.which("nvidia-smi", path=env.get("PATH", os.defpath))
         self.latest: GpuSurvey = {"devices": [], "problem": self._program and "nvidia-smi has not answered yet"}
-        self._supervisor_mark = os.fsencode(f"\0supervisor\0{root}\0")
+        # A member's folder is STORE@ACCOUNT/HOST, wherever their home is.
+        store, host = (re.escape(os.fsencode(os.path.basename(each))) for each in (os.path.dirname(root), root))
+        folders = re.escape(os.fsencode(root)), store, host
+        self._supervisor_mark = re.compile(rb"\0supervisor\0(?:%s|[^\0]*/%s@[^/\0]+/%s)\0" % folders)
         self._env = env
         self._surveyed = surveyed
         self._idle = threading.Event()
@@ -116,7 +119,7 @@ class Probe:
 
     def _is_ours(self, pid: int) -> bool | None:
         process = look_at(pid)
-        while process and self._supervisor_mark not in read_proc(f"{process.pid}/cmdline"):
+        while process and not self._supervisor_mark.search(read_proc(f"{process.pid}/cmdline")):
             if process.parent <= 1:
                 return False
             process = look_at(process.parent)

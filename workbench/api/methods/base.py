@@ -8,7 +8,7 @@ import msgspec
 
 from workbench.api import views
 from workbench.api.connection import Connection
-from workbench.core.errors import Refused
+from workbench.core.errors import InputError, Refused
 from workbench.formats.cluster import find_cluster
 
 if TYPE_CHECKING:
@@ -35,9 +35,23 @@ def new_token() -> str:
 
 
 class Base:
-    def __init__(self, cluster: Path | None = None, *, start: bool = True) -> None:
-        self._cluster = find_cluster(None if cluster is None else os.fspath(cluster))
-        self._connection = Connection(self._cluster, start)
+    def __init__(
+        self,
+        cluster: Path | None = None,
+        *,
+        start: bool = True,
+        connect: str | None = None,
+        remote_program: str | None = None,
+        ssh_options: str | None = None,
+    ) -> None:
+        file, tunnel = None if cluster is None else os.fspath(cluster), None
+        if connect := os.environ.get("WORKBENCH_CONNECT") if connect is None else connect:
+            from workbench.api.destination import read_destination
+            from workbench.api.tunnel import Tunnel
+
+            tunnel = Tunnel(read_destination(connect, remote_program, ssh_options), file)
+        self._cluster = find_cluster(file) if tunnel is None else tunnel.cluster()
+        self._connection = Connection(self._cluster, start, tunnel)
 
     def __enter__(self) -> Self:
         return self
@@ -47,6 +61,12 @@ class Base:
 
     def close(self) -> None:
         self._connection.close()
+        if self._connection.tunnel is not None:
+            self._connection.tunnel.close()
+
+    def _refuse_remotely(self, command: str) -> None:
+        if (tunnel := self._connection.tunnel) is not None:
+            raise InputError(f"`{command}` does not work through --connect. Log in to {tunnel.shown} and run it there.")
 
     def _call(self, operation: str, returns: type[T], *, repeatable: bool = True, **arguments: Any) -> T:
         result, _ = self._connection.call(operation, arguments, repeatable=repeatable)

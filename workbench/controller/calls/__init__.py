@@ -10,6 +10,7 @@ from workbench.controller.calls import (
     leases,
     looking,
     modify,
+    outputs,
     policy,
     services,
     shells,

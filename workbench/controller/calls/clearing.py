@@ -1,11 +1,14 @@
 """Clearing old files, and noting the results that need not be kept any longer."""
 
+from contextlib import suppress
+
 from workbench.api import views
 from workbench.controller.calls.jobs import FIRST_CONTACT_S
 from workbench.controller.operations import Caller, Controller, operation
-from workbench.controller.permissions import ADMIN, ANYONE
-from workbench.core.errors import InputError
+from workbench.controller.permissions import ADMIN, owner_of
+from workbench.core.errors import InputError, Unavailable
 from workbench.core.request import Count
+from workbench.core.words import span
 
 
 @operation(ADMIN)
@@ -17,10 +20,15 @@ async def gc(
     if older_than_s is None:
         raise InputError("The cluster file says `retention: off`. Say what is old, such as --older-than 30d.")
     await controller.links.first_contact(FIRST_CONTACT_S)
+    if not dry_run:
+        with suppress(Unavailable):  # On a full disk, clearing matters more than its record.
+            with controller.engine.changing() as state:
+                state.note("cluster.cleared", f"files older than {span(older_than_s)} are cleared", user=caller.user)
+            await controller.engine.committed()
     return await controller.sweeper.sweep(older_than_s, dry_run=dry_run, every_host=True)
 
 
-@operation(ANYONE)
+@operation(owner_of("job", "attempts"))
 async def mark_collected(controller: Controller, caller: Caller, attempts: list[tuple[Count, Count, Count]]) -> bool:
     controller.engine.store.retention.mark_collected(attempts)
     return True

@@ -5,11 +5,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from workbench.api import views
+from workbench.api import sharing, views
 from workbench.controller.calls import looking
+from workbench.controller.calls.logins import examine_login
 from workbench.controller.journal import deadline_in
 from workbench.controller.moves import refuse_moves
 from workbench.controller.operations import Caller, Controller, operation
@@ -27,14 +28,20 @@ CONFIRMATION_S = 15
 @operation(ADMIN)
 async def reload(controller: Controller, caller: Caller, path: str | None = None) -> views.Status:
     running = controller.engine.state.cluster
-    cluster = await asyncio.to_thread(find_cluster, path or running.path)
+    cluster = await asyncio.to_thread(find_cluster, (path if caller.runs_controller else None) or running.path)
     if os.path.realpath(cluster.state_dir) != os.path.realpath(running.state_dir):
         raise Refused(f"The file now names another state_dir than {running.state_dir}. Run `workbench down` first.")
+    if sharing.is_guest(cluster) and cluster.access is not None:
+        raise Refused(
+            f"The file now gives the lab to {cluster.access.owner}. Set `access.owner` to {caller.admins[0]}."
+        )
     with controller.engine.changing() as state:
         refuse_moves(state, cluster)
         fleet.configure(state, cluster)
         state.note("cluster.reloaded", f"{cluster.path or 'the built-in cluster'} was read again", user=caller.user)
     await controller.engine.committed()
+    if controller.on_reloaded is not None:
+        await controller.on_reloaded()
     controller.links.retry_all()
     return await looking.status(controller, caller)
 
@@ -42,6 +49,9 @@ async def reload(controller: Controller, caller: Caller, path: str | None = None
 @operation(ADMIN)
 async def down(controller: Controller, caller: Caller, cancel: bool = False) -> views.Stopped:
     silent = await _cancel_everything(controller, caller) if cancel else []
+    if controller.engine.cluster.access is not None:
+        with suppress(WorkbenchError), controller.engine.changing() as state:
+            state.note("controller.stopped", "the controller was told to stop", user=caller.user)
     controller.stop_wanted.set()
     await controller.stopped.wait()
     return views.Stopped(silent_hosts=silent)
@@ -122,10 +132,19 @@ async def doctor(controller: Controller, caller: Caller, hosts: list[str]) -> li
     if (warning := controller.gate.keeper.warning) is not None:
         level = "warning" if controller.gate.keeper.current else "error"
         findings.append(views.Finding(host=None, level=level, message=warning))
+    if (warning := controller.notifier.warning) is not None:
+        findings.append(views.Finding(host=None, level="warning", message=warning))
     if shutil.disk_usage(state.cluster.state_dir).free < 2**30:
         findings.append(
             views.Finding(host=None, level="warning", message=f"{state.cluster.state_dir} has under 1 GB free.")
         )
+    if controller.sharing_fault is not None:
+        findings.append(views.Finding(host=None, level="error", message=controller.sharing_fault))
+    if not caller.runs_controller:
+        findings += await asyncio.gather(*(examine_login(controller, caller, name) for name in hosts or state.hosts))
+        if not caller.is_admin:
+            return findings
+        findings = [each for each in findings if each.host is None or each.level != "ok"]
     with _marker_file(state.cluster.state_dir) as marker:
         for each in await asyncio.gather(*(_examine(controller, name, marker) for name in hosts or list(state.hosts))):
             findings += each
@@ -133,17 +152,20 @@ async def doctor(controller: Controller, caller: Caller, hosts: list[str]) -> li
 
 
 @contextmanager
-def _marker_file(state_dir: str) -> Iterator[Path]:
+def _marker_file(state_dir: str) -> Iterator[Path | None]:
     """Work lives in the home folder, so that is where sharing is tested."""
     folder = Path.home() if os.access(Path.home(), os.W_OK) else Path(state_dir)
-    with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".workbench-probe-") as file:
-        file.write(file.name)
-        file.flush()
-        os.fsync(file.fileno())
-        yield Path(file.name)
+    with ExitStack() as stack:
+        marker = None
+        with suppress(OSError):  # On a full disk, all else is still examined.
+            file = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0, dir=folder, prefix=".workbench-probe-"))
+            file.write(os.fsencode(file.name))
+            os.fsync(file.fileno())
+            marker = Path(file.name)
+        yield marker
 
 
-async def _examine(controller: Controller, name: str, marker: Path) -> list[views.Finding]:
+async def _examine(controller: Controller, name: str, marker: Path | None) -> list[views.Finding]:
     link = controller.links.to(name)
     await link.attempt()
     space = controller.engine.state.ledger.calendar.spaces[name]
@@ -155,7 +177,7 @@ async def _examine(controller: Controller, name: str, marker: Path) -> list[view
         ]
     shares_disk = None
     with suppress(WorkbenchError):
-        shares_disk = await link.sees_file(str(marker), str(marker))
+        shares_disk = await link.sees_file(str(marker), str(marker)) if marker else None
     models = space.inventory.attributes.get("gpu_model")
     summary = space.describe(None) + (f" ({models})" if models else "")
     summary += "; simulated, so it runs nothing" * (link.config.transport == "simulated")
@@ -164,6 +186,8 @@ async def _examine(controller: Controller, name: str, marker: Path) -> list[view
         summary, shares_disk = f"Slurm's login node, with {counted(len(delegate.nodes), 'node')} behind it", None
     findings = [views.Finding(host=name, level="ok", message=summary, shares_disk=shares_disk)]
     warnings = [*link.warnings, *controller.links.gpus.warnings(controller.engine.state, space)]
+    if space.host.drain_reason is not None:
+        warnings.append(f"it takes no new work: {space.host.drain_reason}")
     if shares_disk is False and controller.engine.state.cluster.shared_disk:
         warnings.append("it does not see this machine's home folder; put `shared_disk: false` in the cluster file")
     return findings + [views.Finding(host=name, level="warning", message=warning) for warning in warnings]

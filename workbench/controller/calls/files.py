@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from workbench.api import views
+from workbench.api.outputfiles import OwedOutput
 from workbench.api.wire import CHUNK_BYTES
 from workbench.controller.content import Hash, Piece, Size
 from workbench.controller.journal import deadline_in
@@ -14,6 +15,7 @@ from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import ANYONE, owner_of
 from workbench.core.errors import Refused, WorkbenchError
 from workbench.core.job import ENDED, Job, Task
+from workbench.core.request import Count
 from workbench.hosts.link import HostLink
 
 Length = Annotated[int, Meta(ge=0)]
@@ -24,12 +26,17 @@ LISTINGS_AT_ONCE = 32
 @operation(ANYONE)
 async def missing_content(controller: Controller, caller: Caller, hashes: list[Hash], token: str = "") -> list[str]:
     controller.content.expect(token, hashes, controller.engine.store.has_token)
+    if not caller.is_admin:
+        return await asyncio.to_thread(controller.holdings.missing, caller.user, hashes)
     return await asyncio.to_thread(controller.content.missing, list(hashes))
 
 
 @operation(ANYONE)
 async def put_content(controller: Controller, caller: Caller, pieces: list[Piece]) -> bool:
-    await asyncio.to_thread(controller.content.put, caller.connection, pieces, caller.blob)
+    if caller.is_admin:
+        await asyncio.to_thread(controller.content.put, caller.connection, pieces, caller.blob)
+    else:
+        await asyncio.to_thread(controller.holdings.put, caller.user, caller.connection, pieces, caller.blob)
     return True
 
 
@@ -55,7 +62,7 @@ async def read_log(
             raise Refused(f"Task {task.id} had no attempt {attempt}; its last was {task.attempt}.")
         return views.LogPosition(attempt=0, offset=0, size=0, ended=is_over, task_ended=is_over)
     attempt = attempt or task.attempt
-    link = await _link(controller, task.hosts[attempt - 1])
+    link = await _link(controller, task.hosts[attempt - 1], job)
     is_alive = attempt == task.attempt and task.order is not None
     left_s = max(0, deadline - asyncio.get_running_loop().time()) if is_alive else 0
     piece, caller.reply_blob = await link.read_log(
@@ -102,7 +109,7 @@ async def list_results(
         }
         try:
             async with turns:
-                link = await _link(controller, task.host)
+                link = await _link(controller, task.host, job)
                 found["files"] = await link.list_results(attempt_key(job, task), patterns or list(job.request.collect))
         except WorkbenchError as error:
             found["error"] = str(error)
@@ -116,8 +123,22 @@ async def read_result(
     controller: Controller, caller: Caller, task: str, path: str, offset: Size, limit: Length
 ) -> None:
     job, found = _launched(controller, task)
-    link = await _link(controller, found.host)
+    link = await _link(controller, found.host, job)
     caller.reply_blob = await link.read_result(attempt_key(job, found), path, offset, min(limit, 4 * CHUNK_BYTES))
+
+
+@operation(ANYONE)
+async def owed_output(controller: Controller, caller: Caller, job: int) -> list[OwedOutput]:
+    """Only a job's own user gets any: an admin's client must not write where a member chose."""
+    found = controller.records.job(job)
+    is_theirs = found.user == caller.user and not caller.runs_controller
+    return controller.links.returns.left_for_client(found) if is_theirs else []
+
+
+@operation(owner_of("job", "job"))
+async def settle_output(controller: Controller, caller: Caller, job: Count, index: Count, attempt: Count) -> bool:
+    controller.engine.store.settle_output(job, index, attempt)
+    return True
 
 
 def _launched(controller: Controller, target: str) -> tuple[Job, Task]:
@@ -127,8 +148,10 @@ def _launched(controller: Controller, target: str) -> tuple[Job, Task]:
     return job, task
 
 
-async def _link(controller: Controller, host: str) -> HostLink:
+async def _link(controller: Controller, host: str, job: Job) -> HostLink:
     """A controller that has just started is still connecting, which is no reason to fail."""
+    if job.account is not None:
+        return await controller.links.reach(host, job.account)
     link = controller.links.to(host)
     await controller.links.first_contact(RECONNECT_S, until=lambda: link.connected)
     return link

@@ -1,19 +1,21 @@
 """Submitting jobs and changing them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta
 from msgspec.structs import replace
 
 from workbench.api import views
+from workbench.controller import entitlements
 from workbench.controller.journal import deadline_in
 from workbench.controller.launches import attempt_key
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import ANYONE, owner_of
 from workbench.core import admission, control, reservations
 from workbench.core.effects import Event
-from workbench.core.errors import Refused
+from workbench.core.errors import Refused, Unavailable
 from workbench.core.explain import hosts_with_room, yield_warning
 from workbench.core.job import Job
 from workbench.core.lease import Lease
@@ -27,9 +29,8 @@ FIRST_CONTACT_S = 5
 HANDOVER_S = 10
 
 
-def may_force(victim: Lease) -> bool:
-    """Only its owner can reach a controller, so every lease is the caller's own."""
-    return True
+def may_force(caller: Caller) -> Callable[[Lease], bool]:
+    return lambda victim: caller.may_touch(victim.user)
 
 
 def victim_notes(events: Iterable[Event]) -> list[str]:
@@ -84,7 +85,7 @@ async def submit(
             events = len(state.changes.events)
             fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not rehearsal else []
             if not dry_run:
-                admission.enter(state, job, may_force)
+                admission.enter(state, job, may_force(caller))
             victims = victim_notes(state.changes.events[events:])
     await engine.committed()
     if job.shape.delegated and not dry_run:
@@ -127,8 +128,11 @@ async def _await_handover(controller: Controller, job: Job) -> Job:
     """Wait a moment, so that a refusal by the other scheduler reaches the submitter as one."""
     deadline, links = deadline_in(HANDOVER_S), controller.links
     await links.first_contact(HANDOVER_S)
+    if job.account is not None and job.shape.partition in controller.engine.state.hosts:
+        with suppress(Unavailable):  # The job then fails or waits, and says why.
+            await links.reach(job.shape.partition or "", job.account)
     while task := next(iter(controller.engine.state.tasks.get(job.id, {}).values()), None):
-        link = links.delegate(task.host)
+        link = links.delegate(task.host, job.account)
         if (
             link is None
             or link.is_with_slurm(attempt_key(job, task))
@@ -200,6 +204,7 @@ async def retry(controller: Controller, caller: Caller, targets: list[str]) -> l
         wanted[job.id] = job, None if is_whole or index is None or indexes is None else indexes | {index}
     retries = []
     for job, indexes in sorted(wanted.values(), key=lambda each: each[0].id):
+        entitlements.check_account(controller.engine.cluster, caller, job)
         if job.request.terminal:
             raise Refused(f"Job {job.id} was a shell. Open another with `workbench shell`.")
         controller.engine.store.retention.check_kept(job.id, "it cannot be retried. Submit it again")

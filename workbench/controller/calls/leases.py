@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from workbench.api import views
+from workbench.controller import entitlements
 from workbench.controller.calls.jobs import Token, await_hosts, await_policy_hosts, may_force, victim_notes
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import ANYONE, owner_of
@@ -29,7 +30,7 @@ async def reserve(controller: Controller, caller: Caller, request: JobRequest, t
             return earlier
         with engine.changing() as state:
             shape, events = admission.shape_of(state, request), len(state.changes.events)
-            lease = reservations.reserve(state, request, shape, caller.user, may_force)
+            lease = reservations.reserve(state, request, shape, caller.user, may_force(caller))
             state.changes.receipts[token] = lease.id
             notes = victim_notes(state.changes.events[events:])
     await engine.committed()
@@ -52,10 +53,12 @@ async def lease_extend(
     with controller.engine.changing() as state:
         if found.id not in state.ledger.leases:
             raise Refused(f"Lease {found.id} has ended, so it cannot be extended.")
+        if found.is_firm and found.duration_s is not None:
+            entitlements.check_booking(state.cluster, caller, found.duration_s + duration_s)
         if found.job is not None and found.duration_s is not None:
             admission.time_limit(state, found.shape.partition, found.duration_s + duration_s)
         events = len(state.changes.events)
-        reservations.extend(state, found, duration_s, caller.user, may_force if force else no_force)
+        reservations.extend(state, found, duration_s, caller.user, may_force(caller) if force else no_force)
         state.changes.receipts[token] = found.id
         notes = victim_notes(state.changes.events[events:])
     return await _after_commit(controller, found, told + notes)

@@ -46,7 +46,9 @@ def status_now(controller: Controller) -> views.Status:
         tasks_running=sum(task.order is not None for tasks in state.tasks.values() for task in tasks.values()),
         tasks_waiting=waiting,
         simulated=sum(host.config.transport == "simulated" for host in state.hosts.values()),
-        warnings=list(filter(None, [controller.engine.fault, controller.gate.keeper.warning])),
+        warnings=list(
+            filter(None, [controller.engine.fault, controller.sharing_fault, controller.gate.keeper.warning])
+        ),
     )
 
 

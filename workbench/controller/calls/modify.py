@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from workbench.api import views
+from workbench.controller import entitlements
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import owner_of
 from workbench.controller.policy import changes as policy_changes
@@ -25,6 +26,9 @@ async def modify(
     notes: dict[int, list[str]] = {}
     for job in _live_jobs(controller, targets, "Modifying"):
         try:
+            asked = policy_changes.changed_request(job.request, changes)
+            entitlements.check_account(controller.engine.cluster, caller, job)
+            entitlements.check_request(controller.engine.state, caller, asked, before=job.request)
             fields = partial(policy_changes.changed_fields, job, changes, controller.engine.cluster.gpu_spelling)
             permit = await controller.gate.permit(fields, job, caller.user)
             _change(controller, job.id, changes, permit, caller.user)
@@ -70,6 +74,8 @@ def _change(controller: Controller, job_id: int, changes: dict[str, Any], permit
     job = controller.records.job(job_id)
     try:
         request = policy_changes.with_writes(job, policy_changes.changed_request(job.request, changes), permit.writes)
+        if request.role != job.request.role:
+            request = entitlements.with_default_role(controller.engine.cluster, job.user, request)
         ended = controller.records.ended_dependencies(request)
         with controller.engine.changing() as state:
             sets_time = "time_s" in changes or request.time_s != job.request.time_s

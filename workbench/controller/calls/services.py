@@ -7,6 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from workbench.api import views
+from workbench.controller import entitlements
 from workbench.controller.calls.jobs import Token, await_hosts
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import ANYONE, owner_of
@@ -72,10 +73,12 @@ async def service_apply(
     if request.staged and not dry_run and controller.content.missing([request.staged.manifest]):
         raise Refused("The fetched files did not reach the controller. Apply it again.")
     await await_hosts(controller, request, books=True)
+    entitlements.check_service(controller.engine.state, caller, definition)
     admitting = controller.gate.admitting(request, caller.user, token, "service", dry_run=dry_run, rehearsal=rehearsal)
     async with admitting as (admitted, told):
         definition = replace(definition, request=deployment.as_service(admitted))
         with controller.engine.changing() as state:
+            entitlements.check_service(state, caller, definition)  # Other calls ran while the policy was asked.
             if dry_run and unfetched and (present := state.services.get(definition.id)):
                 definition = _with_present_files(definition, present.definition)
                 told = [*told, "The fetched and staged content was not compared. If it differs, applying upgrades."]
@@ -107,6 +110,7 @@ async def service_scale(
     async with controller.gate.admitting(asked, caller.user, token, "service", dry_run=True) as (_, told):
         with controller.engine.changing() as state:
             service = deployment.find(state, id)
+            entitlements.check_service(state, caller, replace(service.definition, instances=instances))
             preview = deployment.preview(state, replace(service.definition, instances=instances), service.user)
             if not dry_run:
                 deployment.scale(state, service, instances, caller.user)
@@ -125,7 +129,12 @@ async def service_restart(controller: Controller, caller: Caller, id: str, token
 @operation(owner_of("service", "id"))
 async def service_rollback(controller: Controller, caller: Caller, id: str, token: Token) -> views.Service:
     with controller.engine.changing() as state:
-        deployment.rollback(state, deployment.find(state, id), caller.user, token)
+        service = deployment.find(state, id)
+        for earlier in service.earlier[-1:]:
+            count = earlier.instances if service.is_per_host else service.definition.instances
+            wanted = earlier if earlier.instances is None else replace(earlier, instances=count)
+            entitlements.check_service(state, caller, wanted)
+        deployment.rollback(state, service, caller.user, token)
     return await _current(controller, id)
 
 

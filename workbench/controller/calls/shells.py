@@ -34,7 +34,7 @@ async def shell(
     if call is None or task is None or task.order is None:
         return {"retry": "it is not running"}
     try:
-        link = controller.links.to(task.host)
+        link = controller.links.to(task.host, found.account)
         answer, caller.reply_blob = await link.ask_holder(attempt_key(found, task), call | {"patience_s": patience_s})
     except WorkbenchError as error:
         return {"retry": str(error)}

@@ -7,6 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from workbench.api import views
+from workbench.controller import entitlements
 from workbench.controller.calls.jobs import Token, await_policy_hosts
 from workbench.controller.journal import deadline_in
 from workbench.controller.operations import Caller, Controller, operation
@@ -26,8 +27,10 @@ LONGEST_WAIT_S = 2
 async def subscribe(
     controller: Controller, caller: Caller, role: str | None, timeout_s: OfferTimeout, suppressed: bool = False
 ) -> str:
+    entitlements.check_role(controller.engine.cluster, caller, role)
+    role = role or entitlements.default_role(controller.engine.cluster, caller.user)
     with controller.engine.changing() as state:
-        subscription = subscriptions.subscribe(state, role or caller.user, caller.user, "scheduler", timeout_s)
+        subscription = subscriptions.subscribe(state, role, caller.user, "scheduler", timeout_s)
         if suppressed:
             subscriptions.suppress(state, subscription, keep=())
     return controller.engine.subscribers.add(subscription, caller.connection)
@@ -86,6 +89,7 @@ async def accept_offer(
     tasks: Annotated[list[tuple[JobRequest, Token]], Meta(min_length=1)],
     filter_s: Filter,
 ) -> list[views.Job]:
+    tasks = [(request, caller.own_token(token)) for request, token in tasks]
     engine, tokens = controller.engine, [token for _, token in tasks]
     await await_policy_hosts(controller)
     if earlier := _accepted_before(controller, tokens):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from workbench.controller.engine import Engine
+from workbench.controller.entitlements import with_default_role
 from workbench.controller.policy.archive import Submission
 from workbench.controller.policy.keeper import Keeper
 from workbench.core import admission
@@ -54,7 +55,7 @@ class Gate:
             if self.keeper.is_wanted:
                 outcome = await self._ask(request, user, token, kind, rehearsal)
                 notes = self._notes(outcome)
-            yield Admitted(admitted_request(request, outcome, at), notes)
+            yield Admitted(with_default_role(self._engine.cluster, user, admitted_request(request, outcome, at)), notes)
             accepted = None if dry_run else True
         except (Refused, InputError) as error:
             # A full calendar says nothing about the request itself.

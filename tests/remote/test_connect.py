@@ -1,0 +1,118 @@
+"""`--connect`, through a real sshd, to a controller on its far side."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.lab import Lab, until
+from tests.sshlab import SshLab, free_port
+from workbench import Client, WorkbenchError
+
+
+@pytest.fixture(scope="module")
+def far(tmp_path_factory):
+    with SshLab(tmp_path_factory.mktemp("ssh")) as ssh, Lab(tmp_path_factory.mktemp("lab")) as lab:
+        lab.head = ssh.add_host("head")
+        (lab.head.home / ".bashrc").write_text("printf 'Welcome, with no newline'; echo noise >&2\n")
+        program = lab.head.home / ".local/bin/workbench"
+        program.parent.mkdir(parents=True)
+        program.write_text(f'#!/bin/sh\necho >> ~/logins\nexec {shlex.quote(sys.executable)} -m workbench "$@"\n')
+        program.chmod(0o755)
+        lab.options = f"-F {shlex.quote(str(ssh.ssh_config))}"
+        lab.words = ("--connect", "head", "--ssh-options", lab.options, "-c", lab.cluster_file)
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def client(far):
+    with Client(far.cluster_file, connect="head", ssh_options=far.options) as client:
+        yield client
+
+
+@pytest.fixture
+def laptop(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_many_threads_share_one_login(far, client):
+    logins = (far.head.home / "logins").read_text()
+    with ThreadPoolExecutor(16) as pool:
+        assert len(set(pool.map(lambda _: client.status().pid, range(64)))) == 1
+    assert (far.head.home / "logins").read_text() == logins
+
+
+def test_files_travel_both_ways_and_no_path_of_the_laptop_does(client, laptop):
+    (laptop / "data").write_bytes(data := os.urandom(3_000_000))
+    job = client.submit("cp data copy; pwd; env", stage=["data"], collect=["copy"], export=True)
+    assert str(laptop).encode() not in b"".join(client.logs(job.id, follow=True))
+    assert client.wait(job.id).submit_dir is None
+    client.collect(job.id)
+    assert (laptop / "copy").read_bytes() == data
+
+
+def test_sbatch_output_comes_back(client, laptop):
+    (laptop / "job.sh").write_text("#!/bin/sh\n#SBATCH -e logs/%j.err\necho out; echo err >&2\n")
+    job = client.sbatch("job.sh")
+    assert client.wait(job.id).state == "succeeded"
+    assert (laptop / f"slurm-{job.id}.out").read_text() == "out\n"
+    assert (laptop / f"logs/{job.id}.err").read_text() == "err\n"
+    client.collect(job.id, "again")
+    assert (laptop / f"again/slurm-{job.id}.out").read_text() == "out\n"
+
+
+def test_a_policy_is_applied_from_the_laptops_file(client, laptop):
+    text = "function slurm_job_submit() return 0 end\nfunction slurm_job_modify() return 0 end\n"
+    (laptop / "p.lua").write_text(text)
+    assert client.policy_apply("p.lua").text == text
+    client.policy_remove()
+
+
+def test_a_shell_carries_input_and_status(far):
+    shell = far.spawn(*far.words, "shell", "--", "sh", "-c", "cat; exit 3", stdin=subprocess.PIPE)
+    assert (shell.communicate("typed", timeout=60)[0], shell.returncode) == ("typed", 3)
+
+
+def test_ctrl_c_cancels_the_job_through_the_same_login(far):
+    run = far.spawn(*far.words, "run", "--", "sh", "-c", "echo on; exec sleep 600", start_new_session=True)
+    assert run.stdout.readline() == "on\n"
+    logins = (far.head.home / "logins").read_text()
+    os.killpg(run.pid, signal.SIGINT)
+    assert "was cancelled" in run.communicate(timeout=60)[1]
+    assert (far.head.home / "logins").read_text() == logins
+
+
+def test_a_broken_connection_is_named_and_mended(far, client):
+    pid = client.status().pid
+    far.head.stop()
+    with pytest.raises(WorkbenchError, match="connection to head broke"):
+        client.status()
+    far.head.start()
+
+    def answers():
+        try:
+            return client.status().pid == pid
+        except WorkbenchError:
+            return False
+
+    until(answers)
+
+
+def test_each_obstacle_is_explained(far, client):
+    def refusal(**changes):
+        with pytest.raises(WorkbenchError) as caught:
+            Client(**{"cluster": far.cluster_file, "connect": "head", "ssh_options": far.options} | changes)
+        return str(caught.value)
+
+    assert "[USER@]HOST[:PORT]" in refusal(connect="-x")
+    assert "Connection refused" in refusal(connect=f"head:{free_port()}")
+    assert "--remote-program" in refusal(remote_program="/no/such/program")
+    assert refusal(cluster="absent.yaml").startswith("On head: ")
+    with pytest.raises(WorkbenchError, match="run it there"):
+        client.up(install=True)
+    assert "this machine alone" in far.wb("--connect", "head", "serve").err
