@@ -29,6 +29,7 @@ __all__ = [
     "leases",
     "looking",
     "modify",
+    "outputs",
     "policy",
     "services",
     "shells",

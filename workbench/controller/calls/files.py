@@ -6,7 +6,6 @@ from typing import Annotated
 from msgspec import Meta
 
 from workbench.api import views
-from workbench.api.outputfiles import OwedOutput
 from workbench.api.wire import CHUNK_BYTES
 from workbench.controller.content import Hash, Piece, Size
 from workbench.controller.journal import deadline_in
@@ -15,7 +14,6 @@ from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import ANYONE, owner_of
 from workbench.core.errors import Refused, WorkbenchError
 from workbench.core.job import ENDED, Job, Task
-from workbench.core.request import Count
 from workbench.hosts.link import HostLink
 
 Length = Annotated[int, Meta(ge=0)]
@@ -125,20 +123,6 @@ async def read_result(
     job, found = _launched(controller, task)
     link = await _link(controller, found.host, job)
     caller.reply_blob = await link.read_result(attempt_key(job, found), path, offset, min(limit, 4 * CHUNK_BYTES))
-
-
-@operation(ANYONE)
-async def owed_output(controller: Controller, caller: Caller, job: int) -> list[OwedOutput]:
-    """Only a job's own user gets any: an admin's client must not write where a member chose."""
-    found = controller.records.job(job)
-    is_theirs = found.user == caller.user and not caller.runs_controller
-    return controller.links.returns.left_for_client(found) if is_theirs else []
-
-
-@operation(owner_of("job", "job"))
-async def settle_output(controller: Controller, caller: Caller, job: Count, index: Count, attempt: Count) -> bool:
-    controller.engine.store.settle_output(job, index, attempt)
-    return True
 
 
 def _launched(controller: Controller, target: str) -> tuple[Job, Task]:
