@@ -176,6 +176,7 @@ class SshHost:
 
     def _config(self):
         lines = [
+            "MaxStartups 100",  # Unlike most keywords, it takes its last value.
             *self.sshd_options,
             f"ListenAddress 127.0.0.1:{self.port}",
             f'HostKey "{self._folder}/host_key"',
@@ -186,7 +187,6 @@ class SshHost:
             "PermitUserRC no",
             "PasswordAuthentication no",
             "KbdInteractiveAuthentication no",
-            "MaxStartups 100",
             f'SetEnv "HOME={self.home}" "PATH={self.python.parent}:{self._lab.search_path}" {self._lab.marker}',
         ]
         return "\n".join(lines) + "\n"
