@@ -28,6 +28,14 @@ def test_reservations_follow_each_other_because_the_shutdown_comes_out_of_the_wi
     assert sim.segments(first) == [("run", 100, 190), ("shutdown", 190, 200)]
 
 
+def test_a_request_that_arrives_late_keeps_its_end_and_is_refused_once_that_has_passed():
+    sim = lab(shutdown_time_s=10)
+    sim.run_until(30)
+    assert sim.segments(sim.reserve(at=0, time_s=60)) == [("run", 30, 50), ("shutdown", 50, 60)]
+    with pytest.raises(Refused, match="That time has passed"):
+        sim.reserve(at=0, time_s=20)
+
+
 def test_a_refusal_names_what_is_in_the_way_and_a_start_that_works():
     sim = lab(shutdown_time_s=10)
     job = sim.submit(cpus=4, time_s=500)

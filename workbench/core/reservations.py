@@ -84,6 +84,8 @@ def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_forc
     end = request.until if request.until is not None else min(start, request.at or start) + (request.time_s or 0)
     shutdown_s = state.ledger.overheads.shutdown_s(shape.nodes)
     if start >= state.ledger.now and end - start <= shutdown_s:
+        if request.at is not None and end - request.at > shutdown_s:
+            raise Refused("That time has passed. Give a later --at, or --now.")
         raise InputError(
             "The reservation would end before it starts."
             if end <= start
