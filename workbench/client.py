@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import timedelta
 from functools import partial
@@ -12,23 +12,22 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from workbench.api import views
-from workbench.api.connection import start_controller
-from workbench.api.methods.base import LONG_POLL_S, PAGE_ROWS, Approval, Note, Path, Progress, Target, new_token
+from workbench.api.methods.base import LONG_POLL_S, Approval, Note, Path, Progress, Target, new_token
+from workbench.api.methods.controller import ControllerMethods
 from workbench.api.methods.leases import LeaseMethods
+from workbench.api.methods.looking import LookingMethods
 from workbench.api.methods.offers import OfferMethods
 from workbench.api.methods.policy import PolicyMethods
 from workbench.api.methods.services import ServiceMethods
 from workbench.api.wire import CHUNK_BYTES
-from workbench.core.errors import InputError, Refused, Unavailable
-from workbench.formats.cluster import find_cluster
-from workbench.version import __version__
+from workbench.core.errors import InputError, Refused
 
 if TYPE_CHECKING:
     from workbench.api.submission import Submission
     from workbench.simulator.results import Result as Simulation
 
 
-class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
+class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, PolicyMethods, ServiceMethods):
     """A method for each command, with its flags as keywords. Safe to share between threads.
 
     `cluster` is a cluster file, found as the command line finds it if left out. The controller starts on the first
@@ -96,132 +95,7 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
             )
         self.down()
 
-    # The controller
-
-    def up(
-        self, *, take_over: bool = False, install: bool = False, uninstall: bool = False, note: Note | None = None
-    ) -> views.Status:
-        """Start the controller if need be. `take_over` breaks a lock that a dead machine left.
-
-        `install` adds a systemd user unit that starts it at boot, and `uninstall` removes that.
-        """
-        if install and uninstall:
-            raise InputError("Give --install or --uninstall, not both.")
-        if take_over or install or uninstall:
-            self._refuse_remotely(f"up --{'take-over' if take_over else 'install' if install else 'uninstall'}")
-        if take_over and not self._connection.is_running():
-            start_controller(self._cluster, take_over=True)
-        if install or uninstall:
-            from workbench.api.autostart import Unit
-
-            unit = Unit(self._cluster)
-            if install:
-                notes = unit.install(self.down, self._connection.is_running)
-            else:
-                notes = [f"Removed {unit.path}." if unit.uninstall() else "No unit was installed."]
-            if note is not None:
-                note(" ".join(notes))
-        self._connection.ensure_running()
-        return self.status()
-
-    def status(self) -> views.Status:
-        found = self._call("status", views.Status)
-        found.warnings.extend(self._version_warnings(found.version))
-        return found
-
-    def _version_warnings(self, version: str) -> list[str]:
-        if version == __version__:
-            return []
-        fix = "`workbench down` and then `workbench up` replace it, and tasks go on"
-        if self._connection.tunnel is not None:
-            fix = f"Install the same version here and on {self._connection.tunnel.shown}; there, {fix}"
-        return [f"The controller is version {version}, and this client {__version__}. {fix}."]
-
-    def down(self, *, cancel: bool = False) -> bool:
-        """Stop the controller; tasks go on unless `cancel`. Return whether there was anything to stop."""
-        if not cancel and not self._connection.is_running():
-            return False
-        stopped = self._call("down", views.Stopped, cancel=cancel)
-        self._connection.await_exit()
-        if stopped.silent_hosts:
-            raise Unavailable(
-                f"The controller is down, but tasks may still run on {', '.join(stopped.silent_hosts)}, which did not "
-                "answer. They are stopped when a controller next reaches them."
-            )
-        return True
-
-    def reload(self) -> views.Status:
-        """Reread the cluster file. A bad file changes nothing."""
-        if self._connection.tunnel is None:
-            self._cluster = find_cluster(self._cluster.path)
-        return self._call("reload", views.Status, path=self._cluster.path)
-
-    def doctor(self, *, hosts: Sequence[str] = (), accept_host_keys: Approval = False) -> list[views.Finding]:
-        """Check the hosts. Approving a jump host's key may bring up the keys behind it, which are offered in turn."""
-        seen: set[tuple[str, str]] = set()
-        while True:
-            findings = self._call("doctor", list[views.Finding], hosts=hosts)
-            approved = False
-            for key in (finding.unknown_key for finding in findings):
-                if key is not None and (key.host, key.fingerprint) not in seen:
-                    seen.add((key.host, key.fingerprint))
-                    if accept_host_keys(key) if callable(accept_host_keys) else accept_host_keys:
-                        self.trust(key)
-                        approved = True
-            if not approved:
-                warnings = self._version_warnings(self._call("status", dict[str, Any])["version"])
-                return [views.Finding(host=None, level="warning", message=each) for each in warnings] + findings
-
-    def trust(self, key: views.HostKey) -> None:
-        """Approve a key that `doctor` reported. Refused if the host shows another key by now."""
-        self._call("trust", bool, host=key.host, fingerprint=key.fingerprint)
-
-    # Looking
-
-    def hosts(self) -> list[views.Host]:
-        return self._call("hosts", list[views.Host])
-
-    def offers(self, *, all: bool = False) -> list[views.Offer]:
-        return self._call("offers", list[views.Offer], all=all)
-
-    def leases(self, *, all: bool = False) -> list[views.Lease]:
-        return self._pages("leases", list[views.Lease], all=all)
-
-    def jobs(self, *, all: bool = False) -> list[views.Job]:
-        return self._pages("jobs", list[views.Job], all=all)
-
-    def tasks(self, job: int | None = None, *, all: bool = False) -> list[views.Task]:
-        return self._pages("tasks", list[views.Task], job=job, all=all)
-
-    def show(self, job: int) -> views.Job:
-        return self._call("show", views.Job, job=job)
-
-    def why(self, job: int) -> views.Why:
-        return self._call("why", views.Why, job=job)
-
-    def events(self, *, follow: bool = False, job: int | None = None, limit: int = 100) -> Iterator[views.Event]:
-        """The last `limit` events, oldest first, and with `follow` each one after them."""
-        batch = self._call("events", list[views.Event], job=job, limit=limit)
-        last = batch[-1].id if batch else 0
-        yield from batch
-        while follow:
-            batch = self._call("events", list[views.Event], job=job, limit=PAGE_ROWS, after=last, wait_s=LONG_POLL_S)
-            last = batch[-1].id if batch else last
-            yield from batch
-
-    def changes(
-        self,
-        cursor: str | None = None,
-        *,
-        kinds: Iterable[str] = ("hosts", "jobs"),
-        tasks_of: int | None = None,
-        timeout: float = LONG_POLL_S,
-    ) -> views.Changes:
-        """Wait for rows to change after `cursor`; without one, return them all at once.
-
-        `kinds` holds any of hosts, jobs, leases, offers and events. Start without a cursor when you change it.
-        """
-        return self._call("changes", views.Changes, cursor=cursor, kinds=list(kinds), tasks_of=tasks_of, wait_s=timeout)
+    # Logs
 
     def logs(
         self,
@@ -323,9 +197,7 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
             submission.upload(self._connection, progress, arguments["token"])
             job = self._call("submit", views.Job, **arguments)
             if self._connection.tunnel is not None:
-                from workbench.api.homecoming import expect_output
-
-                expect_output(self._cluster, job, submission.request)
+                self._output_files(job).expect(submission.request)
         job.notes[:0] = submission.notes
         return job
 
@@ -365,11 +237,8 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
         while True:
             found = self._call("show", views.Job, job=job, wait_s=max(0, min(LONG_POLL_S, deadline - time.monotonic())))
             if found.state in views.ENDED_STATES and not found.returning_output:
-                if self._connection.tunnel is not None:
-                    from workbench.api.homecoming import bring_expected
-
-                    bring_expected(self._connection, self._cluster, found)
-                self._fetch_owed_output(job)
+                if self._writes_output:
+                    self._output_files(found).fetch(found.notes.append)
                 return found
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Job {job} is still {'returning its output' if found.ended_at else found.state}.")
@@ -408,16 +277,12 @@ class Client(LeaseMethods, OfferMethods, PolicyMethods, ServiceMethods):
         """Copy results into `dir` and return their paths. The patterns in `collect` replace the job's own."""
         from workbench.api.results import download_results
 
-        number = str(job).strip().partition(".")[0]
-        owed = self._fetch_owed_output(int(number)) if number.isdecimal() and len(number) < 19 else []
-        return owed + download_results(self._connection, str(job), os.fspath(dir), collect, progress, note)
-
-    def _fetch_owed_output(self, job: int) -> list[str]:
-        if self._cluster.access is None:
-            return []
-        from workbench.api.outputfiles import fetch_owed_output
-
-        return fetch_owed_output(self._connection, job)
+        number, owed = str(job).strip().partition(".")[0], []
+        if number.isdecimal() and len(number) < 19:
+            owed = self._output_files(self._call("show", views.Job, job=int(number))).fetch(
+                note or (lambda _: None), os.fspath(dir)
+            )
+        return owed + download_results(self._connection, str(job), os.fspath(dir), collect, progress, note, owed)
 
     # Hosts
 

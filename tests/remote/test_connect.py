@@ -11,7 +11,8 @@ import pytest
 
 from tests.lab import Lab, until
 from tests.sshlab import SshLab, free_port
-from workbench import Client, WorkbenchError
+from workbench import Client, Unavailable, WorkbenchError
+from workbench.cli.main import execute
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +65,43 @@ def test_sbatch_output_comes_back(client, laptop):
     assert (laptop / f"logs/{job.id}.err").read_text() == "err\n"
     client.collect(job.id, "again")
     assert (laptop / f"again/slurm-{job.id}.out").read_text() == "out\n"
+
+
+def test_output_is_appended_once_even_if_the_link_breaks_before_that_is_recorded(client, laptop, monkeypatch):
+    (laptop / "all.out").write_text("before\n")
+    job, call = client.sbatch(wrap="echo out", output="all.out", open_mode="append"), client._connection.call
+
+    def breaking(operation, *arguments, **options):
+        if operation == "settle_output":
+            raise Unavailable("broke")
+        return call(operation, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(client._connection, "call", breaking)
+        client.wait(job.id)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(client.wait, [job.id] * 4))
+    assert (laptop / "all.out").read_text() == "before\nout\n"
+
+
+def test_collect_appends_output_and_does_not_replace_it_with_the_sandboxs_copy(far, client, laptop):
+    (laptop / "all.out").write_text("before\n")
+    job = client.sbatch(wrap="echo out", output="all.out", open_mode="append")
+    far.wait(job)
+    assert client.collect(job.id) == [str(laptop / "all.out")]
+    assert (laptop / "all.out").read_text() == "before\nout\n"
+
+
+def test_a_late_wait_fetches_output_and_writes_only_inside_the_folder(far, client, laptop, monkeypatch):
+    (laptop / "in").mkdir()
+    monkeypatch.chdir("in")
+    job = client.sbatch(wrap="echo out; echo err >&2", output="kept", error="link/err")
+    (laptop / "in/link").symlink_to(laptop)
+    until(lambda: far.client.show(job.id).state == "succeeded")
+    assert execute([*map(str, far.words), "wait", str(job.id)]) == 0
+    assert (laptop / "in/kept").read_text() == "out\n"
+    assert not (laptop / "err").exists()
+    assert not client.show(job.id).returning_output
 
 
 def test_a_policy_is_applied_from_the_laptops_file(client, laptop):

@@ -81,18 +81,19 @@ def test_a_newer_client_works_until_it_asks_for_something_new(lab):
         return lab.client._connection.call(operation, arguments, repeatable=False)
 
     request = msgspec.to_builtins(JobRequest(command=("true",)))
-    assert call("submit", request=request | {"novel": None}, token="a", dry_run=True, novel=False)
+    assert call("submit", request=request | {"novel": None}, token="a" * 24, dry_run=True, novel=False)
     for operation, arguments in [
         ("novel", {}),
         ("hosts", {"novel": 1}),
-        ("submit", {"request": request | {"novel": 1}, "token": "b"}),
+        ("modify", {"targets": [str(lab.client.submit(["true"], hold=True).id)], "changes": {"novel": None}}),
+        ("submit", {"request": request | {"novel": 1}, "token": "b" * 24}),
     ]:
         with pytest.raises(WorkbenchError, match=r"older than your client.*novel.*workbench down"):
             call(operation, **arguments)
 
 
 def test_status_and_doctor_point_out_another_version(lab, monkeypatch):
-    monkeypatch.setattr("workbench.client.__version__", "99.0")
+    monkeypatch.setattr("workbench.api.methods.controller.__version__", "99.0")
     assert "this client 99.0" in lab.client.status().warnings[-1]
     assert "this client 99.0" in lab.client.doctor()[0].message
 

@@ -17,7 +17,7 @@ SYSTEMCTL = """#!/bin/sh
 echo "$2" >> "$HOME/asked"
 case $2 in start|restart)
   unit="$HOME/.config/systemd/user/$3"
-  eval "setsid $(sed -n 's/^ExecStart=//p' "$unit")" </dev/null >/dev/null 2>&1 &
+  eval "exec setsid $(sed -n 's/^ExecStart=//p' "$unit")" </dev/null >/dev/null 2>&1 &
 esac
 """
 

@@ -32,13 +32,21 @@ def download_results(
     patterns: Sequence[str] | str,
     progress: Callable[[int, int], None] | None,
     note: Callable[[str], None] | None = None,
+    spared: Sequence[str] = (),
 ) -> list[str]:
-    """Copy all that can be copied, then raise if anything could not. `note` hears of patterns that match nothing."""
+    """Copy all that can be copied, then raise if anything could not. `note` hears of patterns that match nothing.
+
+    The files in `spared` are not replaced.
+    """
     if os.path.lexists(dir) and not os.path.isdir(dir):
         raise InputError(f"{plain(dir)} is not a folder.")
     given, own = read_patterns(from_python(patterns, "collect")), _own_patterns(connection, target)
     wanted = given or own
     listed = _list_results(connection, target, wanted, note or (lambda _: None))
+    kept = set(map(os.path.realpath, spared))
+    for results in listed if kept else ():
+        folder = os.path.join(dir, results.folder)
+        results.files = [file for file in results.files if os.path.realpath(f"{folder}/{file.path}") not in kept]
     download = _Download(connection, dir, sum(file.size for results in listed for file in results.files), progress)
     for results in listed:
         download.copy_task(results)

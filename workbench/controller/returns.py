@@ -83,18 +83,24 @@ class Returns:
             if task.attempt == attempt and task.order is not None:
                 return
             if self._is_elsewhere(job, task, attempt):
-                if job.user != self._own_user:
-                    return  # Another user's files must not be written with our rights. Their client fetches them.
+                if self._is_for_client(job):
+                    return
                 await self._return_files(job, task, attempt)
             store.settle_output(job_id, index, attempt)
 
     def _is_elsewhere(self, job: Job, task: Task, attempt: int) -> bool:
         in_place = self._engine.state.cluster.shared_disk and task.workdir != task.sandbox
         has_run = task.started_at is not None or attempt < task.attempt
-        return not in_place and bool(job.request.submit_dir) and has_run
+        return not in_place and has_run
+
+    def _is_for_client(self, job: Job) -> bool:
+        """Another user's files must not be written with our rights, and another machine's folder is out of reach."""
+        return job.user != self._own_user or not job.request.submit_dir
 
     def left_for_client(self, job: Job) -> list[OwedOutput]:
-        store, folder, owed = self._engine.store, job.request.submit_dir or "", []
+        if not self._is_for_client(job):
+            return []
+        store, owed = self._engine.store, []
         indexes = sorted(index for job_id, index in store.tasks_owing_output() if job_id == job.id)
         for task in self._records.tasks(job, indexes):
             for attempt in store.attempts_owing_output(job.id, task.index):
@@ -102,8 +108,7 @@ class Returns:
                     host, state = task.hosts[attempt - 1], self._engine.state
                     is_gone = host not in state.hosts or host in state.dead_hosts
                     files = {} if is_gone else batch.output_files(job, task.index, host)
-                    paths = {stream: os.path.join(folder, name) for stream, name in files.items()}
-                    owed.append(OwedOutput(task.index, attempt, paths, batch.appends(job, attempt)))
+                    owed.append(OwedOutput(task.index, attempt, files, batch.appends(job, attempt)))
         return owed
 
     async def _return_files(self, job: Job, task: Task, attempt: int) -> None:

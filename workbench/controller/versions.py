@@ -3,6 +3,7 @@
 import msgspec
 
 from workbench.core.errors import Refused
+from workbench.core.request import JobRequest
 from workbench.version import __version__
 
 
@@ -18,7 +19,10 @@ def refuse_unknown_fields(given: object, understood: object) -> None:
     if isinstance(given, dict) and isinstance(understood, msgspec.Struct):
         known = dict(zip(understood.__struct_encode_fields__, understood.__struct_fields__, strict=True))
         for name, value in given.items():
-            if name in known:
+            if (type(understood).__name__, name) == ("modify", "changes"):  # Here an empty value clears a field.
+                for field in value.keys() - JobRequest.__struct_fields__:
+                    raise too_old(f"field {field[:60]!r}")
+            elif name in known:
                 refuse_unknown_fields(value, getattr(understood, known[name]))
             elif value and name != understood.__struct_config__.tag_field:
                 raise too_old(f"field {name[:60]!r}")

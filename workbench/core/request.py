@@ -43,7 +43,7 @@ class Staged(Struct, frozen=True):
     sources: tuple[str, ...] = ()
 
 
-class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     command: tuple[str, ...] | str
     """Words that reach the program unchanged, or one string for the shell. Empty for a reservation."""
     script: str | None = None

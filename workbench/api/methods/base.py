@@ -12,7 +12,7 @@ from workbench.core.errors import InputError, Refused
 from workbench.formats.cluster import find_cluster
 
 if TYPE_CHECKING:
-    pass
+    from workbench.api.outputfiles import OutputFiles
 
 T = TypeVar("T")
 Path = str | os.PathLike[str]
@@ -67,6 +67,16 @@ class Base:
     def _refuse_remotely(self, command: str) -> None:
         if (tunnel := self._connection.tunnel) is not None:
             raise InputError(f"`{command}` does not work through --connect. Log in to {tunnel.shown} and run it there.")
+
+    @property
+    def _writes_output(self) -> bool:
+        """Whether the controller may leave a job's output files to this client."""
+        return self._connection.tunnel is not None or self._cluster.access is not None
+
+    def _output_files(self, job: views.Job) -> "OutputFiles":
+        from workbench.api.outputfiles import OutputFiles
+
+        return OutputFiles(self._connection, self._cluster, job)
 
     def _call(self, operation: str, returns: type[T], *, repeatable: bool = True, **arguments: Any) -> T:
         result, _ = self._connection.call(operation, arguments, repeatable=repeatable)
