@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import re
 import time
 from contextlib import asynccontextmanager
@@ -22,6 +23,10 @@ def asynchronous(test):
     return run
 
 
+def _character_of(key):
+    return key if len(key) == 1 else {"space": " ", "minus": "-"}.get(key)
+
+
 class Driver:
     def __init__(self, pilot):
         self.pilot = pilot
@@ -38,7 +43,10 @@ class Driver:
         return "\n".join(self.lines)
 
     async def press(self, *keys):
-        await self.pilot.press(*keys)
+        """One by one. Pilot's own `press` waits twice as long after each."""
+        for key in keys:
+            self.app.post_message(Key(key, _character_of(key)))
+            await self.pilot.pause()
 
     def burst(self, *keys):
         """All at once, as keys arrive over a slow link."""
@@ -62,7 +70,11 @@ class Driver:
             await asyncio.sleep(0.03)
 
     async def see(self, *patterns):
-        await self.until(lambda: all(re.search(pattern, self.text) for pattern in patterns), patterns)
+        def are_shown():
+            text = self.text
+            return all(re.search(pattern, text) for pattern in patterns)
+
+        await self.until(are_shown, patterns)
 
     async def lose_sight_of(self, pattern):
         await self.until(lambda: not re.search(pattern, self.text), f"the last of {pattern}")
@@ -70,8 +82,12 @@ class Driver:
 
 @asynccontextmanager
 async def driving(app, size=(120, 36)):
-    async with app.run_test(size=size, notifications=True) as pilot:
-        yield Driver(pilot)
+    gc.freeze()  # Drawing sets off collections, which would each go through all that earlier tests left.
+    try:
+        async with app.run_test(size=size, notifications=True) as pilot:
+            yield Driver(pilot)
+    finally:
+        gc.unfreeze()
 
 
 @asynccontextmanager

@@ -1,13 +1,18 @@
 """What spans the views: palette, keys, themes, events, toasts, read-only and the first launch."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from tests.tui.driver import asynchronous, driving, open_tui
 from workbench.api.views import Event
 from workbench.bundled import bundled_folder
 from workbench.core.errors import Refused
+from workbench.tui import hints
 from workbench.tui.alerts import Alerts
 from workbench.tui.app import WorkbenchApp
+from workbench.tui.keymap import class_scopes
 from workbench.tui.readonly import ReadOnlyClient
 from workbench.tui.welcome import Welcome, is_first_launch
 
@@ -23,7 +28,8 @@ def config(tmp_path, monkeypatch):
 async def test_own_keys_and_themes_the_palette_and_one_toast_for_a_failing_array(make_lab, config):
     lab = make_lab({"n1": {}, "n2": {}})
     (config / "keys.yaml").write_bytes(
-        b"\xef\xbb\xbfapp.events: F5\r\njobs.lgos: L\r\njobs.why: q\r\napp.theme: zz\r\n"
+        b"\xef\xbb\xbfapp.events: F5\r\njobs.lgos: L\r\njobs.spec: q\r\napp.theme: zz\r\n"
+        b"jobs.why: f2\r\nconfirm.yes: j\r\n"
     )
     (config / "themes" / "mine.yml").write_text((bundled_folder("themes") / "light.yaml").read_text())
     held = lab.client.submit(["false"], name="[/bold]", array="0-3", hold=True)
@@ -38,14 +44,14 @@ async def test_own_keys_and_themes_the_palette_and_one_toast_for_a_failing_array
         tui.burst("colon", *"bold")
         await tui.see(r"job +1 \[/bold\] +held")
         tui.burst("enter")
-        await tui.see(r"▌ +1 +\[/bold\]")
+        await tui.see(r"▌ +1 +\[/bold\]", "Press f2 to see why")
         await tui.click(": go")
         await tui.see("an action, view")
         tui.burst(*"release")
         await tui.see(": release")
         await tui.click("action  release")
-        await tui.see("Release 1 job")
-        tui.burst("y")
+        await tui.see("Release 1 job", "j yes +n no")
+        tui.burst("j")
         await tui.see(r"✗ failed", r"✗ .*(Task 1|of job 1)")
         assert lab.client.wait(held.id).counts == {"failed": 4}
         tui.burst("question_mark")
@@ -96,9 +102,21 @@ async def test_a_first_launch_offers_the_demo_and_a_sample(config, monkeypatch):
     assert not is_first_launch(None)
 
 
+def test_every_hint_names_a_binding():
+    sources = "".join(path.read_text() for path in Path(hints.__file__).parent.rglob("*.py"))
+    sentences = " ".join(re.findall(r'(?:with_keys\([\w.]+, |empty=)"(.*)"', sources))
+    named = {*re.findall(r"\{(.*?)\}", sentences), *re.findall(r"""key_of\([\w.]+, ["']([\w.]+)""", sources)}
+    assert {"submit.new", "confirm.yes"} < named <= {binding.id for scope in class_scopes() for binding in scope}
+
+
 def test_hosts_lost_together_share_a_toast_and_a_halted_upgrade_has_its_own():
     alerts = Alerts()
     lost = [Event(id=n, at=None, kind="host.unreachable", message="silent", host=f"n{n}") for n in (1, 2, 3)]
     alerts.hear([*lost, Event(id=4, at=None, kind="service.halted", message="/web is halted")], now=0)
     assert alerts.take() == ["3 hosts are unreachable: n[1-3]", "/web is halted"]
     assert alerts.take() == []
+    drains = [(5, "n1", None), (6, "n2", None), (7, "n3", "ann")]
+    alerts.hear(
+        [Event(id=n, at=None, kind="host.draining", message="full", host=h, user=u) for n, h, u in drains], now=0
+    )
+    assert alerts.take() == ["2 hosts drained themselves: n[1-2]. The latest, full"]

@@ -53,8 +53,9 @@ def test_load_history_skips_repeats_and_shows_a_time_that_was_not_watched():
 
 
 def test_slurms_hosts_and_services_leases_take_no_action():
-    row = HostRow(host(transport="slurm"), [], [], ())
-    assert text(gauges.standing(row)) == "Slurm"
+    row = HostRow(host(transport="slurm", gpus=2, free=views.Resources(cpus=3)), [], [], ())
+    shown = gauges.standing(row), gauges.free(row), gauges.gpu_cells(row, 1)
+    assert (*map(text, shown), row.fullness) == ("Slurm's", "3 cpu", "-/2", 0.25)
     assert not any(action.applies(row) for action in HOST_ACTIONS)
     plain = lease(0, ("run", 60), state="active")
     assert [action.label for action in LEASE_ACTIONS if action.applies(plain)] == ["extend", "cancel"]

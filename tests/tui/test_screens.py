@@ -1,7 +1,5 @@
 """The whole TUI against a real controller with `local` hosts."""
 
-import os
-import socket
 import threading
 
 import pytest
@@ -167,15 +165,3 @@ async def test_a_lost_controller_makes_the_data_stale_until_it_is_back(lab, clie
         await tui.see("✗ stale", "U starts it")
         await tui.press("U")
         await tui.see("● live")
-
-
-@asynchronous
-async def test_an_unreachable_host_shows_its_last_error(make_lab):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        dead = {"transport": "ssh", "address": "127.0.0.1", "port": unused.getsockname()[1]}
-        lab = make_lab({"dead": dead, "n1": {}})
-        lab.rewrite(ssh={"config": os.devnull})
-        async with open_tui(lab) as tui:
-            await tui.press("1")
-            await tui.see("▌ dead +✗ unreachable", "(?i)Last error .*refused", "hosts 1/2")

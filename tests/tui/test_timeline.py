@@ -78,7 +78,9 @@ async def test_a_conflict_offers_the_earliest_start_and_the_booking_can_be_used_
         await tui.press("3")
         await tui.see(r"n1 .* \[b\]first █+×", r"Lease +1 \[b\]first +● active", "▼ suspend")
         tui.burst("right", "right", "space", "space", "n")
-        await tui.see(r"workbench reserve --at '[-\d: ]+' --for 1h --host 'n\[1-2\]' --nodes 2")
+        await tui.see(
+            r"workbench reserve --at '[-\d: ]+' --for 1h --host 'n\[1-2\]'", r"--nodes\b(.*\n)?.*\b2 --exclusive"
+        )
         await tui.press("x", "enter")
         await tui.see(r"For +1hx.*\n.*✗ For: '1hx'")
         await tui.press("backspace", "enter")

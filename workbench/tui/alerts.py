@@ -26,8 +26,8 @@ class Alerts:
                 if subject in self._pending or subject not in self._failed_at:
                     self._pending.setdefault(subject, []).append(event)
                 self._failed_at[subject] = now
-            elif event.kind in FAILURES:
-                subject = "hosts" if event.kind == "host.unreachable" else event.message
+            elif event.kind in FAILURES or _drained_itself(event):
+                subject = event.message if event.kind == "service.halted" else event.kind
                 self._pending.setdefault(subject, []).append(event)
 
     def take(self) -> list[str]:
@@ -40,6 +40,10 @@ class Alerts:
         return [*others, f"Tasks of {cells.count(len(jobs), 'job')} failed. The latest: {jobs[-1][-1].message}"]
 
 
+def _drained_itself(event: Event) -> bool:
+    return event.kind == "host.draining" and event.user is None
+
+
 def _summarise(events: list[Event]) -> str:
     last = events[-1]
     if last.kind in TASK_FAILURES:
@@ -49,4 +53,6 @@ def _summarise(events: list[Event]) -> str:
     hosts = sorted({event.host or "" for event in events})
     if last.kind == "host.unreachable" and len(hosts) > 1:
         return f"{len(hosts):,} hosts are unreachable: {compress(hosts)}"
+    if last.kind == "host.draining" and len(hosts) > 1:
+        return f"{len(hosts):,} hosts drained themselves: {compress(hosts)}. The latest, {last.message}"
     return last.message

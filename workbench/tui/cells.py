@@ -78,8 +78,8 @@ def clickable(content: Content, action: str) -> Content:
     return content.stylize(Style.from_meta({"@click": action}))
 
 
-def close_hint(action: str) -> Content:
-    return clickable(to_content([("esc", "accent"), (" close", "muted")]), action)
+def close_hint(key: str, action: str) -> Content:
+    return clickable(to_content([(key, "accent"), (" close", "muted")]), action)
 
 
 def state_look(name: str) -> tuple[str, str]:

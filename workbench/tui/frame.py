@@ -10,6 +10,7 @@ from workbench.api.views import Status
 from workbench.tui import cells
 from workbench.tui.background import WAIT_S
 from workbench.tui.cells import Line, clickable, to_content
+from workbench.tui.hints import key_of
 from workbench.tui.shell import shell_of
 
 SILENCE_S = WAIT_S + 5
@@ -125,7 +126,8 @@ class Warnings(Bar):
         if self.messages:
             first = to_content([(f"▲ {' '.join(self.messages[0].split())}", "background")])
             more = f"+{len(self.messages) - 1} more; " if len(self.messages) > 1 else ""
-            hint = f"  ({more}! shows all)" if more or first.cell_length > self.size.width else ""
+            key = key_of(self.app, "app.warnings")
+            hint = f"  ({more}{key} shows all)" if more or first.cell_length > self.size.width else ""
             shown = first.truncate(max(1, self.size.width - len(hint)), ellipsis=True)
             self.show(shown + to_content([(hint, "background")]))
 

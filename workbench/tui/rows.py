@@ -45,6 +45,8 @@ class Listing(Generic[R]):
     """Shown when there are no rows. It says how to get some."""
     streams: bool = False
     """New rows keep arriving on top, so the selection stays on the first until the user chooses one."""
+    name: Callable[[R], str] | None = None
+    """What details that hide the table call the row, unless they say so themselves."""
 
 
 def natural(name: str) -> str:

@@ -17,6 +17,7 @@ from textual.strip import Strip
 
 from workbench.formats.plain import plain
 from workbench.tui.cells import Line, as_line, muted
+from workbench.tui.hints import with_keys
 from workbench.tui.rows import GAP, SLICE_ROWS, Column, Listing, Rows, fit_columns
 
 R = TypeVar("R")
@@ -281,8 +282,10 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
 
     def _notice(self) -> str:
         if self.rows.by_id:
-            return f"Nothing matches “{self.rows.query}”. Esc clears the filter."
-        return self.listing.empty if self._loaded else "Waiting for the controller…"
+            return f"Nothing matches “{self.rows.query}”. " + with_keys(
+                self.app, "Press {view.back} to clear the filter."
+            )
+        return with_keys(self.app, self.listing.empty) if self._loaded else "Waiting for the controller…"
 
     def _paint(self, parts: list[tuple[Line, int, bool]], ground: str, bold: bool) -> Strip:
         colours = self.app.current_theme.variables

@@ -124,6 +124,8 @@ class TableView(View):
         self.details.set_active(self.display and self.details.display)
 
     def _follow_selection(self) -> None:
+        row, name = self.pane.table.selected, self.pane.table.listing.name
+        self.details.set_subject(name(row) if name and row is not None and self._zoomed is self.details else "")
         self.details.show(self.subject)
         self.refresh_bindings()
 

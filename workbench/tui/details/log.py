@@ -19,6 +19,7 @@ from workbench.tui.details.log_lines import LogLine, LogLines
 from workbench.tui.details.log_reader import LogReader, Piece, Source, read_earlier
 from workbench.tui.details.log_text import MAX_LINES
 from workbench.tui.details.pane import Tab
+from workbench.tui.hints import key_of, with_keys
 from workbench.tui.shell import TakesTyping, shell_of
 
 MAX_SCROLLED_LINES = 4 * MAX_LINES
@@ -27,6 +28,8 @@ MAX_SCROLLED_LINES = 4 * MAX_LINES
 class LogTab(Tab, TakesTyping):
     """`task_of` names a row's task. A log that has ended is read again once the row's `outcome_of` changes."""
 
+    VIEW_ID = "jobs"
+    """How the ids of its view's bindings begin."""
     BINDINGS = [
         Binding("slash", "search", "search", tooltip="in the log: search it", id="log.search"),
         Binding("n", "find(1)", "next", tooltip="in the log: the next match", id="log.next"),
@@ -97,7 +100,7 @@ class LogTab(Tab, TakesTyping):
             self._reader.stop()
         self._reader = None
         if self._source:
-            self._reader = LogReader(self, self._source, self.extend, self.finish, self.set_error)
+            self._reader = LogReader(self, self._source, self.extend, self.finish, self.set_error, self.refuse)
             self._reader.start()
 
     def _clear(self) -> None:
@@ -124,6 +127,10 @@ class LogTab(Tab, TakesTyping):
 
     def finish(self, position: LogPosition) -> None:
         self._reader, self._position, self._outcome = None, position, self._outcome_of(self._row)
+        self._redraw()
+
+    def refuse(self, message: str) -> None:
+        self._reader, self._error, self._outcome = None, message, self._outcome_of(self._row)
         self._redraw()
 
     def set_error(self, message: str) -> None:
@@ -285,12 +292,16 @@ class LogTab(Tab, TakesTyping):
 
     def _progress(self) -> tuple[str, str]:
         if self._error:
-            return "unavailable", "bad"
+            return ("unavailable", "bad") if self._reader else ("not shown", "muted")
         if self._has_earlier and not self.scroll_offset.y and len(self._kept.lines) >= MAX_SCROLLED_LINES:
             return "`workbench logs` has the rest", "warning"
         if self._reader is None:
             return "ended", "muted"
-        return ("following", "busy") if self._following else ("scrolled; End follows", "warning")
+        return (
+            ("following", "busy")
+            if self._following
+            else (with_keys(self.app, "scrolled; {details.bottom} follows"), "warning")
+        )
 
     def render_line(self, y: int) -> Strip:
         left, top = self.scroll_offset
@@ -300,7 +311,8 @@ class LogTab(Tab, TakesTyping):
             ink, paper = colours["tone-background"], colours["tone-accent" if current else "tone-warning"]
             line = kept.row(row, self._pattern, Style(color=ink, bgcolor=paper, bold=current, underline=True))
         else:
-            line = Text() if row else self._notice()
+            notice = [] if kept.height else self._notice().wrap(self.app.console, self._room)
+            line = notice[row] if row < len(notice) else Text()
         strip = Strip(line.render(self.app.console)).apply_style(self.rich_style)
         return strip.crop_extend(left, left + self.size.width, self.rich_style)
 
@@ -308,8 +320,10 @@ class LogTab(Tab, TakesTyping):
         if self._error or self._position is None:
             words = plain(self._error)
         elif not self._position.attempt:
-            words = "It never started." if self._position.task_ended else "Not started yet. Press w to see why."
+            why = key_of(self.app, f"{self.VIEW_ID}.why")
+            words = "It never started." if self._position.task_ended else f"Not started yet. Press {why} to see why."
         else:
             stream, other = ("stderr", "stdout") if self._stderr else ("stdout", "stderr")
-            words = f"Nothing on {stream}{'' if self._position.ended else ' yet'}. Press e for {other}."
+            key = key_of(self.app, f"{self.VIEW_ID}.stream")
+            words = f"Nothing on {stream}{'' if self._position.ended else ' yet'}. Press {key} for {other}."
         return Text.assemble((words, self.app.current_theme.variables["tone-muted"]))

@@ -8,6 +8,7 @@ from textual.dom import DOMNode
 
 from workbench.api.views import LogPosition
 from workbench.client import Client
+from workbench.core.errors import Refused
 from workbench.tui.background import FAILURES, REPAINT_S, WAIT_S, Watch
 from workbench.tui.details.log_lines import LogLine
 from workbench.tui.details.log_text import LogDecoder
@@ -63,7 +64,7 @@ def read_earlier(client: Client, source: Source, attempt: int, before: int) -> l
 
 
 class LogReader(Watch):
-    """Follows one stream of one task, and ends when the task, or the chosen attempt, has."""
+    """Follows one stream of one task, and ends when the task, or the chosen attempt, has, or on a refusal."""
 
     def __init__(
         self,
@@ -72,10 +73,11 @@ class LogReader(Watch):
         extend: Callable[[Piece], None],
         finish: Callable[[LogPosition], None],
         failed: Callable[[str], None],
+        refused: Callable[[str], None],
     ) -> None:
         super().__init__(shell_of(owner).background, owner)
         self._source = source
-        self._extend, self._finish, self._failed = extend, finish, failed
+        self._extend, self._finish, self._failed, self._refused = extend, finish, failed, refused
         self._splitter = _Splitter(0)
         self._last: LogPosition | None = None
 
@@ -84,6 +86,9 @@ class LogReader(Watch):
         while self.rest(pause_s):
             try:
                 position = self._read(client)
+            except Refused as refusal:  # Such as another user's log. Asking again would get the same answer.
+                self.report(self._refused, str(refusal))
+                return
             except FAILURES as error:
                 self.report(self._failed, str(error))
                 pause_s = RETRY_S

@@ -154,6 +154,7 @@ class Details(Vertical):
         self.tab = tabs[0]
         self._row: Any = None
         self._active = False
+        self._subject = ""
 
     def compose(self) -> ComposeResult:
         yield from self.tabs
@@ -181,10 +182,17 @@ class Details(Vertical):
             previous.show(None)
         if had_focus:
             self.screen.set_focus(self.tab)
-        self.border_title = Content(" ").join(
-            clickable(self._label(tab), f"choose({tab.title!r})") for tab in self.tabs
-        )
+        self._retitle()
         self.show(self._row)
+
+    def set_subject(self, subject: str) -> None:
+        if subject != self._subject:
+            self._subject = subject
+            self._retitle()
+
+    def _retitle(self) -> None:
+        tabs = Content(" ").join(clickable(self._label(tab), f"choose({tab.title!r})") for tab in self.tabs)
+        self.border_title = tabs + to_content([(" ── ", "border"), (self._subject, "text")] if self._subject else [])
 
     def _label(self, tab: Tab) -> Content:
         if len(self.tabs) == 1:

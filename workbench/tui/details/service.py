@@ -33,6 +33,8 @@ def last_ended(client: Client, replica: Replica) -> str:
 class ReplicaLog(LogTab):
     """A replica that backs off has no log yet. It shows that of the one that ended, which says what went wrong."""
 
+    VIEW_ID = "services"
+
     def __init__(self) -> None:
         super().__init__("Logs", self._logged_task, lambda replica: replica.state)
         self._predecessors: dict[str, str] = {}

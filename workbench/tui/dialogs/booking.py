@@ -19,6 +19,7 @@ from workbench.formats.units import parse_duration
 from workbench.tui import cells
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check_flags, exact_duration, flag_words, flags_of
+from workbench.tui.hints import key_of
 from workbench.tui.shell import shell_of
 
 _WHEN = {
@@ -130,7 +131,7 @@ class BookingForm(LeaseForm):
         if self._earliest is None:
             return []
         when = cells.short_times(self._earliest.isoformat(timespec="seconds"))
-        return [[("ctrl+t", "accent"), (f" books the earliest start, {when}", "text")]]
+        return [[(key_of(self.app, "booking.earliest"), "accent"), (f" books the earliest start, {when}", "text")]]
 
     def action_take_earliest(self) -> None:
         if self._earliest is None or self.sending:

@@ -10,6 +10,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Button, Static
 
 from workbench.tui.cells import Cell, muted, to_content
+from workbench.tui.hints import key_of
 
 MAX_NAMED = 8
 
@@ -38,8 +39,9 @@ class Confirm(ModalScreen[bool]):
         question = self._question
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = to_content([(question.title, "warning")])
+            yes, no = key_of(self.app, "confirm.yes"), key_of(self.app, "confirm.no")
             dialog.border_subtitle = to_content(
-                [("y", "accent"), (" yes  ", "muted"), ("n", "accent"), (" no", "muted")]
+                [(yes, "accent"), (" yes  ", "muted"), (no, "accent"), (" no", "muted")]
             )
             for subject in question.subjects[:MAX_NAMED]:
                 yield Static(to_content(subject), classes="subject")

@@ -4,6 +4,7 @@ from textual.binding import Binding
 from textual.widgets import Input
 
 from workbench.tui.dialogs.confirm import Confirm, Question
+from workbench.tui.hints import with_keys
 
 
 class DrainDialog(Confirm):
@@ -12,13 +13,14 @@ class DrainDialog(Confirm):
 
     def __init__(self, question: Question) -> None:
         super().__init__(question)
-        self._reason = Input(placeholder="r types a reason, which others will see", compact=True, id="reason")
+        self._reason = Input(compact=True, id="reason")
 
     @property
     def reason(self) -> str | None:
         return self._reason.value.strip() or None
 
     def on_mount(self) -> None:
+        self._reason.placeholder = with_keys(self.app, "{drain.reason} types a reason, which others will see")
         self.query_one(".dialog").mount(self._reason, after=".consequence")
 
     def action_reason(self) -> None:

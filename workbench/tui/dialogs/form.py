@@ -17,6 +17,7 @@ from workbench.formats.plain import plain
 from workbench.tui.background import FAILURES
 from workbench.tui.cells import Cell, Line, close_hint, muted, short_times, to_content
 from workbench.tui.dialogs.job_form import Form
+from workbench.tui.hints import key_of
 from workbench.tui.shell import shell_of
 
 T = TypeVar("T")
@@ -108,7 +109,7 @@ class FormScreen(ModalScreen[T]):
         with VerticalScroll(classes="dialog", can_focus=False) as dialog:
             dialog.border_title = to_content([(self._title, "accent")])
             keys = [("enter", "accent"), (f" {self.VERB.lower()}  ", "muted"), ("tab", "accent"), (" next  ", "muted")]
-            dialog.border_subtitle = to_content(keys) + close_hint("screen.dismiss")
+            dialog.border_subtitle = to_content(keys) + close_hint(key_of(self.app, "form.close"), "screen.dismiss")
             yield from self.groups()
             yield self._hint
             yield self._refusal

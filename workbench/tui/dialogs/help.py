@@ -11,6 +11,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from workbench.tui.cells import clickable, close_hint, muted, to_content
+from workbench.tui.hints import key_of
 from workbench.tui.shell import shell_of
 
 Section = tuple[str, Sequence[BindingType]]
@@ -31,9 +32,14 @@ class Help(ModalScreen[None]):
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog") as dialog:
             dialog.border_title = to_content([("Keys", "accent")])
-            ids = to_content([("i", "accent"), (" meanings" if self._showing_ids else " ids for keys.yaml", "muted")])
+            other = " meanings" if self._showing_ids else " ids for keys.yaml"
+            ids = to_content([(key_of(self.app, "help.ids"), "accent"), (other, "muted")])
             scroll = to_content([("↑↓", "accent"), (" scroll", "muted")])
-            hints = [scroll, clickable(ids, "screen.switch"), close_hint("screen.dismiss")]
+            hints = [
+                scroll,
+                clickable(ids, "screen.switch"),
+                close_hint(key_of(self.app, "help.close"), "screen.dismiss"),
+            ]
             dialog.border_subtitle = Content("  ").join(hints)
             with Horizontal():
                 for sections in self._columns:

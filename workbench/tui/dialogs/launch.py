@@ -13,6 +13,7 @@ from workbench.api.views import Job
 from workbench.formats.hostnames import compress
 from workbench.tui import cells
 from workbench.tui.dialogs.form import Problem
+from workbench.tui.hints import key_of
 from workbench.tui.pane import Pane
 from workbench.tui.rows import Column, Listing
 from workbench.tui.shell import shell_of
@@ -63,8 +64,8 @@ class LaunchDialog(ModalScreen[bool]):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = cells.to_content([(f"Launch on {compress(self._hosts)}", "accent")])
-            launch = cells.to_content([("enter", "accent"), (" launch  ", "muted")])
-            dialog.border_subtitle = launch + cells.close_hint("screen.close")
+            launch = cells.to_content([(key_of(self.app, "launch.launch"), "accent"), (" launch  ", "muted")])
+            dialog.border_subtitle = launch + cells.close_hint(key_of(self.app, "launch.close"), "screen.close")
             yield self._pane
             yield self._refusal
             with Horizontal(id="last"):

@@ -57,17 +57,26 @@ class HostRow(NamedTuple):
         return self.host.transport == "slurm"
 
     @property
+    def is_login(self) -> bool:
+        """It stands for the link to a Slurm partition, and has no resources of its own."""
+        return self.is_slurms and self.host.attributes.get("kind") == "login node"
+
+    @property
     def cpus(self) -> Use:
         return self._reserved(self.host.cpus, self.host.free.cpus)
 
     @property
     def mem(self) -> Use:
-        return self._reserved(self.host.mem_mb, self.host.free.mem_mb)
+        return self._reserved(self.host.mem_mb, None if self.is_slurms else self.host.free.mem_mb)
+
+    @property
+    def gpus(self) -> Use:
+        return self._reserved(self.host.gpus, None if self.is_slurms else self.host.free.gpus)
 
     @property
     def fullness(self) -> float:
         """The largest reserved share of its CPUs, memory or GPUs."""
-        return max(self.cpus.share, self.mem.share, self._reserved(self.host.gpus, self.host.free.gpus).share)
+        return max(self.cpus.share, self.mem.share, self.gpus.share)
 
     @property
     def attributes(self) -> str:
@@ -75,8 +84,9 @@ class HostRow(NamedTuple):
         names = sorted(self.host.attributes, key=lambda name: name in _DISCOVERED)
         return " ".join(f"{name}={self.host.attributes[name]}" for name in names)
 
-    def _reserved(self, whole: float | None, free: float) -> Use:
-        return Use((whole or 0) - free if self.answers else None, whole)
+    def _reserved(self, whole: float | None, free: float | None) -> Use:
+        """Of a node of Slurm's, only the free CPUs are known."""
+        return Use((whole or 0) - free if self.answers and free is not None else None, whole)
 
 
 class Census:

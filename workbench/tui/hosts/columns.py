@@ -102,6 +102,7 @@ def host_listing(cut: Cut) -> Listing[HostRow]:
             Column("ATTRIBUTES", 12, lambda row: cells.muted(row.attributes), lambda r: r.attributes, grow=1, minor=7),
         ],
         identify=lambda row: row.name,
+        name=lambda row: row.name,
         words=_words,
         order=lambda row: natural(row.name),
         empty="No hosts. Add some to the cluster file, then run `workbench reload`.",

@@ -41,13 +41,14 @@ def describe_host(row: HostRow) -> Facts:
         if host.cpus is None
         else cells.resources(host.cpus, host.mem_mb, host.gpus or 0)
     )
+    has = "the login node" if row.is_login else has
     until = f" until {cells.clock(host.free_until)}" if host.free_until and host.free.cpus else ""
     cpu_history, mem_history = [it and it.cpu for it in row.history], [it and it.mem for it in row.history]
     return [
         ("Host", [(f"{host.name}  ", "text"), *cells.state(host.state), (f"  {has}", "muted")]),
         ("Kind", [(_KINDS[host.transport], "warning")] if host.transport in _KINDS else None),
         ("Reason" if row.answers else "Last error", host.reason and cells.reason(host.state, host.reason)),
-        ("Free", [*gauges.free(row), (until, "text")] if host.state == "up" else None),
+        ("Free", [*gauges.free(row), (until, "text")] if host.state == "up" and not row.is_login else None),
         ("CPU", _resource(row.cpus, Use(host.used_cpus, host.cpus), cpu_history)),
         ("Memory", _resource(row.mem, Use(host.used_mem_mb, host.mem_mb), mem_history, memory=True)),
         ("Held by", gauges.holders(row)),
@@ -101,6 +102,8 @@ def _lease(lease: Lease) -> Line:
 
 def describe_work(row: HostRow) -> Facts:
     leases = [*row.holding, *row.booked]
+    if row.is_slurms:
+        return [("", cells.muted("Slurm places the work here. Jobs lists what was sent to it."))]
     if not leases:
         return [("", cells.muted(f"Workbench runs nothing on {row.name}, and has nothing booked there."))]
     return [

@@ -92,7 +92,7 @@ def gpu_cell(row: HostRow, gpu: GpuDevice, width: int = 1) -> Span:
 def gpu_cells(row: HostRow, width: int) -> Line:
     host = row.host
     if not host.gpu_devices:
-        return figures(Use(host.gpus - host.free.gpus, host.gpus)) if host.gpus and row.answers else NOTHING
+        return figures(row.gpus) if host.gpus and row.answers else NOTHING
     gap = (" " * (width > 1), "text")
     return [span for gpu in host.gpu_devices for span in (gap, gpu_cell(row, gpu, width))][1:]
 
@@ -126,7 +126,9 @@ def holders(row: HostRow) -> Line:
 
 def standing(row: HostRow) -> Line:
     """Who holds it, and any reason that it takes no work."""
-    held = cells.muted("Slurm") if row.is_slurms else holders(row)
+    if row.is_slurms:
+        return cells.reason(row.host.state, row.host.reason or ("Slurm's login node" if row.is_login else "Slurm's"))
+    held = holders(row)
     if not row.host.reason:
         return held or cells.muted("nobody" if row.answers else "-")
     reason = cells.reason(row.host.state, row.host.reason)
@@ -135,10 +137,12 @@ def standing(row: HostRow) -> Line:
 
 def free(row: HostRow) -> Line:
     left = row.host.free
-    if not row.answers or row.host.state != "up":
+    if not row.answers or row.host.state != "up" or row.is_login:
         return NOTHING
     if not left.cpus:
         return cells.muted("full")
+    if row.is_slurms:
+        return [(cells.resources(left.cpus, None), "good")]
     return [(cells.resources(round(left.cpus, 1), None) + f" {_short_size(left.mem_mb)}" + _gpus(left.gpus), "good")]
 
 

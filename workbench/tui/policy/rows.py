@@ -78,7 +78,7 @@ REPLAY = Listing[Replayed](
     identify=lambda row: row.place,
     words=_words,
     order=lambda row: (not _differs(row.result), row.place),
-    empty="Ctrl+R tries the script on recent submissions. Ctrl+S puts it in force.",
+    empty="{policy.try} tries the script on recent submissions; {policy.apply} puts it in force.",
     streams=True,
 )
 
@@ -93,7 +93,7 @@ VERSIONS = Listing[Version](
     identify=lambda row: row.kept.version,
     words=lambda row: (row.kept.version, row.kept.user),
     order=lambda row: -row.kept.version,
-    empty="No policy has been applied yet. Ctrl+S applies the script above.",
+    empty="No policy has been applied yet; {policy.apply} applies the script above.",
 )
 
 

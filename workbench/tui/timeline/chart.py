@@ -14,6 +14,7 @@ from textual.strip import Strip
 
 from workbench.api.views import Changes, Host, Lease
 from workbench.tui import cells
+from workbench.tui.hints import with_keys
 from workbench.tui.rows import Listing, natural
 from workbench.tui.table import GUTTER, Table, text_style
 from workbench.tui.timeline import drawing
@@ -288,7 +289,7 @@ class Timeline(Table[Lane]):
             dots = [Dot(" ", "text")] * self.scale.width
             drawing.write(dots, self.scale.column(self._now), "│", "border")
             if index == len(self.rows.shown) + 1 and not any(map(is_live, self._leases.values())):
-                notice = "Nothing runs or is booked. Press n to book."
+                notice = with_keys(self.app, "Nothing runs or is booked. Press {leases.book} to book.")
                 drawing.write(dots, self.scale.width // 5 + 7, notice, "muted")
             return self._strip([*label, *dots])
         lane, at_cursor = self.rows.by_id[self.rows.shown[index]], index == self._cursor

@@ -1,4 +1,4 @@
-"""What can be done to hosts: drain, undrain, book, and open a shell."""
+"""What can be done to hosts: drain, undrain, declare dead, book, and open a shell."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,6 +10,7 @@ from workbench.tui.dialog_action import DialogAction
 from workbench.tui.dialogs.booking import BookingForm, whole_hosts
 from workbench.tui.dialogs.confirm import Question
 from workbench.tui.dialogs.drain import DrainDialog
+from workbench.tui.hints import key_of
 from workbench.tui.hosts.census import HostRow
 from workbench.tui.shell import Shell
 from workbench.tui.terminal import open_shell
@@ -43,13 +44,30 @@ def _undrain(client: Client, rows: Sequence[HostRow]) -> str:
     return f"Undrained {compress(host.name for host in client.undrain(*(row.name for row in rows)))}."
 
 
+def _ask_if_dead(rows: Sequence[HostRow]) -> Question:
+    tasks = cells.count(sum(row.host.tasks for row in rows), "task")
+    consequence = (
+        f"This gives up {tasks} as lost. Those with retries left run again elsewhere. "
+        "Make sure that the machine is off: one that is only cut off still runs its tasks, so they could run twice."
+    )
+    return Question(
+        f"Declare {cells.count(len(rows), 'host')} dead?", list(map(_subject, rows)), consequence, "Declare dead"
+    )
+
+
+def _declare_dead(client: Client, rows: Sequence[HostRow]) -> str:
+    dead = client.declare_dead(*(row.name for row in rows))
+    lost = cells.count(sum(len(host.lost) for host in dead), "task")
+    return f"Declared {compress(host.name for host in dead)} dead, and gave up {lost}."
+
+
 def _book(shell: Shell, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
     shell.push_screen(BookingForm(whole_hosts([row.name for row in rows])), lambda lease: done() if lease else None)
 
 
 def _shell(shell: Shell, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
     if len(rows) > 1:
-        shell.complain(f"A shell opens on one host, and {len(rows):,} are marked. Esc drops the marks.")
+        shell.complain(f"A shell opens on one host, not {len(rows):,}. Press {key_of(shell, 'view.back')} to unmark.")
     else:
         open_shell(shell, "--host", rows[0].name)
 
@@ -71,6 +89,15 @@ HOST_ACTIONS: Sequence[RowAction[HostRow]] = (
         "undrain: take work again",
         lambda row: not row.is_slurms and row.host.state != "up",
         _undrain,
+    ),
+    RowAction(
+        "hosts.declare_dead",
+        "D",
+        "declare dead",
+        "declare it dead, and give up its tasks",
+        lambda row: not row.is_slurms and row.host.state == "unreachable",
+        _declare_dead,
+        _ask_if_dead,
     ),
     DialogAction("hosts.book", "b", "book", "book the hosts", lambda row: not row.is_slurms, opens=_book),
     DialogAction(

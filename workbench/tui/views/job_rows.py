@@ -41,7 +41,7 @@ def _progress(job: Job) -> Line:
 
 def _job_note(job: Job) -> Line:
     if sum(job.counts.values()) == 1 or len(job.counts) == 1:
-        return cells.reason(job.state, job.reason or job.comment)
+        return cells.reason(job.state, job.reason) if job.reason else [(job.comment or "", "text")]
     counts = [
         (f"{glyph}{job.counts[state]:,} ", tone) for state, (glyph, tone) in cells.STATES.items() if state in job.counts
     ]
@@ -79,6 +79,7 @@ def _each(job: Job) -> Line:
     return cells.muted(cells.resources(job.cpus, job.mem_mb, job.gpus))
 
 
+USER = Column[Job]("USER", 8, lambda job: job.user, lambda job: job.user, minor=1)
 PARTITION = Column[Job]("PARTITION", 10, lambda job: job.partition or NOTHING, lambda job: job.partition or "", minor=1)
 
 JOBS = Listing[Job](
@@ -88,13 +89,15 @@ JOBS = Listing[Job](
         Column("NAME", 12, lambda job: job.name, lambda job: job.name.casefold(), grow=1),
         Column("STATE", 11, lambda job: cells.state(job.state), _by_state),
         Column("PROGRESS", 16, _progress, _done_share),
-        Column("ROLE", 8, lambda job: job.role, lambda job: job.role, minor=2),
+        USER,
+        Column("ROLE", 8, lambda job: job.role, lambda job: job.role, minor=3),
         PARTITION,
-        Column("EACH", 20, _each, lambda job: (job.gpus, job.cpus), minor=3),
+        Column("EACH", 20, _each, lambda job: (job.gpus, job.cpus), minor=2),
         Column("TIME", 6, _time, _by_time, minor=1, right=True),
         Column("NOTE", 23, _job_note, grow=6),
     ],
     identify=lambda job: job.id,
+    name=lambda job: f"job {job.id} {job.name}",
     words=lambda job: (
         job.id,
         job.name,
@@ -106,7 +109,7 @@ JOBS = Listing[Job](
         job.comment,
     ),
     order=lambda job: (job.state in ENDED_STATES, -(job.id or 0)),
-    empty="No jobs yet. Press n to submit one.",
+    empty="No jobs yet. Press {submit.new} to submit one.",
 )
 
 TASKS = Listing[Task](
@@ -131,7 +134,8 @@ TASKS = Listing[Task](
         Column("NOTE", 23, _task_note, grow=8),
     ],
     identify=lambda task: task.id,
+    name=lambda task: f"task {task.id}",
     words=lambda task: (task.id, task.state.replace("_", " "), task.host, task.reason),
     order=lambda task: task.index,
-    empty="This job has no tasks. Esc goes back.",
+    empty="This job has no tasks. Press {view.back} to go back.",
 )

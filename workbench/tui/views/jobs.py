@@ -18,7 +18,7 @@ from workbench.tui.pane import Pane
 from workbench.tui.shell import shell_of
 from workbench.tui.view import TableView
 from workbench.tui.views.job_actions import JOB_ACTIONS, RETRYABLE
-from workbench.tui.views.job_rows import JOBS, PARTITION, TASKS, Work, tasks_in
+from workbench.tui.views.job_rows import JOBS, PARTITION, TASKS, USER, Work, tasks_in
 
 
 class JobsView(TableView):
@@ -50,21 +50,29 @@ class JobsView(TableView):
         )
         super().__init__([self._jobs, self._tasks], details)
         self._opened: Job | None = None
-        self._jobs.table.hide_columns(PARTITION)
+        self._users: set[str] = set()
+        self._partitions: set[str] = set()
+        self._hide_uniform_columns()
 
     def subscription(self) -> Subscription:
         return Subscription(("jobs",), tasks_of=self._opened.id if self._opened else None)
 
     def receive(self, changes: Changes) -> None:
         self._jobs.table.update(changes.jobs, complete=changes.complete)
+        self._users.update(job.user for job in changes.jobs)
+        self._hide_uniform_columns()
         if self._opened:
             self._tasks.table.update(changes.tasks, complete=changes.complete)
         elif changes.complete:  # Subscribing to the hosts would wake this view at every change of their load.
             shell_of(self).background.call(self, lambda client: client.hosts(), self._note_partitions, lambda _: None)
 
     def _note_partitions(self, hosts: list[Host]) -> None:
-        several = len({name for host in hosts for name in host.partitions}) > 1
-        self._jobs.table.hide_columns(*([] if several else [PARTITION]))
+        self._partitions = {name for host in hosts for name in host.partitions}
+        self._hide_uniform_columns()
+
+    def _hide_uniform_columns(self) -> None:
+        values = ((USER, self._users), (PARTITION, self._partitions))
+        self._jobs.table.hide_columns(*(column for column, seen in values if len(seen) < 2))
 
     def point_at(self, job: Job) -> None:
         self.go_up()

@@ -13,6 +13,7 @@ from workbench.tui.dialog_action import DialogAction
 from workbench.tui.dialogs.booking import ExtendForm
 from workbench.tui.dialogs.confirm import Question
 from workbench.tui.dialogs.submit import SubmitForm
+from workbench.tui.hints import key_of
 from workbench.tui.rows import Column, Listing
 from workbench.tui.shell import Shell
 from workbench.tui.terminal import open_shell
@@ -59,7 +60,7 @@ LEASES = Listing[Lease](
     identify=lambda lease: lease.id,
     words=lambda it: (it.id, it.name, it.state, it.kind, it.user, it.role, *it.tasks[:1], *it.hosts),
     order=lambda lease: (not is_live(lease), -lease.id),
-    empty="Nothing runs or is booked. Press n to book.",
+    empty="Nothing runs or is booked. Press {leases.book} to book.",
     streams=True,
 )
 
@@ -132,7 +133,7 @@ def _on_one(
 ) -> RowAction[Lease]:
     def on_the_only(shell: Shell, leases: Sequence[Lease], done: Callable[[], None]) -> None:
         if len(leases) > 1:
-            shell.complain(f"This takes one lease, and {len(leases):,} are marked. Esc drops the marks.")
+            shell.complain(f"This takes one lease, not {len(leases):,}. Press {key_of(shell, 'view.back')} to unmark.")
         else:
             opens(shell, leases[0])
 

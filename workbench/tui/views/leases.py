@@ -12,6 +12,7 @@ from workbench.tui import cells
 from workbench.tui.details.pane import Details, Facts, FactsTab
 from workbench.tui.dialogs.booking import BookingForm, time_text, whole_hosts
 from workbench.tui.feed import Subscription
+from workbench.tui.hints import with_keys
 from workbench.tui.pane import Pane
 from workbench.tui.rows import natural
 from workbench.tui.timeline.chart import Lane, Timeline
@@ -91,7 +92,7 @@ class LeasesView(TableView):
                 ("Meanwhile" if it.segments[0].start.timestamp() <= instant else "Later", cells.lease_summary(it))
                 for it in later[:MAX_LISTED]
             ),
-            ("Free", None if later else "from here on. Press n to book it."),
+            ("Free", None if later else with_keys(self.app, "from here on. Press {leases.book} to book it.")),
         ]
 
     def action_switch(self) -> None:

@@ -58,7 +58,7 @@ FREE = Listing[Offer](
     identify=lambda offer: (offer.host, offer.role),  # The id changes whenever the amount does.
     words=lambda offer: (offer.host, offer.role),
     order=lambda offer: natural(offer.host),
-    empty="Nothing is free. Press 1 to see the hosts, or 3 to see who holds them.",
+    empty="Nothing is free. Press {app.hosts} to see the hosts, or {app.leases} to see who holds them.",
 )
 
 RECENT = Listing[Offer](
@@ -78,7 +78,7 @@ RECENT = Listing[Offer](
     identify=lambda offer: offer.id,
     words=lambda offer: (offer.host, offer.role, offer.job, offer.state, offer.reason),
     order=lambda offer: -offer.id,
-    empty="No offers yet. They are made when work waits: press n to submit a job.",
+    empty="No offers yet. They are made when work waits: press {submit.new} to submit a job.",
     streams=True,
 )
 

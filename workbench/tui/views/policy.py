@@ -14,6 +14,7 @@ from workbench.tui.background import FAILURES
 from workbench.tui.details.pane import REFETCH_S, Details, FactsTab
 from workbench.tui.dialogs.confirm import Confirm, Question
 from workbench.tui.feed import Subscription
+from workbench.tui.hints import with_keys
 from workbench.tui.pane import Pane
 from workbench.tui.policy.draft import Draft
 from workbench.tui.policy.lua import Fault
@@ -105,9 +106,8 @@ class PolicyView(TableView):
     def on_draft_changed(self) -> None:
         stale = self._tried is not None and self._tried != self._draft.text
         self._replay.set_class(stale, "outdated")
-        self._replay.set_remark(
-            "trying…" if self._trying else "edited since; ^r tries again" if stale else self._summary
-        )
+        outdated = with_keys(self.app, "edited since; {policy.try} tries again")
+        self._replay.set_remark("trying…" if self._trying else outdated if stale else self._summary)
         shell_of(self).show_tabs()
         self.refresh_bindings()
 

@@ -55,9 +55,10 @@ SERVICES = Listing[Service](
         Column("NOTE", 24, lambda it: cells.reason(it.state, it.reason), grow=5),
     ],
     identify=lambda it: it.id,
+    name=lambda it: it.id,
     words=lambda it: (it.id, it.state, it.reason, it.user, it.role, *(each.host for each in it.replicas)),
     order=lambda it: natural(it.id),
-    empty="No services yet. Press a to apply a Marathon app definition.",
+    empty="No services yet. Press {services.apply} to apply a Marathon app definition.",
 )
 
 REPLICAS = Listing[Replica](
@@ -78,7 +79,8 @@ REPLICAS = Listing[Replica](
         Column("NOTE", 40, replica_note, grow=6),
     ],
     identify=lambda it: it.task,
+    name=lambda it: f"replica {it.task}",
     words=lambda it: (it.host, it.state.replace("_", " "), it.task, it.reason, *it.ports),
     order=replica_order,
-    empty="This service has no replicas. Esc goes back.",
+    empty="This service has no replicas. Press {view.back} to go back.",
 )
