@@ -1,10 +1,10 @@
 """Notifications, starting at boot, and backups."""
 
 import json
+import re
 import shutil
-import sqlite3
 import subprocess
-from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -81,14 +81,29 @@ def test_systemd_accepts_the_unit_of_an_awkward_path(tmp_path):
     assert r'"/a b/\x22%%z\x22 $$HOME\x0a\x5c\xc3\xa9.yaml"' in unit.text()
 
 
-def test_a_backup_of_a_live_store_can_be_restored(make_lab):
+@pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs the sqlite3 program")
+def test_the_manuals_backup_and_restore_run_nothing_twice(make_lab):
     lab = make_lab()
-    held, backup = lab.client.submit(["true"], hold=True), lab.scratch / "store.db"
-    with closing(sqlite3.connect(lab.state_dir / "store.db")) as store:
-        store.execute("VACUUM INTO ?", [str(backup)])
-    lab.client.down()
-    for file in lab.state_dir.glob("store.db*"):
-        file.unlink()
-    shutil.copy(backup, lab.state_dir)
+    manual = (Path(__file__).parents[2] / "docs/controller.md").read_text().partition("## Backups")[2]
+    back_up, restore = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)[:2]
+    env = lab.env | {"STATE": str(lab.state_dir), "BACKUP": str(lab.scratch)}
+    (lab.project / "data").write_text("staged")
+    held = lab.client.submit(["cat", "data"], stage=["data"], hold=True)
+    running = lab.until_state(lab.client.submit(lab.gate(), cpus=2), "running")
+    waiting = lab.client.submit("echo ran >> tally")
+    subprocess.run(["sh", "-ec", back_up], env=env, check=True)
+    lab.open_gate()
+    lab.wait(waiting)
+    forgotten = lab.client.submit(["true"])
+    lab.client.down(cancel=True)
+    shutil.rmtree(lab.state_dir / "content")
+
+    subprocess.run(["sh", "-ec", restore], env=env, check=True)
+    assert lab.wait(running).state == "succeeded"
+    assert (lab.host("n1").state, lab.client.show(waiting.id).state) == ("drained", "waiting")
+    lab.client.cancel(waiting.id)
+    lab.client.undrain("n1")
     lab.client.release(held.id)
-    assert lab.wait(held).state == "succeeded"
+    assert lab.log(lab.wait(held).id) == "staged"
+    assert lab.client.submit(["true"]).id > forgotten.id
+    assert (lab.project / "tally").read_text() == "ran\n"

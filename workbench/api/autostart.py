@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+from workbench.api import sharing
 from workbench.core.config import Cluster
 from workbench.core.errors import Refused, Unavailable
 
@@ -28,6 +29,7 @@ class Unit:
 
     def install(self, stop_controller: Callable[[], object], is_running: Callable[[], bool]) -> list[str]:
         """Return what the user should know. A running controller is stopped only once the unit is enabled."""
+        sharing.check_may_start(self._cluster)
         if problem := _run("systemctl", "--user", "show-environment")[1]:
             line = shlex.join(["env", *self._environment(), *self._command("up")]).replace("%", r"\%")
             raise Refused(
