@@ -59,7 +59,8 @@ class Slurm:
         self._env = {"PATH": PATH, "SLURM_CONF": f"{self.folder}/slurm.conf", "TEST_SLURM": self._marker.split("=")[1]}
         self._daemons = []
 
-    def start(self):
+    def start(self, within=()):
+        """`within` enters a mount namespace, whose accounts Slurm then knows."""
         folder = self.folder
         (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
         (folder / "munge.key").write_bytes(os.urandom(128))
@@ -68,12 +69,12 @@ class Slurm:
         # The C library finds no IPv4 at all while 127.0.0.1 is the only address.
         network = "hostname localhost; ip link set lo up; ip address add 127.0.0.2/8 dev lo; echo; exec sleep infinity"
         holder = subprocess.Popen(
-            ["unshare", "--net", "--uts", "sh", "-ec", network], env=self._env, stdout=subprocess.PIPE
+            [*within, "unshare", "--net", "--uts", "sh", "-ec", network], env=self._env, stdout=subprocess.PIPE
         )
         self._daemons.append(holder)
         with holder.stdout:
             holder.stdout.readline()
-        self._enter = ["nsenter", f"--target={holder.pid}", "--net", "--uts"]
+        self.enter = ["nsenter", f"--target={holder.pid}", "--net", "--uts", *["--mount"] * bool(within)]
         files = (
             f"--{kind}={folder}/munge.{name}"
             for kind, name in (("socket", "sock"), ("key-file", "key"), ("pid-file", "pid"), ("seed-file", "seed"))
@@ -94,13 +95,13 @@ class Slurm:
         self._controller.wait()
 
     def ask(self, *words):
-        return subprocess.run([*self._enter, *words], env=self._env, capture_output=True, text=True).stdout.strip()
+        return subprocess.run([*self.enter, *words], env=self._env, capture_output=True, text=True).stdout.strip()
 
     def install_commands(self, host, calls):
         """Put Slurm's commands on a host's PATH. Each logs itself in `calls`, and heeds NAME.instead and NAME.after."""
         for name in COMMANDS:
             path = host.python.with_name(name)
-            real = " ".join([*self._enter, shutil.which(name, path=PATH)])
+            real = " ".join([*self.enter, shutil.which(name, path=PATH)])
             path.write_text(
                 f"#!/bin/sh\necho {name} >> {calls}/log\n"
                 f"[ -e {calls}/{name}.instead ] && exec sh {calls}/{name}.instead\n"
@@ -118,5 +119,5 @@ class Slurm:
 
     def _daemon(self, *words):
         with open(self.folder / f"{words[0]}.log", "a") as log:
-            self._daemons.append(subprocess.Popen([*self._enter, *words], env=self._env, stdout=log, stderr=log))
+            self._daemons.append(subprocess.Popen([*self.enter, *words], env=self._env, stdout=log, stderr=log))
         return self._daemons[-1]

@@ -40,6 +40,15 @@ def is_refusal(reason: str) -> bool:
     return "refused the login" in reason or ("Permission denied" in reason and "cannot write to" not in reason)
 
 
+def _for_member(reason: str, host: str, account: str) -> str:
+    """The transports' advice is for the cluster file's owner."""
+    if is_refusal(reason):
+        return f"{host} refused the login as {account}"
+    if "(Permission denied): set work_dir" in reason:
+        return f"{reason.partition(': set work_dir')[0]}: ask an admin to `chmod 1777` the work_dir of {host}"
+    return reason
+
+
 def logged_in_as(config: HostConfig, account: str) -> HostConfig:
     return replace(config, ssh=replace(config.ssh, user=account))
 
@@ -145,8 +154,7 @@ class AccountLink:
         self._links.account_connected(host, self._account)
 
     def disconnected(self, host: str, reason: str) -> None:
-        # The transports' advice is for the cluster file's owner.
-        self.problem = f"{host} refused the login as {self._account}" if is_refusal(reason) else reason
+        self.problem = _for_member(reason, host, self._account)
         if self._was_connected:
             self._was_connected = False
             self.doubt_live_attempts(self._engine.state)

@@ -82,6 +82,15 @@ def check_booking(cluster: Cluster, caller: Caller, length_s: int) -> None:
         caller.check_admin(f"book more than {span(cluster.access.max_booking_s)} (`access.max_booking`)")
 
 
+def check_booked_job(cluster: Cluster, caller: Caller, job: Job) -> None:
+    """A job that states no time has its partition's, or none at all, and only admission tells which."""
+    if job.request.time_s is not None or cluster.access is None:
+        return
+    if job.time_s is None or job.time_s > cluster.access.max_booking_s:
+        most = span(cluster.access.max_booking_s)
+        caller.check_admin(f"book a job without a --time of {most} or less (`access.max_booking`)")
+
+
 def check_account(cluster: Cluster, caller: Caller, job: Job) -> None:
     """A job keeps the account that it was submitted for, so an old one must be no way into the lab's account."""
     if job.account is None and cluster.account_of(job.user) is not None:

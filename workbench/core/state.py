@@ -138,5 +138,7 @@ class State:
             job, host = task.job, task.host if task.hosts else None
         if job in self.jobs and (instance := self.jobs[job].request.instance) is not None:
             service = instance.service
+        if user and self.cluster.access and kind != "lease.started" and not message.endswith(f" by {user}"):
+            message += f", by {user}"  # In a shared lab, every line says who did it. Nobody starts a lease.
         task_id = task.id if task else None
         self.changes.events.append(Event(self.clock, kind, message, user, job, task_id, host, lease, service))

@@ -41,7 +41,8 @@ def boot(marker: str, work_dir: str, subfolder: str, archive: str, size: int, en
     folder = os.path.normpath(os.path.join(base, subfolder.encode()))
     path = os.path.join(folder, archive.encode())
     try:
-        if "@" in subfolder.partition("/")[0]:
+        is_open_to_all = os.path.isdir(base) and os.stat(base).st_mode & 0o1000  # Sticky, as /tmp is.
+        if is_open_to_all or "@" in subfolder.partition("/")[0]:
             claim(os.path.dirname(folder))
         os.makedirs(folder, 0o700, exist_ok=True)
         os.chmod(folder, 0o700)

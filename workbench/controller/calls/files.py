@@ -12,7 +12,7 @@ from workbench.controller.journal import deadline_in
 from workbench.controller.launches import attempt_key
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import ANYONE, owner_of
-from workbench.core.errors import Refused, WorkbenchError
+from workbench.core.errors import Refused, Unavailable, WorkbenchError
 from workbench.core.job import ENDED, Job, Task
 from workbench.hosts.link import HostLink
 
@@ -60,7 +60,16 @@ async def read_log(
             raise Refused(f"Task {task.id} had no attempt {attempt}; its last was {task.attempt}.")
         return views.LogPosition(attempt=0, offset=0, size=0, ended=is_over, task_ended=is_over)
     attempt = attempt or task.attempt
-    link = await _link(controller, task.hosts[attempt - 1], job)
+    host = task.hosts[attempt - 1]
+    try:
+        link = await _link(controller, host, job)
+    except Unavailable:
+        job, task = records.single_task(target)
+        never_ran = attempt == task.attempt and task.started_at is None and _is_over(controller, task)
+        if not (never_ran and controller.links.login_problem(host, job.account)):
+            raise
+        # The failed login is what ended it, so a follower that waited for the link would wait for good.
+        return views.LogPosition(attempt=attempt, offset=0, size=0, ended=True, task_ended=True)
     is_alive = attempt == task.attempt and task.order is not None
     left_s = max(0, deadline - asyncio.get_running_loop().time()) if is_alive else 0
     piece, caller.reply_blob = await link.read_log(

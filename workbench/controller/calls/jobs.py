@@ -82,6 +82,8 @@ async def submit(
         request = _on_real_hosts(engine.state, request) if request.terminal else request
         with engine.changing() as state:
             job = admission.admit(state, request, caller.user, token, ended)
+            if books:
+                entitlements.check_booked_job(state.cluster, caller, job)
             events = len(state.changes.events)
             fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not rehearsal else []
             if not dry_run:
