@@ -1,6 +1,7 @@
 """Who gets in, under what name, and what they see of each other."""
 
 import json
+import socket
 import sys
 
 import msgspec
@@ -9,6 +10,7 @@ import pytest
 from tests.lab import until
 from tests.sharing.sharedlab import ACCESS
 from workbench import Refused, Unavailable, WorkbenchError
+from workbench.api.wire import PROTOCOL, Call, frame
 
 SAYS_WHO_IT_IS = """
 import json, socket, struct, sys
@@ -51,6 +53,13 @@ def test_a_primary_group_counts_and_the_private_folder_stays_closed(lab):
     assert json.loads(send(lab.cy, lab.socket, "status").out)["result"]["cluster"] == "lab"
     assert lab.state_dir.stat().st_mode & 0o777 == 0o700
     assert "PermissionError" in send(lab.cy, lab.keeper.status().socket, "status").err
+
+
+def test_root_is_no_member(lab):
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.connect(str(lab.machine.seen(lab.socket)))
+        sock.sendall(frame(Call(PROTOCOL, "jobs")))
+        assert b"root is not in it" in sock.recv(4096)
 
 
 def test_leaving_the_group_reaches_an_open_connection(lab):

@@ -107,6 +107,18 @@ def test_a_member_without_the_key_fails_alone_until_they_follow_doctor(lab):
     assert (dee.finish(job).state, dee.log(job.id)) == ("succeeded", "dee\n")
 
 
+def test_launches_that_fail_in_one_members_home_drain_no_host(lab):
+    bob = lab.bob
+    assert bob.finish(bob.submit(["true"], host="n1")).state == "succeeded"
+    [attempts] = lab.home_on("n1", "bob").rglob("attempts")
+    attempts.chmod(0o500)
+    try:
+        assert bob.finish(bob.submit(["true"], array="0-11", host="n1")).counts == {"failed": 12}
+    finally:
+        attempts.chmod(0o700)
+    assert [host.state for host in bob.hosts()] == ["up", "up"]
+
+
 def test_members_share_a_work_dir_once_it_is_open_to_all(lab):
     work_dir = lab.scratch / "work"
     lab.configure(hosts=[*lab.keys["hosts"], {"name": "n3", "address": "n1", "work_dir": str(work_dir)}])
