@@ -71,7 +71,7 @@ def test_tasks_outlive_the_controller_and_run_once_and_no_member_starts_another(
     lab.open_gate("first")
     until(lambda: not busy.exists())
 
-    for words in (["jobs"], ["up", "--take-over"], ["serve"]):
+    for words in (["jobs"], ["up", "--take-over"], ["up", "--install"], ["serve"]):
         outcome = ada.wb(*words)
         assert outcome.status == 1 and "Only keeper can start the controller" in outcome.err, (words, outcome)
     copy = ada.write("copy.yaml", lab.cluster_file.read_text())
