@@ -67,7 +67,7 @@ class Driver:
         deadline = time.monotonic() + DEADLINE_S
         while not condition():
             assert self.app.is_running and time.monotonic() < deadline, f"Never saw {what}:\n{self.text}"
-            await asyncio.sleep(0.03)
+            await asyncio.sleep(0.05)
 
     async def see(self, *patterns):
         def are_shown():

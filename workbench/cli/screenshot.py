@@ -11,7 +11,7 @@ from workbench.demo.director import arriving_work
 from workbench.demo.lab import throwaway_lab
 from workbench.tui.app import WorkbenchApp
 
-SIZE = (120, 32)
+SIZE = (132, 32)
 BUSIEST_S = 24
 """By then the booking has suspended a job, and a log has some lines."""
 

@@ -47,7 +47,7 @@ def gang(client: Client) -> None:
         'echo "rank $WORKBENCH_RANK of $WORKBENCH_NODES on $WORKBENCH_HOST, with GPU $CUDA_VISIBLE_DEVICES"; '
         'echo "meeting at $MASTER_ADDR:$MASTER_PORT"; for step in 1 2 3 4 5; do echo "step $step of 5"; sleep 3; done'
     )
-    client.submit(rank, name="pretrain-gang", role="vision", nodes=3, cpus=2, mem="4G", gpus=1, time="30s")
+    client.submit(rank, name="bert-gang", role="vision", nodes=3, cpus=2, mem="4G", gpus=1, time="30s")
 
 
 def flaky_download(client: Client) -> None:

@@ -93,7 +93,7 @@ def state(name: str) -> Line:
 
 def reason(state_name: str, text: str | None) -> Line:
     """A row's reason, which stands out only where the state is one of trouble or waiting."""
-    tone = state_look(state_name)[1]
+    tone = "warning" if state_name == "drained" else state_look(state_name)[1]
     return [(short_times(text or ""), tone if tone in ("bad", "warning") else "muted")]
 
 

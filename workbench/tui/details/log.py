@@ -311,7 +311,7 @@ class LogTab(Tab, TakesTyping):
             ink, paper = colours["tone-background"], colours["tone-accent" if current else "tone-warning"]
             line = kept.row(row, self._pattern, Style(color=ink, bgcolor=paper, bold=current, underline=True))
         else:
-            notice = [] if kept.height else self._notice().wrap(self.app.console, self._room)
+            notice = [] if kept.height else list(self._notice().wrap(self.app.console, self._room))
             line = notice[row] if row < len(notice) else Text()
         strip = Strip(line.render(self.app.console)).apply_style(self.rich_style)
         return strip.crop_extend(left, left + self.size.width, self.rich_style)

@@ -150,7 +150,8 @@ class ExtendForm(LeaseForm):
     VERB = "Extend"
 
     def __init__(self, lease: Lease) -> None:
-        super().__init__({}, f"Extend lease {lease.id} {lease.name}, which ends {cells.clock(lease.end)}")
+        end = f"ends {cells.clock(lease.end)}" if lease.end else "has no start yet"
+        super().__init__({}, f"Extend lease {lease.id} {lease.name}, which {end}")
         self._lease = lease
 
     def groups(self) -> Iterator[Widget]:
@@ -170,5 +171,6 @@ class ExtendForm(LeaseForm):
         return client.lease_extend(self._lease.id, str(form["by"]).strip(), force=bool(form["force"]))
 
     def succeeded(self, lease: Lease) -> None:
-        shell_of(self).toast("\n".join([f"Lease {lease.id} now ends {cells.clock(lease.end)}.", *lease.notes]))
+        outcome = f"now ends {cells.clock(lease.end)}" if lease.end else "is extended"
+        shell_of(self).toast("\n".join([f"Lease {lease.id} {outcome}.", *lease.notes]))
         self.dismiss(lease)

@@ -25,6 +25,8 @@ Problems = dict[str, str]
 """What is wrong, by the name of the field."""
 
 _LABELS = {"cpus": "CPUs", "gpus": "GPUs", "mem": "Memory", "gpu_mem": "GPU memory", "in": "In lease"}
+_PLACEHOLDERS = {"constraint": "rack:IS:a"}
+"""For flags whose own are too long for a field."""
 
 
 class Switch(Checkbox):
@@ -60,8 +62,17 @@ class FormField(Horizontal):
 
 class Problem(Static):
     def tell(self, message: str, *advice: Line) -> None:
+        if not message and not self.display:  # Each keystroke clears its field's problem, and a layout is slow.
+            return
         self.update(Content("\n  ").join(map(to_content, [[(f"✗ {short_times(message)}", "bad")], *advice])))
         self.display = bool(message)
+
+
+def _show(place: Static, cell: Cell) -> None:
+    """Lay the form out again only if the text may need another number of lines."""
+    old, new = place.content, to_content(cell)
+    stays = isinstance(old, Content) and all(0 < it.cell_length <= place.size.width for it in (old, new))
+    place.update(new, layout=not stays)
 
 
 class FormScreen(ModalScreen[T]):
@@ -128,7 +139,7 @@ class FormScreen(ModalScreen[T]):
 
     def field(self, field: Field) -> FormField:
         value = self.given.get(field.name, False if field.kind == "switch" else "")
-        return FormField(field.name, value, field.help, field.metavar.lower())
+        return FormField(field.name, value, field.help, _PLACEHOLDERS.get(field.name, field.metavar.lower()))
 
     def row(self, fields: list[FormField]) -> Iterator[Horizontal | Problem]:
         yield Horizontal(*fields)
@@ -163,10 +174,10 @@ class FormScreen(ModalScreen[T]):
         await self.run_action("dismiss" if event.button.id == "close" else "submit")
 
     def tell(self, hint: Cell) -> None:
-        self._hint.update(to_content(hint))
+        _show(self._hint, hint)
 
     def _show_command_line(self) -> None:
-        self._cli.update(to_content([("$ ", "muted"), (self.command_line(self.form), "busy")]))
+        _show(self._cli, [("$ ", "muted"), (self.command_line(self.form), "busy")])
 
     def _show_problem(self, name: str, message: str) -> None:
         self._problems[name].tell(message and f"{self._fields[name].label}: {message}")

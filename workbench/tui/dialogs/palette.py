@@ -11,7 +11,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from workbench.tui.cells import clickable, muted, to_content
+from workbench.tui.cells import clickable, close_hint, muted, to_content
 from workbench.tui.shell import TakesTyping
 
 MOST_MATCHES = 500
@@ -58,9 +58,8 @@ class Palette(ModalScreen[Command], TakesTyping):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = to_content([("Go", "accent")])
-            dialog.border_subtitle = to_content(
-                [("enter", "accent"), (" choose  ", "muted"), ("esc", "accent"), (" close", "muted")]
-            )
+            choose = to_content([("enter", "accent"), (" choose  ", "muted")])
+            dialog.border_subtitle = choose + close_hint("esc", "screen.dismiss")
             yield self._body
 
     def complete(self, places: Iterable[Command]) -> None:

@@ -94,7 +94,7 @@ JOBS = Listing[Job](
         PARTITION,
         Column("EACH", 20, _each, lambda job: (job.gpus, job.cpus), minor=2),
         Column("TIME", 6, _time, _by_time, minor=1, right=True),
-        Column("NOTE", 23, _job_note, grow=6),
+        Column("NOTE", 21, _job_note, grow=6),
     ],
     identify=lambda job: job.id,
     name=lambda job: f"job {job.id} {job.name}",
