@@ -65,6 +65,14 @@ def test_fractions_share_one_device_and_leave_the_other_whole():
     assert sim.state_of(sim.submit(gpus=0.25, gpu_mem_mb=13000, cpus=0.5)) == "waiting"
 
 
+def test_a_gpu_that_reports_just_under_its_nominal_memory_satisfies_that_figure():
+    sim = Sim()
+    sim.add_host("n1", gpus=1)  # Of 16,000 MiB.
+    assert sim.state_of(sim.submit(gpus=1, gpu_mem_mb=16 * 1024)) == "running"
+    with pytest.raises(Refused, match="could never run"):
+        sim.submit(gpus=1, gpu_mem_mb=16 * 1024 + 1)
+
+
 def test_a_gpu_in_use_outside_is_not_offered_and_puts_its_booking_at_risk():
     sim = Sim()
     sim.add_host("n1", gpus=2)

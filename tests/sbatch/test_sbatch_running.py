@@ -75,10 +75,11 @@ def test_module_comes_from_the_login_shell_and_the_early_signal_arrives(make_lab
 def test_a_gpu_type_picks_the_host_once_hosts_name_their_model(make_lab):
     lab = make_lab({"n1": {"gpus": 1}})
     assert "not checked" in lab.client.sbatch(wrap="true", gres="gpu:a100:1", dry_run=True).notes[0]
-    models = {"n1": "NVIDIA A100-SXM4", "n2": "NVIDIA A10"}
+    models = {"n1": "NVIDIA A100-SXM4", "n2": "NVIDIA A10", "n3": "NVIDIA GeForce RTX 4090"}
     lab.rewrite({name: {"gpus": 1, "attributes": {"gpu_model": model}} for name, model in models.items()})
     lab.client.reload()
     job = lab.up().client.sbatch(wrap="echo $SLURMD_NODENAME $SLURM_GPUS_ON_NODE", gres="gpu:a10", wait=True)
     assert lab.log(job.id) == "n2 1\n"
+    assert lab.client.sbatch(wrap="true", gres="gpu:rtx4090", dry_run=True).fits_now == ["n3"]
     with pytest.raises(Refused, match="gpu_model"):
         lab.client.sbatch(wrap="true", gres="gpu:h100")

@@ -134,7 +134,7 @@ def knows_gpu_models(state: State) -> bool:
 def _gpu_type(state: State, request: JobRequest) -> tuple[Constraint, ...]:
     if "gpu_type" not in request.slurm or not knows_gpu_models(state):
         return ()
-    words = re.findall("[A-Za-z0-9]+", str(request.slurm["gpu_type"]))
+    words = re.findall("[A-Za-z]+|[0-9]+", str(request.slurm["gpu_type"]))  # rtx4090 is "RTX 4090" too.
     return (Constraint("gpu_model", "LIKE", f"(?i)(.*[^a-z0-9])?{'[^a-z0-9]*'.join(words)}([^0-9].*)?"),)
 
 

@@ -57,7 +57,8 @@ class Space:
                 self.gpu_roles[unreserved_gpus.pop().id] = role
         for gpu in self.inventory.gpus:
             self.gpu_lanes[gpu.id] = len(lanes)
-            lanes += [WHOLE_GPU, gpu.mem_mb]
+            # A card that is sold as 24 GB reports a little less, such as 24,564 MiB.
+            lanes += [WHOLE_GPU, max(gpu.mem_mb, round(gpu.mem_mb / 1024) * 1024)]
         for name, total in self.inventory.counters.items():
             self.counter_lanes[name] = len(lanes)
             lanes.append(total)
