@@ -35,6 +35,7 @@ def test_the_sample_monitor_runs_on_every_host_until_it_is_removed(lab):
     assert {line.split()[0] for line in lab.wb("logs", "monitor", "--host", "n2").out.splitlines()} == {"[n2]"}
     refused = lab.wb("service", "scale", "monitor", 3)
     assert refused.status == 1 and "cannot be scaled" in refused.err
+    assert "`workbench service remove /monitor` stops it" in lab.wb("cancel", applied["tasks"][0]["job"]).err
     assert lab.wb("service", "remove", "monitor").status == 0
     until(lambda: "/monitor" not in [service.id for service in lab.client.services()])
 

@@ -148,5 +148,6 @@ def test_exec_runs_on_full_and_drained_hosts_and_names_silent_ones(make_lab):
     assert (status, sorted(out.splitlines())) == (1, ["[n1] here", "[n2] here"])
     assert "n2 failed: exit 1" in err
     assert "off skipped: unreachable" in err
+    assert lab.wb("exec", "--hosts", "n2", "--", "true") == (0, "", "")
     status, out, _ = lab.wb("exec", "--json", "--hosts", "n2", "--", "echo", "$HOME")
     assert (status, [(each["host"], each["stdout"]) for each in json.loads(out)]) == (0, [("n2", "$HOME\n")])

@@ -157,7 +157,8 @@ def _notes(controller: Controller, job: Job) -> list[str]:
     leases = state.job_leases.get(job.id, {}).values()
     notes = [f"Job {job.id} {warning}." for lease in leases if (warning := yield_warning(state.ledger, lease))]
     eligible = state.ledger.calendar.eligible(job.shape, job.role)
-    if job.shape.within is None and not job.shape.delegated and not any(space.host.can_book for space in eligible):
+    needs_room = job.shape.within is None and not job.shape.delegated and not job.shape.is_weightless
+    if needs_room and not any(space.host.can_book for space in eligible):
         notes.append("No host that fits is available now, so it waits. `workbench hosts` shows why.")
     if job.shape.within is not None and (reservation := state.ledger.leases.get(job.shape.within)):
         runs = [each for each in reservation.plan if each.kind == "run"]
@@ -175,6 +176,7 @@ def _notes(controller: Controller, job: Job) -> list[str]:
 async def cancel(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
     found = [controller.records.target(target) for target in targets]
     ended_before = {job.id for job, _ in found if job.ended_at is not None}
+    services = {job.id for job, _ in found if job.shape.service}
     with controller.engine.changing() as state:
         for job, index in found:
             control.cancel(state, job, index, caller.user)
@@ -182,6 +184,11 @@ async def cancel(controller: Controller, caller: Caller, targets: list[str]) -> 
     for reply in replies:
         if reply.id in ended_before:
             reply.notes.append(f"Job {reply.id} had already ended as {reply.state}.")
+        elif reply.id in services:
+            reply.notes.append(
+                f"Job {reply.id} belongs to the service {reply.name}, which replaces the instances that are cancelled. "
+                f"`workbench service remove {reply.name}` stops it for good."
+            )
     return replies
 
 
