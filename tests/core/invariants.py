@@ -51,13 +51,15 @@ def check_calendar(ledger):
             assert {each.id for each in leases} == space.leases.keys()
             check_within_capacity(space, [(each, each.is_parked) for each in leases if each.has_started], "now")
             segments = [(each, segment) for each in leases for segment in each.plan if segment.kind not in PREPARING]
-            for time in {max(segment.start, ledger.now) for _, segment in segments}:
+            for time in {max(edge, ledger.now) for _, segment in segments for edge in (segment.start, segment.end)}:
                 planned = [
                     (lease, segment.kind == "parked" or lease.parked_at_end)
                     for lease, segment in segments
                     if segment.start <= time < segment.end
                 ]
                 check_within_capacity(space, planned, f"in the plan for {time}")
+                claims = [calendar.vectors(lease, lease.slots, parked=parked)[space] for lease, parked in planned]
+                assert space.timeline.at(time) == sum(claims), f"{space.name}'s timeline differs from the plans"
             if not leases:
                 assert space.held == 0 and not any(space.timeline.used)
     for lease in ledger.leases.values():

@@ -41,12 +41,16 @@ def settle(ledger: Ledger) -> None:
     """Bring the bookings up to date. Whatever is decided next comes after them."""
     while True:
         advance(ledger, ledger.now)
-        for lease in sorted(ledger.due.values(), key=lambda lease: (not lease.is_firm, lease.order)):
+        for lease in sorted(ledger.due.values(), key=_firm_first) if ledger.due else ():
             if lease.id in ledger.due:
                 _start_due(ledger, lease)
         if not ledger.must_slide:
             return
         _slide_back(ledger)
+
+
+def _firm_first(lease: Lease) -> tuple[bool, int]:
+    return not lease.is_firm, lease.order
 
 
 def _start_due(ledger: Ledger, lease: Lease) -> None:
@@ -126,9 +130,20 @@ def _stays_put(ledger: Ledger, lease: Lease) -> bool:
         eligible = calendar.eligible(lease.shape, lease.role)
         sooner = find_plan(ledger, lease, [space for space in calendar.freed if space in eligible], later=True)
         return sooner is None or sooner.segments[0].start >= lease.start
-    # If one of its hosts came free, it may leave that one to backfilling and take another.
-    could_swap = len(calendar.spaces) > 1 and not own.keys().isdisjoint(calendar.freed)
-    return not could_swap and calendar.soonest_conceivable(lease, ledger.now, length) >= lease.start
+    return calendar.soonest_conceivable(lease, ledger.now, length) >= lease.start and not _could_swap(ledger, lease)
+
+
+def _could_swap(ledger: Ledger, lease: Lease) -> bool:
+    """Whether a booking could leave a host that came free to backfilling, and take one that is busy until then."""
+    calendar, shape, start, end = ledger.calendar, lease.shape, lease.start, lease.plan[-1].end
+    own = calendar.claims[lease.id]
+    if len(calendar.spaces) == 1 or own.keys().isdisjoint(calendar.freed):
+        return False
+    return any(
+        space.count(shape, lease.role, space.timeline.peak(start, end), 1)
+        for space in calendar.eligible(shape, lease.role)
+        if space.held and (space not in own or (shape.pack and space.inventory.cpus_milli > shape.cpus_milli))
+    )
 
 
 def _capped(ledger: Ledger, lease: Lease) -> str | None:
@@ -203,6 +218,8 @@ class _Pass:
 
     def run(self) -> None:
         ledger = self.ledger
+        if not ledger.queue.waiting:
+            return
         sieve = Sieve() if ledger.settings.backfilling != 0 else None
         if not self._look_again(sieve):
             return

@@ -215,6 +215,21 @@ class Calendar:
         self._count_cpus(lease, -1)
         self._cpu_claims.pop(lease.id, None)
 
+    def cut_short(self, lease: Lease, end: int) -> None:
+        """Give back what lies after `end` of a running lease's one claim on each space."""
+        for space, claims in self.claims[lease.id].items():
+            self._end_claim(space.timeline, claims, end)
+            space.outlooks.clear()
+            self.freed[space] = None
+        if lease.shape.within is None:
+            self._end_claim(self.all_cpus, self._cpu_claims[lease.id], end)
+
+    def _end_claim(self, timeline: Timeline, claims: list[Claim], end: int) -> None:
+        ((start, planned_end, vector),) = claims
+        timeline.forget_before(self.now)
+        timeline.add(end, planned_end, -vector)
+        claims[0] = start, end, vector
+
     def _count_cpus(self, lease: Lease, sign: int) -> None:
         for start, end, cpus in self._cpu_claims.get(lease.id, ()):
             self.all_cpus.add(start, end, sign * cpus)

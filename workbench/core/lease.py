@@ -188,7 +188,7 @@ class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
 
     @property
     def hosts(self) -> list[str]:
-        return list(dict.fromkeys(slot.host for slot in self.slots))
+        return list({slot.host: None for slot in self.slots})
 
     @property
     def start(self) -> int:

@@ -14,6 +14,8 @@ from workbench.core.queue import SERVICES, Domain, Queue, domain
 from workbench.core.shares import Shares
 from workbench.core.space import Space
 
+HANDLED = frozenset({"transfer", "suspend", "resume"})
+
 
 class Holder(Protocol):
     """Whoever does the work under leases: jobs on real hosts, or the simulator. It answers through `lifecycle`."""
@@ -111,16 +113,26 @@ class Ledger:
         del self.changed[lease.id]
 
     def set_plan(self, lease: Lease, slots: list[Slot], plan: list[Segment]) -> None:
-        """The one way that a lease's claims change."""
+        """With `cut_short`, the one way that a lease's claims change."""
         self.calendar.unbook(lease)
         lease.slots, lease.plan = slots, plan
         self.due.pop(lease.id, None)
-        if any(segment.kind in ("transfer", "suspend", "resume") for segment in plan):
+        if plan and not HANDLED.isdisjoint([segment.kind for segment in plan]):
             self.handling[lease.id] = lease
         else:
             self.handling.pop(lease.id, None)
         if plan:
             self.calendar.book(lease)
+        self.touch(lease)
+
+    def cut_short(self, lease: Lease, shutdown: Segment) -> None:
+        """Leave a lease only its shutdown. Most runs end early, and their claims need only be trimmed."""
+        is_plain = lease.id not in self.handling and not lease.parked_at_end
+        if not is_plain or shutdown.start > self.now or shutdown.end > lease.plan[-1].end:
+            self.set_plan(lease, lease.slots, [shutdown])
+            return
+        self.calendar.cut_short(lease, shutdown.end)
+        lease.plan = [shutdown]
         self.touch(lease)
 
     def touch(self, lease: Lease) -> None:

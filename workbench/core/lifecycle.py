@@ -174,7 +174,7 @@ def _shut_down(ledger: Ledger, lease: Lease, at: int) -> None:
     shutdown = Segment("shutdown", at, end)
     lease.parked_at_end = lease.phase == "parked"
     lease.phase, lease.awaited = "shutdown", False
-    ledger.set_plan(lease, lease.slots, [shutdown])
+    ledger.cut_short(lease, shutdown)
 
 
 def release(ledger: Ledger, lease: Lease, *, again: bool = False, state: LeaseState = "done") -> None:

@@ -8,6 +8,7 @@ from workbench.core.request import LARGEST
 from workbench.core.words import amount, size
 
 NO_LIMITS = Role()
+NO_CHARGE = Amounts()
 NOTHING = (0, 0, 0)
 
 
@@ -19,7 +20,7 @@ class Shares:
         self._charges: dict[int, Amounts] = {}
 
     def set_charge(self, lease: Lease, charge: Amounts | None) -> None:
-        old, new = self._charges.pop(lease.id, Amounts()), charge or Amounts()
+        old, new = self._charges.pop(lease.id, NO_CHARGE), charge or NO_CHARGE
         if charge is not None:
             self._charges[lease.id] = charge
         for owner in ((lease.role, None), (lease.role, lease.user)):

@@ -38,7 +38,9 @@ def window_end(ledger: Ledger, lease: Lease) -> int:
 def wanted_s(ledger: Ledger, lease: Lease, start: int) -> int:
     """The length of a slot that takes the lease to its end."""
     resume = ledger.overheads.resume_s(lease) if lease.saved_on else 0
-    run = min(remaining_s(ledger, lease), window_end(ledger, lease) - start)
+    run = remaining_s(ledger, lease)
+    if lease.shape.within is not None:
+        run = min(run, window_end(ledger, lease) - start)
     return resume + run + ledger.overheads.shutdown_s(lease.shape.nodes)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from math import ceil
 
@@ -85,6 +86,12 @@ def _whole(fields: list[str], place: int, most: int = LONGEST_S) -> int:
     return ceil(_number(fields, place, most))
 
 
+@lru_cache(maxsize=4096)
+def _shape(nodes: int, cpus_milli: int, mem_mb: int) -> Shape:
+    """Shared, so that what the core works out about a shape serves every job that has it."""
+    return Shape(nodes=nodes, cpus_milli=cpus_milli, mem_mb=mem_mb, pack=True)
+
+
 def _swf_request(line: str, request_id: int) -> Request:
     fields = line.partition(";")[0].partition("#")[0].split()
     if len(fields) != SWF_FIELDS:
@@ -101,7 +108,7 @@ def _swf_request(line: str, request_id: int) -> Request:
     return Request(
         id=request_id,
         arrival=arrival,
-        shape=Shape(nodes=nodes, mem_mb=max(0, ceil(_number(fields, 10) / 1024)), pack=True),
+        shape=_shape(nodes, 1000, max(0, ceil(_number(fields, 10) / 1024))),
         duration_s=asked_s if asked_s > 0 else max(1, real_s),
         real_s=max(1, real_s),
         user="" if fields[11] == "-1" else fields[11],
@@ -124,7 +131,7 @@ def _lwf_request(line: str, request_id: int) -> Request:
         arrival=arrival,
         kind="best-effort" if start < 0 else "reservation",
         start=None if start < 0 else start,
-        shape=Shape(nodes=nodes, cpus_milli=max(1, round(cpus * 1000)), mem_mb=mem_mb, pack=True),
+        shape=_shape(nodes, max(1, round(cpus * 1000)), mem_mb),
         duration_s=duration_s,
         real_s=duration_s if real_s < 0 else max(1, real_s),
         preemptible=start < 0,

@@ -50,7 +50,8 @@ class Engine:
             arrivals = []
             while coming and coming[0].arrival == now:
                 arrivals.append(coming.popleft())
-            self._admit(arrivals)
+            if arrivals:
+                self._admit(arrivals)
             backfilling.schedule(ledger)
             ledger.changed.clear()
             ledger.victims.clear()
@@ -86,8 +87,7 @@ class Engine:
 
     def _admit(self, arrivals: list[Request]) -> None:
         """Firm requests are decided first, on a calendar that is up to date."""
-        if arrivals:
-            backfilling.settle(self.ledger)
+        backfilling.settle(self.ledger)
         leases = [self._new_lease(request) for request in arrivals]
         for lease in sorted(leases, key=lambda lease: not lease.is_firm):
             try:
