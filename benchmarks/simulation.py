@@ -17,8 +17,9 @@ def measure() -> Iterator[Row]:
         raise Skipped("the KTH-SP2 trace was not found; name it in KTH_TRACE")
     pool_s, hosts_s = _cpu_s(None), _cpu_s("100x1")
     yield Row("`simulate` of KTH-SP2 as 100 hosts", hosts_s, "CPU s", "as one pool", pool_s, 3)
-    theirs = ask_peer("accasim", "run_accasim.py", TRACE.resolve(), 100)
-    yield Row("`simulate` of KTH-SP2 as one pool", pool_s, "CPU s", "AccaSim", theirs["cpu_s"], 0.5)
+    for site, nodes, processors in (("100 nodes", 100, 1), ("one pool", 1, 100)):
+        theirs = ask_peer("accasim", "run_accasim.py", TRACE.resolve(), nodes, processors)
+        yield Row("`simulate` of KTH-SP2 as one pool", pool_s, "CPU s", f"AccaSim with {site}", theirs["cpu_s"], 0.5)
 
 
 def _cpu_s(site: str | None) -> float:
