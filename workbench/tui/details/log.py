@@ -171,6 +171,10 @@ class LogTab(Tab, TakesTyping):
         elif self._following:
             self._go_to(self.max_scroll_y)
 
+    def watch_show_horizontal_scrollbar(self) -> None:
+        if self._following:  # The bar comes after the text, and would cover its last line.
+            self._go_to(self.max_scroll_y)
+
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
         self.vertical_scrollbar.position = new_value  # Textual skips a bar that is only about to appear.
