@@ -33,6 +33,9 @@ def test_the_sample_monitor_runs_on_every_host_until_it_is_removed(lab):
     assert lab.client.service_apply(copy / "monitor.yaml").change == "unchanged"
     until(lambda: lab.log("/monitor").count("MB available") >= 2)
     assert {line.split()[0] for line in lab.wb("logs", "monitor", "--host", "n2").out.splitlines()} == {"[n2]"}
+    whole = lab.client.submit("true", cpus=lab.host("n1").cpus, hold=True)
+    assert "Per-host services leave too little" in whole.notes[0] and lab.client.cancel(whole.id)
+    assert lab.client.submit("true", exclusive=True).notes == []
     refused = lab.wb("service", "scale", "monitor", 3)
     assert refused.status == 1 and "cannot be scaled" in refused.err
     assert "`workbench service remove /monitor` stops it" in lab.wb("cancel", applied["tasks"][0]["job"]).err

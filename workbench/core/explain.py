@@ -51,6 +51,17 @@ def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
     return None
 
 
+def is_crowded_out(space: Space, shape: Shape, role: str) -> bool:
+    """Whether the host's per-host services, which never end, leave too little for a node."""
+    taken = sum(
+        space.vector(slot, other.shape, other.role)
+        for other in space.leases.values()
+        if other.shape.background and other.has_started
+        for slot in other.slots
+    )
+    return bool(taken and space.shortfall(shape, role, taken))
+
+
 def _takes_more(lease: Lease, now: int, end: int) -> bool:
     return lease.will_suspend or lease.is_parked if lease.has_started else now <= lease.start < end
 

@@ -16,7 +16,7 @@ from workbench.controller.permissions import ANYONE, owner_of
 from workbench.core import admission, control, reservations
 from workbench.core.effects import Event
 from workbench.core.errors import Refused, Unavailable
-from workbench.core.explain import hosts_with_room, yield_warning
+from workbench.core.explain import hosts_with_room, is_crowded_out, yield_warning
 from workbench.core.job import Job
 from workbench.core.lease import Lease
 from workbench.core.progress import new_lease
@@ -160,6 +160,11 @@ def _notes(controller: Controller, job: Job) -> list[str]:
     needs_room = job.shape.within is None and not job.shape.delegated and not job.shape.is_weightless
     if needs_room and not any(space.host.can_book for space in eligible):
         notes.append("No host that fits is available now, so it waits. `workbench hosts` shows why.")
+    elif needs_room and state.services and all(is_crowded_out(space, job.shape, job.role) for space in eligible):
+        notes.append(
+            "Per-host services leave too little on every host that fits, so it waits until they are removed. "
+            "Ask for less, or for --exclusive, which takes all that they leave."
+        )
     if job.shape.within is not None and (reservation := state.ledger.leases.get(job.shape.within)):
         runs = [each for each in reservation.plan if each.kind == "run"]
         left_s = sum(each.end - max(each.start, state.ledger.now) for each in runs)
