@@ -78,8 +78,8 @@ def test_check_says_why_a_script_does_not_load(lab, text, error, line):
 def test_edit_applies_a_good_script_and_keeps_a_broken_one(lab):
     lab.client.policy_apply(text=policy("job_desc.comment = 'old'"))
     assert lab.wb("policy", "edit", env={"VISUAL": "sed -i s/old/new/"}).status == 0
-    refused = lab.wb("policy", "edit", env={"VISUAL": "sed -i s/end/oops/"})
-    (draft,) = lab.state_dir.glob("policy-draft-*")
+    refused = lab.wb("policy", "edit", env={"VISUAL": "sed -i s/end/oops/", "TMPDIR": str(lab.scratch)})
+    (draft,) = lab.scratch.glob("policy-draft-*")
     assert refused.status == 1 and str(draft) in refused.err and "oops" in draft.read_text()
     assert comment(lab) == "new"
     assert lab.wb("policy", "check", draft).status == 1

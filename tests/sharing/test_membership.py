@@ -145,7 +145,7 @@ def test_events_say_who_did_each_change(lab):
     ops.service_remove("told")
     ops.drain("n2", reason="fans")
     lab.keeper.undrain("n2")
-    ops.policy_apply(text=POLICY)
+    assert ops.wb("policy", "edit", env={"VISUAL": "sed -i '1i -- by ops'"}).status == 0
     ops.policy_remove()
     ops.gc(older_than="30d")
     ops.reload()

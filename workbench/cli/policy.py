@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +47,8 @@ def show(
         output.note(f"Warning: {found.warning}")
     if as_json:
         output.print_json(found)
+    elif log and not found.log:
+        output.note("The policy has logged nothing since the controller started, or only admins may see it.")
     elif log:
         output.print_table([output.when(line.at), line.level, line.message] for line in found.log)
     elif found.text is not None:
@@ -140,12 +143,12 @@ def edit(context: typer.Context) -> None:
     client = connect(context)
     before = client.policy_show()
     text = before.text or TEMPLATE
-    is_local = client._connection.tunnel is None
-    if is_local and before.warning and before.path and os.path.isfile(before.path):
+    if before.warning:
         output.note(before.warning)
-        text = read_script(before.path)
-    folder = client.status().state_dir if is_local else None
-    handle, draft = tempfile.mkstemp(prefix="policy-draft-", suffix=".lua", dir=folder)
+        if before.path and client._connection.tunnel is None:
+            with suppress(InputError):  # It is missing, or the lab's owner alone may read it.
+                text = read_script(before.path)
+    handle, draft = tempfile.mkstemp(prefix="policy-draft-", suffix=".lua")
     with open(handle, "w", encoding="utf-8") as file:
         file.write(text)
     try:
