@@ -68,7 +68,7 @@ def test_a_closed_port_and_a_missing_extra_are_named(monkeypatch):
         with pytest.raises(Refused, match="Connect call failed"):
             staged(stage=f"http://127.0.0.1:{closed.getsockname()[1]}/x")
     monkeypatch.setitem(sys.modules, "s3fs", None)
-    with pytest.raises(Refused, match=r"pip install 'workbench\[s3\]'"):
+    with pytest.raises(Refused, match="pipx inject workbench s3fs"):
         staged(stage="s3://bucket/x")
 
 

@@ -13,7 +13,13 @@ from workbench.formats.stageentries import public_url
 
 SILENCE_S = 60.0
 _REDRAW_S = 0.1
-_EXTRAS = {"s3": "workbench[s3]", "hdfs": "workbench[hdfs]"}
+_LIBRARIES = {"s3": "s3fs", "hdfs": "hdfs-native"}
+
+
+def how_to_install(scheme: str) -> str:
+    """It names the library, since `workbench[s3]` would fetch whatever a package index has under our name."""
+    library = _LIBRARIES.get(scheme, "aiohttp")
+    return f"Run `pipx inject workbench {library}`, or `pip install {library}` in Workbench's environment"
 
 
 def fetch(url: str, path: str, progress: Callable[[int, int], None] | None = None) -> None:
@@ -63,8 +69,7 @@ class _Transfer:
             if self.total is not None and self.done != self.total:
                 self.failure = self._cut_short()
         except ImportError as error:
-            wanted = _EXTRAS.get(self._parts.scheme, "fsspec[http]")
-            self.failure = f"{error.name or 'a library'} is not installed. Run: pip install '{wanted}'"
+            self.failure = f"{error.name or 'a library'} is not installed. {how_to_install(self._parts.scheme)}"
         except Exception as error:  # Each store's library has errors of its own.
             self.failure = self._explain(error)
 

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
+from workbench.api.fetching import how_to_install
 from workbench.core.config import Cluster
 from workbench.core.errors import Refused, Unavailable
 from workbench.formats.plain import plain
@@ -52,7 +53,7 @@ class Hdfs:
             import hdfs_native
         except ImportError:
             raise Refused(
-                "scheduler.conf names a namenode, and HDFS needs the `hdfs` extra: pip install 'workbench[hdfs]'. "
+                f"scheduler.conf names a namenode, and HDFS needs the `hdfs` extra. {how_to_install('hdfs')}. "
                 "Without `namenode`, the files reach the hosts over SSH alone."
             ) from None
         self.url = f"hdfs://{namenode}"
