@@ -169,6 +169,13 @@ def test_every_report_is_text_without_escapes_or_json_with_offsets(wb):
     assert submitted.utcoffset() == datetime.now().astimezone().utcoffset()
 
 
+def test_the_table_of_leases_is_not_buried_by_those_of_ended_tasks(wb):
+    assert wb("run", "--array", "0-11", "--", "true").status == 0
+    table, listed = wb("leases"), json.loads(wb("leases", "--json").out)
+    left_out = len(listed) - len(table.out.splitlines()[1:])
+    assert left_out >= 2 and f"--all lists {left_out} more leases" in table.err
+
+
 def test_a_dry_run_and_a_refusal_queue_nothing(wb):
     before = len(json.loads(wb("jobs", "--all", "--json").out))
     assert json.loads(wb("submit", "--dry-run", "--json", "--cpus", "2", "--", "true").out)["cpus"] == 2

@@ -66,9 +66,13 @@ def print_status(found: views.Status, as_json: bool) -> None:
             "File": found.cluster_file or "none; this machine alone",
             "Controller": f"pid {found.pid}, version {found.version}, up {output.elapsed(found.started_at, None)}",
             "State": found.state_dir,
+            "Socket": found.socket,
             "Hosts": f"{found.hosts_up} of {found.hosts} up" + f", {found.simulated} simulated" * bool(found.simulated),
             "CPUs": f"{output.amount(found.free.cpus)} of {output.amount(found.total.cpus)} free",
             "Memory": f"{output.size(found.free.mem_mb)} of {output.size(found.total.mem_mb)} free",
+            "GPUs": f"{output.amount(found.free.gpus)} of {output.amount(found.total.gpus)} free"
+            if found.total.gpus
+            else None,
             "Tasks": f"{found.tasks_running:,} running, {found.tasks_waiting:,} waiting",
         }
     )

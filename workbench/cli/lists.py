@@ -8,7 +8,10 @@ from workbench.api import views
 from workbench.cli.options import All, Json, complete_jobs, connect, job_id
 from workbench.cli.output import Columns, amount, elapsed, note, report, size, when
 from workbench.client import Client
+from workbench.core.words import counted
 from workbench.formats.hostnames import compress
+
+SPENT_LEASES_SHOWN = 10
 
 
 def _progress(job: views.Job) -> str:
@@ -125,7 +128,14 @@ def offers(context: typer.Context, all: All = False, as_json: Json = False) -> N
 def leases(context: typer.Context, all: All = False, as_json: Json = False) -> None:
     """List the leases: who holds which resources, and until when."""
     client = connect(context)
-    report(client.leases(all=all), LEASE_COLUMNS, as_json=as_json, if_empty=_nothing("leases", all))
+    found = client.leases(all=all)
+    # Each task of an array has a lease, and hundreds that have ended would bury the bookings.
+    spent = [each.id for each in found if each.kind == "best-effort" and each.state in ("done", "cancelled")]
+    hidden = set() if all or as_json else set(spent[:-SPENT_LEASES_SHOWN])
+    shown = [each for each in found if each.id not in hidden]
+    report(shown, LEASE_COLUMNS, as_json=as_json, if_empty=_nothing("leases", all))
+    if hidden:
+        note(f"--all lists {counted(len(hidden), 'more lease')} of tasks that have ended.")
     _note_simulated(client, as_json)
 
 

@@ -69,8 +69,8 @@ class Command(TyperCommand):
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             record = parameter.get_help_record(ctx)
-            if record is not None and record[1]:
-                heading = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
+            if record is not None and parameter.param_type_name == "option":  # The usage line has the arguments.
+                heading = getattr(parameter, "rich_help_panel", None) or "Options"
                 sections.setdefault(heading, []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):

@@ -28,7 +28,7 @@ FIGURES: Columns[views.Usage] = {
 
 def usage(
     context: typer.Context,
-    by: Annotated[str, typer.Option("--by", metavar="user|role", help="What a row is. Default: user.")] = "user",
+    by: Annotated[str, typer.Option("--by", metavar="user|role", help="What a row is.")] = "user",
     since: Annotated[
         str | None, typer.Option("--since", metavar="TIME", help="Count from then, such as 7d, mon or 2030-01-31.")
     ] = None,
