@@ -2,7 +2,7 @@ import pytest
 
 from workbench.core.config import Amounts, Role, Scheduling, SshSettings
 from workbench.core.errors import InputError, Refused
-from workbench.formats.cluster import find_cluster, load_cluster, parse_scheduling
+from workbench.formats.cluster import find_cluster, load_cluster
 from workbench.formats.newcluster import NewCluster
 
 FULL = """\
@@ -122,11 +122,6 @@ def test_unnamed_files_share_a_store_only_with_links_to_themselves(tmp_path):
     first, second = (load_cluster(write(tmp_path / folder / "cluster.yaml")) for folder in "ab")
     (tmp_path / "link.yaml").symlink_to(first.path)
     assert second.state_dir != first.state_dir == load_cluster(str(tmp_path / "link.yaml")).state_dir
-
-
-def test_single_scheduling_keys_change_a_base():
-    changed = parse_scheduling({"backfilling": "conservative", "shutdown_time": "1m"}, Scheduling(order="fifo"))
-    assert changed == Scheduling(order="fifo", backfilling=None, shutdown_time_s=60)
 
 
 def test_a_new_file_reads_back_as_it_was_asked_for(tmp_path):

@@ -3,14 +3,13 @@
 import os
 import re
 import zlib
-from collections.abc import Mapping
 
 from workbench.core.config import Cluster, HostConfig, Partition, Role, Scheduling, SshSettings
 from workbench.core.errors import InputError
 from workbench.formats import hostnames
 from workbench.formats.access import read_access, read_users
 from workbench.formats.hostentries import read_gpus, read_hosts, read_named, read_ssh
-from workbench.formats.nodes import Node, Reader, from_python, positive, suggest
+from workbench.formats.nodes import Node, Reader, positive, suggest
 from workbench.formats.notify import read_notify
 from workbench.formats.plain import plain, quoted
 from workbench.formats.scheduling import read_scheduling
@@ -108,11 +107,6 @@ def read_cluster(root: Node, path: str) -> Cluster:
         access=read_access(keys["access"], path, name or stem, hosts) if "access" in keys else None,
         scheduling=read_scheduling(keys.get("scheduling", _ABSENT), Scheduling()),
     )
-
-
-def parse_scheduling(settings: Mapping[str, str], base: Scheduling) -> Scheduling:
-    """`base` with some keys of the `scheduling` section changed."""
-    return read_scheduling(from_python(settings), base)
 
 
 def check_cluster_name(name: str) -> str:

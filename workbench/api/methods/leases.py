@@ -2,14 +2,11 @@
 
 from contextlib import closing
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.api import views
 from workbench.api.methods.base import Base, new_token
 from workbench.core.errors import InputError
-
-if TYPE_CHECKING:
-    pass
 
 
 class LeaseMethods(Base):

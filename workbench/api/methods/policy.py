@@ -1,14 +1,11 @@
 """Showing, trying and applying the policy."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.api import views
 from workbench.api.methods.base import Base, Path
 from workbench.core.errors import Refused
-
-if TYPE_CHECKING:
-    pass
 
 
 def _script(file: Path | None, text: str | None) -> dict[str, Any]:
