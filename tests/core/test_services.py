@@ -104,6 +104,9 @@ def test_it_leaves_exclusive_jobs_and_whole_host_bookings_possible():
     job = sim.submit(exclusive=True, time_s=10)
     booking = sim.reserve(at=50, time_s=100, exclusive=True)
     assert sim.state_of(job) == "running"
+    with pytest.raises(Conflict) as conflict:
+        sim.reserve(at=60, time_s=100, exclusive=True)
+    assert conflict.value.leases == [booking]
     inside = sim.submit(within=booking, cpus=0.25, array="0-9")
     sim.run_until(50)
     assert sim.running(inside) == [0, 1, 2] and sim.instances() == [("n1", "v1")]

@@ -293,6 +293,8 @@ def earliest_start(ledger: Ledger, lease: Lease, start: int, force: Force) -> in
 def _conflict(ledger: Ledger, lease: Lease, start: int, end: int, force: Force) -> Conflict:
     spaces = [space for space in _eligible(ledger, lease) if space.host.can_book]
     blockers = in_the_way(ledger, spaces, start, lease.deadline or end)
+    if lease.shape.exclusive:  # It shares its hosts with per-host services, so they count only as a last resort.
+        blockers = [other for other in blockers if not other.shape.background] or blockers
     earliest = earliest_start(ledger, lease, start, force)
     if blockers:
         cause = _blocked_by(ledger, blockers, force)
