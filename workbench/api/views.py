@@ -40,6 +40,10 @@ class Status(View, kw_only=True):
     simulated: int = 0
     """How many of the hosts are simulated, and so run nothing."""
     warnings: list[str] = []
+    user: str | None = None
+    """Who asked, as the controller knows them."""
+    is_admin: bool = True
+    admins: list[str] = []
 
 
 class Stopped(View, kw_only=True):

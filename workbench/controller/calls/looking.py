@@ -24,10 +24,10 @@ OFFERS_LATELY = 50
 async def status(controller: Controller, caller: Caller) -> views.Status:
     await controller.links.first_contact(wait_s=1)
     await controller.gate.keeper.refresh()
-    return status_now(controller)
+    return status_now(controller, caller)
 
 
-def status_now(controller: Controller) -> views.Status:
+def status_now(controller: Controller, caller: Caller) -> views.Status:
     state = controller.engine.state
     up = [space for space in state.ledger.calendar.spaces.values() if space.host.link == "up"]
     waiting = sum(job.counts.get("waiting", 0) for job in state.jobs.values() if not job.held and not job.shape.service)
@@ -49,6 +49,9 @@ def status_now(controller: Controller) -> views.Status:
         warnings=list(
             filter(None, [controller.engine.fault, controller.sharing_fault, controller.gate.keeper.warning])
         ),
+        user=caller.user,
+        is_admin=caller.is_admin,
+        admins=list(caller.admins),
     )
 
 

@@ -49,7 +49,7 @@ async def _rows(
     records, present = controller.records, controller.present()
     leases = [records.lease(lease_id) for lease_id in sorted(touched.leases)] if "leases" in kinds else []
     complete = touched.everything or None in leases  # A lease that never held anything leaves no record.
-    reply = views.Changes(cursor="", complete=complete, status=looking.status_now(controller))
+    reply = views.Changes(cursor="", complete=complete, status=looking.status_now(controller, caller))
     if "hosts" in kinds:
         reply.hosts = present.hosts()
     if "services" in kinds:
