@@ -6,4 +6,4 @@
 #SBATCH --output=logs/%x-%A_%a.out
 
 echo "task $SLURM_ARRAY_TASK_ID of $SLURM_ARRAY_TASK_COUNT on $SLURMD_NODENAME"
-srun python3 pi.py
+srun python3 pi.py 200000

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import sys
 from datetime import datetime
@@ -51,6 +52,8 @@ def test_the_samples_run_and_bring_their_results_back(wb):
     assert wb("run", SAMPLES / "laptop/hello.yaml").out.startswith("Hello from job")
     assert wb("run", SAMPLES / "laptop/pi.yaml", "--array", "2-3").status == 0
     assert wb("run", SAMPLES / "gpu-lab/train.yaml").status == 0
+    shutil.copy(SAMPLES / "laptop/pi.py", ".")
+    assert wb("sbatch", "--wait", "--array", "1", SAMPLES / "laptop/pi.sbatch").status == 0
     assert float(Path("3/pi.txt").read_text()) == pytest.approx(3.14, abs=0.05)
     assert json.loads(Path("out/model.json").read_text())["slope"] == pytest.approx(3, abs=0.05)
 
