@@ -98,7 +98,8 @@ def test_a_command_that_names_a_file_stages_the_folder_unless_the_disk_is_shared
 
 
 def test_other_commands_stage_nothing(project):
-    make(project, {"hostname": "", "train.py": ""})
+    make(project, {"hostname": "", "train.py": "", "2/result": ""})
+    assert prepare("sleep 2 2>/dev/null").request.staged is None
     assert prepare(["hostname"]).request.staged is None
     assert prepare(["python", "train.py"], workdir="/srv").request.staged is None
     absolute = prepare(["python", str(project / "train.py")])

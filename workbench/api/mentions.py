@@ -18,6 +18,8 @@ class Mentions(NamedTuple):
 def find_mentions(commands: Sequence[Sequence[str] | str], folder: str) -> Mentions:
     found = Mentions([], [])
     for path in dict.fromkeys(path for command in commands for path in _candidates(command)):
+        if path.isdecimal():  # The 2 of `sleep 2` or `2>log`, beside the numbered folders that an array's results make.
+            continue
         full = os.path.normpath(os.path.join(folder, path))
         if not full.startswith(os.path.join(folder, "")) or not os.path.exists(full):
             continue
