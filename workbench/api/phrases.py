@@ -1,5 +1,8 @@
-"""Sentences about jobs, for the terminal."""
+"""How jobs are reported to the terminal: sentences and exit statuses."""
 
+from workbench.api import views
+
+TIMED_OUT = 124
 _VERBS = {"timed_out": "timed out", "cancelled": "was cancelled", "failed": "failed", "succeeded": "succeeded"}
 
 
@@ -11,3 +14,8 @@ def standing(job: int | None, state: str, reason: str | None, detail: str = "") 
     else:
         rest = f": {reason}" if reason else ""
     return f"Job {job} {_VERBS.get(state, f'is {state}')}{rest}{f' ({detail})' if detail else ''}."
+
+
+def exit_code(ended: views.Job) -> int:
+    """What a command that stood in for the job exits with."""
+    return TIMED_OUT if ended.state == "timed_out" else ended.exit_code or int(ended.state != "succeeded")

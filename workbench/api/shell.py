@@ -16,11 +16,11 @@ import msgspec
 
 from workbench.api import views
 from workbench.api.connection import Connection
+from workbench.api.phrases import exit_code
 from workbench.api.progress import StatusLine
 from workbench.core.errors import InputError, Unavailable, WorkbenchError
 from workbench.formats.nodes import from_python
 
-TIMED_OUT = 124
 _CALLS_IN_PATIENCE = 4
 _LONGEST_CALL_S = 5.0
 
@@ -173,7 +173,7 @@ class Shell:
         with suppress(WorkbenchError):  # What the setup said before there was a shell.
             _write(2, self._connection.call("read_log", {"target": str(job.id), "stderr": True}, repeatable=True)[1])
         self._say(f"Job {self._job} {job.state.replace('_', ' ')}" + (f": {job.reason}." if job.reason else "."))
-        return TIMED_OUT if job.state == "timed_out" else job.exit_code or int(job.state != "succeeded")
+        return exit_code(job)
 
 
 def _leave(number: int, _: object) -> None:

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 import typer
 
 from workbench.api import views
+from workbench.api.phrases import exit_code
 from workbench.api.progress import StatusLine
 from workbench.cli import output
 from workbench.cli.jobflags import JobFile, job_arguments, takes_job_flags
 from workbench.cli.options import Json, connect
 from workbench.client import Client
 
-TIMED_OUT = 124
 """As `timeout` exits."""
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the job as it would be admitted, and submit nothing.")]
@@ -73,7 +73,7 @@ def exit_status(ended: views.Job) -> int:
     if ended.state == "succeeded":
         return 0
     output.note(output.outcome(ended))
-    return TIMED_OUT if ended.state == "timed_out" else ended.exit_code or 1
+    return exit_code(ended)
 
 
 def _submit(client: Client, arguments: dict[str, Any], dry_run: bool) -> views.Job:

@@ -1,13 +1,10 @@
 """The numbers in Lua's `slurm` table, and what Slurm says for each error code."""
 
+from workbench.formats.jobdesc import INFINITE, MEM_PER_CPU, NICE_OFFSET, NO_VAL, NO_VAL16
+
 NO_VAL8 = 2**8 - 2
-NO_VAL16 = 2**16 - 2
-NO_VAL = 2**32 - 2
 NO_VAL64 = 2**64
 """Slurm's is two less, which a double cannot tell from this."""
-INFINITE = 2**32 - 1
-NICE_OFFSET = 2**31
-MEM_PER_CPU = 2**63
 
 _ERRORS = {
     "INVALID_PARTITION_NAME": (2000, "Invalid partition name specified"),

@@ -6,8 +6,9 @@ from typing import Any
 
 from workbench.core.errors import InputError
 from workbench.formats import jobdesc
+from workbench.formats.jobdesc import MEM_PER_CPU, NO_VAL, NO_VAL16
 from workbench.formats.slurmlayout import GPU_FIELDS, respell
-from workbench.policy.constants import MEM_PER_CPU, NO_VAL, NO_VAL16, NO_VAL64
+from workbench.policy.constants import NO_VAL64
 from workbench.policy.messages import Fields, Writes
 
 LuaValue = bytes | int | float | None

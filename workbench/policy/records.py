@@ -12,8 +12,7 @@ from workbench.core.lease import Lease
 from workbench.core.request import JobRequest
 from workbench.core.state import State
 from workbench.formats.hostnames import compress
-from workbench.formats.jobdesc import describe
-from workbench.policy.constants import INFINITE, NICE_OFFSET, NO_VAL, NO_VAL16
+from workbench.formats.jobdesc import INFINITE, NICE_OFFSET, NO_VAL, NO_VAL16, describe
 from workbench.policy.messages import Call, Fields, Record, Table
 
 _JOB_STATES = {"waiting": 0, "held": 0, "starting": 1, "running": 1, "stopping": 1, "suspended": 2}

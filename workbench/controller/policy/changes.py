@@ -9,8 +9,7 @@ from workbench.controller.policy.gate import written
 from workbench.core.errors import InputError, Refused
 from workbench.core.job import Job
 from workbench.core.request import JobRequest
-from workbench.formats.jobdesc import MEMORY_VIEWS, STRING_FIELDS, describe
-from workbench.policy.constants import INFINITE
+from workbench.formats.jobdesc import INFINITE, MEMORY_VIEWS, STRING_FIELDS, describe
 from workbench.policy.messages import Fields, Writes
 from workbench.policy.records import minutes
 

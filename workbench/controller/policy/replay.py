@@ -13,10 +13,9 @@ from workbench.controller.presenter import instant
 from workbench.core.admission import default_name
 from workbench.core.errors import InputError, Refused
 from workbench.core.request import JobRequest
-from workbench.formats.jobdesc import describe
+from workbench.formats.jobdesc import INFINITE, NICE_OFFSET, describe
 from workbench.formats.units import format_duration, format_size
 from workbench.policy import records
-from workbench.policy.constants import INFINITE, NICE_OFFSET
 from workbench.policy.messages import Outcome, Script
 from workbench.policy.sandbox import Sandbox
 
