@@ -48,6 +48,7 @@ def test_a_full_disk_refuses_new_work_and_loses_nothing(make_lab, tmp_path, monk
         disk.make_room()
         assert lab.wait(job).counts == {"succeeded": 3} and (lab.scratch / "ran").read_text() == "ran\n" * 3
         assert (client.status().warnings, client.submit(["true"], hold=True).id) == ([], job.id + 1)
+        assert client.gc(older_than=0).jobs == [job.id]
         assert (disk.inside / "state" / "controller.log").read_text().count("ERROR") <= 2
         query = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('PRAGMA integrity_check'))"
         checked = lab.wb("-c", query, lab.state_dir / "store.db", program=(*disk.enter, sys.executable))

@@ -40,15 +40,13 @@ class Retention:
         rows = self._db.execute(query, (instant,)).fetchall()
         return [job for job, why in rows if why is None], {job: why for job, why in rows if why is not None}
 
-    def accounts_by_host(self) -> dict[str, list[str]]:
-        """The members who have had a task on each host under their own account."""
+    def logins(self, first_job: int, last_job: int) -> list[tuple[str, str]]:
+        """Each host and member's account under which these jobs have had a task."""
         query = """SELECT DISTINCT used.value, json_extract(CAST(jobs.record AS TEXT), '$.account') AS account
             FROM jobs JOIN tasks ON tasks.job = jobs.id, json_each(CAST(tasks.record AS TEXT), '$.hosts') AS used
-            WHERE account IS NOT NULL AND json_extract(CAST(tasks.record AS TEXT), '$.started_at') IS NOT NULL"""
-        accounts: dict[str, list[str]] = {}
-        for host, account in self._db.execute(query):
-            accounts.setdefault(host, []).append(account)
-        return accounts
+            WHERE jobs.id BETWEEN ? AND ? AND account IS NOT NULL
+            AND json_extract(CAST(tasks.record AS TEXT), '$.started_at') IS NOT NULL"""
+        return self._db.execute(query, (first_job, last_job)).fetchall()
 
     def mark_cleared(self, jobs: Iterable[int], at: float) -> None:
         self._write("INSERT OR IGNORE INTO cleared (job, at) VALUES (?, ?)", ((job, at) for job in jobs))

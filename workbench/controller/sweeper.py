@@ -15,6 +15,7 @@ from workbench.controller.engine import Engine
 from workbench.controller.holdings import Holdings
 from workbench.controller.launches import job_key
 from workbench.controller.links import Links
+from workbench.controller.retention import Retention
 from workbench.core.errors import WorkbenchError
 from workbench.core.job import ENDED
 from workbench.hosts.link import HostLink
@@ -22,6 +23,7 @@ from workbench.runner.messages import Cleared
 
 LONGEST_PAUSE_S = 3600
 HOSTS_AT_ONCE = 16
+JOBS_AT_ONCE = 100
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +34,14 @@ class Sweeper:
         self._engine = engine
         self._links = links
         self._content = content
-        self._retention = engine.store.retention
         self._turn = asyncio.Lock()
         self._named: tuple[set[str], set[str]] = set(), set()
         """The manifests last read in this sweep, and the content that they name."""
+
+    @property
+    def _retention(self) -> Retention:
+        """Not kept, since the store connects anew when a full disk has room again."""
+        return self._engine.store.retention
 
     async def keep_tidy(self) -> None:
         """Apply `retention` for good. With no services, a host is asked only if a job was cleared since its sweep."""
@@ -54,12 +60,14 @@ class Sweeper:
             if jobs and not dry_run:
                 self._retention.mark_cleared(jobs, now)
                 log.info("clearing the files of %d jobs", len(jobs))
-            accounts = self._retention.accounts_by_host() if self._engine.cluster.access else {}
+            accounts = await self._accounts_by_host() if self._engine.cluster.access else {}
             turns = asyncio.Semaphore(HOSTS_AT_ONCE)
 
             async def in_turn(host: str) -> views.HostClearing:
                 async with turns:
-                    return await self._sweep_host(host, accounts.get(host, []), set(jobs), now - older_than_s, dry_run)
+                    return await self._sweep_host(
+                        host, accounts.get(host, set()), set(jobs), now - older_than_s, dry_run
+                    )
 
             self._content.begin_sweep(self._engine.store.has_token)
             needed = await self._needed(set(jobs))
@@ -75,6 +83,15 @@ class Sweeper:
             controller_freed_bytes=freed,
             hosts=swept,
         )
+
+    async def _accounts_by_host(self) -> dict[str, set[str]]:
+        """It reads every task that there has been, so other work gets its turns in between."""
+        accounts: dict[str, set[str]] = {}
+        for first in range(1, self._engine.state.last_job_id + 1, JOBS_AT_ONCE):
+            for host, account in self._retention.logins(first, first + JOBS_AT_ONCE - 1):
+                accounts.setdefault(host, set()).add(account)
+            await asyncio.sleep(0)
+        return accounts
 
     async def _needed(self, leaving: set[int]) -> set[str]:
         leases = self._engine.state.ledger.leases.values()
@@ -96,7 +113,7 @@ class Sweeper:
         return await link.clear(jobs, digests, dry_run=dry_run), digests
 
     async def _sweep_host(
-        self, host: str, accounts: list[str], leaving: set[int], before: float, dry_run: bool
+        self, host: str, accounts: set[str], leaving: set[int], before: float, dry_run: bool
     ) -> views.HostClearing:
         through = self._retention.last_clearing()
         try:
@@ -104,7 +121,7 @@ class Sweeper:
         except WorkbenchError as error:
             return views.HostClearing(host=host, freed_bytes=0, error=str(error))
         problems = cleared["problems"]
-        for account in accounts:
+        for account in sorted(accounts):
             try:
                 link = await self._links.reach(host, account)
                 theirs, their_digests = await self._sweep_link(link, leaving, before, dry_run)
