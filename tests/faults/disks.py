@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -40,6 +40,17 @@ class SmallDisk:
 
     def remount(self, options):
         subprocess.run([*self.enter, "mount", "-o", f"remount,{options}", self.folder], check=True)
+
+    @contextmanager
+    def hung(self, folder):
+        """Whatever touches `folder` in the namespace waits, for a FUSE server that never speaks."""
+        if not os.path.exists("/dev/fuse"):
+            pytest.skip("a hung mount needs /dev/fuse")
+        with open("/dev/fuse", "r+b", buffering=0) as device:
+            options = f"fd={device.fileno()},rootmode=40000,user_id=0,group_id=0"
+            command = [*self.enter, "mount", "-i", "-t", "fuse", "-o", options, "none", folder]
+            subprocess.run(command, pass_fds=[device.fileno()], check=True)
+            yield
 
     def __enter__(self):
         return self

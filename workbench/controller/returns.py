@@ -9,7 +9,9 @@ import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import IO
+from weakref import WeakValueDictionary
 
 from workbench.api.outputfiles import OwedOutput, write_output
 from workbench.controller import batch
@@ -17,6 +19,7 @@ from workbench.controller.engine import Engine
 from workbench.controller.journal import Touched
 from workbench.controller.launches import attempt_key
 from workbench.controller.records import Records
+from workbench.controller.risky_io import in_own_thread
 from workbench.core.errors import Unavailable, WorkbenchError
 from workbench.core.job import Job, Task
 from workbench.core.state import Changes
@@ -34,7 +37,8 @@ class Returns:
         self._engine = engine
         self._records = Records(engine)
         self._link_to = link_to
-        self._turns = asyncio.Semaphore(COPIES_AT_ONCE)
+        self._turns: WeakValueDictionary[str | None, asyncio.Semaphore] = WeakValueDictionary()
+        """By submit folder, so that one which hangs keeps back no other's files."""
         self._work: dict[int, dict[int, asyncio.Task[None]]] = {}
         self._own_user = user_name(os.getuid())
 
@@ -63,8 +67,10 @@ class Returns:
     async def _settle(self, job_id: int, index: int) -> None:
         pause_s = FIRST_PAUSE_S
         try:
+            folder = self._records.job(job_id).request.submit_dir
+            turns = self._turns.setdefault(folder, asyncio.Semaphore(COPIES_AT_ONCE))
             while True:
-                async with self._turns:
+                async with turns:
                     with suppress(Unavailable):
                         return await self._return_ended_attempts(job_id, index)
                 await asyncio.sleep(pause_s)
@@ -127,7 +133,7 @@ class Returns:
                     await _fetch(self._link_to(host, job.account), key, stream, copies[stream])
                 for stream, name in files.items():
                     path = os.path.join(job.request.submit_dir or "", name)
-                    await asyncio.to_thread(write_output, copies[stream], path, batch.appends(job, attempt))
+                    await in_own_thread(partial(write_output, copies[stream], path, batch.appends(job, attempt)))
         except Unavailable:
             raise
         except (OSError, WorkbenchError) as error:

@@ -4,8 +4,8 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from workbench.api import sharing, views
@@ -15,6 +15,7 @@ from workbench.controller.journal import deadline_in
 from workbench.controller.moves import refuse_moves
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import ADMIN, ANYONE
+from workbench.controller.risky_io import in_own_thread
 from workbench.core import control, fleet, reservations
 from workbench.core.errors import Refused, WorkbenchError
 from workbench.core.state import State
@@ -23,6 +24,7 @@ from workbench.formats.cluster import find_cluster
 
 CONFIRMATION_S = 15
 """How long after the last SIGKILL was due `down --cancel` still waits for hosts."""
+MARKER_S = 2
 
 
 @operation(ADMIN)
@@ -145,24 +147,31 @@ async def doctor(controller: Controller, caller: Caller, hosts: list[str]) -> li
         if not caller.is_admin:
             return findings
         findings = [each for each in findings if each.host is None or each.level != "ok"]
-    with _marker_file(state.cluster.state_dir) as marker:
+    async with _marker_file(state.cluster.state_dir) as marker:
         for each in await asyncio.gather(*(_examine(controller, name, marker) for name in hosts or list(state.hosts))):
             findings += each
     return findings
 
 
-@contextmanager
-def _marker_file(state_dir: str) -> Iterator[Path | None]:
+@asynccontextmanager
+async def _marker_file(state_dir: str) -> AsyncIterator[Path | None]:
     """Work lives in the home folder, so that is where sharing is tested."""
-    folder = Path.home() if os.access(Path.home(), os.W_OK) else Path(state_dir)
-    with ExitStack() as stack:
-        marker = None
-        with suppress(OSError):  # On a full disk, all else is still examined.
-            file = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0, dir=folder, prefix=".workbench-probe-"))
-            file.write(os.fsencode(file.name))
-            os.fsync(file.fileno())
-            marker = Path(file.name)
+    stack, marker = ExitStack(), None
+
+    def write() -> Path:
+        folder = Path.home() if os.access(Path.home(), os.W_OK) else Path(state_dir)
+        file = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0, dir=folder, prefix=".workbench-probe-"))
+        file.write(os.fsencode(file.name))
+        os.fsync(file.fileno())
+        return Path(file.name)
+
+    with suppress(OSError):  # On a full or hung disk, all else is still examined.
+        marker = await asyncio.wait_for(in_own_thread(write), MARKER_S)
+    try:
         yield marker
+    finally:
+        with suppress(OSError):
+            await asyncio.wait_for(in_own_thread(stack.close), MARKER_S)
 
 
 async def _examine(controller: Controller, name: str, marker: Path | None) -> list[views.Finding]:
