@@ -14,7 +14,7 @@ import pytest
 import workbench
 
 GROUP = "researchers"
-MEMBERS = ("ada", "bob", "cy", "dee", "lee")
+MEMBERS = ("ada", "bob", "cy", "dee", "lee", "fay")
 USERS = ("keeper", "ops", "eve", *MEMBERS)
 """keeper runs the controller and ops is an admin; neither is in the group. Nor is eve. For cy it is the primary one."""
 FIRST_ID = 61000

@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -110,6 +112,8 @@ class SharedLab:
         (self.folder / "bin").mkdir()
         (self.folder / "bin" / "python3").symlink_to(os.path.realpath(sys.executable))
         self._servers = []
+        self._mounts = {}
+        """By host: the mount namespace that all its processes are in."""
         self._ssh = machine.home("keeper") / ".ssh"
         self._ssh.mkdir(parents=True)
         self.key = make_key(self._ssh / "id_ed25519")
@@ -147,10 +151,35 @@ class SharedLab:
             assert "in use" in log.read_text(), log.read_text()  # Another test took the port first.
             self.add_host(name, shares_homes=shares_homes, environment=environment)
             return
+        self._mounts[name] = os.readlink(f"/proc/{server.pid}/ns/mnt")
         with (self._ssh / "known_hosts").open("a") as file:
             file.write(f"[127.0.0.1]:{port} {self._host_key}\n")
         with (self._ssh / "config").open("a") as file:
             file.write(f"Host {name}\n  HostName 127.0.0.1\n  Port {port}\n")
+
+    def processes_on(self, host, user=None, holding=b""):
+        """Those of the lab's users, or of one, on a host that has homes of its own."""
+        uids, found = [uid_of(each) for each in ([user] if user else USERS)], []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if os.readlink(entry / "ns/mnt") == self._mounts[host] and holding in (entry / "cmdline").read_bytes():
+                    uid = int((entry / "status").read_text().partition("\nUid:")[2].split()[0])
+                    found += [int(entry.name)] * (uid in uids)
+        return found
+
+    @contextmanager
+    def cut_off(self, host):
+        """Its links break, and new ones find a closed port. Its tasks go on."""
+        config = self._ssh / "config"
+        before = config.read_text()
+        config.write_text(f"Host {host}\n  Port {free_port()}\n{before}")
+        try:
+            for pid in self.processes_on(host, holding=b"sshd"):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            yield
+        finally:
+            config.write_text(before)
 
     def _make_homes(self, homes):
         for user in USERS:

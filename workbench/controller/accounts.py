@@ -74,6 +74,7 @@ class AccountLink:
         self._is_paused = False
         self._used_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
+        self._search: asyncio.Task[None] | None = None
 
     def use(self) -> HostLink:
         """Orders are dropped until it connects. Reconciling then repeats them."""
@@ -114,7 +115,7 @@ class AccountLink:
         self.end_pause()
         if self._attempts():
             self.use()
-        elif self.link is not None and time.monotonic() - self._used_at >= IDLE_S:
+        elif self.link and time.monotonic() - self._used_at >= IDLE_S and not self.link.was_used(IDLE_S):
             self._links.in_background(self.link.close())
             self.detach(self._engine.state)
         if self.link is not None:
@@ -129,6 +130,17 @@ class AccountLink:
             self._links.reported(
                 self._host, {"key": key, "state": "ended", "cause": "failed_elsewhere", "detail": detail}
             )
+        if self._search is None or self._search.done():
+            self._search = asyncio.create_task(self._end_cancelled())
+
+    async def _end_cancelled(self) -> None:
+        """Otherwise the tasks of a member who has left the lab would keep their leases for good."""
+        if self._cancelled() and await self._links.has_left(self._host, self._account) and self._is_paused:
+            for key in self._cancelled():
+                self._links.reported(self._host, {"key": key, "state": "ended", "cause": "stopped"})
+
+    def _cancelled(self) -> list[str]:
+        return [key for key, task in self._attempts().items() if task.fate == "cancelled"]
 
     def is_own(self, key: str) -> bool:
         try:

@@ -95,6 +95,15 @@ class Links:
         member = self._accounts.get(host, {}).get(account or "")
         return None if member is None else member.problem
 
+    async def has_left(self, host: str, account: str) -> bool:
+        """Whether a member's login fails, and the controller's own link sees no process of theirs on the host."""
+        if self.login_problem(host, account) is None or self.delegate(host) is not None:
+            return False
+        try:
+            return await self.to(host).runs_nothing(account)
+        except WorkbenchError:
+            return False
+
     def is_up(self, host: str) -> bool:
         return host in self._links and self._links[host].connected
 
@@ -265,7 +274,7 @@ class Links:
         def is_current() -> bool:
             return host in self._links and self._links[host].connected and self.contacts.get(host) is contact
 
-        if await stop_stale_tasks(self._engine, host, lambda account: self.to(host, account), is_current):
+        if await stop_stale_tasks(self._engine, self, host, is_current):
             self.connected(host, contact.facts)
 
     async def _reconcile(self, host: str, account: str | None, keys: list[str]) -> None:

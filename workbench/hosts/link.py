@@ -63,6 +63,10 @@ class HostLink:
     def connected(self) -> bool:
         return self._session is not None and not self._session.broken.done()
 
+    def was_used(self, within_s: float) -> bool:
+        """Whether a call is under way or has just ended, as during a long copy."""
+        return self._session is not None and self._session.was_used(within_s)
+
     def start(self) -> None:
         """Connect in the background, and again whenever the link breaks."""
         if self._keeper is None and not self._closed:
@@ -235,6 +239,11 @@ class HostLink:
     async def sees_file(self, path: str, content: str) -> bool:
         seen, _ = await self._call({"op": "sees_file", "path": path, "content": content})
         return bool(seen)
+
+    async def runs_nothing(self, account: str) -> bool:
+        """Whether the host is sure that the account has no process there."""
+        is_sure, _ = await self._call({"op": "runs_nothing", "account": account})
+        return bool(is_sure)
 
     def _give(self, order: Message) -> None:
         if self._orders:

@@ -32,6 +32,7 @@ class Session:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._call_ids = itertools.count()
         self._calls: dict[int, asyncio.Future[tuple[Any, bytes]]] = {}
+        self._called_at = self._loop.time()
         self._silent_checks = 0
         self._watchdog = self._loop.call_later(SILENCE_S / _SILENCE_CHECKS, self._check_silence)
         self._loop.add_reader(self._descriptor, self._read)
@@ -59,6 +60,10 @@ class Session:
             raise Unavailable(f"{self._host} did not answer within {deadline_s:.0f} s: its disk may be stuck") from None
         finally:
             del self._calls[call_id]
+            self._called_at = self._loop.time()
+
+    def was_used(self, within_s: float) -> bool:
+        return bool(self._calls) or self._loop.time() - self._called_at < within_s
 
     async def close(self) -> None:
         """Hang up, after the orders already given have had a moment to arrive."""

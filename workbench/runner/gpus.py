@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pwd
 import re
 import shutil
 import signal
@@ -15,7 +14,7 @@ from typing import Callable
 
 from .loop import in_background
 from .messages import GpuDevice, GpuProcess, GpuSurvey
-from .processes import look_at, read_proc
+from .processes import look_at, read_proc, uid_of, user_name
 
 DEADLINE_S = 10.0
 _FIELDS = "index,uuid,memory.total,memory.used,utilization.gpu"
@@ -109,9 +108,9 @@ class Probe:
 
     def _process(self, pid: int | None, mem_mb: int | None) -> GpuProcess:
         found: GpuProcess = {"pid": pid, "user": None, "command": None, "mem_mb": mem_mb, "ours": None}
-        owner = re.search(rb"^Uid:\s+([0-9]+)", read_proc(f"{pid}/status"), re.MULTILINE)
-        if pid and owner:
-            found["user"] = _user_name(int(owner[1]))
+        owner = uid_of(pid) if pid else None
+        if pid and owner is not None:
+            found["user"] = user_name(owner)
             # Only the program's name: a colleague's arguments may hold secrets.
             found["command"] = read_proc(f"{pid}/comm").decode(errors="replace").strip()
             found["ours"] = self._is_ours(pid)
@@ -152,10 +151,3 @@ def _number(cell: str) -> int | None:
 
 def _first_line(text: str) -> str:
     return (text.strip().splitlines() or ["it printed nothing"])[0][:200]
-
-
-def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)

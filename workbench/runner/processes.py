@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pwd
 import signal
 import time
 from contextlib import suppress
@@ -37,6 +38,29 @@ def look_at(pid: int) -> Process | None:
     if not fields or (fields[0] == b"Z" and int(fields[17]) <= 1):
         return None
     return Process(pid, int(fields[1]), int(fields[19]), int(fields[21]) * _PAGE_BYTES)
+
+
+def uid_of(pid: int) -> int | None:
+    words = read_proc(f"{pid}/status").partition(b"\nUid:")[2].split()
+    return int(words[0]) if words else None
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def runs_nothing(account: str) -> bool:
+    """False if in doubt: /proc may hide others' processes, and a uid with no name may be a deleted account's."""
+    if look_at(1) is None:
+        return False
+    uids = {uid_of(pid) for pid in _all_pids() if look_at(pid)}
+    try:
+        return pwd.getpwnam(account).pw_uid not in uids
+    except KeyError:
+        return all(uid is None or user_name(uid) != str(uid) for uid in uids)
 
 
 def _all_pids() -> list[int]:

@@ -202,6 +202,8 @@ class Server:
             return lambda: relay.ask(relay.socket_name(self._folder.root, call["key"]), call["call"], 2 * relay.POLL_S)
         if kind == "free_port":
             return lambda: (network.free_port(call["promised"]), b"")
+        if kind == "runs_nothing":
+            return lambda: (processes.runs_nothing(call["account"]), b"")
         if kind == "sees_file":
             return lambda: (outputs.sees_file(call["path"], call["content"]), b"")
         record = self._record(call["key"])
