@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 .PHONY: help install demo screenshot test test-hdfs test-s3 chaos bench lint format clean
 
 help: ## List these chores
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 install: $(VENV)/.installed ## Install Workbench into .venv
 
