@@ -35,6 +35,10 @@ def attempts_of(state: State, host: str, account: str | None) -> dict[str, Task]
     return {attempt_key(jobs[task.job], task): task for task in tasks if jobs[task.job].account == account}
 
 
+def accounts_on(state: State, host: str) -> set[str | None]:
+    return {state.jobs[task.job].account for task in state.tasks_on(host)}
+
+
 def is_refusal(reason: str) -> bool:
     """Whether sshd turned the key down, in either transport's words."""
     return "refused the login" in reason or ("Permission denied" in reason and "cannot write to" not in reason)
@@ -127,7 +131,7 @@ class AccountLink:
         detail = f"could not start: {self.problem}; `workbench doctor` gives the fix"
         for key in self._attempts().keys() - self._maybe_sent:
             # Not `launch_failed`, which counts against the host.
-            self._links.reported(
+            self._links.news.reported(
                 self._host, {"key": key, "state": "ended", "cause": "failed_elsewhere", "detail": detail}
             )
         if self._search is None or self._search.done():
@@ -137,7 +141,7 @@ class AccountLink:
         """Otherwise the tasks of a member who has left the lab would keep their leases for good."""
         if self._cancelled() and await self._links.has_left(self._host, self._account) and self._is_paused:
             for key in self._cancelled():
-                self._links.reported(self._host, {"key": key, "state": "ended", "cause": "stopped"})
+                self._links.news.reported(self._host, {"key": key, "state": "ended", "cause": "stopped"})
 
     def _cancelled(self) -> list[str]:
         return [key for key, task in self._attempts().items() if task.fate == "cancelled"]
@@ -163,7 +167,7 @@ class AccountLink:
 
     def connected(self, host: str, facts: Facts) -> None:
         self.problem, self._failures, self._was_connected = None, 0, True
-        self._links.account_connected(host, self._account)
+        self._links.news.account_connected(host, self._account)
 
     def disconnected(self, host: str, reason: str) -> None:
         self.problem = _for_member(reason, host, self._account)
@@ -183,13 +187,13 @@ class AccountLink:
     def reported(self, host: str, report: Report) -> None:
         self._used_at = time.monotonic()
         if (believed := self.believed(report)) is not None:
-            self._links.reported(host, believed)
+            self._links.news.reported(host, believed)
 
     def checked(self, host: str, verdict: Verdict) -> None:
         answers = verdict["healthy"], verdict["ready"]
         is_sound = isinstance(verdict["failure"], str | None) and all(isinstance(each, bool | None) for each in answers)
         if is_sound and self.is_own(verdict["key"]):
-            self._links.checked(host, verdict)
+            self._links.news.checked(host, verdict)
 
     def sampled(self, host: str, sample: Sample) -> None:
         """The controller's own link measures the host."""
@@ -201,12 +205,12 @@ class AccountLink:
         if self.link is None:
             return
         if self.is_own(call["key"]):
-            self._links.relay_for(self.link, ticket, call)
+            self._links.news.relay_for(self.link, ticket, call)
         else:
             self.link.relayed(ticket, {"gone": "the job no longer holds it"}, b"")
 
     def staging(self, host: str, key: str, sent_bytes: int, total_bytes: int) -> None:
-        self._links.staging(host, key, sent_bytes, total_bytes)
+        self._links.news.staging(host, key, sent_bytes, total_bytes)
 
     def changed(self, host: str, keys: list[str]) -> None:
-        self._links.changed(host, keys)
+        self._links.news.changed(host, keys)

@@ -62,7 +62,7 @@ class Presenter:
         self._waiting_reasons: dict[int, str | None] = {}
 
     def host(self, space: Space) -> views.Host:
-        host, inventory, contact = space.host, space.inventory, self.links.contacts.get(space.name)
+        host, inventory, contact = space.host, space.inventory, self.links.news.contacts.get(space.name)
         tasks = len(self.state.tasks_on(host.name))
         drain_reason = "removed from the cluster file" if host.removed else host.drain_reason
         verdict = "declared dead" if host.name in self.state.dead_hosts else None
@@ -87,7 +87,7 @@ class Presenter:
             used_cpus=sample["used_cpus"] if sample else None,
             used_mem_mb=sample["used_mem_mb"] if sample else None,
             last_contact=instant(contact.at) if contact else None,
-            gpu_devices=self.links.gpus.devices(self.state, space),
+            gpu_devices=self.links.news.gpus.devices(self.state, space),
             runner_pid=contact.facts["pid"] if contact and host.link == "up" and not is_simulated else None,
         )
 
@@ -273,7 +273,7 @@ class Presenter:
 
     def _find_waiting_reason(self, job: Job) -> str | None:
         if job.held:
-            return f"held until `workbench release {job.id}`"
+            return f"held until {'an admin runs ' * job.held_by_admin}`workbench release {job.id}`"
         if job.awaiting or (job.gated and not job.pending):
             return f"waiting for job {listed(job.follows)}"
         if job.begin_at is not None:
@@ -286,7 +286,7 @@ class Presenter:
         return f"the array runs {array.throttle} at a time" if array and array.throttle else None
 
     def task(self, job: Job, task: Task) -> views.Task:
-        sent, total = self.links.staging_progress.get((job.id, task.index), (None, None))
+        sent, total = self.links.news.staging_progress.get((job.id, task.index), (None, None))
         return views.Task(
             id=task.id,
             job=job.id,
@@ -322,7 +322,7 @@ class Presenter:
             return f"{problem}; the task keeps its lease until that login works"
         if (migrating := self.links.migrations.reason(task)) is not None:
             return migrating
-        if (progress := self.links.staging_progress.get((job.id, task.index))) is not None:
+        if (progress := self.links.news.staging_progress.get((job.id, task.index))) is not None:
             return f"copying files to {task.host}: {100 * progress[0] // max(1, progress[1])}%"
         assert task.lease is not None
         return task.reason or explain.yield_warning(self.state.ledger, self.state.ledger.leases[task.lease])

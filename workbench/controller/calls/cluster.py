@@ -160,7 +160,8 @@ async def _marker_file(state_dir: str) -> AsyncIterator[Path | None]:
 
     def write() -> Path:
         folder = Path.home() if os.access(Path.home(), os.W_OK) else Path(state_dir)
-        file = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0, dir=folder, prefix=".workbench-probe-"))
+        file = tempfile.NamedTemporaryFile(buffering=0, dir=folder, prefix=".workbench-probe-")  # noqa: SIM115
+        stack.enter_context(file)
         file.write(os.fsencode(file.name))
         os.fsync(file.fileno())
         return Path(file.name)
@@ -194,7 +195,7 @@ async def _examine(controller: Controller, name: str, marker: Path | None) -> li
         await delegate.look_at_nodes()
         summary, shares_disk = f"Slurm's login node, with {counted(len(delegate.nodes), 'node')} behind it", None
     findings = [views.Finding(host=name, level="ok", message=summary, shares_disk=shares_disk)]
-    warnings = [*link.warnings, *controller.links.gpus.warnings(controller.engine.state, space)]
+    warnings = [*link.warnings, *controller.links.news.gpus.warnings(controller.engine.state, space)]
     if space.host.drain_reason is not None:
         warnings.append(f"it takes no new work: {space.host.drain_reason}")
     if shares_disk is False and controller.engine.state.cluster.shared_disk:
