@@ -30,6 +30,19 @@ def test_only_an_admin_jumps_the_queue(lab):
     assert ops.service_apply(everywhere, dry_run=True).starts == ["n1", "n2"]
 
 
+def test_only_an_admin_lifts_an_admins_hold(lab):
+    ada, job = lab.ada, lab.ada.submit(["true"], hold=True, after=lab.ada.submit(["true"], hold=True).id)
+    assert "until an admin runs" in lab.ops.hold(job.id)[0].reason
+    ada.hold(job.id)
+    ada.cancel(job.id)
+    ada.retry(job.id)
+    with pytest.raises(Refused, match="Only an admin may release job"):
+        ada.release(job.id)
+    lab.ops.release(job.id)
+    ada.hold(job.id)
+    assert ada.release(job.id)[0].state == "waiting"
+
+
 def test_in_fifo_order_no_member_raises_their_priority(lab):
     lab.configure(scheduling={"order": "fifo", "shutdown_time": "1s"})
     job = lab.ada.submit(["true"], hold=True, nice=5)

@@ -131,7 +131,7 @@ def test_events_say_who_did_each_change(lab):
     job = ada.submit(["sleep", "600"], host="n1", time="1h")
     ops.hold(job.id)
     ada.modify(job.id, name="renamed")
-    ada.release(job.id)
+    ops.release(job.id)
     ops.cancel(job.id)
     ada.retry(job.id)
     ops.hold(job.id)
@@ -154,7 +154,7 @@ def test_events_say_who_did_each_change(lab):
         ops.up()
     lab.keeper.up()
     expected = (
-        "job.submitted ada, job.held ops, job.modified ada, job.released ada, job.cancelling ops, job.retried ada, "
+        "job.submitted ada, job.held ops, job.modified ada, job.released ops, job.cancelling ops, job.retried ada, "
         "job.held ops, job.cancelling ada, job.launched ops, job.released ops, "
         "lease.booked ada, lease.extended ops, lease.cancelled ops, service.created ada, "
         "service.restarted ops, service.removing ops, host.draining ops, host.undrained keeper, policy.applied ops, "

@@ -53,10 +53,11 @@ def check_can_hold(state: State, job: Job) -> None:
         raise Refused(f"Job {job.id} is booked for a fixed time, so it cannot be held. Cancel it instead.")
 
 
-def set_held(state: State, job: Job, held: bool, user: str) -> None:
-    if job.held == held or job.id not in state.jobs:
+def set_held(state: State, job: Job, held: bool, user: str, *, by_admin: bool = False) -> None:
+    if job.id not in state.jobs or (job.held == held and (job.held_by_admin or not by_admin)):
         return
-    job.held = held
+    job.held, job.held_by_admin = held, by_admin
+    state.changes.jobs[job.id] = job
     if held:
         withdraw(state, job)
     for lease in state.job_leases[job.id].values():

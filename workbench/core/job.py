@@ -101,6 +101,8 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
     fallback: Fallback | None = None
     """What it becomes, in a delegated partition, if it cannot start as soon as it joins the queue."""
     held: bool = False
+    held_by_admin: bool = False
+    """Its own user may not release it."""
     awaiting: list[Dependency] = []
     begin_at: int | None = None
     """It stays out of the queue until then."""

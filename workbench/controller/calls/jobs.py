@@ -45,8 +45,21 @@ async def await_hosts(controller: Controller, request: JobRequest, *, books: boo
     await controller.links.first_contact(
         FIRST_CONTACT_S, until=lambda: not books and admission.is_decidable(controller.engine.state, request)
     )
+    check_not_closing(controller)
+
+
+def check_not_closing(controller: Controller) -> None:
     if controller.closing:
         raise Refused("The controller is shutting down. Try again in a moment.")
+
+
+def as_submitted(controller: Controller, request: JobRequest, *, dry_run: bool = False) -> JobRequest:
+    """What the policy sees and the store keeps. Refused unless its files are here."""
+    if request.staged and not dry_run and controller.content.missing([request.staged.manifest]):
+        raise Refused("The staged files did not reach the controller. Submit again.")
+    if not request.export and all(host.transport != "local" for host in controller.engine.cluster.hosts):
+        return replace(request, submitter_env={})  # It may hold secrets, and no task would get it.
+    return request
 
 
 async def await_policy_hosts(controller: Controller) -> None:
@@ -67,16 +80,13 @@ async def submit(
     """A `rehearsal` is a dry run that the real call follows, with the same token, once the files are uploaded."""
     engine, books = controller.engine, reservations.firm_kind(request) is not None
     await await_policy_hosts(controller)
-    if (earlier := _submitted_before(controller, token)) is not None:
+    if (earlier := submitted_before(controller, token)) is not None:
         return earlier
-    if request.staged and not dry_run and controller.content.missing([request.staged.manifest]):
-        raise Refused("The staged files did not reach the controller. Submit again.")
-    if not request.export and all(host.transport != "local" for host in engine.cluster.hosts):
-        request = replace(request, submitter_env={})  # It may hold secrets, and no task would get it.
+    request = as_submitted(controller, request, dry_run=dry_run)
     admitting = controller.gate.admitting(request, caller.user, token, "job", dry_run=dry_run, rehearsal=rehearsal)
     async with admitting as (request, told):
         await await_hosts(controller, request, books=books)
-        if (earlier := _submitted_before(controller, token)) is not None:
+        if (earlier := submitted_before(controller, token)) is not None:
             return earlier
         ended = controller.records.ended_dependencies(request)
         request = _on_real_hosts(engine.state, request) if request.terminal else request
@@ -147,7 +157,7 @@ async def _await_handover(controller: Controller, job: Job) -> Job:
     return job
 
 
-def _submitted_before(controller: Controller, token: str) -> views.Job | None:
+def submitted_before(controller: Controller, token: str) -> views.Job | None:
     job_id = controller.engine.store.job_with_token(token)
     return None if job_id is None else controller.present().job(controller.records.job(job_id))
 
@@ -204,7 +214,7 @@ async def hold(controller: Controller, caller: Caller, targets: list[str]) -> li
         for job, _ in found:
             control.check_can_hold(state, job)
         for job, _ in found:
-            control.set_held(state, job, True, caller.user)
+            control.set_held(state, job, True, caller.user, by_admin=caller.user != job.user)
     return await _after_commit(controller, found)
 
 

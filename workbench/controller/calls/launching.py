@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from workbench.api import views
 from workbench.controller.calls.jobs import FIRST_CONTACT_S
-from workbench.controller.calls.modify import _change
+from workbench.controller.calls.modify import ask_to_release
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import ADMIN
-from workbench.controller.policy import changes as policy_changes
 from workbench.core import launching
 from workbench.core.errors import Refused
 
@@ -25,7 +24,7 @@ async def launch(
         return all(engine.state.hosts[name].link != "connecting" for name in hosts if name in engine.state.hosts)
 
     await controller.links.first_contact(FIRST_CONTACT_S, until=have_answered)
-    notes = await _ask_to_release(controller, caller, job)
+    notes = await ask_to_release(controller, caller, job)
     found = records.job(job)
     try:
         with engine.changing() as state:
@@ -35,16 +34,3 @@ async def launch(
         raise
     await engine.committed()
     return replace(controller.present().job(records.job(job)), notes=notes)
-
-
-async def _ask_to_release(controller: Controller, caller: Caller, job_id: int) -> list[str]:
-    """Launching lifts a hold, so the policy has the same say as in `release`. Return its messages."""
-    job = controller.records.job(job_id)
-    if not job.held or job.ended_at is not None:
-        return []
-    permit = await controller.gate.permit(policy_changes.RELEASE.copy, job, caller.user)
-    if policy_changes.holds(permit.writes):
-        raise Refused("\n".join([*permit.notes, f"The policy keeps job {job_id} held."]))
-    if permit.writes:
-        _change(controller, job_id, {}, permit, caller.user)
-    return permit.notes

@@ -47,6 +47,9 @@ async def release(controller: Controller, caller: Caller, targets: list[str]) ->
         job.id: await controller.gate.permit(policy_changes.RELEASE.copy, job, caller.user)
         for job in _live_jobs(controller, targets, "Holding")
     }
+    for job in map(controller.records.job, permits):
+        if job.held_by_admin:
+            caller.check_admin(f"release job {job.id}, which an admin has held")
     for job_id, permit in permits.items():
         if permit.writes:
             _change(controller, job_id, {}, permit, caller.user)
@@ -58,6 +61,19 @@ async def release(controller: Controller, caller: Caller, targets: list[str]) ->
             else:
                 control.set_held(state, job, False, caller.user)
     return await _replies(controller, {job_id: permit.notes for job_id, permit in permits.items()})
+
+
+async def ask_to_release(controller: Controller, caller: Caller, job_id: int) -> list[str]:
+    """Launching lifts a hold, so the policy has the same say as in `release`. Return its messages."""
+    job = controller.records.job(job_id)
+    if not job.held or job.ended_at is not None:
+        return []
+    permit = await controller.gate.permit(policy_changes.RELEASE.copy, job, caller.user)
+    if policy_changes.holds(permit.writes):
+        raise Refused("\n".join([*permit.notes, f"The policy keeps job {job_id} held."]))
+    if permit.writes:
+        _change(controller, job_id, {}, permit, caller.user)
+    return permit.notes
 
 
 def _live_jobs(controller: Controller, targets: list[str], action: str) -> list[Job]:

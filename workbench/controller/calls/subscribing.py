@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from workbench.api import views
 from workbench.controller import entitlements
-from workbench.controller.calls.jobs import Token, await_policy_hosts
+from workbench.controller.calls.jobs import Token, as_submitted, await_policy_hosts, check_not_closing, submitted_before
 from workbench.controller.journal import deadline_in
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import ANYONE, owner_of
@@ -90,42 +90,28 @@ async def accept_offer(
     filter_s: Filter,
 ) -> list[views.Job]:
     tasks = [(request, caller.own_token(token)) for request, token in tasks]
-    engine, tokens = controller.engine, [token for _, token in tasks]
+    engine = controller.engine
     await await_policy_hosts(controller)
-    if earlier := _accepted_before(controller, tokens):
+    # The jobs of one acceptance are stored together, so these are all of them or none.
+    if earlier := [job for _, token in tasks if (job := submitted_before(controller, token))]:
         return earlier
     role = _subscriber(controller, key).subscription.bid.role
     admitted, notes = [], []
     async with AsyncExitStack() as gates:
         for request, token in tasks:
-            request = _as_submitted(controller, request, role)
+            request = replace(as_submitted(controller, request), role=request.role or role)
             request, told = await gates.enter_async_context(
                 controller.gate.admitting(request, caller.user, token, "job")
             )
             admitted.append((request, token))
             notes.append(told)
-        if controller.closing:
-            raise Refused("The controller is shutting down. Try again in a moment.")
+        check_not_closing(controller)
         subscription = _subscriber(controller, key).subscription
         with engine.changing() as state:
             jobs = acceptance.accept_offer(state, subscription, offer, admitted, filter_s)
     await engine.committed()
     present = controller.present()
     return [replace(present.job(job), notes=told) for job, told in zip(jobs, notes, strict=True)]
-
-
-def _accepted_before(controller: Controller, tokens: list[str]) -> list[views.Job]:
-    """The jobs of one acceptance are stored together, so these are all of them or none."""
-    present, ids = controller.present(), map(controller.engine.store.job_with_token, tokens)
-    return [present.job(controller.records.job(job_id)) for job_id in ids if job_id is not None]
-
-
-def _as_submitted(controller: Controller, request: JobRequest, role: str) -> JobRequest:
-    if request.staged and controller.content.missing([request.staged.manifest]):
-        raise Refused("The staged files did not reach the controller. Accept again.")
-    if not request.export and all(host.transport != "local" for host in controller.engine.cluster.hosts):
-        request = replace(request, submitter_env={})  # It may hold secrets, and no task would get it.
-    return replace(request, role=request.role or role)
 
 
 def _subscriber(controller: Controller, key: str) -> Subscriber:
