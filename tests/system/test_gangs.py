@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,23 @@ def test_killing_a_rank_ends_the_whole_gang_and_a_retry_restarts_it(lab):
     assert lab.wait(job).state == "succeeded"
     assert not any(map(is_alive, pids))
     assert lab.log(job.id) == "[0] again\n[1] again\n[2] again\n"
+
+
+def test_ranks_that_fail_in_one_round_do_not_stop_their_own_retry(make_lab):
+    lab = make_lab(2).up()  # Local hosts, whose news needs no thread to arrive.
+    script = f'[ "$WORKBENCH_ATTEMPT" = 2 ] || {{ {lab.gate("crash")}; exit 1; }}'
+    job = lab.client.submit(script, nodes=2, retries=1)
+    until(lambda: lab.client.show(job.id).counts == {"running": 2})
+    controller = lab.client.status().pid
+    os.kill(controller, signal.SIGSTOP)
+    try:
+        lab.open_gate("crash")
+        records = list(lab.folder.rglob("*.record"))
+        until(lambda: sum('"ended"' in record.read_text() for record in records) == 2)
+        time.sleep(0.2)  # For both reports to be sent. If they are late, the test merely shows less.
+    finally:
+        os.kill(controller, signal.SIGCONT)
+    assert lab.wait(job).state == "succeeded"
 
 
 @pytest.mark.parametrize("cancel", [False, True])

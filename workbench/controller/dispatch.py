@@ -27,9 +27,9 @@ class Dispatch:
     def carry_out(self, changes: Changes) -> None:
         state = self._engine.state
         for effect in changes.effects:
-            if isinstance(effect, Launch) and effect.task.order is not None:
+            if isinstance(effect, Launch):
                 self._migrations.launch(effect)
-            elif isinstance(effect, Signal) and effect.task.order is not None:
+            elif isinstance(effect, Signal):
                 self._signal(state, effect)
             elif isinstance(effect, Prepare) and effect.lease.state == "booked":
                 self._prepare(state, effect)
@@ -42,9 +42,7 @@ class Dispatch:
         if lease.image is not None:
             account = job.account if job else state.cluster.account_of(lease.user)
             for host in self._links.own.keys() & lease.hosts:
-                self._links.to(host, account).prefetch(
-                    lease.image.id
-                )
+                self._links.to(host, account).prefetch(lease.image.id)
         if job is None:
             return
         for task, slot in zip(state.tasks_under(lease), node_slots(lease.slots), strict=False):

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from workbench.core.job import Job, Task
 from workbench.core.lease import Lease
@@ -12,6 +13,11 @@ class Launch(Struct, frozen=True):
     job: Job
     task: Task
     lease: Lease
+    attempt: int = 0
+    """Filled in from the task."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "attempt", self.task.attempt)
 
 
 class Signal(Struct, frozen=True):
@@ -19,6 +25,11 @@ class Signal(Struct, frozen=True):
     task: Task
     action: Literal["stop", "suspend", "resume", "checkpoint", "set_time_limit", "hold", "release"]
     """The last two are for tasks that wait in another scheduler's queue."""
+    attempt: int = 0
+    """Filled in from the task."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "attempt", self.task.attempt)
 
 
 class Prepare(Struct, frozen=True):
@@ -37,6 +48,11 @@ class Stage(Struct, frozen=True):
 
 
 Effect = Launch | Signal | Prepare | Stage
+
+
+def is_outdated(effect: Effect) -> bool:
+    """A task can end and start again within one round, and its next attempt must not get the last one's orders."""
+    return isinstance(effect, Launch | Signal) and (effect.task.order is None or effect.task.attempt != effect.attempt)
 
 
 class TaskReported(Struct, frozen=True, kw_only=True):

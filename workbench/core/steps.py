@@ -5,6 +5,7 @@ from heapq import heappop
 
 from workbench.core import backfilling, delegation, lifecycle, reservations
 from workbench.core.config import Cluster
+from workbench.core.effects import is_outdated
 from workbench.core.execution import Executor
 from workbench.core.fleet import configure, drop_removed_hosts
 from workbench.core.host import Host
@@ -69,4 +70,5 @@ def decide(state: State) -> Changes:
     if state.services and per_host.make_room(state):
         backfilling.schedule(state.ledger)
     drop_removed_hosts(state)
+    state.changes.effects = [effect for effect in state.changes.effects if not is_outdated(effect)]
     return state.take_changes()
