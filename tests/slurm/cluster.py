@@ -35,9 +35,13 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 MessageTimeout=2
 MinJobAge=3600
+GresTypes=gpu
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 NodeName=node1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=6821 CPUs=4 RealMemory=4000
-NodeName=node2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=6822 CPUs=4 RealMemory=4000
+NodeName=node2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=6822 CPUs=4 RealMemory=4000 Gres=gpu:2
 PartitionName=main Nodes=node1,node2 Default=YES State=UP
+PartitionName=urgent Nodes=node1,node2 PriorityTier=2 State=UP
 """
 
 
@@ -63,6 +67,7 @@ class Slurm:
         """`within` enters a mount namespace, whose accounts Slurm then knows."""
         folder = self.folder
         (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
+        (folder / "gres.conf").write_text("NodeName=node2 Name=gpu File=/dev/null,/dev/zero\n")
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
         (folder / "state").mkdir()
@@ -94,6 +99,9 @@ class Slurm:
         self._controller.terminate()
         self._controller.wait()
 
+    def signal_controller(self, number):
+        self._controller.send_signal(number)
+
     def ask(self, *words):
         return subprocess.run([*self.enter, *words], env=self._env, capture_output=True, text=True).stdout.strip()
 
@@ -104,7 +112,7 @@ class Slurm:
             real = " ".join([*self.enter, shutil.which(name, path=PATH)])
             path.write_text(
                 f"#!/bin/sh\necho {name} >> {calls}/log\n"
-                f"[ -e {calls}/{name}.instead ] && exec sh {calls}/{name}.instead\n"
+                f'[ -e {calls}/{name}.instead ] && exec sh {calls}/{name}.instead "$@"\n'
                 f'{self._marker} SLURM_CONF={self._env["SLURM_CONF"]} {real} "$@"\n'
                 f"status=$?\n[ -e {calls}/{name}.after ] && sh {calls}/{name}.after\nexit $status\n"
             )

@@ -112,6 +112,8 @@ def test_waiting_holding_and_cancelling(lab, slurm):
 def test_refusals_come_in_slurms_words_and_bookings_are_refused_with_the_reason(lab):
     outcome = lab.wb("submit", "--partition", "campus", "--mem", "900G", "--", "true")
     assert outcome.status == 1 and "Memory specification can not be satisfied" in outcome.err
+    with pytest.raises(Refused, match="not features:UNLIKE:a100"):
+        lab.client.submit(["true"], partition="campus", constraint="features:UNLIKE:a100")
     with pytest.raises(Refused, match="another scheduler"):
         lab.client.reserve(now=True, for_="1h", partition="campus")
 
@@ -150,18 +152,48 @@ def test_an_outage_leaves_jobs_as_they_were(lab, slurm):
     assert (lab.wait(running).state, lab.wait(later).state) == ("succeeded", "succeeded")
 
 
-def test_ends_that_only_slurm_can_explain(lab, slurm):
-    jobs = [
-        lab.client.submit(f"echo $PPID > {lab.scratch}/{number}; sleep 600", partition="campus") for number in range(3)
+def test_ends_that_only_slurm_can_explain_even_if_the_task_exits_0_when_signalled(lab, slurm):
+    command = f"trap 'exit 0' TERM; touch {lab.scratch}/up$WORKBENCH_JOB_ID; sleep 600 & wait"
+    places = (("node1", 1), ("node1", 1), ("node2", 4))
+    jobs = [lab.client.submit(command, partition="campus", host=host, cpus=cpus) for host, cpus in places]
+    until(lambda: len(list(lab.scratch.glob("up*"))) == 3)
+    slurm.ask("scancel", slurm_id(lab, jobs[0]))
+    slurm.ask("sbatch", "--partition=urgent", "--nodelist=node2", "--output=/dev/null", "--wrap=true")
+    slurm.ask("scontrol", "update", "nodename=node1", "state=down", "reason=test")
+    try:
+        ends = [(job.state, job.reason) for job in map(lab.wait, jobs)]
+    finally:
+        slurm.ask("scontrol", "update", "nodename=node1", "state=resume")
+    assert ends == [
+        ("cancelled", "cancelled in Slurm"),
+        ("failed", "lost: Slurm says NODE_FAIL"),
+        ("failed", "lost: Slurm says PREEMPTED"),
     ]
-    cancelled, failed_node, forgotten = (lab.until_state(job, "running") for job in jobs)
-    slurm.ask("scancel", slurm_id(lab, cancelled))
-    assert (lab.wait(cancelled).state, lab.wait(cancelled).reason) == ("cancelled", "cancelled in Slurm")
-    # A node's failure cannot be had on demand, and forgetting takes Slurm minutes, so its answer is stood in for.
-    (lab.scratch / "squeue.instead").write_text(f"echo '{slurm_id(lab, failed_node)}|NODE_FAIL|N/A|None|'")
-    for number in (1, 2):
-        os.kill(int(until((lab.scratch / str(number)).read_text)), signal.SIGKILL)
-    assert "NODE_FAIL" in lab.wait(failed_node).reason and "outcome unknown" in lab.wait(forgotten).reason
+
+
+def test_a_job_whose_id_went_to_another_is_forgotten_and_the_other_is_left_alone(lab, slurm):
+    forgotten, unwanted = (lab.client.submit(["true"], partition="campus", nodes=3) for _ in range(2))
+    rows = "".join(f"{slurm_id(lab, job)}|RUNNING|N/A|None|/home/me|(null)\n" for job in (forgotten, unwanted))
+    # Slurm takes many seconds to forget a job and a lost state to reuse its id, so its answer is stood in for.
+    (lab.scratch / "squeue.instead").write_text(f"printf '{rows}'")
+    lab.kill_controller()
+    lab.client.cancel(unwanted.id)
+    assert "outcome unknown" in lab.wait(forgotten).reason and lab.wait(unwanted).state == "cancelled"
+    assert calls(lab, "scancel") == 0
+
+
+def test_a_killed_rank_ends_its_gang_and_gpus_are_those_that_slurm_gave(lab, slurm):
+    gang = lab.client.submit(
+        f"echo $CUDA_VISIBLE_DEVICES; touch {lab.scratch}/up$RANK; [ $RANK = 0 ] && exec sleep 600; "
+        f"{lab.gate('up0')}; kill -9 $$",
+        nodes=2,
+        pack=True,
+        gpus=1,
+        partition="campus",
+    )
+    assert lab.wait(gang).reason == f"task {gang.id}.1: exit 137"
+    assert {lab.log(f"{gang.id}.{rank}") for rank in (0, 1)} == {"0\n", "1\n"}
+    until(lambda: slurm.ask("squeue", "-h") == "")
 
 
 @pytest.mark.parametrize(
@@ -175,8 +207,29 @@ def test_ends_that_only_slurm_can_explain(lab, slurm):
     + [(state, None) for state in ("PENDING", "CONFIGURING", "COMPLETING", "SUSPENDED", "REQUEUED", "A_NEW_ONE")],
 )
 def test_slurms_states(state, cause):
-    end = commands.parse_queue(f"7_1|{state}|N/A|None|a|b\n")["7_1"].end
+    end = commands.Queue(f"7_1|{state}|N/A|None|/w|a|b\n").entries_of("1-a.0.1", "7", "/w")["1"][0].end
     assert (end and end[0]) == cause
+
+
+def test_a_kill_for_memory_without_cgroups_is_read_from_slurms_output():
+    failed = commands.Entry("7", "FAILED", "JobLaunchFailure", None).end
+    assert commands.explained(failed, "slurmstepd-node1: error: Exceeded job memory limit\n")[0] == "memory_limit"
+    assert commands.explained(failed, "sh: python3: not found\n")[1].endswith("no record: sh: python3: not found")
+
+
+@pytest.mark.parametrize(
+    ("status", "err", "is_refusal"),
+    [
+        (255, "sbatch: unrecognized option '--frobnicate'", True),
+        (255, 'sbatch: error: Invalid numeric value "x" for --sockets-per-node.', True),
+        (1, "sbatch: error: Jobs with a network connection need a QOS, so try again with one", True),
+        (1, "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation", False),
+        (137, "Killed", False),
+        (None, "", False),
+    ],
+)
+def test_a_refusal_is_told_from_an_answer_that_was_lost(status, err, is_refusal):
+    assert commands.is_refusal({"out": "", "err": err, "status": status}) == is_refusal
 
 
 def test_a_time_limit_is_kept_to_the_second(lab):

@@ -1,12 +1,12 @@
 """What the controller shows of partitions that Slurm runs, and what it tells their links."""
 
+from collections.abc import Container
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from workbench.api import views
 from workbench.core.job import Job, Task
-from workbench.core.state import State
 from workbench.runner.messages import Delegation
 
 if TYPE_CHECKING:
@@ -44,27 +44,22 @@ def delegation(job: Job, task: Task) -> Delegation:
     }
 
 
-def node_views(state: State, login: views.Host, nodes: "list[Node]") -> list[views.Host]:
-    """The login node stands for the link, and each of Slurm's nodes has a row after it."""
+def node_views(login: views.Host, nodes: "list[Node]", taken: Container[str]) -> list[views.Host]:
+    """The login node stands for the link, and each of Slurm's nodes has a row after it. `taken` are others' names."""
     blank = replace(login, transport="slurm", used_cpus=None, used_mem_mb=None, attributes={"scheduler": "slurm"})
     rows = [replace(blank, attributes=blank.attributes | {"kind": "login node"})]
     for node in nodes:
-        is_silent = node.state.endswith("*") or node.state.startswith(("down", "fail", "unknown", "inval"))
-        word = (
-            "unreachable"
-            if is_silent
-            else next((each for each in ("draining", "drained") if node.state.startswith(each)), "up")
-        )
+        idle = views.Resources(cpus=node.idle_cpus, mem_mb=node.idle_mem_mb, gpus=node.idle_gpus)
         rows.append(
             replace(
                 blank,
-                name=f"{login.name}/{node.name}" if node.name in state.hosts else node.name,
-                state=word if login.state == "up" else login.state,
+                name=f"{login.name}/{node.name}" if node.name in taken else node.name,
+                state=node.host_state if login.state == "up" else login.state,
                 reason=f"Slurm's, {node.state}" + (f": {node.reason}" if node.reason else ""),
                 cpus=node.cpus,
                 mem_mb=node.mem_mb,
                 gpus=node.gpus,
-                free=views.Resources(cpus=node.idle_cpus if word == "up" else 0),
+                free=idle if node.host_state == "up" else views.Resources(),
                 tasks=0,
                 runner_pid=None,
             )

@@ -95,9 +95,11 @@ class Presenter:
         rows = []
         for space in sorted(self.state.ledger.calendar.spaces.values(), key=lambda space: space.rank):
             row, delegate = self.host(space), self.links.delegate(space.name)
-            if delegate is not None:
+            if delegate is None:
+                rows.append(row)
+            else:  # Two partitions of one Slurm may share nodes.
                 row.reason = row.reason or delegate.outage
-            rows += [row] if delegate is None else node_views(self.state, row, delegate.nodes)
+                rows += node_views(row, delegate.nodes, {*self.state.hosts, *(each.name for each in rows)})
         return rows
 
     def offer(self, offer: Offer) -> views.Offer:

@@ -109,7 +109,9 @@ def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str |
     if task.order == "checkpoint" and obeyed:
         return "suspended", "checkpointed to make room for a booking"
     if news.cause == "time_limit":
-        return "timed_out", f"reached its time limit of {span(job.time_s or task.time_s or 0)}"
+        limit_s = job.time_s or task.time_s
+        words = "reached its time limit" + (f" of {span(limit_s)}" if limit_s else "")
+        return "timed_out", words + (f": {news.detail}" if job.shape.delegated and news.detail else "")
     if news.cause == "memory_limit":
         return "failed", f"over its memory limit: {news.detail}"
     if news.cause == "stopped_elsewhere":

@@ -8,7 +8,9 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import shutil
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from typing import Any
@@ -21,7 +23,9 @@ from .messages import Outcome
 from .records import Folder, Record, ending, job_of, to_report
 from .server import HEARTBEAT_S, Server, Work, greet
 
-_BATCH = "handover"
+_HANDOVER = "handover"
+_ANSWER_BYTES = 8192
+_KEEP_STATUS = 'file=$1; shift; "$@"; echo $? > "$file"'
 
 
 class LoginServer(Server):
@@ -53,34 +57,64 @@ class LoginServer(Server):
             "settle": lambda: self._settle(call["ends"], call["even_if_claimed"]),
             "hand_over": lambda: self._hand_over(call["name"], call["handover"]),
             "handovers": lambda: self._handovers(call["keys"]),
+            "last_words": lambda: [_read(self._folder.attempt(name, "output")) for name in call["names"]],
             "run": lambda: self._run(call["words"], call["env"], tuple(call["without"]), call["wait_s"]),
-            "run_once": lambda: self._run_once(call["name"], call["words"], call["input"], call["wait_s"]),
+            "run_once": lambda: self._run_once(
+                call["name"], call["words"], call["input"], tuple(call["without"]), call["wait_s"]
+            ),
         }
         errand: Any = errands.get(call["op"])
-        return (lambda: (errand(), b"")) if errand else super()._prepare(call)
+        work: Work = (lambda: (errand(), b"")) if errand else super()._prepare(call)
+
+        def afresh() -> tuple[Any, bytes]:
+            self._refresh()
+            return work()
+
+        return afresh
+
+    def _refresh(self) -> None:
+        """NFS remembers for up to a minute that a file was missing. Opening its folder makes it ask again."""
+        with suppress(OSError):
+            os.close(os.open(f"{self._folder.root}/attempts", os.O_RDONLY | os.O_DIRECTORY))
 
     def _records(self, keys: list[str]) -> list[dict[str, Any]]:
         records = [self._record(key) for key in keys]
+        self._refresh()  # Whoever is told of an end must see the logs that were made before it.
         for record in records:
             waiting = self._ends.get(record["key"])
             if waiting and record["state"] == "ended":
                 waiting.set()
         return [{**to_report(record), "node": record.get("node")} for record in records]
 
-    def _settle(self, ends: dict[str, list[str | None]], even_if_claimed: bool) -> None:
-        """Write the end of attempts that cannot do so themselves. One that was not claimed never starts."""
+    def _settle(self, ends: dict[str, list[str | None]], even_if_claimed: bool) -> list[str]:
+        """Write the end of attempts that cannot do so themselves. One that was not claimed never starts.
+
+        Return those whose ends the disk would not take.
+        """
+        unwritten = []
         for key, (cause, detail) in ends.items():
             end = ending(str(cause), detail=detail)
             try:
                 self._folder.claim({"key": key, **end})
             except FileExistsError:
                 record = self._record(key)
-                if even_if_claimed and record["state"] != "ended":
-                    self._folder.write_end(key, {**end, "started": record.get("started")})
+                is_open = even_if_claimed and record["state"] in ("starting", "running")
+                if is_open and not self._folder.write_end(key, {**end, "started": record.get("started")}):
+                    unwritten.append(key)
+            except OSError:
+                unwritten.append(key)
+        return unwritten
 
     def _hand_over(self, name: str, handover: Message) -> dict[str, str]:
         """Store what guests need, whole or not at all. Return where they find the runner."""
-        path = self._folder.attempt(name, _BATCH)
+        path, kept = self._folder.attempt(name, _HANDOVER), self._places(name)["runner"]
+        runner = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        with suppress(FileNotFoundError):
+            os.unlink(kept)
+        try:  # A job may wait for longer than this version of the runner is kept.
+            os.link(runner, kept)
+        except OSError:
+            shutil.copyfile(runner, kept)
         with open(f"{path}.partial", "w", encoding="utf-8") as file:
             json.dump(handover, file)
             file.flush()
@@ -93,20 +127,21 @@ class LoginServer(Server):
         jobs, found = {job_of(key) for key in keys}, []
         for file_name in os.listdir(f"{self._folder.root}/attempts"):
             name, _, part = file_name.rpartition(".")
-            if part == _BATCH and job_of(name) in jobs:
-                found.append({"name": name, "handover": read_handover(self._folder, name), **self._places(name)})
+            if part == _HANDOVER and job_of(name) in jobs:
+                found.append({"name": name, "handover": read_handover(self._folder, name), "where": self._places(name)})
         return found
 
     def _places(self, name: str) -> dict[str, str]:
-        runner = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-        return {"root": self._folder.root, "runner": runner, "output": self._folder.attempt(name, "output")}
+        return {"root": self._folder.root, "runner": self._folder.attempt(name, "runner")}
+
+    def _environment(self, without: tuple[str, ...]) -> dict[str, str]:
+        return {name: value for name, value in self._env.items() if not name.startswith(without)}
 
     def _run(self, words: list[str], env: dict[str, str], without: tuple[str, ...], wait_s: float) -> Outcome:
-        kept = {name: value for name, value in self._env.items() if not name.startswith(without)}
         try:
             done = subprocess.run(
                 words,
-                env={**kept, **env},
+                env={**self._environment(without), **env},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=wait_s,
@@ -120,42 +155,48 @@ class LoginServer(Server):
             "status": done.returncode,
         }
 
-    def _run_once(self, name: str, words: list[str] | None, text: str, wait_s: float) -> Outcome | None:
-        """What the program run under this name said. Without `words`, None if there was none.
+    def _run_once(
+        self, name: str, words: list[str] | None, text: str, without: tuple[str, ...], wait_s: float
+    ) -> Outcome | str | None:
+        """What the program run under this name said, or "running". Without `words`, None if there was none.
 
-        It writes straight to files and inherits their lock, so a later runner waits for it and hears its answer.
+        It works on files alone and inherits their lock, so it outlives this runner and a later one hears its answer.
         """
-        paths = [self._folder.attempt(name, part) for part in ("out", "err")]
-        if not os.path.exists(paths[0]):
+        paths = {part: self._folder.attempt(name, part) for part in ("in", "out", "err", "status")}
+        if not os.path.exists(paths["out"]):
             if words is None:
                 return None
-            self._start(words, text, paths, wait_s)
-        deadline = time.monotonic() + wait_s
-        with open(paths[0], "rb") as out, open(paths[1], "a+b") as err:
-            while not _is_free(out.fileno()):
-                if time.monotonic() > deadline:
-                    raise ValueError("an earlier submission has not finished yet")
-                time.sleep(0.05)
-            err.seek(0)
-            return {
-                "out": out.read().decode(errors="replace"),
-                "err": err.read().decode(errors="replace"),
-                "status": None,
-            }
+            child = self._start(words, text, paths, self._environment(without))
+            try:
+                child.wait(wait_s)
+            except subprocess.TimeoutExpired:
+                threading.Thread(target=child.wait, daemon=True).start()
+                return "running"
+        with open(paths["out"], "rb") as out:
+            if not _is_free(out.fileno()):
+                return "running"
+        status = _read(paths["status"]).strip()
+        return {"out": _read(paths["out"]), "err": _read(paths["err"]), "status": int(status) if status else None}
 
-    def _start(self, words: list[str], text: str, paths: list[str], wait_s: float) -> None:
-        with open(paths[0], "xb") as out, open(paths[1], "wb") as err:
+    def _start(
+        self, words: list[str], text: str, paths: dict[str, str], env: dict[str, str]
+    ) -> subprocess.Popen[bytes]:
+        with open(paths["in"], "wb") as file:
+            file.write(os.fsencode(text))
+        with open(paths["in"], "rb") as source, open(paths["err"], "wb") as err, open(paths["out"], "xb") as out:
             with suppress(OSError):
                 fcntl.flock(out, fcntl.LOCK_EX)
-            try:
-                child = subprocess.Popen(
-                    words, env=self._env, stdin=subprocess.PIPE, stdout=out, stderr=err, start_new_session=True
-                )
-            except OSError as error:
-                err.write(f"error: cannot run {words[0]} on the login node: {error.strerror}\n".encode())
-                return
-        with suppress(subprocess.TimeoutExpired):
-            child.communicate(text.encode(), wait_s)
+            command = ["/bin/sh", "-c", _KEEP_STATUS, "sh", paths["status"], *words]
+            return subprocess.Popen(command, env=env, stdin=source, stdout=out, stderr=err, start_new_session=True)
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _ANSWER_BYTES))
+            return file.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""
 
 
 def _is_free(descriptor: int) -> bool:
@@ -169,6 +210,6 @@ def _is_free(descriptor: int) -> bool:
 
 
 def read_handover(folder: Folder, name: str) -> Message:
-    with open(folder.attempt(name, _BATCH), encoding="utf-8") as file:
+    with open(folder.attempt(name, _HANDOVER), encoding="utf-8") as file:
         handover: Message = json.load(file)
     return handover

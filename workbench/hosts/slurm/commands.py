@@ -2,28 +2,29 @@
 
 import re
 import shlex
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from workbench.core.config import SlurmSettings
 from workbench.runner.messages import Delegation, Outcome
 
 COMMENT = "workbench:"
-"""Marks a job with its handover's name, by which it is found again if its id was never heard."""
+"""Marks a job with its handover's name, by which it is known: its id may never be heard, or be used again."""
 HIGHEST_INDEX = 1000
 """Slurm's default limit. An array that goes beyond it is numbered from 0 there."""
 
-QUEUE = ["squeue", "--noheader", "--all", "--states=all", "--array", "--me", "--format=%i|%T|%S|%r|%k"]
-NODES = ["sinfo", "--noheader", "--Node", "--format=%N|%T|%C|%m|%G|%E"]
+QUEUE = ["squeue", "--noheader", "--all", "--states=all", "--array", "--me", "--format=%i|%T|%S|%r|%Z|%k"]
+_NODE_FIELDS = ("NodeList", "StateLong", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed", "Reason")
+NODES = ["sinfo", "--noheader", "--Node", f"--Format={','.join(f'{each}:0|' for each in _NODE_FIELDS)}"]
+ORDERS = {"cancel": ["scancel"], "hold": ["scontrol", "uhold"], "release": ["scontrol", "release"]}
 PLAIN_ANSWERS = {"SLURM_TIME_FORMAT": "%s"}
-USERS_DEFAULTS = ["SQUEUE_", "SINFO_", "SCANCEL_"]
-"""Variables that would hide jobs from us, or make a command ask questions."""
+USERS_DEFAULTS = ["SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_WAIT"]
+"""Variables that would hide jobs from us, or make a command wait or ask questions."""
 
 _ENDS = {
     "COMPLETED": ("failed_elsewhere", "outcome unknown: Slurm says that it completed, but it left no record"),
-    "FAILED": (
-        "failed_elsewhere",
-        "Slurm says FAILED, and the job left no record: see that its nodes have python3 and the work_dir",
-    ),
+    "FAILED": ("failed_elsewhere", "Slurm says FAILED, and the job left no record"),
     "CANCELLED": ("stopped_elsewhere", "cancelled in Slurm"),
     "TIMEOUT": ("time_limit", "Slurm says TIMEOUT"),
     "DEADLINE": ("time_limit", "Slurm says DEADLINE"),
@@ -38,8 +39,9 @@ _ENDS = {
 }
 FORGOTTEN = ("failed_elsewhere", "outcome unknown: it left no record, and Slurm has forgotten it")
 _OUTAGE = re.compile(
-    "unable to contact|timed out|zero bytes|temporarily un|connection|socket|try again|munge|backup controller|"
-    "could not establish|communication",
+    "unable to contact slurm|socket timed out|zero bytes were|temporarily un|connection (refused|reset|timed out)|"
+    "munge (en|de)code|authentication error|standby mode|could not establish a conf|communication \\w+ failure|"
+    "message (send|receive) failure|transport endpoint|unexpected message received",
     re.IGNORECASE,
 )
 
@@ -47,15 +49,38 @@ _OUTAGE = re.compile(
 class Entry(NamedTuple):
     """A job, or one task of an array, in Slurm's queue."""
 
+    id: str
     state: str
     reason: str
     start: int | None
-    comment: str
 
     @property
     def end(self) -> tuple[str, str] | None:
         """The cause and detail if it is over. Any other state, such as COMPLETING or REQUEUED, means that it is not."""
         return _ENDS.get(self.state)
+
+
+class Queue:
+    """The answer to QUEUE."""
+
+    def __init__(self, text: str) -> None:
+        self._marked: dict[str, list[Entry]] = defaultdict(list)
+        self._unmarked: dict[str, list[tuple[str, Entry]]] = defaultdict(list)
+        for row in (line.strip().split("|", 4) for line in text.split("\n")):
+            if len(row) == 5 and row[1].strip():
+                entry = Entry(row[0], row[1].split()[0], row[3], int(row[2]) if row[2].isdecimal() else None)
+                if mark := re.search(rf"{COMMENT}(\d+-\w+\.\d+\.\d+)", row[4]):
+                    self._marked[mark[1]].append(entry)
+                else:
+                    self._unmarked[entry.id.partition("_")[0]].append((row[4], entry))
+
+    def entries_of(self, name: str, slurm_id: str | None, root: str) -> dict[str, list[Entry]]:
+        """A handover's, by index, which is empty outside arrays. If a site rewrites comments, id and folder tell."""
+        unmarked = [entry for rest, entry in self._unmarked.get(slurm_id or "", ()) if rest.startswith(f"{root}|")]
+        entries = defaultdict(list)
+        for entry in (*self._marked.get(name, ()), *unmarked):
+            entries[entry.id.partition("_")[2]].append(entry)
+        return entries
 
 
 class Node(NamedTuple):
@@ -64,11 +89,21 @@ class Node(NamedTuple):
     cpus: int
     idle_cpus: int
     mem_mb: int
+    idle_mem_mb: int
     gpus: int
+    idle_gpus: int
     reason: str | None
 
+    @property
+    def host_state(self) -> str:
+        if self.state.endswith("*") or self.state.startswith(("down", "fail", "unknown", "inval")):
+            return "unreachable"
+        return next((each for each in ("draining", "drained") if self.state.startswith(each)), "up")
 
-def sbatch_words(settings: SlurmSettings, name: str, job: Delegation, places: list[str], output: str) -> list[str]:
+
+def sbatch_words(
+    settings: SlurmSettings, name: str, job: Delegation, places: list[str], where: dict[str, str]
+) -> list[str]:
     """`places` are the indexes that an array has in Slurm. The partition's own options come last, and so win."""
     nodes, cpus, gpus = job["nodes"], -(-job["cpus_milli"] // 1000), -(-job["gpus_milli"] // 1000)
     copies = -(-job["tasks"] // nodes) or 1  # A script's CPUs on each node are those of all its copies there.
@@ -89,31 +124,39 @@ def sbatch_words(settings: SlurmSettings, name: str, job: Delegation, places: li
         ),
         "nice": max(0, job["nice"]) or None,
         **job["options"],
-        "array": _array(places, job["throttle"]) if job["index"] is not None else None,
-        "output": output.replace("%", "%%"),
+        "array": _spans(places) + f"%{job['throttle']}" * bool(job["throttle"]) if job["index"] is not None else None,
+        "output": f"{where['root'].replace('%', '%%')}/attempts/{name}{'.%a' * (job['index'] is not None)}.output",
         "open-mode": "append",
-        "chdir": "/",
+        "chdir": where["root"],
     }
     switches = ["--parsable", "--no-requeue", *["--exclusive"] * job["exclusive"], *["--hold"] * job["held"]]
     stated = [f"--{option}={value}" for option, value in options.items() if value]
     return ["sbatch", *switches, *stated, *settings.options, f"--comment={COMMENT}{name}"]
 
 
-def _array(places: list[str], throttle: int | None) -> str:
+def order_words(order: str, ids: Iterable[str]) -> list[str]:
+    """An array's tasks are named together, which makes them one request to Slurm."""
+    indexes = defaultdict(list)
+    for job, _, index in (each.partition("_") for each in sorted(ids)):
+        indexes[job].append(index)
+    names = [f"{job}_[{_spans(each)}]" if all(each) else job for job, each in indexes.items()]
+    return [*ORDERS[order], *(names if order == "cancel" else [",".join(names)])]
+
+
+def _spans(places: list[str]) -> str:
     spans: list[list[int]] = []
     for index in sorted(map(int, places)):
         if spans and spans[-1][1] == index - 1:
             spans[-1][1] = index
         else:
             spans.append([index, index])
-    text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
-    return f"{text}%{throttle}" if throttle else text
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
 
 
-def batch_script(settings: SlurmSettings, name: str, job: Delegation, root: str, runner: str) -> str:
+def batch_script(settings: SlurmSettings, name: str, job: Delegation, where: dict[str, str]) -> str:
     """Nothing of the user's is in it: the guest reads the command from the handover."""
-    python = shlex.join([settings.python, "-IS", "-Xutf8", runner])
-    start = f"exec {python} guest {shlex.quote(root)} {name}"
+    python = shlex.join([settings.python, "-IS", "-Xutf8", where["runner"]])
+    start = f"exec {python} guest {shlex.quote(where['root'])} {name}"
     if job["nodes"] == 1 or job["is_script"]:
         place = "$SLURM_ARRAY_TASK_ID" if job["index"] is not None else "0"
         return f'#!/bin/sh\n{start} "{place}" "$SLURMD_NODENAME"\n'
@@ -121,10 +164,23 @@ def batch_script(settings: SlurmSettings, name: str, job: Delegation, root: str,
     return (
         f"#!/bin/sh\nset -- $({python} meeting_point)\n"
         'export MASTER_ADDR="$1" MASTER_PORT="$2"\n'
-        'hosts=$(srun --label printenv SLURMD_NODENAME | sort -n | cut -d: -f2 | tr -d " " | paste -sd, -)\n'
+        "hosts=$(srun --export=ALL --label printenv SLURMD_NODENAME"
+        ' | sort -n | cut -d: -f2 | tr -d " " | paste -sd, -)\n'
         'export WORKBENCH_HOSTS="$hosts"\n'
-        f'exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 /bin/sh -c {rank}\n'
+        # Only a guest that leaves no record exits badly. The other ranks would wait for it for ever.
+        f'exec srun --export=ALL --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=1 --wait=0 '
+        f"/bin/sh -c {rank}\n"
     )
+
+
+def explained(end: tuple[str, str], output: str) -> tuple[str, str]:
+    """Add what Slurm's output file says of a failure. Without cgroups, a kill for memory is a plain FAILED."""
+    if end[0] != "failed_elsewhere" or not output.strip():
+        return end
+    if "exceeded job memory limit" in output.lower():
+        return "memory_limit", "Slurm killed it"
+    lines = list(dict.fromkeys(output.strip().splitlines()))
+    return end[0], f"{end[1]}: {'; '.join(lines[-4:])[-400:]}"
 
 
 def submitted_id(outcome: Outcome) -> str | None:
@@ -132,10 +188,13 @@ def submitted_id(outcome: Outcome) -> str | None:
     return found[1] if found else None
 
 
-def refusal(outcome: Outcome) -> str | None:
-    """Slurm's words if it said no. None if it could not be asked, or if its answer was lost."""
-    words = said(outcome)
-    return words if words and "error" in outcome["err"].lower() and not _OUTAGE.search(words) else None
+def is_refusal(outcome: Outcome) -> bool:
+    """False if Slurm could not be asked, if its answer was lost, or if sbatch was killed."""
+    return (0 < (outcome["status"] or 0) < 128 or outcome["status"] == 255) and not is_outage(outcome)
+
+
+def never_arrived(outcome: Outcome) -> bool:
+    return "(connect failure)" in outcome["err"]
 
 
 def said(outcome: Outcome) -> str:
@@ -147,23 +206,19 @@ def is_outage(outcome: Outcome) -> bool:
     return outcome["status"] != 0 and bool(_OUTAGE.search(outcome["err"]))
 
 
-def parse_queue(text: str) -> dict[str, Entry]:
-    rows = (line.strip().split("|", 4) for line in text.splitlines())
-    return {
-        row[0]: Entry(row[1].split()[0], row[3], int(row[2]) if row[2].isdecimal() else None, row[4])
-        for row in rows
-        if len(row) == 5 and row[1].strip()
-    }
-
-
 def parse_nodes(text: str) -> list[Node]:
     nodes = {}
-    for row in (line.strip().split("|", 5) for line in text.splitlines()):
-        cpus = re.fullmatch(r"\d+/(\d+)/\d+/(\d+)", row[2]) if len(row) == 6 else None
-        if cpus is not None:
-            gpus = sum(map(int, re.findall(r"gpu(?::[^:,(]+)?:(\d+)", row[4])))
-            mem_mb = int(re.sub(r"\D", "", row[3]) or 0)
+    for row in (line.strip().removesuffix("|").split("|", 7) for line in text.splitlines()):
+        if len(row) == len(_NODE_FIELDS) and (cpus := re.fullmatch(r"\d+/(\d+)/\d+/(\d+)", row[2])):
+            mem_mb, used_mb = (int(re.sub(r"\D", "", each) or 0) for each in row[3:5])
+            gpus, used = (sum(map(int, re.findall(r"gpu(?::[^:,]+)?:(\d+)", _bare(each)))) for each in row[5:7])
+            reason = None if row[7] == "none" else row[7]
             nodes[row[0]] = Node(
-                row[0], row[1], int(cpus[2]), int(cpus[1]), mem_mb, gpus, None if row[5] == "none" else row[5]
+                row[0], row[1], int(cpus[2]), int(cpus[1]), mem_mb, mem_mb - used_mb, gpus, gpus - used, reason
             )
     return list(nodes.values())
+
+
+def _bare(gres: str) -> str:
+    """Without sockets and indexes, as in gpu:a100:2(IDX:0,3)."""
+    return re.sub(r"(?<=\d)\([^)]*\)", "", gres)

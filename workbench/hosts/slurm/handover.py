@@ -1,14 +1,17 @@
 """The attempts that go to Slurm as one job: a single task, a gang, or tasks of an array."""
 
-from dataclasses import dataclass, field
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import Any, Literal, cast
 
 from workbench.hosts.slurm.commands import HIGHEST_INDEX
 from workbench.runner.frames import Message
-from workbench.runner.messages import Delegation, Launch, Outcome
+from workbench.runner.messages import Delegation, Launch
+
+Stage = Literal["unheard", "unsent", "sending", "doubted", "sent", "refused"]
+"""`unheard`: earlier tries' answers are not read yet. `doubted`: only the queue can tell how the last one went."""
 
 _SLURMS_OWN = ("SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES")
-_KEPT = ("SLURM_ARRAY_", "SLURM_CONF", "SLURM_SUBMIT_")
+_KEPT = ("SLURM_ARRAY_", "SLURM_SUBMIT_")
 
 
 @dataclass
@@ -21,22 +24,26 @@ class Handover:
     """By key: the rank, or the index in Slurm's array."""
     where: dict[str, str]
     """The paths that the login node gave."""
-    slurm_id: str | None = None
+    stage: Stage = "unheard"
     tries: int = 0
-    last_outcome: Outcome | None = None
-    known_since: float = 0
-    """A look at the queue that began before this says nothing of the job."""
-    holders: list[str] = field(default_factory=list)
+    slurm_id: str | None = None
+    complaint: str = ""
+    """What the last sbatch said."""
 
     @classmethod
     def from_stored(cls, name: str, stored: Message, where: dict[str, str]) -> "Handover":
         places = {attempt["key"]: place for place, attempt in stored["attempts"].items()}
-        return cls(
-            name, stored["job"], places | dict.fromkeys(stored["holders"], "0"), where, holders=stored["holders"]
-        )
+        return cls(name, stored["job"], places | dict.fromkeys(stored["holders"], "0"), where)
+
+    def index_of(self, key: str) -> str:
+        """In Slurm's array, and empty if it is none."""
+        return self.places[key] if self.job["index"] is not None else ""
+
+    def output_of(self, key: str) -> str:
+        return ".".join(filter(None, (self.name, self.index_of(key))))
 
     def id_of(self, key: str) -> str:
-        return f"{self.slurm_id}_{self.places[key]}" if self.job["index"] is not None else str(self.slurm_id)
+        return "_".join(filter(None, (self.slurm_id, self.index_of(key))))
 
 
 def stored_form(launches: list[Launch]) -> Message:

@@ -1,0 +1,207 @@
+"""One session's dealings with Slurm. A single loop does them all, so no two of Slurm's answers can cross."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import cast
+
+from workbench.core.config import SlurmSettings
+from workbench.core.errors import Refused, WorkbenchError
+from workbench.hosts.listener import LinkListener
+from workbench.hosts.slurm import commands, submission
+from workbench.hosts.slurm.attempt import Attempt
+from workbench.hosts.slurm.handover import Handover, Stage
+from workbench.hosts.slurm.login import SUBMISSION_S, End, Login
+from workbench.runner.messages import Report
+
+RECORDS_S = 0.2, 5.0
+"""Reading records costs Slurm nothing. The pause grows from the first to the second while all is quiet."""
+NODES_EVERY_POLLS = 4
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    def __init__(
+        self,
+        host: str,
+        settings: SlurmSettings,
+        login: Login,
+        listener: LinkListener,
+        look_at_nodes: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._host = host
+        self._settings = settings
+        self._login = login
+        self._listener = listener
+        self._look_at_nodes = look_at_nodes
+        self.attempts: dict[str, Attempt] = {}
+        self.ends_asked_after: dict[str, Report] = {}
+        self.outage: str | None = None
+        self.stirred = asyncio.Event()
+        self._polled_at = -math.inf
+        self._polls = 0
+
+    async def recall(self, keys: list[str]) -> None:
+        """Take up those of these attempts that were handed over before."""
+        for handover in await self._login.handovers(keys):
+            handover = next((each for each in self._handovers() if each.name == handover.name), handover)
+            for key in handover.places.keys() & keys:
+                self.attempts.setdefault(key, Attempt()).handover = handover
+        for key in self.attempts.keys() & keys:
+            self.attempts[key].was_sought = True
+
+    async def settle(self, ends: Mapping[str, End], *, even_if_claimed: bool = False) -> None:
+        """End attempts of which nothing is left in Slurm, even if the disk is full."""
+        for key in await self._login.settle(ends, even_if_claimed=even_if_claimed):
+            cause, detail = ends[key]
+            self._finish({"key": key, "state": "ended", "cause": cause, "detail": detail})
+        self.stirred.set()
+
+    async def attend(self) -> None:
+        with suppress(WorkbenchError):
+            await self._look_at_nodes()
+        pause_s = RECORDS_S[0]
+        while True:
+            self.stirred.clear()
+            for step in (self._catch_up, self._look_at_queue, self._pass_on_orders, self._submit, self._report):
+                try:
+                    await step()
+                except WorkbenchError as error:
+                    self._fail(str(error))
+                except Exception:  # No job may go unwatched for a fault in one step.
+                    log.exception("%s: a round failed", self._host)
+            if not self.attempts:
+                self._set_outage(None)
+            pause_s = min(pause_s * 1.3, RECORDS_S[1], self._settings.poll_s)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause_s if self.attempts else None):
+                    await self.stirred.wait()
+                pause_s = RECORDS_S[0]
+
+    def _handovers(self, *stages: Stage) -> list[Handover]:
+        found = {each.handover.name: each.handover for each in self.attempts.values() if each.handover}
+        return [each for each in found.values() if not stages or each.stage in stages]
+
+    def _attempts_of(self, handover: Handover) -> dict[str, Attempt]:
+        return {key: self.attempts[key] for key in handover.places if key in self.attempts}
+
+    async def _catch_up(self) -> None:
+        if unstarted := [key for key, each in self.attempts.items() if each.order == "cancel" and each.node is None]:
+            await self._login.settle(dict.fromkeys(unstarted, ("stopped", None)))  # Now it cannot start.
+        if unsought := [key for key, each in self.attempts.items() if each.is_stopping and not each.was_sought]:
+            await self.recall(unsought)
+        for handover in self._handovers("unheard", "sending"):
+            before = handover.stage
+            await submission.hear(self._login, handover)
+            if before == "sending" != handover.stage:
+                self._after_try(handover)
+
+    async def _look_at_queue(self) -> None:
+        handovers = self._handovers("sent", "doubted")
+        if time.monotonic() < self._polled_at + self._settings.poll_s or not (handovers or self.outage):
+            return
+        try:
+            outcome = await self._login.run(commands.QUEUE)
+        finally:
+            self._polled_at = time.monotonic()  # From the end, so that a slow Slurm is not asked without a break.
+        if outcome["status"]:
+            raise Refused(commands.said(outcome) or "squeue failed")
+        self._set_outage(None)
+        queue, changed = commands.Queue(outcome["out"]), []
+        for handover in handovers:
+            entries = queue.entries_of(handover.name, handover.slurm_id, handover.where["root"])
+            if handover.stage == "doubted":
+                await submission.resolve_doubt(self._login, handover, is_queued=bool(entries))
+            for key, attempt in self._attempts_of(handover).items() if handover.stage == "sent" else ():
+                before = attempt.entry
+                attempt.see(entries.get(handover.index_of(key), []))
+                changed += [key] * (attempt.entry != before)
+        self._listener.changed(self._host, changed)
+        self._polls += 1
+        if self._polls % NODES_EVERY_POLLS == 0:
+            await self._look_at_nodes()
+
+    async def _pass_on_orders(self) -> None:
+        for order in commands.ORDERS if self.outage is None else ():
+            told = [each for each in self.attempts.values() if each.order == order and each.ids is not None]
+            needed = [each for each in told if order == "cancel" or each.is_held != (order == "hold")]
+            if ids := {slurm_id for each in needed for slurm_id in each.ids or ()}:
+                outcome = await self._login.run(commands.order_words(order, ids))
+                if commands.is_outage(outcome):
+                    raise Refused(commands.said(outcome))
+            for attempt in told:
+                attempt.order, attempt.is_held = None if attempt.order == order else attempt.order, order == "hold"
+
+    async def _submit(self) -> None:
+        until = time.monotonic() + SUBMISSION_S
+        is_busy = bool(self._handovers("sending"))
+        for handover in self._handovers("unsent"):
+            if is_busy or self.outage is not None:
+                break
+            if time.monotonic() > until:  # Orders and reports get their turn during a long run of submissions.
+                self.stirred.set()
+                break
+            await self._send(handover)
+            is_busy = handover.stage == "sending"
+        for handover in self._handovers("refused"):
+            refusal = "failed_elsewhere", f"Slurm refused it: {handover.complaint}"
+            await self.settle(dict.fromkeys(self._attempts_of(handover), refusal))
+
+    async def _send(self, handover: Handover) -> None:
+        wanted = {key: each for key, each in self._attempts_of(handover).items() if not each.is_stopping}
+        if not wanted:
+            return
+        held = any(each.order == "hold" for each in wanted.values())
+        await submission.send(self._login, self._settings, handover, list(wanted), held=held)
+        if handover.stage != "sending":
+            self._after_try(handover)
+        for key, attempt in self._attempts_of(handover).items() if handover.stage == "sent" else ():
+            attempt.ids, attempt.is_held = [handover.id_of(key)] * (key in wanted), held
+
+    def _after_try(self, handover: Handover) -> None:
+        self._listener.changed(self._host, list(handover.places))
+        if handover.stage in ("unsent", "doubted"):
+            self._fail(handover.complaint or "sbatch gave no answer")
+
+    async def _report(self) -> None:
+        unrecorded: dict[str, tuple[tuple[str, str], str]] = {}
+        for record in await self._login.records(list(self.attempts)) if self.attempts else ():
+            key, node = record["key"], record.pop("node")
+            attempt, report = self.attempts.get(key), cast(Report, record)
+            if attempt is None:
+                continue
+            if report["state"] == "ended" and (end := attempt.conclude(report)) is not None:
+                self._finish(end)
+            elif report["state"] != "ended" and attempt.handover and (end_there := attempt.unrecorded_end):
+                unrecorded[key] = end_there, attempt.handover.output_of(key)
+            elif node is not None and attempt.node is None:
+                attempt.node, report["state"] = node, "running"
+                self._listener.reported(self._host, report)
+                self.stirred.set()
+        if unrecorded:
+            ends, outputs = zip(*unrecorded.values(), strict=True)
+            explained = map(commands.explained, ends, await self._login.last_words(list(outputs)))
+            await self.settle(dict(zip(unrecorded, explained, strict=True)), even_if_claimed=True)
+
+    def _finish(self, report: Report) -> None:
+        attempt = self.attempts.pop(report["key"], None)
+        if attempt is not None and attempt.is_asked_after:
+            self.ends_asked_after[report["key"]] = report
+        self._listener.reported(self._host, report)
+        self.stirred.set()
+
+    def _fail(self, problem: str) -> None:
+        """Nothing more is sent to Slurm until it has answered a query, which is a poll away."""
+        if self.outage is None:
+            self._polled_at = time.monotonic()
+        self._set_outage(f"Slurm cannot be asked: {problem}")
+
+    def _set_outage(self, outage: str | None) -> None:
+        if outage != self.outage:
+            log.warning("%s: %s", self._host, outage or "Slurm answers again")
+            self.outage = outage
+            self._listener.changed(self._host, list(self.attempts))
