@@ -40,6 +40,8 @@ def postpone_moves(cluster: Cluster, stored: Iterable[Host], tasks: Iterable[Tas
         if (moved := _moved_folder(old, new)) is None:
             return new
         log.warning("%s keeps its old %s for the tasks that run there; reload when they have ended", new.name, moved)
+        if old.delegated != new.delegated:
+            return old
         return replace(new, transport=old.transport, work_dir=old.work_dir, ssh=replace(new.ssh, user=old.ssh.user))
 
     return replace(cluster, hosts=tuple(map(settled, cluster.hosts)))
@@ -50,6 +52,7 @@ def _moved_folder(old: HostConfig, new: HostConfig) -> str | None:
     changed = {
         "transport": old.transport != new.transport,
         "work_dir": old.work_dir != new.work_dir,
+        "scheduler": old.delegated != new.delegated,
         "user": old.ssh.user != new.ssh.user,
     }
     return next((key for key, differs in changed.items() if differs), None)

@@ -233,7 +233,7 @@ def shape_of(state: State, request: JobRequest) -> Shape:
         exclusive=request.exclusive,
         hosts=request.hosts,
         exclude=request.exclude,
-        constraints=request.constraints + _gpu_type(state, request),
+        constraints=request.constraints + (() if delegated else _gpu_type(state, request)),
         partition=partition if request.within is None else None,
     )
 
@@ -255,7 +255,9 @@ def check_is_no_service(job: Job) -> None:
 
 def check_can_ever_run(state: State, shape: Shape, role: str) -> None:
     if shape.delegated:
-        if unknown := [each for each in shape.constraints if each.field not in ("features", "gpu_model")]:
+        if not _is_delegated(state, shape.partition):
+            raise Refused(f"The partition {shape.partition} has left the cluster file.")
+        if unknown := [each for each in shape.constraints if (each.field, each.operator) != ("features", "HAS")]:
             raise Refused(
                 f"The scheduler of {shape.partition} knows only constraints like features:HAS:a100, not {unknown[0]}."
             )

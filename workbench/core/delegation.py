@@ -14,6 +14,8 @@ def overflow(state: State) -> bool:
     for job in [state.jobs.get(job_id) for job_id in sorted(state.may_overflow)]:
         if job is None or job.fallback is None or job.next_lease is None:
             continue
+        if job.fallback.shape.partition not in state.cluster.partitions:
+            continue
         eligible = state.ledger.calendar.eligible(job.shape, job.role)
         if any(space.host.link == "connecting" for space in eligible):
             continue

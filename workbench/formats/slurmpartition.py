@@ -10,6 +10,8 @@ from workbench.formats.nodes import Node, Reader, positive
 from workbench.formats.plain import quoted
 
 _OURS = ("array", "chdir", "comment", "error", "hold", "output", "parsable", "requeue", "test-only", "wait", "wrap")
+_ELSEWHERE = ("clusters", "uid")
+"""The job would be in a queue that is not watched."""
 
 
 def _options(node: Node) -> tuple[str, ...]:
@@ -22,8 +24,11 @@ def _options(node: Node) -> tuple[str, ...]:
         name = re.fullmatch(r"--([a-z][a-z-]*)(=.*)?", word)
         if name is None:
             raise place.error(f"{quoted(word)} is not a long option. Write each like --qos=normal.")
-        if name[1] in _OURS:
-            raise place.error(f"Workbench sets --{name[1]} itself. Leave it out.")
+        meant = next((each for each in (*_OURS, *_ELSEWHERE) if each.startswith(name[1])), None)  # As sbatch reads it.
+        if meant in _OURS:
+            raise place.error(f"Workbench sets --{meant} itself. Leave it out.")
+        if meant is not None:
+            raise place.error(f"with --{meant} Workbench would lose sight of the job. Set `login` or `user` instead.")
     return tuple(word for word, _ in entries)
 
 
