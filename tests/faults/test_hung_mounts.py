@@ -1,8 +1,17 @@
 """A mount that never answers, as a dead NFS server's, under the controller and under a host's folder."""
 
+import sys
+from contextlib import closing
+
+import pytest
+
 from tests.faults.disks import SmallDisk
 from tests.lab import is_alive, until
 from workbench.controller.returns import COPIES_AT_ONCE
+from workbench.core.config import HostConfig
+from workbench.hosts import handshake
+from workbench.hosts.local import ProcessStream
+from workbench.hosts.stream import FIRST_WORDS, LinkFailure
 
 
 def test_a_hung_mount_holds_up_only_the_work_that_needs_it(make_lab, tmp_path):
@@ -26,3 +35,15 @@ def test_a_hung_mount_holds_up_only_the_work_that_needs_it(make_lab, tmp_path):
             pid = client.status().pid
             client.down()
             until(lambda: not is_alive(pid))
+
+
+def test_tries_at_a_host_whose_folder_hangs_leave_no_process_there(tmp_path, monkeypatch):
+    monkeypatch.setattr(handshake, "GREETING_S", 0.2)
+    with (
+        SmallDisk(tmp_path / "disk") as disk,
+        disk.hung(disk.folder),
+        closing(ProcessStream([*disk.enter, sys.executable, "-IS", "-c", FIRST_WORDS])) as stream,
+    ):
+        with pytest.raises(LinkFailure, match="check that the host's disk answers"):
+            handshake.start_runner(stream, HostConfig(name="n1", work_dir=str(disk.folder / "work")), "store")
+        until(lambda: stream.read() == b"")  # By itself, since sshd kills nothing when a link closes.

@@ -44,7 +44,15 @@ def start_runner(stream: Stream, config: HostConfig, store_id: str) -> tuple[Fac
     name, archive = runner_archive()
     environment = "delegated" if config.delegated else "minimal" if config.transport == "local" else "login"
     work_dir = config.work_dir or DEFAULT_WORK_DIR
-    arguments = (MARKER.decode(), work_dir, f"{store_id}/{config.name}", name, len(archive), environment)
+    arguments = (
+        MARKER.decode(),
+        work_dir,
+        f"{store_id}/{config.name}",
+        name,
+        len(archive),
+        environment,
+        2 * GREETING_S,
+    )
     greeting = _Greeting(stream)
     news = greeting.exchange(f"exec({_sources()['bootstrap.py']!a});boot(*{arguments!a})\n".encode())
     if news["step"] == "send":

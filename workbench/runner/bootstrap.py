@@ -5,6 +5,7 @@ It is sent as text and stands alone. Its syntax suits Python 3.5, so that an old
 
 import json
 import os
+import signal
 import sys
 
 
@@ -33,7 +34,10 @@ def claim(folder: bytes) -> None:
     os.chmod(folder, 0o700)
 
 
-def boot(marker: str, work_dir: str, subfolder: str, archive: str, size: int, environment: str) -> None:
+def boot(marker: str, work_dir: str, subfolder: str, archive: str, size: int, environment: str, wait_s: float) -> None:
+    # On a hung mount, every try to connect would otherwise leave one more process. The runner's greeting calls it off.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, wait_s)
     if tuple(sys.version_info) < (3, 8):
         say(marker, step="old", version=sys.version.split()[0])
         return

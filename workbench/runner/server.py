@@ -51,6 +51,7 @@ def serve(root: str, server: type[Server], use_login_shell: bool) -> None:
 
 
 def greet(news: Message) -> None:
+    signal.alarm(0)  # The bootstrap set it.
     sys.stdout.buffer.write(MARKER + json.dumps(news).encode() + b"\n")
     sys.stdout.buffer.flush()
 
