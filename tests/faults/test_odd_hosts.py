@@ -1,8 +1,12 @@
 """Hosts as labs really have them, from the cluster file to `doctor` and a finished job."""
 
+import os
+import select
 import shutil
+import signal
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -71,3 +75,17 @@ def test_the_connection_does_not_hold_back_small_messages(make_lab, monkeypatch)
     monkeypatch.setattr(socket, "create_connection", lambda *a, **k: wires.append(connect(*a, **k)) or wires[-1])
     with closing(ssh.connect(HostConfig(name="n1", ssh=lab.ssh.settings()))):
         assert wires[0].getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
+def test_reading_never_waits_for_an_upload_to_a_frozen_host(make_lab):
+    """It is done on the controller's loop, and paramiko acknowledges what is read."""
+    lab = make_lab(ssh=True)
+    with ThreadPoolExecutor() as pool, closing(ssh.connect(HostConfig(name="n1", ssh=lab.ssh.settings()))) as stream:
+        stream._wire.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)  # Loopback's would hold the whole upload.
+        stream.write(b"sys.stdout.buffer.write(bytes(1 << 20)); sys.stdout.flush(); sys.stdin.read()\n")
+        until(lambda: len(stream._channel.in_buffer) == 1 << 20)
+        for pid in lab.ssh.hosts["n1"].link_pids():
+            os.kill(pid, signal.SIGSTOP)
+        pool.submit(stream.write, bytes(2 << 20))
+        until(lambda: not select.select([], [stream._wire], [], 0.1)[1])
+        assert len(pool.submit(stream.read).result(20)) == 1 << 20

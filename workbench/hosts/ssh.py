@@ -7,13 +7,14 @@ import threading
 from contextlib import ExitStack, suppress
 
 import paramiko
+from paramiko.common import cMSG_CHANNEL_WINDOW_ADJUST
 
 from workbench.core.config import HostConfig
 from workbench.hosts.known_hosts import KnownHosts
 from workbench.hosts.local import ProcessStream
 from workbench.hosts.ssh_config import Hop, route
 from workbench.hosts.ssh_login import log_in
-from workbench.hosts.stream import REMOTE_COMMAND, LinkFailure, last_line
+from workbench.hosts.stream import REMOTE_COMMAND, LinkFailure, in_daemon_thread, last_line
 
 CONNECT_S = 30.0
 _BROKEN = (paramiko.SSHException, EOFError, OSError)
@@ -26,6 +27,19 @@ logging.getLogger("paramiko").propagate = False
 class _Transport(paramiko.Transport):
     # paramiko wakes this often to see whether it has been closed. We wake it by shutting the socket down.
     _active_check_timeout = 10.0
+
+    def _send_user_message(self, data: paramiko.Message) -> None:
+        """Reading sends a window adjustment, which must not make the event loop wait behind a stuck upload."""
+        send = super()._send_user_message  # type: ignore[misc]
+
+        def send_quietly() -> None:
+            with suppress(*_BROKEN):  # The next read finds that the link has broken.
+                send(data)
+
+        if data.asbytes().startswith(cMSG_CHANNEL_WINDOW_ADJUST):
+            in_daemon_thread(send_quietly, "adjust an SSH window")
+        else:
+            send(data)
 
 
 class SshStream:
