@@ -3,6 +3,7 @@
 import grp
 import os
 import pwd
+import re
 import socket
 import subprocess
 import tempfile
@@ -12,6 +13,7 @@ import pytest
 from tests.tui.driver import asynchronous, open_tui
 from workbench import Client
 from workbench.api import sharing
+from workbench.tui import commands
 from workbench.tui.details.log import LogTab
 
 
@@ -50,3 +52,40 @@ async def test_another_users_log_is_asked_for_once_and_its_refusal_raises_no_toa
         tui.burst("G")
         await tui.see("│ my own")
         assert not tui.app._notifications
+
+
+@asynchronous
+async def test_a_member_is_refused_at_once_what_is_for_admins_or_belongs_to_another(lab):
+    lab.client.reserve(now=True, for_="1h", host="n1", cpus=0.1, name="kept")
+    lab.client.service_apply({"id": "web", "cmd": "sleep 1", "cpus": 0.1, "instances": 0})
+    lab.client.submit(["true"], hold=True, name="homed", workdir="/srv/theirs")
+    only_admins, theirs = "Only an admin may .*Ask root", " belongs to root. Ask them"
+    refusals = [
+        ("Hosts", "n1", "▌ n1 +● up", ["d"], only_admins),
+        ("Offers", None, "Free now.*\n.*\n.*▌ n1", ["l"], only_admins),
+        ("Policy", None, "template ── admins only", ["e", "ctrl+r", "ctrl+s", "ctrl+o"], only_admins),
+        ("Leases", 2, "▌ +2 +kept", ["x", "e", "i", "c"], "Lease 2" + theirs),
+        ("Services", None, "▌ /?web", ["x", "r", "c"], "The service /?web" + theirs),
+        ("Jobs", 1, "▌ +1 +theirs", ["x", "m", "C"], "Job 1" + theirs),
+    ]
+    async with open_tui(lab, (80, 24)) as tui:
+        said = []
+        tui.app.toast = lambda message, severity: said.append(message)
+        tui.burst("3", "t")
+        await tui.see("kept")
+        for view, row, shown, keys, reason in refusals:
+            tui.app.show_row(view, row)
+            await tui.see(shown)
+            assert not {command.name for command in commands.actions(tui.app)} & {"drain", "launch", "edit", "try"}
+            said.clear()
+            tui.burst(*keys)
+            await tui.until(lambda keys=keys: len(said) == len(keys), f"refusals in {view}")
+            assert all(re.match(reason, message) for message in said) and len(tui.app.screen_stack) == 1
+
+        said.clear()
+        tui.burst("enter")
+        await tui.see(r"▌ +1\.0")
+        tui.burst("x", "escape", "slash", *"homed", "enter", "c")
+        await tui.see("New job like")
+        assert said == ["Job 1 belongs to root. Ask them, or an admin: root."]
+        assert not tui.app.screen.form["workdir"]

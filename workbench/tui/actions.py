@@ -29,9 +29,8 @@ class RowAction(Generic[R]):
     def binding(self) -> Binding:
         return Binding(self.key, f"act({self.id!r})", self.label, tooltip=self.help, id=self.id)
 
-    def start(self, shell: Shell, targets: Sequence[R], done: Callable[[], None]) -> None:
-        """Act on those of the targets that it applies to. They are fixed now, whatever the table does meanwhile."""
-        rows = [row for row in targets if self.applies(row)]
+    def start(self, shell: Shell, rows: Sequence[R], done: Callable[[], None]) -> None:
+        """The rows are fixed now, whatever the table does meanwhile."""
 
         def succeeded(message: str) -> None:
             shell.toast(message)

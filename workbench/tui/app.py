@@ -15,10 +15,12 @@ from pathlib import Path
 
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.widgets import Static
 
 from workbench.api.views import Changes, Event, Job, Status
 from workbench.bundled import bundled_folder
 from workbench.client import Client
+from workbench.core.errors import Refused
 from workbench.tui import commands
 from workbench.tui.alerts import Alerts
 from workbench.tui.background import Background
@@ -29,7 +31,7 @@ from workbench.tui.dialogs.help import Help
 from workbench.tui.dialogs.palette import Command, Palette
 from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Feed
-from workbench.tui.frame import Bar, Footer, Header, ViewTabs, Warnings
+from workbench.tui.frame import Footer, Header, ViewTabs, Warnings
 from workbench.tui.hangup import surviving_hang_up
 from workbench.tui.keymap import class_scopes, load_keymap, own_bindings
 from workbench.tui.pane import Pane
@@ -72,15 +74,18 @@ class WorkbenchApp(Shell, inherit_bindings=False):
         self.read_only = read_only
         # Watching must not undo a `workbench down`, so the controller starts only at launch and on request.
         self._client = ReadOnlyClient(cluster) if read_only else Client(cluster, start=False)
+        self._tunnel = self._client._connection.tunnel
         self.animation_level = "none"
         self._header = Header(demo=demo, read_only=read_only)
         self._tabs = ViewTabs()
-        self._banner = Bar(id="banner")
+        self._banner = Static(id="banner")
         self._views = [view() for view in VIEWS]
         self.view: View = self._views[VIEWS.index(OPENING_VIEW)]
         self._feed: Feed | None = None
         self._starting = True
         self._trouble = ""
+        self._barrier = ""
+        """What keeps us from a controller that may well be running."""
         self._warnings = Warnings()
         self._asking_to_quit = False
         self._events: deque[Event] = deque(maxlen=KEPT_EVENTS)
@@ -130,6 +135,9 @@ class WorkbenchApp(Shell, inherit_bindings=False):
         self._feed.start()
 
     def _receive(self, changes: Changes) -> None:
+        before, self.status = self.status, changes.status
+        if before is None or before.is_admin != self.status.is_admin:
+            self.refresh_bindings()
         self._header.hear(changes.status)
         self.view.receive(changes)
         if self._wanted_row is not None:
@@ -150,9 +158,10 @@ class WorkbenchApp(Shell, inherit_bindings=False):
         if news and isinstance(self.screen, EventFeed):
             self.screen.show(self._events)
 
-    def _lose(self, message: str) -> None:
-        if not self._starting and not self._header.lost:
-            self._header.lost = True
+    def _lose(self, error: Exception) -> None:
+        if not self._starting:
+            barred = isinstance(error, Refused) or (self._tunnel is not None and self._tunnel.is_broken)
+            self._header.lost, self._barrier = True, str(error) if barred else ""
             self._show_freshness()
 
     def _tick(self) -> None:
@@ -163,23 +172,29 @@ class WorkbenchApp(Shell, inherit_bindings=False):
 
     def _show_freshness(self) -> None:
         self._header.redraw()
-        trouble = ""
+        if (trouble := self._why_stale()) != self._trouble:
+            self._trouble = trouble
+            self._banner.update(to_content([(trouble, "background")]))
+            self.screen_stack[0].set_class(bool(trouble), "stale")
+            self.refresh_bindings()
+
+    def _why_stale(self) -> str:
+        controller = f"The controller on {self._tunnel.shown}" if self._tunnel else "The controller"
+        if self._header.lost and self._barrier:
+            return f"{self._barrier} This data is stale. Reconnecting."
         if self._header.lost:
             start = next(binding for binding in own_bindings(WorkbenchApp) if binding.id == "controller.start")
             hint = f"; {self.keys_of(start)[0]} starts it" if self.permits(start) else ""
-            trouble = f"The controller is gone, so this data is stale. Reconnecting{hint}."
-        elif self._header.silent:
-            trouble = "The controller does not answer, so this data is stale. Still waiting for it."
-        if trouble != self._trouble:
-            self._trouble = trouble
-            self._banner.show(to_content([(trouble, "background")]))
-            self.screen_stack[0].set_class(bool(trouble), "stale")
-            self.refresh_bindings()
+            return f"{controller} is gone, so this data is stale. Reconnecting{hint}."
+        if self._header.silent:
+            who = f"{controller}, or the link to it," if self._tunnel else controller
+            return f"{who} does not answer, so this data is stale. Still waiting for it."
+        return ""
 
     # Actions
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        return action != "start_controller" or self._header.lost
+        return action != "start_controller" or (self._header.lost and not self._barrier)
 
     def action_start_controller(self) -> None:
         def started(_: Status) -> None:

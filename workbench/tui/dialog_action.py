@@ -18,6 +18,5 @@ class DialogAction(RowAction[R]):
     opens: Callable[[Shell, Sequence[R], Callable[[], None]], object] = field(kw_only=True)
     """Takes the rows that the action applies to, and what to call once it has acted on them."""
 
-    def start(self, shell: Shell, targets: Sequence[R], done: Callable[[], None]) -> None:
-        if rows := [row for row in targets if self.applies(row)]:
-            self.opens(shell, rows, done)
+    def start(self, shell: Shell, rows: Sequence[R], done: Callable[[], None]) -> None:
+        self.opens(shell, rows, done)

@@ -28,7 +28,7 @@ class Feed(Watch):
         owner: MessagePump,
         subscription: Subscription,
         changed: Callable[[Changes], None],
-        lost: Callable[[str], None],
+        lost: Callable[[Exception], None],
     ) -> None:
         super().__init__(background, owner)
         self._subscription = subscription
@@ -46,7 +46,7 @@ class Feed(Watch):
                 changes = client.changes(cursor, kinds=kinds, tasks_of=tasks_of, timeout=WAIT_S)
             except FAILURES as error:
                 cursor, pause_s = None, RECONNECT_S
-                self.report(self._lost, str(error))
+                self.report(self._lost, error)
             else:
                 cursor, pause_s = changes.cursor, REPAINT_S
                 self.report(self._changed, changes)

@@ -1,6 +1,6 @@
 """What the app offers to the views, details and dialogs inside it."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from textual import events
@@ -10,11 +10,12 @@ from textual.dom import DOMNode
 from textual.notifications import SeverityLevel
 from textual.widgets import Input
 
-from workbench.api.views import Job
+from workbench.api.views import Job, Status
 from workbench.formats.plain import plain
 from workbench.tui.background import Background
 from workbench.tui.cells import short_times
 from workbench.tui.readonly import REFUSAL, makes_changes
+from workbench.tui.rights import needs_admin, needs_owner
 
 
 class TakesTyping:
@@ -28,9 +29,23 @@ class TakesTyping:
 class Shell(App[None], inherit_bindings=False):
     background: Background
     read_only = False
+    status: Status | None = None
+    """The latest, which also says who the user is."""
+
+    def refusal_of(self, binding: Binding) -> str | None:
+        """Why this user may not use the key on any row."""
+        if self.read_only and makes_changes(binding):
+            return REFUSAL
+        return needs_admin(self.status, binding.id) if self.status else None
 
     def permits(self, binding: Binding) -> bool:
-        return not (self.read_only and makes_changes(binding))
+        return self.refusal_of(binding) is None
+
+    def check_owns(self, rows: Iterable[object]) -> bool:
+        """Return whether the user may act on these rows, and if not, tell them why."""
+        if refusal := self.status and needs_owner(self.status, rows):
+            self.toast(refusal, "warning")
+        return not refusal
 
     @contextmanager
     def suspend(self) -> Iterator[None]:
@@ -62,8 +77,8 @@ class Shell(App[None], inherit_bindings=False):
         if isinstance(event, events.Key) and not event.is_forwarded and len(self.screen_stack) == 1:
             own_route = isinstance(focused, Input) and not isinstance(focused, TakesTyping)
             active = None if own_route else self.screen.active_bindings.get(event.key)
-            if active and not self.permits(active.binding):
-                self.toast(REFUSAL, "warning")
+            if active and (refusal := self.refusal_of(active.binding)):
+                self.toast(refusal, "warning")
                 return
             if active and await self.run_action(active.binding.action, active.node):
                 return

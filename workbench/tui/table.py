@@ -86,11 +86,21 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         return f"{len(rows.shown):,} of {len(rows.by_id):,}" if rows.query else f"{len(rows.by_id):,}"
 
     def update(self, rows: Iterable[R], *, complete: bool) -> None:
+        before = self._in_sight()
         self._loaded = True
         self.rows.update(rows, complete=complete)
         if complete:
             self.marked &= self.rows.by_id.keys()
-        self._rearranged()
+        self._follow_selected()
+        if self._drawn and self.size.height and before == self._in_sight():
+            self._repaint_changed(self._drawn)
+        else:
+            self.refresh()
+
+    def _in_sight(self) -> list[Hashable]:
+        """Each row's id and whether it has the cursor: what the lines show besides their cells."""
+        top = self.scroll_offset.y
+        return [(row, at == self._cursor) for at, row in enumerate(self.rows.shown[top : top + self._page], top)]
 
     def reset(self) -> None:
         """Forget the rows and the selection, until the next update."""
@@ -135,15 +145,22 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self.marked.clear()
         self._rearranged()
 
-    def repaint_changed(self) -> None:
-        """Repaint the lines whose text is no longer right, as ages are after a second."""
-        for y, cells in self._drawn.items():
-            if cells != self._cells(y):
+    def tick(self) -> None:
+        """Called every second, after which ages are no longer right."""
+        self._repaint_changed(self._drawn)
+
+    def _repaint_changed(self, lines: Iterable[int]) -> None:
+        for y in lines:
+            if self._drawn[y] != self._cells(y):
                 self.refresh(Region(0, y, self.size.width, 1))
 
     def _rearranged(self, *, reveal: bool = False) -> None:
+        self._follow_selected(reveal=reveal)
+        self.refresh()
+
+    def _follow_selected(self, *, reveal: bool = False) -> None:
         shown, before = self.rows.shown, self._cursor
-        reveal = reveal or 0 <= before - self.scroll_offset.y < self._page
+        reveal = reveal or 0 <= before // self._across - self.scroll_offset.y < self._page
         if self.listing.streams and not self._chosen:
             self._cursor = 0
         elif before >= len(shown) or shown[before] != self._selected_id:
@@ -151,11 +168,18 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
             self._cursor = max(0, min(before, len(shown) - 1)) if position is None else position
         if shown:
             self._selected_id = shown[self._cursor]
-        self.virtual_size = Size(0, len(shown) + self.HEADING_LINES)
+        self._measure()
         if reveal:
             self._reveal_cursor()
-        self.refresh()
         self.post_message(self.Changed())
+
+    @property
+    def _across(self) -> int:
+        """How many rows share a line."""
+        return 1
+
+    def _measure(self) -> None:
+        self.virtual_size = Size(0, -(-len(self.rows.shown) // self._across) + self.HEADING_LINES)
 
     # Keys and mouse
 
@@ -169,15 +193,18 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
             self.select(self.rows.shown[self._cursor])
 
     def _reveal_cursor(self) -> None:
-        top = min(self._cursor, max(self.scroll_offset.y, self._cursor - self._page + 1))
+        line = self._cursor // self._across
+        top = min(line, max(self.scroll_offset.y, line - self._page + 1))
         if self.size.height and top != self.scroll_offset.y:
             self.scroll_to(y=top, animate=False, force=True, immediate=True)
 
     def action_move(self, step: int) -> None:
-        self._move_to(self._cursor + step)
+        across = self._across
+        if across == 1 or 0 <= self._cursor // across + step <= (len(self.rows.shown) - 1) // across:
+            self._move_to(self._cursor + step * across)
 
     def action_page(self, step: int) -> None:
-        self._move_to(self._cursor + step * self._page)
+        self._move_to(self._cursor + step * self._page * self._across)
 
     def action_jump(self, index: int) -> None:
         self._move_to(index % max(1, len(self.rows.shown)))
@@ -185,7 +212,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
     def action_mark(self) -> None:
         if self.rows.shown:
             self.marked ^= {self._selected_id}
-            self.action_move(1)
+            self._move_to(self._cursor + 1)
 
     def action_sort(self) -> None:
         choices = [None, *(column for column, _ in self._columns if column.sort)]

@@ -100,7 +100,7 @@ class TableView(View):
     def tick(self) -> None:
         for pane in self.panes:
             if pane.display:
-                pane.table.repaint_changed()
+                pane.table.tick()
         self.details.show(self.subject)
 
     def reveal(self, row_id: Hashable) -> None:
@@ -164,7 +164,18 @@ class TableView(View):
         return next(action for action in self.ACTIONS if action.id == action_id)
 
     def action_act(self, action_id: str) -> None:
-        self._row_action(action_id).start(shell_of(self), self.targets, self.pane.table.clear_marks)
+        action = self._row_action(action_id)
+        rows = list(filter(action.applies, self.targets))
+        if rows and self.check_owns(rows):
+            action.start(shell_of(self), rows, self.pane.table.clear_marks)
+
+    def check_owns(self, rows: Sequence[Any]) -> bool:
+        return shell_of(self).check_owns(rows)
+
+    def unmark_if(self, done: object) -> None:
+        """For the result of a dialog that acts on the marked rows."""
+        if done:
+            self.pane.table.clear_marks()
 
     def action_open(self) -> None:
         self.pane.table.keep_selection()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from textual.app import ComposeResult
@@ -71,11 +72,15 @@ class FactsTab(Tab):
 
     def set_facts(self, facts: Facts) -> None:
         if facts != self._facts:
-            self._facts = facts
+            self._facts, before = facts, self._lines
             self._wrap()
+            for index, (old, new) in enumerate(zip_longest(before, self._lines)):
+                if old is None or new is None or not old.is_same(new):
+                    self.refresh_line(index)
 
     def on_resize(self) -> None:
         self._wrap()
+        self.refresh()
 
     def _wrap(self) -> None:
         facts = [
@@ -92,7 +97,6 @@ class FactsTab(Tab):
                 start = Content() if number else label
                 self._lines.append(start.pad_right(indent - start.cell_length) + piece)
         self.virtual_size = Size(0, len(self._lines))
-        self.refresh()
 
     def render_line(self, y: int) -> Strip:
         index = self.scroll_offset.y + y

@@ -97,8 +97,11 @@ def command_line(form: Form) -> str:
     return shlex.join([*words, "--", *(["bash", "-c", command] if isinstance(command, str) else command)])
 
 
-def form_of(job: Job) -> Form:
-    """A form that asks for what `job` did, but for a start or deadline that has passed."""
+def form_of(job: Job, *, is_own: bool = True) -> Form:
+    """A form that asks for what `job` did, but for a start or deadline that has passed.
+
+    Another user's folder, reservation and role are theirs, and are left out.
+    """
     command, script = job.command, ""
     if job.batch and not isinstance(command, str) and command:
         script, command = _from_submit_dir(job, command[0]), command[1:]
@@ -114,7 +117,7 @@ def form_of(job: Job) -> Form:
         "nodes": str(job.nodes) if job.nodes > 1 else "",
         "pack": job.pack,
         "preempt": "" if job.preempt == "never" else job.preempt,
-        "in": str(job.within or ""),
+        "in": str(job.within or "") if is_own else "",
         "array": "" if job.each_host else job.array or "",
         "each_host": bool(job.each_host),
         "at": _if_to_come(job.at),
@@ -127,14 +130,14 @@ def form_of(job: Job) -> Form:
         "exclusive": job.exclusive,
         "host": compress(job.hosts),
         "partition": job.partition or "",
-        "role": "" if job.role == job.user else job.role,
+        "role": job.role if is_own and job.role != job.user else "",
         "nice": str(job.nice or ""),
         "comment": job.comment or "",
         "retries": str(job.retries or ""),
         "env": shlex.join(f"{name}={value}" for name, value in job.env.items()),
         "export": job.export,
         "setup": job.setup or "",
-        "workdir": job.workdir or _original_folder(job),
+        "workdir": job.workdir or _original_folder(job) if is_own else "",
         "stage": shlex.join(_from_submit_dir(job, path) for path in job.stage),
         "collect": shlex.join(job.collect),
     }

@@ -5,7 +5,6 @@ from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.content import Content
-from textual.geometry import Size
 from textual.strip import Strip
 from textual.widgets import Static
 
@@ -69,6 +68,13 @@ class HostBoard(Table[HostRow]):
             self._recut()
             self.update(rows, complete=changes.complete)
 
+    def tick(self) -> None:
+        """A host that reports on time is looked at again with its next report. The grid's cells hold no ages."""
+        if not self.is_grid:
+            shown = self.rows.shown[self.scroll_offset.y :][: self._page]
+            late = (y for y, name in enumerate(shown, self.HEADING_LINES) if not self.rows.by_id[name].is_fresh)
+            self._repaint_changed(self._drawn.keys() & late)
+
     def switch(self) -> None:
         self.is_grid = not self.is_grid
         self._drawn.clear()
@@ -99,44 +105,15 @@ class HostBoard(Table[HostRow]):
         across = max(1, (width - margin) // SMALL_CELL)
         return margin, SMALL_CELL, across - across % 5 if across > 10 else across
 
-    def _measure(self) -> None:
-        if self.is_grid:
-            self.virtual_size = Size(0, -(-len(self.rows.shown) // self._shape[2]) + self.HEADING_LINES)
-
-    def _rearranged(self, *, reveal: bool = False) -> None:
-        top = self.scroll_offset.y
-        super()._rearranged(reveal=reveal)
-        if self.is_grid:
-            self._measure()
-            if not reveal:
-                self.scroll_to(y=top, animate=False, force=True, immediate=True)
-
-    def _reveal_cursor(self) -> None:
-        if not self.is_grid:
-            super()._reveal_cursor()
-            return
-        line = self._cursor // self._shape[2]
-        top = min(line, max(self.scroll_offset.y, line - self._page + 1))
-        self.scroll_to(y=top, animate=False, force=True, immediate=True)
+    @property
+    def _across(self) -> int:
+        return self._shape[2] if self.is_grid else 1
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         return self.is_grid if action == "step" else super().check_action(action, parameters)
 
     def action_step(self, step: int) -> None:
         self._move_to(self._cursor + step)
-
-    def action_move(self, step: int) -> None:
-        across = self._shape[2] if self.is_grid else 1
-        if 0 <= self._cursor // across + step <= (len(self.rows.shown) - 1) // across or not self.is_grid:
-            self._move_to(self._cursor + step * across)
-
-    def action_page(self, step: int) -> None:
-        self._move_to(self._cursor + step * self._page * (self._shape[2] if self.is_grid else 1))
-
-    def action_mark(self) -> None:
-        if row := self.selected:
-            self.marked ^= {row.name}
-            self.action_step(1)
 
     def on_click(self, event: events.Click) -> None:
         if not self.is_grid:
@@ -154,10 +131,15 @@ class HostBoard(Table[HostRow]):
                 self.post_message(self.Opened())
 
     def render_line(self, y: int) -> Strip:
-        if not self.is_grid or (row := self.selected) is None:
+        if not self.is_grid or self.selected is None:
             return super().render_line(y)
-        line = self._summary(row) if y == 0 else self._grid_line(self.scroll_offset.y + y - self.HEADING_LINES)
+        (line,) = self._drawn[y] = self._cells(y)
         return self._paint([(line, self.size.width, False)], "surface" if y == 0 else "background", False)
+
+    def _cells(self, y: int) -> list[Line]:
+        if not self.is_grid or (row := self.selected) is None:
+            return super()._cells(y)
+        return [self._summary(row) if y == 0 else self._grid_line(self.scroll_offset.y + y - self.HEADING_LINES)]
 
     def _summary(self, row: HostRow) -> Line:
         gap = ("  ", "text")
@@ -181,8 +163,6 @@ class HostBoard(Table[HostRow]):
 
 
 class HostsPane(Pane[HostRow]):
-    DEFAULT_CSS = "HostsPane #legend { height: auto; padding-left: 2; text-wrap: nowrap; text-overflow: clip; }"
-
     def __init__(self) -> None:
         self.board = HostBoard()
         super().__init__(self.board.listing, table=self.board)

@@ -6,11 +6,14 @@ from datetime import datetime
 from typing import NamedTuple
 
 from workbench.api.views import Changes, Host, Lease
+from workbench.tui.cells import seconds_between
 from workbench.tui.timeline.bars import is_live
 
 KEPT_SAMPLES = 60
 SAMPLE_S = 3
 """A host's row also changes with every task, and those changes bring no new measurement."""
+FRESH_S = 10
+"""A host that is well reports twice in this time."""
 GAP_S = 30
 _DISCOVERED = ("hostname", "arch", "os", "python")
 
@@ -51,6 +54,10 @@ class HostRow(NamedTuple):
     def answers(self) -> bool:
         """A silent host has nothing free, which is not the same as having it all reserved."""
         return self.host.state not in ("unreachable", "connecting")
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.host.last_contact is not None and seconds_between(self.host.last_contact) < FRESH_S
 
     @property
     def is_slurms(self) -> bool:

@@ -9,7 +9,7 @@ from workbench.api.views import GpuDevice, Lease
 from workbench.formats.plain import plain
 from workbench.tui import cells
 from workbench.tui.cells import NOTHING, Line, Span
-from workbench.tui.hosts.census import GAP_S, HostRow, Use
+from workbench.tui.hosts.census import FRESH_S, GAP_S, HostRow, Use
 from workbench.tui.timeline.bars import is_endless
 
 LEVELS = "▁▂▃▄▅▆▇█"
@@ -60,9 +60,11 @@ def cpu_load(row: HostRow, width: int) -> Line:
 
 
 def data_age(row: HostRow) -> Line:
+    """A host that reports on time shows no count of seconds, which would repaint every row every second."""
+    if row.is_fresh:
+        return cells.muted(f"<{FRESH_S}s")
     contact = row.host.last_contact
-    is_old = contact is not None and cells.seconds_between(contact) > GAP_S
-    return [(text, "warning" if is_old else tone) for text, tone in cells.age(contact)]
+    return [(text, "warning" if cells.seconds_between(contact) > GAP_S else tone) for text, tone in cells.age(contact)]
 
 
 def gpu_owners(row: HostRow, gpu: GpuDevice) -> list[str]:

@@ -13,6 +13,7 @@ from workbench.tui import cells
 from workbench.tui.cells import Line, to_content
 from workbench.tui.policy.editor import LuaEditor
 from workbench.tui.policy.lua import STARTER, Fault, find_syntax_fault
+from workbench.tui.shell import shell_of
 
 TYPING_PAUSE_S = 0.6
 
@@ -53,11 +54,19 @@ class Draft(Vertical):
         """Someone changed the policy after these edits began."""
         return self.policy is not None and self.policy.text != self.base
 
+    @property
+    def _lock(self) -> str | None:
+        """Why this user may only read the script."""
+        shell = shell_of(self)
+        if shell.read_only:
+            return "read-only"
+        return "admins only" if shell.status and not shell.status.is_admin else None
+
     def hear(self, policy: Policy) -> None:
         """Follow the policy in force, unless that would lose edits."""
         first, self.policy = self.policy is None, policy
+        self.editor.read_only = self._lock is not None
         if first or (self.overtaken and (not self.edited or policy.text == self.text)):
-            self.editor.read_only = False
             self.editor.load_text((STARTER if policy.text is None else policy.text).removeprefix("\ufeff"))
             self.base, self._unedited = policy.text, self.text
         self._retitle()
@@ -101,6 +110,8 @@ class Draft(Vertical):
         title: Line = [("Policy", "accent")]
         for note in self._standing():
             title += [(" ── ", "border"), note]
+        if lock := self._lock:
+            title += [(" ── ", "border"), (lock, "warning")]
         self.border_title = to_content(title)
         path = self.policy and self.policy.path
         self.border_subtitle = to_content(cells.muted(path if len(path) < 50 else f"…{path[-48:]}")) if path else None

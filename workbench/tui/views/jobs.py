@@ -117,6 +117,10 @@ class JobsView(TableView):
             return self.pane.table.selected is not None
         return super().check_action(action, parameters)
 
+    def check_owns(self, rows: Sequence[Work]) -> bool:
+        """A task belongs to whoever its job does."""
+        return super().check_owns([self._opened] if self._opened else rows)
+
     def action_open(self) -> None:
         if self._opened:
             super().action_open()
@@ -131,17 +135,18 @@ class JobsView(TableView):
         return [job for job in jobs if job.ended_at is None]
 
     def action_modify(self) -> None:
-        self.app.push_screen(
-            ModifyForm(self._modifiable()), lambda done: self._jobs.table.clear_marks() if done else None
-        )
+        if self.check_owns(jobs := self._modifiable()):
+            self.app.push_screen(ModifyForm(jobs), self.unmark_if)
 
     def _collectable(self) -> list[Work]:
         return [work for work in self.targets if work.started_at]
 
     def action_collect(self) -> None:
-        table = self.pane.table
-        self.app.push_screen(CollectForm(self._collectable()), lambda done: table.clear_marks() if done else None)
+        if self.check_owns(work := self._collectable()):
+            self.app.push_screen(CollectForm(work), self.unmark_if)
 
     def action_clone(self) -> None:
         if job := self._opened or self._jobs.table.selected:
-            self.app.push_screen(SubmitForm(form_of(job), f"New job like {job.id}"))
+            status = shell_of(self).status
+            form = form_of(job, is_own=status is None or status.user in (None, job.user))
+            self.app.push_screen(SubmitForm(form, f"New job like {job.id}"))

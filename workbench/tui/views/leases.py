@@ -50,11 +50,6 @@ class LeasesView(TableView):
         self._timeline.receive(changes)
         self._point_at_awaited()
 
-    def tick(self) -> None:
-        if self._chart.display:
-            self._timeline.tick()
-        super().tick()
-
     def visible_panes(self) -> Sequence[Pane[Any]]:
         return [self.pane]
 

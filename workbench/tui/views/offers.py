@@ -8,6 +8,7 @@ from workbench.tui.cells import NOTHING, Cell
 from workbench.tui.details.pane import Details, Facts, FactsTab
 from workbench.tui.dialogs.launch import LaunchDialog
 from workbench.tui.feed import Subscription
+from workbench.tui.hints import with_keys
 from workbench.tui.pane import Pane
 from workbench.tui.rows import Column, Listing, natural
 from workbench.tui.shell import shell_of
@@ -133,20 +134,15 @@ class OffersView(TableView):
         return list(dict.fromkeys(offer.host for offer in self.targets if self._transports.get(offer.host) != "slurm"))
 
     def action_launch(self) -> None:
-        shell, table = shell_of(self), self.pane.table
-        hosts = self._launchable
-
-        def closed(launched: bool | None) -> None:
-            if launched:
-                table.clear_marks()
+        shell, hosts = shell_of(self), self._launchable
 
         def choose(jobs: list[Job]) -> None:
             if self.screen.is_active:  # The key may have been pressed twice.
-                shell.push_screen(LaunchDialog(hosts, jobs), closed)
+                shell.push_screen(LaunchDialog(hosts, jobs), self.unmark_if)
 
         shell.background.call(self, lambda client: client.jobs(), choose, shell.complain)
 
     def action_pause(self) -> None:
         self._paused = not self._paused
-        self._recent.set_remark("‖ paused; p goes on" if self._paused else "")
+        self._recent.set_remark(with_keys(self.app, "‖ paused; {offers.pause} goes on") if self._paused else "")
         self._show_recent()

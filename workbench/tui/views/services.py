@@ -128,7 +128,7 @@ class ServicesView(TableView):
         self.app.push_screen(form, closed)
 
     def action_scale(self) -> None:
-        if (service := self._service) is None:
+        if (service := self._service) is None or not self.check_owns([service]):
             return
         if service.instances == "*":
             shell_of(self).complain(
