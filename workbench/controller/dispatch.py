@@ -8,7 +8,6 @@ from workbench.controller.launches import attempt_key
 from workbench.core.effects import Launch, Prepare, Signal, Stage
 from workbench.core.lease import node_slots
 from workbench.core.state import Changes, State
-from workbench.hosts.slurm.link import SlurmLink
 
 if TYPE_CHECKING:
     from workbench.controller.links import Links
@@ -60,8 +59,7 @@ class Dispatch:
         elif signal.action == "resume":
             link.resume(key)
         elif signal.action in ("hold", "release"):
-            if isinstance(link, SlurmLink):
-                link.set_held(key, signal.action == "hold")
+            link.set_held(key, signal.action == "hold")
         elif signal.action == "checkpoint":
             link.checkpoint(key, settings.checkpoint_time_s, settings.shutdown_time_s)
         else:

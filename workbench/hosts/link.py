@@ -164,6 +164,9 @@ class HostLink:
     def set_time_limit(self, key: str, time_s: float | None) -> None:
         self._give({"op": "limit", "key": key, "time_s": time_s})
 
+    def set_held(self, key: str, held: bool) -> None:
+        """Only attempts that wait with another scheduler can be held."""
+
     async def reports(self, keys: list[str]) -> list[Report]:
         """One for each key. Later changes are pushed to the listener."""
         staging = self._orders.staging.keys() & keys if self._orders else set()
