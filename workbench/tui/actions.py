@@ -14,16 +14,12 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class RowAction(Generic[R]):
+class Action(Generic[R]):
     id: str
     key: str
     label: str
     help: str
     applies: Callable[[R], bool]
-    perform: Callable[[Client, Sequence[R]], str]
-    """Runs off the UI loop, and returns what to tell the user."""
-    question: Callable[[Sequence[R]], Question] | None = None
-    """For an action that must be confirmed."""
 
     @property
     def binding(self) -> Binding:
@@ -31,6 +27,28 @@ class RowAction(Generic[R]):
 
     def start(self, shell: Shell, rows: Sequence[R], done: Callable[[], None]) -> None:
         """The rows are fixed now, whatever the table does meanwhile."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class DialogAction(Action[R]):
+    """It needs more than a yes or no: it opens a form, or a shell."""
+
+    opens: Callable[[Shell, Sequence[R], Callable[[], None]], object]
+    """Takes the rows that the action applies to, and what to call once it has acted on them."""
+
+    def start(self, shell: Shell, rows: Sequence[R], done: Callable[[], None]) -> None:
+        self.opens(shell, rows, done)
+
+
+@dataclass(frozen=True)
+class RowAction(Action[R]):
+    perform: Callable[[Client, Sequence[R]], str]
+    """Runs off the UI loop, and returns what to tell the user."""
+    question: Callable[[Sequence[R]], Question] | None = None
+    """For an action that must be confirmed."""
+
+    def start(self, shell: Shell, rows: Sequence[R], done: Callable[[], None]) -> None:
 
         def succeeded(message: str) -> None:
             shell.toast(message)

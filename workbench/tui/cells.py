@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from rich.cells import cell_len
 from textual.content import Content
 from textual.style import Style
 
@@ -24,6 +25,7 @@ Cell = str | Line
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?[+-]\d\d:\d\d")
 
 NOTHING: Line = [("-", "muted")]
+NO_HOSTS = "No hosts. Add some to the cluster file, then run `workbench reload`."
 
 STATES: dict[str, tuple[str, str]] = {
     "held": ("‖", "warning"),
@@ -62,6 +64,14 @@ STATES: dict[str, tuple[str, str]] = {
 """The glyph and tone of each state of a job, task, host, offer, lease, service or replica."""
 
 
+def width_of(line: Line) -> int:
+    return sum(cell_len(text) for text, _ in line)
+
+
+def padded(line: Line, width: int) -> Line:
+    return [*line, (" " * (width - width_of(line)), "text")]
+
+
 def as_line(cell: Cell) -> Line:
     return [(cell, "text")] if isinstance(cell, str) else cell
 
@@ -78,8 +88,14 @@ def clickable(content: Content, action: str) -> Content:
     return content.stylize(Style.from_meta({"@click": action}))
 
 
-def close_hint(key: str, action: str) -> Content:
-    return clickable(to_content([(key, "accent"), (" close", "muted")]), action)
+def key_hint(key: str, meaning: str, action: str | None = None) -> Content:
+    """With an `action`, a click does what the key does."""
+    hint = to_content([(key, "accent"), (f" {meaning}", "muted")])
+    return clickable(hint, action) if action else hint
+
+
+def in_a_row(*hints: Content) -> Content:
+    return Content("  ").join(hints)
 
 
 def state_look(name: str) -> tuple[str, str]:

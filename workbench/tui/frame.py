@@ -145,12 +145,12 @@ class Footer(Bar):
         hints: dict[str, Content] = {}
         for _, binding, enabled, _ in self.screen.active_bindings.values():
             if binding.show and binding.id and enabled and binding.id not in hints and shell_of(self).permits(binding):
-                hint = to_content([(self.app.get_key_display(binding), "accent"), (f" {binding.description}", "muted")])
-                hints[binding.id] = clickable(hint, f"app.simulate_key({binding.key!r})")
+                key, press = self.app.get_key_display(binding), f"app.simulate_key({binding.key!r})"
+                hints[binding.id] = cells.key_hint(key, binding.description, press)
         # Keys that work everywhere come last, and are the first to go.
         general = ("timeline.", "table.", "view.zoom", "app.")
         staying = [hints.pop(name) for name in ("app.palette", "app.help") if name in hints]
         shown = [hints[name] for name in sorted(hints, key=lambda name: name.startswith(general))]
         while shown and sum(hint.cell_length + 2 for hint in shown + staying) - 2 > self.size.width:
             shown.pop()
-        self.show(Content("  ").join(shown + staying))
+        self.show(cells.in_a_row(*shown, *staying))

@@ -8,7 +8,7 @@ from textual.color import Color
 from textual.filter import LineFilter
 from textual.theme import Theme
 
-_HIGHLIGHTS = ("selection", "accent", "warning", "bad", "text")
+_HIGHLIGHTS = ("selection", "accent", "busy", "warning", "bad", "text")
 
 
 class WithoutColour(LineFilter):

@@ -26,7 +26,7 @@ _CHANGING_ID = re.compile(
 
 
 def makes_changes(binding: Binding) -> bool:
-    """Every `RowAction` does, and so do the keys that open a form or a shell."""
+    """Every `Action` does, and so do the keys that open a form or a shell."""
     return binding.action.startswith("act(") or bool(_CHANGING_ID.fullmatch(binding.id or ""))
 
 

@@ -56,6 +56,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self.rows = Rows(listing)
         self.marked: set[Hashable] = set()
         self._loaded = False
+        self._when_empty: str | None = None
         self._chosen = False
         self._cursor = 0
         self._selected_id: Hashable = None
@@ -101,6 +102,12 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         """Each row's id and whether it has the cursor: what the lines show besides their cells."""
         top = self.scroll_offset.y
         return [(row, at == self._cursor) for at, row in enumerate(self.rows.shown[top : top + self._page], top)]
+
+    def say_when_empty(self, notice: str | None) -> None:
+        """In place of the listing's own words."""
+        if notice != self._when_empty:
+            self._when_empty = notice
+            self.refresh()
 
     def reset(self) -> None:
         """Forget the rows and the selection, until the next update."""
@@ -312,7 +319,9 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
             return f"Nothing matches “{self.rows.query}”. " + with_keys(
                 self.app, "Press {view.back} to clear the filter."
             )
-        return with_keys(self.app, self.listing.empty) if self._loaded else "Waiting for the controller…"
+        if not self._loaded:
+            return "Waiting for the controller…"
+        return self._when_empty or with_keys(self.app, self.listing.empty)
 
     def _paint(self, parts: list[tuple[Line, int, bool]], ground: str, bold: bool) -> Strip:
         colours = self.app.current_theme.variables

@@ -9,7 +9,7 @@ from textual.containers import Vertical
 from textual.widget import Widget
 
 from workbench.api.views import Changes
-from workbench.tui.actions import RowAction
+from workbench.tui.actions import Action
 from workbench.tui.details.pane import Details
 from workbench.tui.feed import Subscription
 from workbench.tui.pane import Pane
@@ -51,7 +51,7 @@ class View(Vertical):
 
 
 class TableView(View):
-    ACTIONS: ClassVar[Sequence[RowAction[Any]]] = ()
+    ACTIONS: ClassVar[Sequence[Action[Any]]] = ()
     """A subclass also puts their bindings in its `BINDINGS`."""
 
     BINDINGS = [
@@ -160,7 +160,7 @@ class TableView(View):
             return bool(undoable)
         return True
 
-    def _row_action(self, action_id: object) -> RowAction[Any]:
+    def _row_action(self, action_id: object) -> Action[Any]:
         return next(action for action in self.ACTIONS if action.id == action_id)
 
     def action_act(self, action_id: str) -> None:

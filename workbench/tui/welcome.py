@@ -9,7 +9,7 @@ from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
 from workbench.formats.cluster import built_in_cluster, cluster_path
-from workbench.tui.cells import muted, to_content
+from workbench.tui.cells import in_a_row, key_hint, to_content
 from workbench.tui.themes import dress
 
 CHOICES = {
@@ -41,9 +41,7 @@ class Welcome(App[str]):
         self.screen.add_class("welcome")
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = to_content([("Welcome to Workbench", "accent")])
-            dialog.border_subtitle = to_content(
-                [("enter", "accent"), (" open  ", "muted"), ("q", "accent"), *muted(" quit")]
-            )
+            dialog.border_subtitle = in_a_row(key_hint("enter", "open"), key_hint("q", "quit"))
             yield Static("There is no cluster file yet. What would you like to open?")
             options = (
                 Option(to_content([(f"{name:<18}", "text"), (about, "muted")]), id=choice)

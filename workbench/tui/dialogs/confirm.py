@@ -9,7 +9,7 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Button, Static
 
-from workbench.tui.cells import Cell, muted, to_content
+from workbench.tui.cells import Cell, in_a_row, key_hint, muted, to_content
 from workbench.tui.hints import key_of
 
 MAX_NAMED = 8
@@ -40,9 +40,7 @@ class Confirm(ModalScreen[bool]):
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = to_content([(question.title, "warning")])
             yes, no = key_of(self.app, "confirm.yes"), key_of(self.app, "confirm.no")
-            dialog.border_subtitle = to_content(
-                [(yes, "accent"), (" yes  ", "muted"), (no, "accent"), (" no", "muted")]
-            )
+            dialog.border_subtitle = in_a_row(key_hint(yes, "yes"), key_hint(no, "no"))
             for subject in question.subjects[:MAX_NAMED]:
                 yield Static(to_content(subject), classes="subject")
             if len(question.subjects) > MAX_NAMED:

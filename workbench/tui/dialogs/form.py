@@ -15,7 +15,7 @@ from workbench.client import Client
 from workbench.formats.jobfile import Field
 from workbench.formats.plain import plain
 from workbench.tui.background import FAILURES
-from workbench.tui.cells import Cell, Line, close_hint, muted, short_times, to_content
+from workbench.tui.cells import Cell, Line, in_a_row, key_hint, muted, short_times, to_content
 from workbench.tui.dialogs.job_form import Form
 from workbench.tui.hints import key_of
 from workbench.tui.shell import shell_of
@@ -75,6 +75,12 @@ def _show(place: Static, cell: Cell) -> None:
     place.update(new, layout=not stays)
 
 
+def last_line(command: Static, verb: str) -> Horizontal:
+    """The equivalent command, and the buttons."""
+    buttons = Horizontal(Button("Close", id="close", compact=True), Button(verb, compact=True), classes="buttons")
+    return Horizontal(command, buttons, id="last")
+
+
 class FormScreen(ModalScreen[T]):
     VERB: ClassVar[str]
     AUTO_FOCUS = "Input"
@@ -119,16 +125,15 @@ class FormScreen(ModalScreen[T]):
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog", can_focus=False) as dialog:
             dialog.border_title = to_content([(self._title, "accent")])
-            keys = [("enter", "accent"), (f" {self.VERB.lower()}  ", "muted"), ("tab", "accent"), (" next  ", "muted")]
-            dialog.border_subtitle = to_content(keys) + close_hint(key_of(self.app, "form.close"), "screen.dismiss")
+            dialog.border_subtitle = in_a_row(
+                key_hint("enter", self.VERB.lower()),
+                key_hint("tab", "next"),
+                key_hint(key_of(self.app, "form.close"), "close", "screen.dismiss"),
+            )
             yield from self.groups()
             yield self._hint
             yield self._refusal
-            with Horizontal(id="last"):
-                yield self._cli
-                with Horizontal(classes="buttons"):
-                    yield Button("Close", id="close", compact=True)
-                    yield Button(self.VERB, compact=True)
+            yield last_line(self._cli, self.VERB)
 
     def fill(self, name: str, value: str | bool) -> None:
         control = self._fields[name].control

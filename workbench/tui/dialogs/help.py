@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from workbench.tui.cells import clickable, close_hint, muted, to_content
+from workbench.tui.cells import in_a_row, key_hint, muted, to_content
+from workbench.tui.dialogs.popup import Popup
 from workbench.tui.hints import key_of
 from workbench.tui.shell import shell_of
 
@@ -18,7 +17,7 @@ Section = tuple[str, Sequence[BindingType]]
 KEYS_WIDTH = 8
 
 
-class Help(ModalScreen[None]):
+class Help(Popup[None]):
     BINDINGS = [
         Binding("escape,question_mark,q", "dismiss", "close", id="help.close"),
         Binding("i", "switch", "ids", id="help.ids"),
@@ -32,15 +31,12 @@ class Help(ModalScreen[None]):
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog") as dialog:
             dialog.border_title = to_content([("Keys", "accent")])
-            other = " meanings" if self._showing_ids else " ids for keys.yaml"
-            ids = to_content([(key_of(self.app, "help.ids"), "accent"), (other, "muted")])
-            scroll = to_content([("↑↓", "accent"), (" scroll", "muted")])
-            hints = [
-                scroll,
-                clickable(ids, "screen.switch"),
-                close_hint(key_of(self.app, "help.close"), "screen.dismiss"),
-            ]
-            dialog.border_subtitle = Content("  ").join(hints)
+            other = "meanings" if self._showing_ids else "ids for keys.yaml"
+            dialog.border_subtitle = in_a_row(
+                key_hint("↑↓", "scroll"),
+                key_hint(key_of(self.app, "help.ids"), other, "screen.switch"),
+                key_hint(key_of(self.app, "help.close"), "close", "screen.dismiss"),
+            )
             with Horizontal():
                 for sections in self._columns:
                     with Vertical():
@@ -64,7 +60,3 @@ class Help(ModalScreen[None]):
         self._showing_ids = not self._showing_ids
         await self.recompose()
         self.focus_next()
-
-    def on_click(self, event: events.Click) -> None:
-        if event.widget is self and self.is_active:
-            self.dismiss()

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Horizontal, Vertical
+from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Button, Static
 
 from workbench.api.views import Job
 from workbench.formats.hostnames import compress
 from workbench.tui import cells
-from workbench.tui.dialogs.form import Problem
+from workbench.tui.dialogs.form import Problem, last_line
 from workbench.tui.hints import key_of
 from workbench.tui.pane import Pane
 from workbench.tui.rows import Column, Listing
@@ -64,15 +64,13 @@ class LaunchDialog(ModalScreen[bool]):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = cells.to_content([(f"Launch on {compress(self._hosts)}", "accent")])
-            launch = cells.to_content([(key_of(self.app, "launch.launch"), "accent"), (" launch  ", "muted")])
-            dialog.border_subtitle = launch + cells.close_hint(key_of(self.app, "launch.close"), "screen.close")
+            dialog.border_subtitle = cells.in_a_row(
+                cells.key_hint(key_of(self.app, "launch.launch"), "launch"),
+                cells.key_hint(key_of(self.app, "launch.close"), "close", "screen.close"),
+            )
             yield self._pane
             yield self._refusal
-            with Horizontal(id="last"):
-                yield self._cli
-                with Horizontal(classes="buttons"):
-                    yield Button("Close", id="close", compact=True)
-                    yield Button("Launch", compact=True)
+            yield last_line(self._cli, "Launch")
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         if event.button.id != "close":

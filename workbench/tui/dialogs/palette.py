@@ -8,10 +8,10 @@ from textual import events
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from workbench.tui.cells import clickable, close_hint, muted, to_content
+from workbench.tui.cells import clickable, in_a_row, key_hint, muted, to_content
+from workbench.tui.dialogs.popup import Popup
 from workbench.tui.shell import TakesTyping
 
 MOST_MATCHES = 500
@@ -42,7 +42,7 @@ def search(commands: Sequence[Command], query: str) -> list[Command]:
     return heapq.nsmallest(MOST_MATCHES, filter(holds_all, commands), key=distance)
 
 
-class Palette(ModalScreen[Command], TakesTyping):
+class Palette(Popup[Command], TakesTyping):
     """It reads the keys itself, so that none typed straight after `:` is lost while it opens."""
 
     def __init__(self, commands: Iterable[Command]) -> None:
@@ -58,8 +58,7 @@ class Palette(ModalScreen[Command], TakesTyping):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = to_content([("Go", "accent")])
-            choose = to_content([("enter", "accent"), (" choose  ", "muted")])
-            dialog.border_subtitle = choose + close_hint("esc", "screen.dismiss")
+            dialog.border_subtitle = in_a_row(key_hint("enter", "choose"), key_hint("esc", "close", "screen.dismiss"))
             yield self._body
 
     def complete(self, places: Iterable[Command]) -> None:
@@ -95,10 +94,6 @@ class Palette(ModalScreen[Command], TakesTyping):
     def action_choose(self, index: int) -> None:
         if index < len(self._matches) and self.is_active:
             self.dismiss(self._matches[index])
-
-    def on_click(self, event: events.Click) -> None:
-        if event.widget is self and self.is_active:
-            self.dismiss()
 
     def on_mouse_scroll_down(self) -> None:
         self._move(1)

@@ -183,7 +183,7 @@ class HostsPane(Pane[HostRow]):
         entries = _GRID_LEGEND if self.board.is_grid else _GPU_LEGEND * bool(self.board.cut.gpus) + _TABLE_LEGEND
         lines: list[Line] = [[]]
         for look, meaning in entries:
-            if sum(len(text) for text, _ in lines[-1]) + len(look[0] + meaning) + 3 > self.size.width:
+            if cells.width_of(lines[-1]) + len(look[0] + meaning) + 3 > self.size.width:
                 lines.append([])
             lines[-1] += [look, (f" {meaning}  ", "muted")]
         if lines != self._lines and self.size.width:

@@ -89,7 +89,7 @@ def host_listing(cut: Cut) -> Listing[HostRow]:
             Column("STATE", cut.state_width, lambda row: cells.state(row.host.state), lambda row: row.host.state),
             *_meters(cut),
             *(_gpus(cut) if cut.gpus else []),
-            Column("FREE", 17 if cut.gpus else 12, gauges.free, lambda row: -row.host.free.cpus, minor=6),
+            Column("FREE", 21 if cut.gpus else 13, gauges.free, lambda row: -row.host.free.cpus, minor=6),
             Column(
                 "HELD BY→UNTIL",
                 13 if cut.width < 100 else 18 if cut.width < 150 else 20,
@@ -105,5 +105,5 @@ def host_listing(cut: Cut) -> Listing[HostRow]:
         name=lambda row: row.name,
         words=_words,
         order=lambda row: natural(row.name),
-        empty="No hosts. Add some to the cluster file, then run `workbench reload`.",
+        empty=cells.NO_HOSTS,
     )

@@ -19,8 +19,7 @@ _GPU_STATES = {"unknown": "use unknown, so not offered", "mig": "split by MIG, s
 def _resource(reserved: Use, used: Use, history: list[float | None], *, memory: bool = False) -> Line | None:
     if not reserved.whole:
         return None
-    held = gauges.reserved(reserved, 8, memory=memory)
-    line = [("reserved ", "muted"), *held, (" " * (19 - sum(len(text) for text, _ in held)), "text")]
+    line = [("reserved ", "muted"), *cells.padded(gauges.reserved(reserved, 8, memory=memory), 19)]
     if used.amount is None:
         return line
     return [*line, (" used ", "muted"), *gauges.measured(used, 8), (" ", "text"), *gauges.sparkline(history, 15)]
@@ -28,7 +27,7 @@ def _resource(reserved: Use, used: Use, history: list[float | None], *, memory: 
 
 def _contact(row: HostRow) -> Line:
     host = row.host
-    how = f" over {host.transport}" + (f", runner pid {host.runner_pid}" if host.runner_pid else "")
+    how = f", transport {host.transport}" + (f", runner pid {host.runner_pid}" if host.runner_pid else "")
     if host.last_contact is None:
         return [("never", "text"), (how, "muted")]
     return [*gauges.data_age(row), (f" ago, at {cells.clock(host.last_contact)}{how}", "muted")]
@@ -64,7 +63,7 @@ def _outside(gpu: GpuDevice) -> Line:
     return [(f"GPU {gpu.index}: " + ", ".join(map(str, gpu.outside)), "bad")]
 
 
-def _gpu(row: HostRow, gpu: GpuDevice) -> Line:
+def _gpu_holders(row: HostRow, gpu: GpuDevice) -> Line:
     jobs = ", ".join(f"{holder.user} (job {holder.job})" for holder in gpu.holders)
     owner = jobs or ", ".join(gauges.gpu_owners(row, gpu)) or ("reserved" if gpu.reserved else "")
     part = f", {gpu.reserved:.0%} reserved" if 0 < gpu.reserved < 1 else ""
@@ -73,19 +72,27 @@ def _gpu(row: HostRow, gpu: GpuDevice) -> Line:
         uses.append(("outside: " + (", ".join(map(str, gpu.outside)) or "an unknown owner"), "bad"))
     elif gpu.state in _GPU_STATES:
         uses.append((_GPU_STATES[gpu.state], "warning"))
-    line: Line = []
-    if gpu.utilisation is not None:
-        line += [*gauges.measured(Use(gpu.utilisation, 100), 5), ("  ", "text")]
-    if gpu.mem_mb:
-        line += [*gauges.figures(Use(gpu.used_mem_mb, gpu.mem_mb), memory=True), ("  ", "text")]
-    for use in uses or [("free", "good")]:
-        line += [use, ("  ", "text")]
-    return [*line, (gpu.model or "", "muted")]
+    return [span for use in uses for span in (("  ", "text"), use)][1:] or [("free", "good")]
+
+
+def _gpu(row: HostRow, gpu: GpuDevice) -> list[Line]:
+    return [
+        gauges.measured(Use(gpu.utilisation, 100), 5),
+        gauges.figures(Use(gpu.used_mem_mb, gpu.mem_mb), memory=True) if gpu.mem_mb else cells.NOTHING,
+        cells.muted(gpu.model or "-"),
+        _gpu_holders(row, gpu),
+    ]
 
 
 def describe_gpus(row: HostRow) -> Facts:
-    devices: Facts = [(f"GPU {gpu.index}", _gpu(row, gpu)) for gpu in row.host.gpu_devices]
-    return devices or [("", cells.muted(f"No GPUs are known on {row.name}."))]
+    devices = row.host.gpu_devices
+    if not devices:
+        return [("", cells.muted(f"No GPUs are known on {row.name}."))]
+    table = [list(map(cells.muted, ("USED", "MEMORY", "MODEL", "HELD BY"))), *(_gpu(row, gpu) for gpu in devices)]
+    widths = [max(map(cells.width_of, column)) + 2 for column in zip(*table, strict=True)]
+    widths[-1] = 0  # Spaces at the end of a line would wrap.
+    lines = [[span for cell in map(cells.padded, line, widths) for span in cell] for line in table]
+    return list(zip(["", *(f"GPU {gpu.index}" for gpu in devices)], lines, strict=True))
 
 
 def _lease(lease: Lease) -> Line:

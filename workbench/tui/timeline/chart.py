@@ -39,7 +39,7 @@ LANES = Listing[Lane](
     identify=lambda lane: (lane.host.name, lane.number),
     words=lambda lane: (lane.host.name, lane.host.state, *lane.host.partitions, *lane.host.attributes.values()),
     order=lambda lane: (natural(lane.host.name), lane.number),
-    empty="No hosts. Add some to the cluster file, then run `workbench reload`.",
+    empty=cells.NO_HOSTS,
 )
 
 
@@ -300,6 +300,8 @@ class Timeline(Table[Lane]):
             text = "┃" if dots[column].text == drawing.LOOKS["active"][0] else dots[column].text
             dots[column] = Dot(text, "background", "warning")
         ground = ("selection" if self.has_focus else "surface") if at_cursor else "background"
+        if self.app.no_color:  # In reverse video, free time would look taken and running work free.
+            return self._strip([*(dot._replace(ground=ground) for dot in label), *dots])
         return self._strip([*label, *dots], ground, shaded=index % 2 == 1)
 
     def _write_label(self, label: list[Dot], lane: Lane, at_cursor: bool) -> None:
@@ -327,4 +329,5 @@ class Timeline(Table[Lane]):
             Segment("".join(dot.text for dot in run), text_style(colours[f"tone-{tone}"], colours[f"tone-{paper}"]))
             for (tone, paper), run in groupby(dots, lambda dot: (dot.tone, dot.ground or ground))
         ]
-        return Strip(segments).adjust_cell_length(self.size.width, segments[0].style)
+        blank = text_style(colours["tone-text"], colours[f"tone-{ground}"])
+        return Strip(segments).adjust_cell_length(self.size.width, blank)

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from workbench.api.views import Host, Lease
 from workbench.formats.plain import plain
-from workbench.tui.cells import Line
+from workbench.tui.cells import Line, width_of
 from workbench.tui.timeline.bars import Bar, Piece, is_at_risk, is_endless, is_live, is_reservation
 from workbench.tui.timeline.scale import Scale
 
@@ -46,7 +46,7 @@ def legend(width: int) -> list[Line]:
     for lines in range(1, len(entries) + 1):
         each = -(-len(entries) // lines)
         rows = [[span for entry in entries[at : at + each] for span in entry] for at in range(0, len(entries), each)]
-        if all(sum(len(text) for text, _ in row) - 2 <= width for row in rows):
+        if all(width_of(row) - 2 <= width for row in rows):
             break
     return rows
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from workbench.client import Client
 from workbench.formats.hostnames import compress
 from workbench.tui import cells
-from workbench.tui.actions import RowAction
-from workbench.tui.dialog_action import DialogAction
+from workbench.tui.actions import Action, DialogAction, RowAction
 from workbench.tui.dialogs.booking import BookingForm, whole_hosts
 from workbench.tui.dialogs.confirm import Question
 from workbench.tui.dialogs.drain import DrainDialog
@@ -73,7 +72,7 @@ def _shell(shell: Shell, rows: Sequence[HostRow], done: Callable[[], None]) -> N
 
 
 # A host that does not answer may be drained or not, so both of the first two apply to it.
-HOST_ACTIONS: Sequence[RowAction[HostRow]] = (
+HOST_ACTIONS: Sequence[Action[HostRow]] = (
     DialogAction(
         "hosts.drain",
         "d",

@@ -6,10 +6,9 @@ from workbench.api.views import Lease, Segment
 from workbench.client import Client
 from workbench.formats.hostnames import compress
 from workbench.tui import cells
-from workbench.tui.actions import RowAction
+from workbench.tui.actions import Action, DialogAction, RowAction
 from workbench.tui.cells import NOTHING, Cell
 from workbench.tui.details.pane import Facts
-from workbench.tui.dialog_action import DialogAction
 from workbench.tui.dialogs.booking import ExtendForm
 from workbench.tui.dialogs.confirm import Question
 from workbench.tui.dialogs.submit import SubmitForm
@@ -130,7 +129,7 @@ def _on_one(
     help: str,
     applies: Callable[[Lease], bool],
     opens: Callable[[Shell, Lease], object],
-) -> RowAction[Lease]:
+) -> Action[Lease]:
     def on_the_only(shell: Shell, leases: Sequence[Lease], done: Callable[[], None]) -> None:
         if len(leases) > 1:
             shell.complain(f"This takes one lease, not {len(leases):,}. Press {key_of(shell, 'view.back')} to unmark.")

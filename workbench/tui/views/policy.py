@@ -7,7 +7,7 @@ from typing import Any
 from textual.app import ComposeResult, SuspendNotSupported
 from textual.binding import Binding
 
-from workbench.api.views import Changes, Policy, PolicyTrial
+from workbench.api.views import Changes, Policy, PolicyTrial, PolicyVersion
 from workbench.client import Client
 from workbench.tui import cells
 from workbench.tui.background import FAILURES
@@ -24,6 +24,8 @@ from workbench.tui.shell import shell_of
 from workbench.tui.view import TableView
 
 REPLAYED = 100
+_CANNOT_TRY = "No replay here: it runs the script, which takes the right to change it."
+_TRY = Binding("ctrl+r", "try", "try", tooltip="replay recent submissions", id="policy.try")
 
 
 class LogTab(FactsTab):
@@ -36,7 +38,7 @@ class PolicyView(TableView):
     KEY = "6"
     BINDINGS = [
         Binding("e", "edit", "edit", tooltip="type in the editor; Esc leaves it", id="policy.edit"),
-        Binding("ctrl+r", "try", "try", tooltip="replay recent submissions", id="policy.try"),
+        _TRY,
         Binding("ctrl+s", "apply", "apply", tooltip="put the script in force", id="policy.apply"),
         Binding("ctrl+o", "edit_outside", "$EDITOR", tooltip="edit it in your own editor", id="policy.outside"),
         Binding("ctrl+f", "fill", "full screen", tooltip="fill the screen with the editor", id="policy.fill"),
@@ -99,6 +101,7 @@ class PolicyView(TableView):
 
     def _hear(self, policy: Policy) -> None:
         self._draft.hear(policy)
+        self._replay.table.say_when_empty(None if shell_of(self).permits(_TRY) else _CANNOT_TRY)
         self._log_tab.set_facts(describe_log(policy))
         versions = (Version(kept, kept.version == policy.version) for kept in policy.versions)
         self._versions.table.update(versions, complete=True)
@@ -234,7 +237,7 @@ class PolicyView(TableView):
         question = Question(
             "Replace a policy that changed meanwhile?",
             [f"Version {policy.version} came into force at {cells.clock(policy.applied_at)}."],
-            "Your script lacks its changes. It stays among the earlier versions.",
+            "Your script lacks its changes. You can go back to it later.",
             "Replace it",
         )
         self.app.push_screen(Confirm(question), lambda yes: self._apply(text, policy.text) if yes else None)
@@ -254,10 +257,15 @@ class PolicyView(TableView):
         self._hear(policy)
         shell_of(self).toast(f"Version {policy.version} is in force.")
 
-    def action_go_back(self) -> None:
+    @property
+    def _chosen_version(self) -> PolicyVersion:
         row = self._versions.table.selected
         assert row is not None
-        shell, version = shell_of(self), row.kept.version
+        return row.kept
+
+    def action_go_back(self) -> None:
+        shell, kept = shell_of(self), self._chosen_version
+        version = kept.version
 
         def done(policy: Policy) -> None:
             self._applications += 1
@@ -268,16 +276,14 @@ class PolicyView(TableView):
             if yes:
                 shell.background.call(self, lambda client: client.policy_apply(version=version), done, shell.complain)
 
-        applied = f"Applied at {cells.clock(row.kept.applied_at)}" + (f" by {row.kept.user}" if row.kept.user else "")
+        applied = f"Applied at {cells.clock(kept.applied_at)}" + (f" by {kept.user}" if kept.user else "")
         effect = "It judges every request from now on." + " Your edits stay in the editor." * self._draft.edited
         shell.push_screen(Confirm(Question(f"Go back to version {version}?", [applied], effect, "Go back")), answered)
 
     # The draft
 
     def action_load_version(self) -> None:
-        row = self._versions.table.selected
-        assert row is not None
-        shell, version = shell_of(self), row.kept.version
+        shell, version = shell_of(self), self._chosen_version.version
 
         def fetched(policy: Policy) -> None:
             self._draft.editor.swap_text(policy.text or "")
@@ -286,7 +292,12 @@ class PolicyView(TableView):
         shell.background.call(self, lambda client: client.policy_show(version=version), fetched, shell.complain)
 
     def action_discard(self) -> None:
-        question = Question("Discard the edits?", [], "Ctrl+Z in the editor brings them back.", "Discard")
+        question = Question(
+            "Discard the edits?",
+            ["Your edits to the policy are not applied."],
+            "Ctrl+Z in the editor brings them back.",
+            "Discard",
+        )
         self.app.push_screen(Confirm(question), lambda yes: self._draft.discard() if yes else None)
 
     def action_edit_outside(self) -> None:

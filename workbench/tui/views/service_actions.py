@@ -58,7 +58,7 @@ SERVICE_ACTIONS = (
         "go back to the version before, after asking",
         lambda service: stays(service) and service.can_roll_back,
         _calling(Client.service_rollback, "Rolling back"),
-        _asking("Roll back", "This returns to the version before, as an upgrade would."),
+        _asking("Roll back", "This replaces {} with the version before, as an upgrade would."),
     ),
     RowAction[Service](
         "services.remove",
