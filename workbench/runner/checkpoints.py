@@ -7,11 +7,11 @@ asked for is never replaced, so repeating a migration cannot touch the folder of
 from __future__ import annotations
 
 import os
-import shutil
 import stat
 from contextlib import suppress
 from typing import Iterator, List, Tuple
 
+from .clearing import remove
 from .frames import Message
 from .messages import CheckpointPiece
 from .records import Folder
@@ -73,7 +73,7 @@ class Checkpoints:
         return 0
 
     def _forget(self, task: str) -> None:
-        _remove(self._arriving.pop(task).root)
+        remove(self._arriving.pop(task).root)
 
 
 class _Arrival:
@@ -82,7 +82,7 @@ class _Arrival:
         self.root = f"{place}.incoming"
         self._place = place
         self._folder_modes: dict[str, int] = {}
-        _remove(self.root)
+        remove(self.root)
         os.mkdir(self.root)
 
     def add(self, pieces: list[CheckpointPiece], blob: bytes) -> None:
@@ -106,13 +106,13 @@ class _Arrival:
         for path in sorted(self._folder_modes, reverse=True):
             os.chmod(path, self._folder_modes[path])
         older = f"{self._place}.older"
-        _remove(older)
+        remove(older)
         with suppress(FileNotFoundError):
             os.rename(self._place, older)
         os.rename(self.root, self._place)
         with open(f"{self._place}.stamp", "w") as file:
             file.write(stamp)
-        _remove(older)
+        remove(older)
 
 
 def _append(path: str, piece: CheckpointPiece, data: memoryview) -> None:
@@ -122,15 +122,6 @@ def _append(path: str, piece: CheckpointPiece, data: memoryview) -> None:
             file.flush()
             os.fchmod(file.fileno(), piece["mode"])
             os.utime(file.fileno(), ns=(piece["mtime_ns"], piece["mtime_ns"]))  # Programs pick the newest file.
-
-
-def _remove(root: str) -> None:
-    for parent, names, _ in os.walk(root):
-        for path in (f"{parent}/{name}" for name in names):
-            if not os.path.islink(path):
-                os.chmod(path, 0o700)
-    with suppress(FileNotFoundError):
-        shutil.rmtree(root)
 
 
 def _chunks(root: str) -> Iterator[Chunk]:

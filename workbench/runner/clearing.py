@@ -37,7 +37,7 @@ class Trimmer:
             for record in sorted(ended, key=lambda record: record["ended"])[:-INSTANCES_KEPT]:
                 for path in paths[_task_of(record["key"])]:
                     if not path.endswith(".record"):
-                        _remove(path, dry_run=False)
+                        remove(path)
 
 
 def survey(folder: Folder, content: ContentStore, services: list[str]) -> Survey:
@@ -64,7 +64,7 @@ def clear(folder: Folder, content: ContentStore, jobs: list[str], digests: list[
     for job in jobs:
         attempt(_clear_job, folder, job, paths.get(job, []))
     for path in _unused_runners(folder):
-        attempt(_remove, path)
+        attempt(remove, path)
     return cleared
 
 
@@ -88,13 +88,13 @@ def _clear_job(folder: Folder, job: str, paths: list[str], dry_run: bool) -> int
         record = folder.read(os.path.basename(path)[: -len(".record")])
         if record and record["state"] != "ended":
             raise ValueError(f"the attempt {record['key']} has not been seen to end")
-    freed = sum(_remove(path, dry_run) for path in paths if path not in records)
+    freed = sum(remove(path, dry_run) for path in paths if path not in records)
     if not dry_run and job == job_of(job):  # An instance that has ended is never launched again.
         folder.mark_cleared(job)
-    return freed + sum(_remove(path, dry_run) for path in records)
+    return freed + sum(remove(path, dry_run) for path in records)
 
 
-def _remove(path: str, dry_run: bool) -> int:
+def remove(path: str, dry_run: bool = False) -> int:
     """Return the bytes that it held. Links are removed, never followed, and read-only folders are no obstacle."""
     size, pending = 0, [path]
     while pending:
