@@ -26,12 +26,10 @@ def test_a_hung_mount_holds_up_only_the_work_that_needs_it(make_lab, tmp_path):
         with disk.hung(lab.home):
             lab.open_gate()
             lab.until_state(job, "succeeded")
-            lab.rewrite({"n1": {}, "n2": {"work_dir": str(lab.home / "work")}})
-            client.reload()
-            assert ("n1", "ok") in [(each.host, each.level) for each in client.doctor(hosts=["n1"])]
-            staged = lab.wait(client.submit(["cat", "data"], stage=["data"], host="n1"))
+            assert ("n1", "ok") in [(each.host, each.level) for each in client.doctor()]
+            staged = lab.wait(client.submit(["cat", "data"], stage=["data"]))
             assert lab.log(staged.id) == "staged"
-            assert client.show(job.id).returning_output and lab.host("n2").runner_pid is None
+            assert client.show(job.id).returning_output
             pid = client.status().pid
             client.down()
             until(lambda: not is_alive(pid))

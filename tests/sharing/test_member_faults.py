@@ -35,6 +35,7 @@ def test_a_members_checkpoint_moves_between_their_own_folders(lab):
     lab.configure(scheduling={"shutdown_time": "1s", "checkpoint_time": "1s"})
     lab.keeper.drain("n2")
     job = ada.submit(SAVER, time="1h", preempt="checkpoint", cpus=4)
+    ada.until_state(job, "running")
     until(lambda: "ready" in ada.log(job.id))
     lab.keeper.reserve(now=True, force=True, for_="1h", host="n1")
     ada.until_state(job, "suspended")

@@ -32,6 +32,7 @@ def checkpointed_on_n1(lab, **flags):
     """It resumes once n2 is undrained."""
     lab.client.drain("n2")
     job = lab.client.submit(SAVER, time="1h", preempt="checkpoint", **flags)
+    lab.until_state(job, "running")  # One that still counts as starting is requeued instead.
     until(lambda: "ready" in lab.log(job.id))
     lab.client.reserve(now=True, force=True, for_="1h", host="n1")
     return lab.until_state(job, "suspended")
