@@ -99,9 +99,6 @@ class Slurm:
         self._controller.terminate()
         self._controller.wait()
 
-    def signal_controller(self, number):
-        self._controller.send_signal(number)
-
     def ask(self, *words):
         return subprocess.run([*self.enter, *words], env=self._env, capture_output=True, text=True).stdout.strip()
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.lab import is_alive, until
+from tests.lab import Lab, is_alive, until
 from tests.slurm.cluster import Slurm
 from workbench import Refused
 from workbench.hosts.slurm import commands
@@ -21,14 +21,32 @@ def slurm():
         cluster.close()
 
 
-@pytest.fixture
-def lab(slurm, make_lab):
-    lab = make_lab(1, ssh=True)
+def with_campus(lab, slurm):
     slurm.install_commands(lab.ssh.add_host("login"), lab.scratch)
     campus = {"slurm": {"login": "login", "partition": "main", "poll": "1s"}}
     lab.rewrite(partitions={"lab": {"hosts": ["n1"], "default": True}, "campus": campus})
+    return lab
+
+
+@pytest.fixture(scope="module")
+def common_lab(slurm, tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("lab"), ssh=True) as lab:
+        yield with_campus(lab, slurm)
+
+
+@pytest.fixture
+def lab(request, slurm, make_lab, monkeypatch):
+    """Tests share one, which is quicker, unless they ask for `fresh`."""
+    is_fresh = "fresh" in request.fixturenames
+    lab = with_campus(make_lab(1, ssh=True), slurm) if is_fresh else request.getfixturevalue("common_lab")
+    monkeypatch.chdir(lab.project)
     yield lab
     slurm.ask("scancel", "--me")
+
+
+@pytest.fixture
+def fresh():
+    """For tests that count from zero, or that break something."""
 
 
 def calls(lab, name):
@@ -39,6 +57,7 @@ def slurm_id(lab, job):
     return until(lambda: (lab.client.tasks(job.id)[0].reason or "").partition("Slurm job ")[2].split(" ")[0])
 
 
+@pytest.mark.usefixtures("fresh")
 def test_one_job_file_gives_the_same_output_results_and_exit_code_in_both_partitions(lab):
     (lab.project / "work.sh").write_text(
         'printf "%s|" "$@" $WORKBENCH_TASK_INDEX "$X"; echo e >&2; echo r > out.txt; exit 3'
@@ -57,6 +76,7 @@ def test_one_job_file_gives_the_same_output_results_and_exit_code_in_both_partit
     assert rows["node2"] == ("slurm", 4) and rows["n1"] == ("ssh", 2)
 
 
+@pytest.mark.usefixtures("fresh")
 def test_an_array_is_one_submission_and_a_failed_task_can_be_retried_and_followed_in_the_lab(lab):
     client = lab.client
     job = client.submit(
@@ -91,6 +111,7 @@ def test_a_batch_script_gets_slurms_own_srun(lab):
     assert (lab.project / "out.txt").read_text() == "node1\nnode2\n"
 
 
+@pytest.mark.usefixtures("fresh")
 def test_waiting_holding_and_cancelling(lab, slurm):
     client = lab.client
     wide = client.submit(f"echo $$ > {lab.scratch}/pid; exec sleep 600", nodes=2, cpus=4, partition="campus")
@@ -119,6 +140,7 @@ def test_refusals_come_in_slurms_words_and_bookings_are_refused_with_the_reason(
 
 
 @pytest.mark.parametrize("answer", ["kept", "lost"])
+@pytest.mark.usefixtures("fresh")
 def test_a_controller_killed_in_mid_submission_finds_the_job_again(lab, slurm, answer):
     until(lambda: lab.host("campus").runner_pid)
     runner, name = lab.host("campus").runner_pid, f"once-{answer}"
@@ -139,6 +161,35 @@ def test_a_controller_killed_in_mid_submission_finds_the_job_again(lab, slurm, a
     assert len(slurm.ask("squeue", "-h", "-t", "all", "-n", name).splitlines()) == 1
 
 
+@pytest.mark.usefixtures("fresh")
+def test_a_job_cancelled_while_its_sbatch_times_out_is_not_left_in_slurm(lab, slurm):
+    (lab.scratch / "sbatch.instead").write_text(
+        f'rm {lab.scratch}/sbatch.instead; sbatch "$@" > /dev/null; touch {lab.scratch}/sent; {lab.gate()}; '
+        "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1"
+    )
+    job = lab.client.submit(["true"], partition="campus", nodes=3, hold=True)  # Too wide ever to start.
+    lab.client.release(job.id)
+    until((lab.scratch / "sent").exists)
+    lab.client.cancel(job.id)
+    lab.open_gate()
+    assert lab.wait(job).state == "cancelled" and slurm.ask("squeue", "-h", "-t", "pending") == ""
+
+
+@pytest.mark.usefixtures("fresh")
+def test_a_login_node_that_was_declared_dead_comes_back_once_its_jobs_are_cancelled(lab, slurm):
+    lab.client.submit(["true"], partition="campus", nodes=3)
+    login, runner = lab.ssh.hosts["login"], lab.host("campus").runner_pid
+    login.stop()
+    if is_alive(runner):
+        os.kill(runner, signal.SIGKILL)
+    until(lambda: lab.host("campus").state == "unreachable")
+    lab.client.declare_dead("campus")
+    login.start()
+    until(lambda: lab.host("campus").state == "up")
+    assert slurm.ask("squeue", "-h", "-t", "pending") == ""
+
+
+@pytest.mark.usefixtures("fresh")
 def test_an_outage_leaves_jobs_as_they_were(lab, slurm):
     running = lab.until_state(lab.client.submit(lab.gate(), partition="campus"), "running")
     slurm.stop_controller()
@@ -171,6 +222,7 @@ def test_ends_that_only_slurm_can_explain_even_if_the_task_exits_0_when_signalle
     ]
 
 
+@pytest.mark.usefixtures("fresh")
 def test_a_job_whose_id_went_to_another_is_forgotten_and_the_other_is_left_alone(lab, slurm):
     forgotten, unwanted = (lab.client.submit(["true"], partition="campus", nodes=3) for _ in range(2))
     rows = "".join(f"{slurm_id(lab, job)}|RUNNING|N/A|None|/home/me|(null)\n" for job in (forgotten, unwanted))
@@ -184,8 +236,8 @@ def test_a_job_whose_id_went_to_another_is_forgotten_and_the_other_is_left_alone
 
 def test_a_killed_rank_ends_its_gang_and_gpus_are_those_that_slurm_gave(lab, slurm):
     gang = lab.client.submit(
-        f"echo $CUDA_VISIBLE_DEVICES; touch {lab.scratch}/up$RANK; [ $RANK = 0 ] && exec sleep 600; "
-        f"{lab.gate('up0')}; kill -9 $$",
+        f"echo $CUDA_VISIBLE_DEVICES; touch {lab.scratch}/rank$RANK; [ $RANK = 0 ] && exec sleep 600; "
+        f"{lab.gate('rank0')}; kill -9 $$",
         nodes=2,
         pack=True,
         gpus=1,
