@@ -11,6 +11,8 @@ def standing(job: int | None, state: str, reason: str | None, detail: str = "") 
     reason = (reason or "").rstrip(".")
     if reason == state or reason.startswith(f"{state} "):
         rest = reason.removeprefix(state)
+    elif state == "running" and reason.startswith("waiting "):
+        rest = f", and its other tasks are {reason}"
     else:
         rest = f": {reason}" if reason else ""
     return f"Job {job} {_VERBS.get(state, f'is {state}')}{rest}{f' ({detail})' if detail else ''}."
