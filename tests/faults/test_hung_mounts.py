@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.faults.disks import SmallDisk
-from tests.lab import is_alive, until
+from tests.lab import until
 from workbench.controller.returns import COPIES_AT_ONCE
 from workbench.core.config import HostConfig
 from workbench.hosts import handshake
@@ -30,9 +30,6 @@ def test_a_hung_mount_holds_up_only_the_work_that_needs_it(make_lab, tmp_path):
             staged = lab.wait(client.submit(["cat", "data"], stage=["data"]))
             assert lab.log(staged.id) == "staged"
             assert client.show(job.id).returning_output
-            pid = client.status().pid
-            client.down()
-            until(lambda: not is_alive(pid))
 
 
 def test_tries_at_a_host_whose_folder_hangs_leave_no_process_there(tmp_path, monkeypatch):

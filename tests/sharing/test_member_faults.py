@@ -60,23 +60,19 @@ def test_a_members_shell_has_a_terminal_of_their_own(lab):
         assert terminal.process.wait(60) == 7
 
 
-def test_a_members_task_is_lost_and_retried_when_its_host_restarts(lab):
-    job, _ = started(lab, lab.ada, "restarted", host="n1", retries=1)
-    with lab.cut_off("n1"):
+def test_a_members_tasks_are_retried_when_one_host_restarts_and_a_dead_one_returns(lab):
+    lost, _ = started(lab, lab.ada, "restarted", host="n1", retries=1)
+    stale, pid = started(lab, lab.ada, "stale", host="n2", retries=1)
+    with lab.cut_off("n1"), lab.cut_off("n2"):
         kill(lab.processes_on("n1"))
-        until_host(lab, "n1", "unreachable")
-    assert (lab.ada.finish(job).state, lab.ada.log(job.id)) == ("succeeded", "ada\n")
-
-
-def test_a_members_stale_task_is_stopped_before_a_dead_host_is_used_again(lab):
-    job, pid = started(lab, lab.ada, "stale", host="n1", retries=1)
-    with lab.cut_off("n1"):
-        until_host(lab, "n1", "unreachable")
-        lab.keeper.declare_dead("n1")
+        until_host(lab, "n2", "unreachable")
+        lab.keeper.declare_dead("n2")
         assert is_alive(pid)
-    until_host(lab, "n1", "up")
+    lab.keeper.reload()  # It cuts short the pause before hosts are tried again.
+    until_host(lab, "n2", "up")
     assert not is_alive(pid)
-    assert (lab.ada.finish(job).state, lab.ada.log(job.id)) == ("succeeded", "ada\n")
+    for job in (lost, stale):
+        assert (lab.ada.finish(job).state, lab.ada.log(job.id)) == ("succeeded", "ada\n")
 
 
 def test_a_member_who_has_left_blocks_no_lease_and_no_host_once_their_processes_are_gone(lab):
@@ -90,6 +86,7 @@ def test_a_member_who_has_left_blocks_no_lease_and_no_host_once_their_processes_
     with lab.cut_off("n2"):
         until_host(lab, "n2", "unreachable")
         lab.keeper.declare_dead("n2")
+    lab.keeper.reload()
     until(lambda: "cannot be stopped: n2 refused the login as fay" in until_host(lab, "n2", "unreachable").reason)
     until(lambda: "n1 refused the login as fay" in (lab.keeper.tasks(cancelled.id)[0].reason or ""))
 
