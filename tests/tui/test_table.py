@@ -25,7 +25,7 @@ def listing(formatted=None):
         title="Things",
         columns=[
             Column("NAME", 12, name, lambda row: row.name),
-            Column("ID", 6, lambda row: str(row.id), lambda row: row.id),
+            Column("ID", 6, lambda row: str(row.id), lambda row: row.id, is_id=True),
             Column("EXTRA", 30, lambda row: "extra", minor=1),
         ],
         identify=lambda row: row.id,
@@ -67,6 +67,8 @@ async def test_selection_stays_on_its_row_among_100000_and_only_visible_rows_are
         await tui.see("/998 ── 100 of 100,001", "▌ a998 +99998")
         await tui.press("escape")
         await tui.see("Things ── 100,001", "▌ a998 +99998")
+        table.update([Row(123_456_789, "a999")], complete=False)
+        await tui.see("a999 +123456789 ")
     assert len(formatted) < 200
 
 
@@ -118,7 +120,7 @@ def test_rows_that_change_singly_or_during_a_search_land_where_a_full_sort_puts_
 
 
 def test_minor_columns_go_when_they_do_not_fit():
-    columns = listing().columns
+    columns = {column: column.width for column in listing().columns}
     assert [column.title for column, _ in fit_columns(columns, 52)] == ["NAME", "ID", "EXTRA"]
     assert [column.title for column, _ in fit_columns(columns, 51)] == ["NAME", "ID"]
 

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cmp_to_key
 from typing import Any, Generic, TypeVar
@@ -28,6 +28,8 @@ class Column(Generic[R]):
     minor: int = 0
     """Where width is short, columns go from the highest `minor` down. Those with 0 stay."""
     right: bool = False
+    is_id: bool = False
+    """An id that is cut names another row, so the column widens to the longest that it has shown."""
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,16 @@ def natural(name: str) -> str:
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold())
 
 
-def fit_columns(columns: Sequence[Column[R]], width: int) -> list[tuple[Column[R], int]]:
-    """The columns that fit, each with its width."""
-    kept = list(columns)
-    while (spare := width + GAP - sum(column.width + GAP for column in kept)) < 0:
+def fit_columns(widths: Mapping[Column[R], int], width: int) -> list[tuple[Column[R], int]]:
+    """The columns that fit, each with its width. `widths` has the least that each needs."""
+    kept = dict(widths)
+    while (spare := width + GAP - sum(needed + GAP for needed in kept.values())) < 0:
         least = max(kept, key=lambda column: column.minor)
         if not least.minor:
             break
-        kept.remove(least)
+        del kept[least]
     shares = sum(column.grow for column in kept) or 1
-    return [(column, column.width + max(0, spare) * column.grow // shares) for column in kept]
+    return [(column, needed + max(0, spare) * column.grow // shares) for column, needed in kept.items()]
 
 
 class Rows(Generic[R]):

@@ -61,6 +61,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self._cursor = 0
         self._selected_id: Hashable = None
         self._columns: list[tuple[Column[R], int]] = []
+        self._widened: dict[Column[R], int] = {}
         self._hidden: tuple[Column[R], ...] = ()
         self._drawn: dict[int, list[Line]] = {}
         self._fitted_to = Size(0, 0)
@@ -262,7 +263,9 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
                 self._fit_columns()
 
     def _fit_columns(self) -> None:
-        wanted = [column for column in self.listing.columns if column not in self._hidden]
+        wanted = {
+            each: self._widened.get(each, each.width) for each in self.listing.columns if each not in self._hidden
+        }
         self._columns = fit_columns(wanted, self.scrollable_content_region.width - GUTTER)
         self._drawn.clear()
         self.refresh()
@@ -296,6 +299,9 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
             self._drawn[y], bold = self._cells(y), marked
             for cell, (column, width) in zip(self._drawn[y], self._columns, strict=True):
                 parts.append((cell, width, column.right))
+                if column.is_id and (needed := sum(len(text) for text, _ in cell)) > width:
+                    self._widened[column] = max(needed, self._widened.get(column, 0))
+                    self.call_later(self._fit_columns)
         else:
             self._drawn.pop(y, None)
             notice = self._notice() if y == min(2, self.size.height - 1) and not self.rows.shown else ""

@@ -33,7 +33,14 @@ EVENTS = Listing[Event](
     [
         Column("TIME", 12, lambda event: cells.muted(cells.clock(event.at)), lambda event: event.id),
         Column("KIND", 19, _kind, lambda event: event.kind),
-        Column("JOB", 8, lambda event: str(event.task or event.job or ""), lambda event: event.job or 0, minor=1),
+        Column(
+            "JOB",
+            8,
+            lambda event: str(event.task or event.job or ""),
+            lambda event: event.job or 0,
+            minor=1,
+            is_id=True,
+        ),
         Column("WHAT", 40, lambda event: cells.short_times(event.message), grow=1),
     ],
     identify=lambda event: event.id,

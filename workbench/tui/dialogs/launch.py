@@ -32,7 +32,7 @@ def _needs(job: Job) -> str:
 CANDIDATES = Listing[Job](
     title="Held and waiting jobs",
     columns=[
-        Column("JOB", 5, lambda job: str(job.id), lambda job: job.id or 0, right=True),
+        Column("JOB", 5, lambda job: str(job.id), lambda job: job.id or 0, right=True, is_id=True),
         Column("NAME", 14, lambda job: job.name, lambda job: job.name, grow=2),
         Column("ROLE", 8, lambda job: job.role, lambda job: job.role, minor=1),
         Column("STATE", 10, lambda job: cells.state(_state(job)), _state),

@@ -67,7 +67,7 @@ def _words(row: Replayed) -> list[object]:
 REPLAY = Listing[Replayed](
     title="Replay",
     columns=[
-        Column("JOB", 4, lambda row: _job(row.result), lambda row: -row.place, right=True),
+        Column("JOB", 4, lambda row: _job(row.result), lambda row: -row.place, right=True, is_id=True),
         Column("NAME", 11, lambda row: row.result.name or NOTHING, lambda row: row.result.name or "", grow=1),
         Column("USER", 8, lambda row: row.result.user, lambda row: row.result.user, minor=2),
         Column("RESULT", 10, lambda row: _verdict(row.result), lambda row: _verdict(row.result)),

@@ -85,7 +85,7 @@ PARTITION = Column[Job]("PARTITION", 10, lambda job: job.partition or NOTHING, l
 JOBS = Listing[Job](
     title="Jobs",
     columns=[
-        Column("ID", 5, lambda job: str(job.id), lambda job: job.id, right=True),
+        Column("ID", 5, lambda job: str(job.id), lambda job: job.id, right=True, is_id=True),
         Column("NAME", 12, lambda job: job.name, lambda job: job.name.casefold(), grow=1),
         Column("STATE", 11, lambda job: cells.state(job.state), _by_state),
         Column("PROGRESS", 16, _progress, _done_share),
@@ -115,7 +115,7 @@ JOBS = Listing[Job](
 TASKS = Listing[Task](
     title="tasks",
     columns=[
-        Column("TASK", 10, lambda task: task.id, lambda task: task.index),
+        Column("TASK", 10, lambda task: task.id, lambda task: task.index, is_id=True),
         Column("STATE", 11, lambda task: cells.state(task.state), _by_state),
         Column("HOST", 10, lambda task: task.host or NOTHING, lambda task: task.host or "", grow=1),
         Column("TRY", 4, lambda t: str(t.attempt) if t.attempt else NOTHING, lambda t: t.attempt, right=True),

@@ -43,7 +43,7 @@ def _work(lease: Lease) -> Cell:
 LEASES = Listing[Lease](
     title="Leases",
     columns=[
-        Column("ID", 5, lambda lease: str(lease.id), lambda lease: lease.id, right=True),
+        Column("ID", 5, lambda lease: str(lease.id), lambda lease: lease.id, right=True, is_id=True),
         Column("NAME", 12, lambda lease: lease.name, lambda lease: lease.name.casefold(), grow=2),
         Column("STATE", 11, _state, lambda lease: lease.state),
         Column("KIND", 11, lambda lease: cells.muted(lease.kind), lambda lease: lease.kind, minor=4),

@@ -66,7 +66,7 @@ REPLICAS = Listing[Replica](
     columns=[
         Column("HOST", 8, lambda it: it.host or NOTHING, replica_order, grow=1),
         Column("STATE", 13, lambda it: cells.state(it.state), lambda it: it.state),
-        Column("TASK", 6, lambda it: it.task, lambda it: natural(it.task), minor=3),
+        Column("TASK", 6, lambda it: it.task, lambda it: natural(it.task), minor=3, is_id=True),
         Column(
             "VERSION",
             7,
