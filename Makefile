@@ -4,6 +4,8 @@ WORKERS ?= 4
 FAULTS ?= 1000
 SEED ?= 1
 BIN := $(VENV)/bin
+# The tests start thousands of Pythons, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
 .PHONY: help install demo screenshot test test-hdfs test-s3 chaos bench lint format clean

@@ -25,9 +25,9 @@ def test_a_reservation_suspends_a_counter_which_then_goes_on_from_where_it_stopp
     count = f"i=0; until [ -e {lab.scratch}/gate ]; do i=$((i+1)); echo $i >> {tally}; sleep 0.05; done"
     attending = lab.spawn("run", "--time", "5s", "--preempt", "suspend", "--", "sh", "-c", count)
     until(tally.exists)
-    booked = lab.client.reserve(at="+2s", for_="5s")
+    booked = lab.client.reserve(at="+2s", for_="8s")
     assert "will be suspended" in booked.notes[0]
-    assert booked.end - booked.start == timedelta(seconds=5)
+    assert booked.end - booked.start == timedelta(seconds=8)
 
     inside = lab.client.submit(f"wc -l < {tally}; sleep 0.3; wc -l < {tally}", in_=booked.id)
     inside = lab.wait(inside)
@@ -94,7 +94,7 @@ def test_extending_a_lease_moves_the_limit_on_the_host_but_not_into_a_booking(la
 
 
 def test_a_booking_outlives_the_controller_across_its_start_and_its_end(lab):
-    booked = lab.client.reserve(at="+2s", for_="5s")
+    booked = lab.client.reserve(at="+2s", for_="14s")
     running, waiting = (lab.client.submit("sleep 60", **{"in": booked.id}) for _ in range(2))
     lab.kill_controller()
     until(lambda: datetime.now(UTC) > booked.start)
