@@ -12,7 +12,7 @@ from benchmarks.measuring import Row, Skipped, ask_peer, lab, medians, wall_s
 from tests.lab import Lab, until
 from tests.slurm.cluster import Slurm
 
-TASKS, ROUNDS, SAMPLES = 3000, 3, 40
+TASKS, ROUNDS, SAMPLES = 3000, 5, 40
 LOOPBACK_ONLY = (
     "unshare",
     "--map-root-user",

@@ -150,6 +150,7 @@ def _greet(carrier: socket.socket | paramiko.Channel, wire: socket.socket, hop: 
     # A server has several keys. Asking for a type that we have not seen would make a known host look changed.
     options, seen = transport.get_security_options(), known.key_types()
     options.key_types = sorted(options.key_types, key=lambda t: ("ssh-rsa" if t.startswith("rsa-") else t) not in seen)
+    options.ciphers = sorted(options.ciphers, key=lambda name: "-gcm@" not in name)  # It needs no MAC made in Python.
     wait_s = transport.banner_timeout = transport.handshake_timeout = hop.connect_timeout_s or CONNECT_S
     timer = _deadline(wire, wait_s)
     try:

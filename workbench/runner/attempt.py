@@ -20,6 +20,8 @@ from .spawn import CannotRun, choose_workdir, own_environment, spawn
 _MEMORY_CHECK_S = 0.25
 _MEMORY_GRACE_S = 2.0  # A task that is eating the host's memory gets little time to go on.
 _DEFAULT_GRACE_S = 10.0
+_START_NEWS_S = 0.025
+"""A task that ends sooner is reported once, not twice, which spares the controller a commit."""
 
 
 class Attempt:
@@ -32,7 +34,7 @@ class Attempt:
         self._launch = launch
         self._folder = folder
         self._login_env = login_env
-        self._tell = tell
+        self._send_news = tell
         self._grace_s = launch.get("grace_s", _DEFAULT_GRACE_S)
         self._limit_s = launch.get("time_s")
         self._filling: Iterator[None] | None = None
@@ -43,7 +45,7 @@ class Attempt:
         self._used_s = 0.0
         self._running_since: float | None = None
         self._terminated = False
-        self._check_memory_at = self._terminate_at = self._kill_at = math.inf
+        self._tell_at = self._check_memory_at = self._terminate_at = self._kill_at = math.inf
         self._kill_pause_s = 0.02
         self._mirror: Mirror | None = None
         self._logs: list[RotatingLog] = []
@@ -82,7 +84,9 @@ class Attempt:
         """How long until `advance` has something to do, unless a child exits first."""
         if self._filling:
             return math.inf if self.record["state"] == "suspended" else 0
-        due = min(self._limit_at(), self._warn_at(), self._check_memory_at, self._terminate_at, self._kill_at)
+        due = min(
+            self._limit_at(), self._warn_at(), self._tell_at, self._check_memory_at, self._terminate_at, self._kill_at
+        )
         return max(0.0, due - time.monotonic())
 
     def advance(self) -> None:
@@ -146,7 +150,11 @@ class Attempt:
             if self._launch.get("mem_mb"):
                 self._check_memory_at = self._running_since + _MEMORY_CHECK_S
             self.record["state"] = "running"
-            self._tell()
+            self._tell_at = self._running_since + _START_NEWS_S
+
+    def _tell(self) -> None:
+        self._tell_at = math.inf
+        self._send_news()
 
     def _reap(self) -> bool:
         """Collect the children that have exited, and say whether any is left."""
@@ -174,6 +182,8 @@ class Attempt:
         return self._limit_at() - self._warning["before_s"] if self._warning else math.inf
 
     def _enforce(self, now: float) -> None:
+        if now >= self._tell_at:
+            self._tell()
         if self._warning and self._pid and now >= self._warn_at():
             warning, self._warning = self._warning, None
             pids = [self._pid] if warning["to_script"] else batch.running_sruns(self._folder, self.record["key"])

@@ -102,6 +102,10 @@ class Dispatcher:
         self._announce(record)
         return True
 
+    def expects_news(self) -> bool:
+        """Whether a launch has yet to bring its first word."""
+        return any(live.launch is not None for live in self._live.values())
+
     def needs_new_folder(self) -> bool:
         """The next runner makes a removed folder again. It could not find running tasks, so those have to end first."""
         return not self._live and not self._folder.is_there()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from typing import Callable
@@ -19,6 +20,7 @@ class Loop:
         self._handlers: dict[int, Callable[[], None]] = {}
         self._posted: deque[Callable[[], None]] = deque()
         self.unflushed: set[Peer] = set()
+        self.flush_at: dict[Peer, float] = {}
         self._wake, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.watch(self._wake, select.POLLIN, self._run_posted)
 
@@ -37,6 +39,11 @@ class Loop:
             os.write(self._waker, b".")
 
     def turn(self, wait_s: float) -> None:
+        for peer, at in self.flush_at.items():
+            if (left_s := at - time.monotonic()) > 0:
+                wait_s = min(wait_s, left_s)
+            else:
+                self.unflushed.add(peer)
         while self.unflushed:
             self.unflushed.pop().flush()
         for descriptor, _ in self._poll.poll(max(0.0, wait_s) * 1000):
@@ -71,6 +78,7 @@ class Peer:
         self._decoder = frames.Decoder()
         self._outbox = bytearray()
         self._open = True
+        self.held_back = 0
         os.set_blocking(reading, False)
         os.set_blocking(writing, False)
         loop.watch(reading, select.POLLIN, self._read)
@@ -79,7 +87,15 @@ class Peer:
         self._outbox += frames.encode(message, blob)
         self._loop.unflushed.add(self)
 
+    def send_soon(self, message: Message, within_s: float) -> None:
+        """It goes with the next message that is sent, or by itself after `within_s`."""
+        self._outbox += frames.encode(message)
+        self.held_back += 1
+        self._loop.flush_at.setdefault(self, time.monotonic() + within_s)
+
     def flush(self) -> None:
+        self.held_back = 0
+        self._loop.flush_at.pop(self, None)
         if not self._open:
             return
         try:

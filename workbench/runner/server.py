@@ -29,6 +29,8 @@ HEARTBEAT_S = 5.0
 _ADOPTION_S = 5.0
 _FENCING_S = 10.0
 _FIRST_SURVEY_S = 3.0
+_GATHERED, _GATHERING_S = 3, 0.01
+"""Reports that travel together share a commit. With more of them, the host would idle while the controller works."""
 
 Work = Callable[[], Tuple[Any, bytes]]
 """The part of a call that may block. It gives the reply's value and its bytes."""
@@ -141,7 +143,11 @@ class Server:
         self._loop.post(lambda: self._send(message))
 
     def _announce(self, record: Record) -> None:
-        self._send({"op": "report", "report": to_report(record)})
+        report = {"op": "report", "report": to_report(record)}
+        if self._link and self._link.held_back + 1 < _GATHERED and self._dispatcher.expects_news():
+            self._link.send_soon(report, _GATHERING_S)
+        else:
+            self._send(report)
         self._health.follow(record)
         if record["state"] == "ended" and "checks" in record:
             self._trimmer.begin(record["key"])
