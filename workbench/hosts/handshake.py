@@ -4,11 +4,14 @@ import functools
 import hashlib
 import io
 import json
+import marshal
 import select
 import time
 import zipfile
 from contextlib import suppress
 from importlib import resources
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 
 from workbench.core.config import HostConfig
 from workbench.hosts.stream import LinkFailure, Stream, last_line
@@ -26,11 +29,21 @@ def _sources() -> dict[str, str]:
     return {file.name: file.read_text("utf-8") for file in files if file.name.endswith(".py")}
 
 
+def _bytecode(name: str) -> bytes:
+    """It halves the start of each supervisor. A host with another Python passes it over, and compiles the source."""
+    module = f"workbench.runner.{name.removesuffix('.py')}"
+    code = SourceFileLoader(module, str(resources.files("workbench.runner") / name)).get_code(module)
+    unchecked = (1).to_bytes(4, "little") + bytes(8)
+    return MAGIC_NUMBER + unchecked + marshal.dumps(code, 2)  # Later formats differ from one run to the next.
+
+
 @functools.cache
 def runner_archive() -> tuple[str, bytes]:
-    """The zipapp's name and bytes. The same sources always give the same name."""
-    members = {f"workbench_runner/{name}": text for name, text in _sources().items() if name != "bootstrap.py"}
-    members["__main__.py"] = "from workbench_runner.main import main\n\nmain()\n"
+    """The zipapp's name and bytes. The same installation always gives the same name."""
+    members: dict[str, str | bytes] = {"__main__.py": "from workbench_runner.main import main\n\nmain()\n"}
+    for name, text in _sources().items():
+        if name != "bootstrap.py":
+            members[f"workbench_runner/{name}"], members[f"workbench_runner/{name}c"] = text, _bytecode(name)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:  # Not compressed, because some Pythons are built without zlib.
         for name in sorted(members):
