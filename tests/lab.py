@@ -24,10 +24,11 @@ class Outcome(NamedTuple):
 
 def until(condition, timeout_s=60):
     """Return the first true value that `condition` gives."""
-    deadline = time.monotonic() + timeout_s
+    deadline, pause_s = time.monotonic() + timeout_s, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout_s} s: {condition}"
-        time.sleep(0.02)
+        time.sleep(pause_s)
+        pause_s = min(1.2 * pause_s, 0.1)  # Asking takes CPU time from what is awaited.
     return value
 
 

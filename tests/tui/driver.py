@@ -64,10 +64,11 @@ class Driver:
         await self.pilot.click(offset=(line.index(text), y), **options)
 
     async def until(self, condition, what):
-        deadline = time.monotonic() + DEADLINE_S
+        deadline, pause_s = time.monotonic() + DEADLINE_S, 0.05
         while not condition():
             assert self.app.is_running and time.monotonic() < deadline, f"Never saw {what}:\n{self.text}"
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(pause_s)
+            pause_s = min(1.3 * pause_s, 0.25)
 
     async def see(self, *patterns):
         def are_shown():
