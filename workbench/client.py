@@ -20,7 +20,7 @@ from workbench.api.methods.offers import OfferMethods
 from workbench.api.methods.policy import PolicyMethods
 from workbench.api.methods.services import ServiceMethods
 from workbench.api.wire import CHUNK_BYTES
-from workbench.core.errors import InputError, Refused
+from workbench.core.errors import InputError, Refused, WorkbenchError
 
 if TYPE_CHECKING:
     from workbench.api.submission import Submission
@@ -195,11 +195,30 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
             job = self._call("submit", views.Job, **arguments, dry_run=True, rehearsal=not dry_run)
         if not dry_run:
             submission.upload(self._connection, progress, arguments["token"])
-            job = self._call("submit", views.Job, **arguments)
+            try:
+                job = self._call("submit", views.Job, **arguments)
+            except KeyboardInterrupt:
+                self._withdraw(arguments)
+                raise
             if self._connection.tunnel is not None:
                 self._output_files(job).expect(submission.request)
         job.notes[:0] = submission.notes
         return job
+
+    def _withdraw(self, arguments: dict[str, Any]) -> None:
+        """The controller finishes a call whose caller has left. Repeating it with its token finds the job."""
+        from workbench.api.progress import StatusLine
+
+        say, news = StatusLine().say, "The job may have been submitted. `workbench jobs` would list it."
+        try:
+            if self._connection.is_running():
+                say("Taking the job back. Press Ctrl-C again to leave without waiting.")
+                [job] = self.cancel(str(self._call("submit", views.Job, **arguments).id))
+                news = job.notes[0] if job.notes else f"Job {job.id} is cancelled."
+        except WorkbenchError:
+            pass
+        finally:
+            say(news)
 
     def run(self, command: Sequence[str] | str | None = None, **flags: Any) -> views.Job:
         """Submit, copy the output to this process's, collect, and return the ended job. Ctrl-C cancels it."""

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from typing import NamedTuple
@@ -7,6 +8,9 @@ import pytest
 
 from workbench import Client
 from workbench.cli.main import execute
+
+# A suite that was started in the background ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 CLUSTER = """\
 state_dir: state

@@ -125,6 +125,29 @@ def test_ctrl_c_cancels_the_job_through_the_same_login(far):
     assert (far.head.home / "logins").read_text() == logins
 
 
+def test_a_second_signal_does_not_overtake_the_cancellation(far):
+    run = far.spawn(*far.words, "run", "--", "sh", "-c", "echo $WORKBENCH_JOB_ID; exec sleep 600")
+    job = int(run.stdout.readline())
+    run.send_signal(signal.SIGINT)
+    run.terminate()
+    run.communicate(timeout=60)
+    assert far.client.wait(job, timeout=30).state == "cancelled"
+
+
+def test_a_forked_child_is_told_to_log_in_itself_and_leaves_the_parents_login(client):
+    pid = client.status().pid
+    if not (child := os.fork()):
+        try:
+            signal.alarm(30)
+            with client, pytest.raises(WorkbenchError, match="new Client"):
+                client.status()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert not client._connection.tunnel.is_broken and client.status().pid == pid
+
+
 def test_a_broken_connection_is_named_and_mended(far, client):
     pid = client.status().pid
     far.head.stop()

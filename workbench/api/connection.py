@@ -34,6 +34,7 @@ class Connection:
         self._start = start
         self._closed = False
         self._sockets: dict[int, socket.socket] = {}
+        self._pid = os.getpid()
 
     def call(
         self, operation: str, arguments: dict[str, Any], blob: bytes = b"", *, repeatable: bool
@@ -80,6 +81,7 @@ class Connection:
     def close(self) -> None:
         """Also ends calls that other threads are waiting in."""
         self._closed = True
+        self._disown_after_fork()
         while self._sockets:
             _, sock = self._sockets.popitem()
             with sock, contextlib.suppress(OSError):
@@ -109,6 +111,13 @@ class Connection:
         """A new socket for the caller to keep. None if no controller runs and none is to be started."""
         return self._connect(start=True) if start else self._try_connect()
 
+    def _disown_after_fork(self) -> None:
+        """On its parent's socket, a child would read answers to the calls of others."""
+        if self._pid != os.getpid():
+            inherited, self._sockets, self._pid = self._sockets, {}, os.getpid()
+            for sock in inherited.values():
+                sock.close()
+
     def _why_no_answer(self) -> str:
         if self.tunnel is not None and self.tunnel.is_broken:
             return f"The connection to {self.tunnel.shown} broke before the answer came. Check whether this was done."
@@ -117,6 +126,7 @@ class Connection:
     def _exchange(self, message: bytes) -> tuple[Reply, bytes]:
         if self._closed:
             raise Unavailable("This client has been closed.")
+        self._disown_after_fork()
         thread = threading.get_ident()
         sock = self._sockets.get(thread)
         try:

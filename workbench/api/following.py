@@ -18,12 +18,14 @@ from workbench.api.joblogs import Lines, lines_of
 from workbench.api.logcursor import LogCursor, LogSource
 from workbench.api.phrases import standing
 from workbench.api.progress import StatusLine
+from workbench.api.streams import write_whole
 from workbench.core.errors import Refused
 from workbench.formats.hostnames import compress
 
 READERS = 8
 POLL_S = 5.0
 EXPLAIN_AFTER_S = 1.5
+CANCEL_S = 3.0
 
 
 class JobSource(LogSource, Protocol):
@@ -71,7 +73,9 @@ def _exit_for(signal_number: int) -> BaseException:
 @contextlib.contextmanager
 def _handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, handler) for number in numbers}
+    # A script's background commands ignore SIGINT, since its Ctrl-C is not meant for them.
+    heeded = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    previous = {number: signal.signal(number, handler) for number in heeded}
     try:
         yield
     finally:
@@ -97,25 +101,33 @@ class _Attendance:
         self._inbox: queue.Queue[Callable[[], None]] = queue.Queue(maxsize=2 * READERS)
         self._unread: queue.SimpleQueue[_Stream | None] = queue.SimpleQueue()
         self._left = threading.Event()
+        self._signalled: queue.SimpleQueue[None] = queue.SimpleQueue()
+        """Its `put` is safe in a signal handler, where a second signal could cut short the start of a thread."""
         self._readers = 0
         self._open_streams = 0
         self._attempts: dict[str, int] = {}
         self._staging: dict[str, tuple[int, int]] = {}
         self._ended: views.Job | None = None
         self._explained = False
+        self._cancelled = threading.Event()
 
     def run(self) -> views.Job:
-        self._spawn(self._watch)
         try:
+            self._spawn(self._cancel)
+            self._spawn(self._watch)
             while self._ended is None or self._open_streams:
                 self._inbox.get()()
             return self._ended
         except BaseException:
-            if self._ended is None and self.signal_number is None:
-                self._status.say(f"Job {self._job} goes on. `workbench cancel {self._job}` stops it.")
+            self._signalled.put(None)  # A second signal may have cut the first one's handler short.
+            # Leaving closes the connection, which a cancellation on its way still needs.
+            if self._ended is None and (self.signal_number is None or not self._cancelled.wait(CANCEL_S)):
+                goes = "goes" if self.signal_number is None else "may go"
+                self._status.say(f"Job {self._job} {goes} on. `workbench cancel {self._job}` stops it.")
             raise
         finally:
             self._left.set()
+            self._signalled.put(None)
             for _ in range(self._readers):
                 self._unread.put(None)
 
@@ -123,8 +135,7 @@ class _Attendance:
         if self.signal_number is not None or self._ended is not None:
             raise _exit_for(signal_number)
         self.signal_number = signal_number
-        # Not a daemon, so that the request goes out even if a second Ctrl-C follows at once.
-        self._spawn(self._cancel, daemon=False)
+        self._signalled.put(None)
 
     # In the calling thread
 
@@ -188,7 +199,7 @@ class _Attendance:
         stream = sys.stderr if stderr else sys.stdout
         if hasattr(stream, "buffer"):
             stream.flush()
-            stream.buffer.write(data)
+            write_whole(stream.buffer, data)
         else:  # A notebook's output takes only text.
             stream.write(data.decode(errors="replace"))
         stream.flush()
@@ -204,14 +215,14 @@ class _Attendance:
 
     # In other threads
 
-    def _spawn(self, work: Callable[[], None], daemon: bool = True) -> None:
+    def _spawn(self, work: Callable[[], None]) -> None:
         def guarded() -> None:
             try:
                 work()
             except Exception as error:
                 self._post(partial(_raise, error))
 
-        threading.Thread(target=guarded, daemon=daemon).start()
+        threading.Thread(target=guarded, daemon=True).start()
 
     def _post(self, action: Callable[[], None]) -> None:
         while not self._left.is_set():
@@ -256,9 +267,13 @@ class _Attendance:
                 self._unread.put(stream)
 
     def _cancel(self) -> None:
+        self._signalled.get()
+        if self.signal_number is None:
+            return
         with contextlib.suppress(Refused):  # It has ended by itself.
             self._client.cancel(self._job)
-            self._post_note(f"Cancelling job {self._job}. Press Ctrl-C again to leave without waiting.")
+        self._cancelled.set()
+        self._post_note(f"Cancelling job {self._job}. Press Ctrl-C again to leave without waiting.")
 
 
 def _raise(error: Exception) -> None:

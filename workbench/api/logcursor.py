@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from workbench.api import views
+from workbench.api.wire import Gone
 from workbench.core.errors import Unavailable
 
 FOLLOW_POLL_S = 30.0
@@ -44,21 +45,40 @@ class LogCursor:
         self._note = note
         self._offset = 0
         self._between_attempts = False
-        self._host_silent = False
+        self._host_silent = self._host_gone = False
         self._changes_cursor: str | None = None
 
     def read(self, timeout_s: float) -> bytes:
         """The next piece, or nothing if none came in time. Raises `Unavailable` only once the controller is down."""
         try:
             data = self._await_next_attempt(timeout_s) if self._between_attempts else self._read_on(timeout_s)
+        except Gone as error:
+            if self._note is not None and not self._host_gone:
+                self._note(str(error))
+            self._host_gone = True
+            self._leave_attempt(timeout_s)
+            return b""
         except Unavailable as error:
             self._pause(timeout_s)
             if self._note is not None and not self._host_silent:
                 self._note(f"{str(error).rstrip('.')}. The output goes on once it answers.")
             self._host_silent = True
             return b""
-        self._host_silent = False
+        self._host_silent = self._host_gone = False
         return data
+
+    def _leave_attempt(self, timeout_s: float) -> None:
+        """Its host will not say that it ended, so the controller is asked whether another follows."""
+        job, _, index = str(self._target).partition(".")
+        tasks = self._source.changes(None, kinds=(), tasks_of=int(job), timeout=0).tasks
+        task = next((each for each in tasks if not index or each.index == int(index)), None)
+        self._attempt = self._attempt or (task.attempt if task else 1)
+        if task is not None and self._onwards and task.attempt > self._attempt:
+            self._attempt, self._offset, self._between_attempts = self._attempt + 1, 0, False
+        elif task is None or not self._onwards or task.state in views.ENDED_STATES:
+            self.done = True
+        else:
+            self._pause(timeout_s)
 
     def _read_on(self, timeout_s: float) -> bytes:
         position, data = self._source.read_log(

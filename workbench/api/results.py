@@ -40,13 +40,17 @@ def download_results(
     """
     if os.path.lexists(dir) and not os.path.isdir(dir):
         raise InputError(f"{plain(dir)} is not a folder.")
-    given, own = read_patterns(from_python(patterns, "collect")), _own_patterns(connection, target)
-    wanted = given or own
-    listed = _list_results(connection, target, wanted, note or (lambda _: None))
+    given, job, note = read_patterns(from_python(patterns, "collect")), _job(connection, target), note or _ignore
+    own, wanted = job.collect, given or job.collect
+    listed = _list_results(connection, target, wanted, note)
     kept = set(map(os.path.realpath, spared))
+    for path in _appended_to(job, listed, dir):
+        if os.path.realpath(path) not in kept:
+            kept.add(os.path.realpath(path))
+            note(f"{plain(path)} is kept, since job {job.id} appends to it. Collect into another folder for its part.")
     for results in listed if kept else ():
         folder = os.path.join(dir, results.folder)
-        results.files = [file for file in results.files if os.path.realpath(f"{folder}/{file.path}") not in kept]
+        results.files = [file for file in results.files if os.path.realpath(f"{folder}/{_local(file)}") not in kept]
     download = _Download(connection, dir, sum(file.size for results in listed for file in results.files), progress)
     for results in listed:
         download.copy_task(results)
@@ -59,12 +63,31 @@ def download_results(
     return download.paths
 
 
-def _own_patterns(connection: Connection, target: str) -> Sequence[str]:
+def _local(file: views.ResultFile) -> str:
+    """Its name with the bytes that it has on the host, whatever the locale here."""
+    return os.fsdecode(file.path.encode())
+
+
+def _ignore(_note: str) -> None:
+    pass
+
+
+def _appended_to(job: views.Job, listed: list[TaskResults], dir: str) -> list[str]:
+    """Output files in `dir` that hold earlier jobs' output too, which the task's own copy lacks."""
+    if job.slurm.get("open_mode") != "append":
+        return []
+    patterns = (str(job.slurm.get(field, "")) for field in ("std_out", "std_err"))
+    names = {os.path.normpath(each.replace("%x", job.name).replace("%u", job.user)) for each in patterns}
+    files = (file for results in listed if not results.folder for file in results.files if file.path in names)
+    return [path for file in files if os.path.exists(path := os.path.join(dir, _local(file)))]
+
+
+def _job(connection: Connection, target: str) -> views.Job:
     job = target.strip().partition(".")[0]
     if not job.isdecimal():
         raise InputError(f"{quoted(target)} is not a job. Give its id, such as 12, or a task, such as 12.3.")
     reply, _ = connection.call("show", {"job": int(job)}, repeatable=True)
-    return msgspec.json.decode(reply, type=views.Job).collect
+    return msgspec.json.decode(reply, type=views.Job)
 
 
 def _list_results(
@@ -119,7 +142,7 @@ class _Download:
 
     def _is_task_folder(self, results: TaskResults) -> bool:
         """On a shared disk the results may be here already, and replacing one that is still open would lose it."""
-        if results.folder or not any(os.path.lexists(os.path.join(self._root, file.path)) for file in results.files):
+        if results.folder or not any(os.path.lexists(f"{self._root}/{_local(file)}") for file in results.files):
             return False
         try:
             with _temporary_file(self._root) as marker:
@@ -131,7 +154,7 @@ class _Download:
 
     def _copy_file(self, results: TaskResults, file: views.ResultFile, in_place: bool) -> None:
         try:
-            path = self._destination(results.folder, file.path)
+            path = self._destination(results.folder, _local(file))
             if not in_place:
                 self._check_inside(path)
                 self._fetch(results.task, file, path)

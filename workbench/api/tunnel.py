@@ -1,6 +1,7 @@
 """The near end of `--connect`: one `ssh` to the controller's machine, started again when it breaks."""
 
 import itertools
+import os
 import queue
 import socket
 import subprocess
@@ -48,6 +49,7 @@ class Tunnel:
         self._hello = Hello(cluster_file)
         self._login = _Login(destination, self._hello, may_prompt=True)
         self._logging_in = threading.Lock()
+        self._pid = os.getpid()
         self._failure, self._retry_at, self._pause_s = "", 0.0, FIRST_PAUSE_S
 
     @property
@@ -64,6 +66,8 @@ class Tunnel:
         return Cluster(name=told.name, state_dir=told.state_dir, shared_disk=False, hosts=hosts)
 
     def open_socket(self, *, start: bool) -> socket.socket | None:
+        if self._pid != os.getpid():  # The threads that serve the login stayed in the parent.
+            raise InputError(f"The login to {self.shown} belongs to the parent process. Make a new Client in this one.")
         with self._logging_in:
             if self._login.is_over:
                 self._log_in_again()
@@ -71,7 +75,8 @@ class Tunnel:
         return login.open_socket(start)
 
     def close(self) -> None:
-        self._login.close()
+        if self._pid == os.getpid():
+            self._login.close()
 
     def _log_in_again(self) -> None:
         """Without prompts, which would garble the live view, and with pauses, since servers ban those who hammer."""

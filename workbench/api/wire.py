@@ -14,7 +14,12 @@ MAX_CALL_BYTES = 16 * 2**20
 CHUNK_BYTES = 2**20
 """The most file content that one frame carries."""
 
-ERRORS: dict[str, type[WorkbenchError]] = {kind.__name__: kind for kind in (InputError, Refused, Unavailable)}
+
+class Gone(Unavailable):
+    """The host was declared dead or has left the cluster, so it is no use waiting for it."""
+
+
+ERRORS: dict[str, type[WorkbenchError]] = {kind.__name__: kind for kind in (InputError, Refused, Unavailable, Gone)}
 
 
 class Call(msgspec.Struct, omit_defaults=True):

@@ -8,6 +8,7 @@ import typer
 from workbench.api import views
 from workbench.api.phrases import standing
 from workbench.api.servicelogs import names_service
+from workbench.api.streams import write_whole
 from workbench.cli import output
 from workbench.cli.options import Follow, Job, Json, complete_hosts, complete_jobs, connect, job_id, target
 from workbench.formats.hostnames import compress
@@ -112,8 +113,7 @@ def logs(
     wanted = job.strip() if names_service(job) else target(job)
     client = connect(context)
     for piece in client.logs(wanted, follow=follow, stderr=stderr, attempt=attempt, host=host, note=output.note):
-        sys.stdout.buffer.write(piece)
-        sys.stdout.buffer.flush()
+        write_whole(sys.stdout.buffer, piece)
 
 
 def events(

@@ -141,11 +141,20 @@ def execute(arguments: list[str]) -> int:
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
     except OSError as error:
+        if isinstance(error, FileNotFoundError) and not error.filename and not _has_folder():
+            return _fail("The current folder has been deleted. `cd` to one that exists.", 1)
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.", 1)
     except Exception as error:
         if os.environ.get("WORKBENCH_DEBUG"):
             raise
         return _fail(f"Unexpected {type(error).__name__}: {error}\nThis is a bug. WORKBENCH_DEBUG=1 shows where.", 1)
+
+
+def _has_folder() -> bool:
+    try:
+        return bool(os.getcwd())
+    except FileNotFoundError:
+        return False
 
 
 def _describe_usage(error: UsageError, program: str) -> str:

@@ -31,7 +31,12 @@ def note(message: str) -> None:
 def print_json(value: object, *, one_line: bool = False) -> None:
     builtins = msgspec.to_builtins(value, builtin_types=(datetime,))
     text = json.dumps(builtins, default=lambda instant: instant.astimezone().isoformat(timespec="milliseconds"))
-    print(text if one_line else msgspec.json.format(text, indent=2))
+    if not one_line:
+        try:
+            text = msgspec.json.format(text, indent=2)
+        except msgspec.DecodeError:  # A path of this machine that is not UTF-8.
+            text = json.dumps(json.loads(text), indent=2)
+    print(text)
 
 
 def report(rows: Sequence[T], columns: Columns[T], *, as_json: bool, if_empty: str) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from workbench.api import views
-from workbench.api.wire import CHUNK_BYTES
+from workbench.api.wire import CHUNK_BYTES, Gone
 from workbench.controller.content import Hash, Piece, Size
 from workbench.controller.journal import deadline_in
 from workbench.controller.launches import attempt_key
@@ -61,6 +61,9 @@ async def read_log(
         return views.LogPosition(attempt=0, offset=0, size=0, ended=is_over, task_ended=is_over)
     attempt = attempt or task.attempt
     host = task.hosts[attempt - 1]
+    if host in controller.engine.state.dead_hosts or host not in controller.engine.state.hosts:
+        fate = "was declared dead" if host in controller.engine.state.dead_hosts else "is no longer in the cluster file"
+        raise Gone(f"{host} {fate}, so the output that {task.id} left there is out of reach.")
     try:
         link = await _link(controller, host, job)
     except Unavailable:
