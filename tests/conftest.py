@@ -1,8 +1,12 @@
+import signal
 from contextlib import ExitStack
 
 import pytest
 
 from tests.lab import Lab
+
+# A suite that was started in the background ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,4 @@
 import os
-import signal
 import subprocess
 import sys
 from typing import NamedTuple
@@ -8,9 +7,6 @@ import pytest
 
 from workbench import Client
 from workbench.cli.main import execute
-
-# A suite that was started in the background ignores SIGINT, and so would the commands that tests interrupt.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 
 CLUSTER = """\
 state_dir: state
