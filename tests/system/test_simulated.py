@@ -83,3 +83,10 @@ def test_log_that_rotates_while_it_is_read_repeats_nothing():
 def test_sample_cluster_has_200_simulated_hosts():
     cluster = find_cluster(str(Path(__file__).parents[2] / "sample_clusters/simulated/cluster.yaml"))
     assert [host.transport for host in cluster.hosts] == ["simulated"] * 200
+
+
+def test_one_hosts_task_is_retried_alone(lab):
+    job = lab.wait(lab.client.submit("false", each_host=True, cpus=0.1))
+    lab.client.retry(f"{job.id}.1")
+    lab.wait(job)
+    assert [task.attempt for task in lab.client.tasks(job.id)] == [1, 2]

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from workbench.core.admission import check_can_ever_run, check_is_no_service
-from workbench.core.dependencies import bind
+from workbench.core.dependencies import bind, check_has_succeeded
 from workbench.core.effects import Signal
 from workbench.core.errors import Refused
 from workbench.core.execution import stop_job, stop_tasks
@@ -110,6 +110,9 @@ def _check_can_retry(state: State, retry: Retry, revived: set[int]) -> None:
             for number, other in retry.ended.items()
         }
         bind(state, replace(job), ended, again=True)
+    elif job.paired_with is not None and (other := state.jobs.get(job.paired_with) or retry.ended.get(job.paired_with)):
+        unlaunched = (index for index in skipped if retry.indexes is None or index in retry.indexes)
+        check_has_succeeded(state, job, other, [*unlaunched, *(task.index for task in retry.tasks)])
 
 
 def _queue_again(state: State, retry: Retry, user: str) -> None:

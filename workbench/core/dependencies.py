@@ -1,6 +1,6 @@
 """When a job that follows others may start."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from workbench.core.errors import Refused
 from workbench.core.indexes import Indexes
@@ -84,6 +84,25 @@ def _pair(state: State, job: Job, other: Job) -> None:
     job.recount("waiting", "cancelled", len(job.skipped))
     if job.skipped:
         job.reason = in_vain(Dependency(other.id))
+
+
+def rebind(job: Job, fresh: Job) -> None:
+    """Take on what a modified request waits for. A pairing that it still asks for stays as far as it has got."""
+    pairings = [each for each in fresh.request.after if (each.kind, each.job) == ("same_index", job.paired_with)]
+    if not pairings:
+        job.pending.take_all(job.gated)
+        job.paired_with = None
+    job.awaiting, job.begin_at = [each for each in fresh.awaiting if each not in pairings], fresh.begin_at
+
+
+def check_has_succeeded(state: State, job: Job, other: Job, indexes: Iterable[int]) -> None:
+    """For tasks of a live job that are to be retried, and follow those of `other` index by index."""
+    unfinished = (state.tasks.get(other.id, {}), other.pending, other.gated, other.unsuccessful, other.skipped)
+    for index in indexes:
+        if any(index in each for each in unfinished):
+            raise Refused(
+                f"Task {job.id}.{index} has to follow task {other.id}.{index}. Retry it once that has succeeded."
+            )
 
 
 def check_no_cycle(state: State, job: Job) -> None:

@@ -40,11 +40,13 @@ def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mappin
     )
     if changed - LABELS - {"time_s"}:
         fresh = admission.admit(state, request, job.user, job.token, ended, job_id=job.id, again=True)
-        if fresh.shape.nodes != job.shape.nodes:
-            job.pending, job.counts = fresh.pending, fresh.counts
+        if fresh.shape.nodes != job.shape.nodes and state.tasks[job.id]:
+            raise Refused(f"Job {job.id} has been tried, so its number of nodes cannot change. Submit it again.")
         if changed & {"after", "after_any_one", "singleton", "begin"}:
             dependencies.check_no_cycle(state, fresh)
-            job.awaiting, job.begin_at = fresh.awaiting, fresh.begin_at
+            dependencies.rebind(job, fresh)
+        if fresh.shape.nodes != job.shape.nodes:
+            job.pending, job.counts = fresh.pending, fresh.counts
         job.shape, job.role, job.fallback = fresh.shape, fresh.role, fresh.fallback
         state.may_overflow.add(job.id)
     elif time_s != job.time_s and time_s is not None:

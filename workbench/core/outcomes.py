@@ -12,6 +12,8 @@ from workbench.core.state import State
 from workbench.core.words import span
 
 LOST = "lost: "
+CLEARLY_S = 2
+"""Times from two hosts that lie further apart than this tell which came first."""
 
 
 def on_task_reported(state: State, job_id: int, index: int, news: TaskReported, *, resync: bool = False) -> None:
@@ -28,6 +30,7 @@ def on_task_reported(state: State, job_id: int, index: int, news: TaskReported, 
         launch_failures.note_start(state, task.host)
         if job.started_at is None:
             job.started_at = task.started_at
+            state.changes.jobs[job.id] = job
             on_job_started(state, job)
         state.note("task.started", f"{job.name} started on {task.host}", task=task)
         state.touch(task)
@@ -79,7 +82,10 @@ def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, news: TaskR
 
 
 def _on_ended(state: State, job: Job, task: Task, lease: Lease, news: TaskReported) -> None:
-    outcome, task.reason = _outcome(job, task, news)
+    outcome, reason = _outcome(job, task, news)
+    if (outcome, task.fate) == ("succeeded", "cancelled") and _has_broken_off(state, lease):
+        outcome, reason = "cancelled", task.reason  # It alone still knows that the gang is not to run again.
+    task.reason = reason
     if job.shape.service and task.fate != "cancelled":
         state.failed_instances.append((job, task))
     task.order = task.fate = None
@@ -90,11 +96,16 @@ def _on_ended(state: State, job: Job, task: Task, lease: Lease, news: TaskReport
         _finish(state, job, lease)
     elif outcome in UNSUCCESSFUL:
         lease.culprit = task.index if lease.culprit is None else lease.culprit
+        state.ledger.changed[lease.id] = lease
         stop_tasks(state, lease, "failed" if outcome == "failed" else outcome, f"rank {task.index}: {task.reason}")  # type: ignore[arg-type]
     elif outcome == "succeeded" and job.request.script is not None and task.index == 0:
         stop_tasks(state, lease, "succeeded", "the script has ended")  # The other ranks only held their hosts.
     else:
         _confirm_step(state, lease)
+
+
+def _has_broken_off(state: State, lease: Lease) -> bool:
+    return any(task.order is None and task.state != "succeeded" for task in state.tasks_under(lease))
 
 
 def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str | None]:
@@ -128,6 +139,8 @@ def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str |
 def _finish(state: State, job: Job, lease: Lease) -> None:
     """Every process under the lease is gone. Its tasks end, or wait to run again, together."""
     tasks = state.tasks_under(lease)
+    if job.request.script is not None and tasks[0].state == "succeeded":
+        _excuse_idle_ranks(state, *tasks)
     outcomes = {task.state for task in tasks}
     may_run_again = lease.shape.within is None or state.ledger.leases[lease.shape.within].phase != "shutdown"
     if outcomes.isdisjoint(UNSUCCESSFUL) and outcomes != {"succeeded"}:
@@ -165,6 +178,18 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
         job.exit_code = cause.exit_code if cause.state != "cancelled" else None
     end_lease(state, lease, cancelled="cancelled" in outcomes)
     move_on(state, job)
+
+
+def _excuse_idle_ranks(state: State, script: Task, *others: Task) -> None:
+    """While the script's end goes unheard, the ranks that only hold its hosts may time out or be preempted.
+
+    One that ended sooner may have taken some of the script's work with it, and nobody knows when a lost one did.
+    """
+    cut_off, since = [task for task in others if task.state != "succeeded"], (script.ended_at or 0) + CLEARLY_S
+    if all(task.state in ("timed_out", "waiting", "suspended") and (task.ended_at or 0) > since for task in cut_off):
+        for task in cut_off:
+            task.reason = "the script has ended"
+            state.move(task, "succeeded")
 
 
 def _return_to_queue(state: State, job: Job, lease: Lease, tasks: list[Task], *, saved: bool) -> None:

@@ -224,7 +224,7 @@ async def retry(controller: Controller, caller: Caller, targets: list[str]) -> l
     wanted: dict[int, tuple[Job, set[int] | None]] = {}
     for job, index in map(records.target, targets):
         job, indexes = wanted.get(job.id, (job, set()))
-        is_whole = index is None or indexes is None or job.request.array is None
+        is_whole = index is None or indexes is None or not job.has_separate_tasks
         wanted[job.id] = job, None if is_whole or index is None or indexes is None else indexes | {index}
     retries = []
     for job, indexes in sorted(wanted.values(), key=lambda each: each[0].id):
