@@ -29,9 +29,10 @@ DECLINES_NOTED = 20
 
 
 def schedule(ledger: Ledger) -> None:
+    usurpers: set[int] = set()
     while True:
         settle(ledger)
-        _Pass(ledger).run()
+        _Pass(ledger, usurpers).run()
         wake = next_wake(ledger)
         if not ledger.must_slide and (wake is None or wake > ledger.now):
             return
@@ -201,11 +202,23 @@ def _note_offers(
     return noted
 
 
+def _needs_only_time(ledger: Ledger, lease: Lease, eligible: Iterable[Space]) -> bool:
+    """Whether the hosts that take work could hold the lease once they are empty."""
+    shape, spaces = lease.shape, [space for space in eligible if space.host.can_book]
+    if lease.saved_on and not ledger.settings.migration:
+        return {slot.host for slot in lease.saved_on} <= {space.name for space in spaces}
+    if not shape.pack or len(spaces) >= shape.nodes:
+        return len(spaces) >= shape.nodes
+    return sum(space.count(shape, lease.role, 0, shape.nodes) for space in spaces) >= shape.nodes
+
+
 class _Pass:
     """One round of offers. Groups that found no room before are shown only the hosts that have gained some."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, usurpers: set[int]) -> None:
         self.ledger = ledger
+        self.usurpers = usurpers
+        """The leases that took a nicer one's booking in this round. One that cannot use it would do so for ever."""
         calendar = ledger.calendar
         if ledger.passed_layout != calendar.layout:
             ledger.passed_layout = calendar.layout
@@ -268,7 +281,7 @@ class _Pass:
         if not lease.shape.is_relative:  # A peer that ends may open up hosts where nothing was freed.
             untried.discard(group)
         if ledger.settings.backfilling == 0:
-            if lease.shape.pack or sum(space.host.can_book for space in eligible) >= lease.shape.nodes:
+            if _needs_only_time(ledger, lease, eligible):
                 self.stopped.add(domain(lease))
             return False
         return group.unbookable_in != ledger.calendar.layout and self._book_ahead(group, lease, eligible, is_new)
@@ -324,8 +337,9 @@ class _Pass:
     def _book_ahead(self, group: Group, lease: Lease, eligible: Collection[Space], is_new: bool) -> bool:
         ledger = self.ledger
         if not ledger.may_book(domain(lease)):
-            if not is_new or (nicer := self._nicer_booking(lease)) is None:
+            if not is_new or lease.id in self.usurpers or (nicer := self._nicer_booking(lease)) is None:
                 return False
+            self.usurpers.add(lease.id)
             ledger.lift(nicer)
             ledger.requeue(nicer)
             ledger.must_slide = True
