@@ -1,12 +1,13 @@
 """A cluster for the core's tests: it owns the clock, plays the hosts, and checks the state after every step."""
 
 from collections import Counter
+from contextlib import contextmanager
 from itertools import count
 
 import msgspec
 
 from tests.core.invariants import check_invariants
-from workbench.core import admission, control, fleet, gangs, launching, modification, reservations, steps
+from workbench.core import admission, control, dead_hosts, fleet, gangs, launching, modification, reservations, steps
 from workbench.core.config import Cluster, HostConfig, Scheduling
 from workbench.core.effects import Launch, Signal, Stage, TaskReported
 from workbench.core.host import Gpu, Host, Inventory
@@ -35,7 +36,7 @@ class Attempt:
         self.resumed = launch.task.checkpoint_on is not None
         self.limit_s = launch.task.time_s
         self.started_at = self.counted_at = now
-        self.ran_s = 0
+        self.ran_s, self.fault = 0, None
         self.state, self.exit_code, self.cause = "running", None, None
         if launch.job.shape.delegated:
             self.state, self.started_at = "starting", None
@@ -63,6 +64,9 @@ class Sim:
         self.slow = False
         """Whether orders to stop wait until `obey` is called."""
         self.unheeded = []
+        self.in_flight = None
+        """If a list, hosts' news waits in it until `deliver` is called."""
+        self._is_gathering = False
         self._tokens = count()
 
     @property
@@ -95,6 +99,13 @@ class Sim:
                 attempt = self.attempts.get((task.job, task.index, task.attempt))
                 news = self._news(attempt) if attempt else TaskReported(attempt=task.attempt, state="unknown")
                 on_task_reported(self.state, task.job, task.index, news, resync=True)
+        self.decide()
+
+    def declare_dead(self, host):
+        for attempt in self.alive():
+            if attempt.host == host:
+                attempt.state, attempt.cause = "ended", "lost"
+        dead_hosts.declare_dead(self.state, host, "ops", lambda job, task: f"{task.id}.{task.attempt}")
         self.decide()
 
     def drain(self, host, reason="maintenance"):
@@ -178,13 +189,18 @@ class Sim:
         control.set_held(self.state, self.jobs[job], held, "ada")
         self.decide()
 
-    def retry(self, job):
+    def retry(self, *jobs, indexes=None):
+        control.retry(self.state, [self._retry_of(job, indexes) for job in jobs], "ada")
+        self.decide()
+
+    def _retry_of(self, job, indexes):
         live, tasks = self.state.tasks.get(job, {}), [task for (of, _), task in sorted(self.tasks.items()) if of == job]
         again = [task for task in tasks if task.state in UNSUCCESSFUL and task.index not in live]
         if again and self.jobs[job].shape.nodes > 1:
-            again = tasks
-        control.retry(self.state, [control.Retry(self.jobs[job], again, None, self.jobs)], "ada")
-        self.decide()
+            again = [task for task in tasks if task.hosts]
+        again = [task for task in again if indexes is None or task.index in indexes]
+        ended = {number: other for number, other in self.jobs.items() if number not in self.state.jobs}
+        return control.Retry(self.jobs[job], again, indexes, ended)
 
     def modify(self, job, **changes):
         try:
@@ -280,14 +296,35 @@ class Sim:
                     steps.tick(self.state, self.now)
                 self.end(attempt, "time_limit", 143)
 
+    @contextmanager
+    def one_round(self):
+        """All that happens inside is decided on once, at the end."""
+        self._is_gathering = True
+        try:
+            yield
+        finally:
+            self._is_gathering = False
+        self.decide()
+
+    def deliver(self, host=None):
+        """Hosts tell how things stand, so an attempt that began and ended meanwhile is reported once."""
+        due = [attempt for attempt in dict.fromkeys(self.in_flight) if host in (None, attempt.host)]
+        self.in_flight = [attempt for attempt in self.in_flight if attempt not in due]
+        for attempt in due:
+            self._tell(attempt)
+        self.decide()
+
+    def commit(self, changes):
+        self.jobs |= changes.jobs
+        self.tasks |= changes.tasks
+        self.leases |= changes.leases
+        self.events += changes.events
+        check_invariants(self.state, self.alive())
+
     def decide(self):
-        while True:
+        while not self._is_gathering:
             changes = steps.decide(self.state)
-            self.jobs |= changes.jobs
-            self.tasks |= changes.tasks
-            self.leases |= changes.leases
-            self.events += changes.events
-            check_invariants(self.state, self.alive())
+            self.commit(changes)
             orders = [each for each in changes.effects if isinstance(each, Launch | Signal) and each.task.order]
             stagings = [
                 each.lease
@@ -332,10 +369,22 @@ class Sim:
         ago = None if attempt.started_at is None else self.now - attempt.started_at
         cause = attempt.cause or "exited"
         return TaskReported(
-            attempt=attempt.number, state=attempt.state, started_ago_s=ago, exit_code=attempt.exit_code, cause=cause
+            attempt=attempt.number,
+            state=attempt.state,
+            started_ago_s=ago,
+            ended_ago_s=self.now - attempt.counted_at,
+            exit_code=attempt.exit_code,
+            cause=cause,
+            fault=attempt.fault,
         )
 
     def _report(self, attempt):
+        if self.in_flight is None:
+            self._tell(attempt)
+        else:
+            self.in_flight.append(attempt)
+
+    def _tell(self, attempt):
         if attempt.host not in self.silent:
             on_task_reported(self.state, attempt.job, attempt.index, self._news(attempt))
 

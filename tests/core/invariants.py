@@ -81,6 +81,10 @@ def check_calendar(ledger):
 
 def check_invariants(state, attempts):
     check_calendar(state.ledger)
+    check_jobs(state, attempts)
+
+
+def check_jobs(state, attempts):
     alive = Counter((attempt.job, attempt.index) for attempt in attempts)
     assert max(alive.values(), default=0) <= 1, "a task runs twice"
     per_host = Counter(

@@ -19,8 +19,8 @@ SEEDS = range(int(os.environ.get("WORKBENCH_TEST_SEEDS", "120")))
 STEPS = 70
 
 
-def random_cluster(rng):
-    sim = Sim(
+def random_cluster(rng, kind=Sim):
+    sim = kind(
         roles={"capped": Role(max_cpus_milli=4000), "heavy": Role(weight=2)},
         order=rng.choice(["fair", "fifo"]),
         backfilling=rng.choice([0, 1, 1, 3, None]),
@@ -57,9 +57,9 @@ def random_resources(rng):
 
 
 class History:
-    def __init__(self, seed):
+    def __init__(self, seed, kind=Sim):
         self.rng = random.Random(seed)
-        self.sim = random_cluster(self.rng)
+        self.sim = random_cluster(self.rng, kind)
         self.promised = {}
 
     def step(self):
