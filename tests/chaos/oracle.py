@@ -65,6 +65,7 @@ def violations(history, host_cpus):
         *_overlaps(_per_host_instances(history), "a per-host service had two instances"),
         *_overcommits(history, host_cpus),
         *_needless_reruns(history),
+        *_needless_gang_reruns(history),
     ]
 
 
@@ -133,3 +134,16 @@ def _needless_reruns(history):
             excused = any(earlier.first < line < later.first for line in history.destructions[earlier.host])
             if earlier.kind in UNPREEMPTED_KINDS and not excused:
                 yield f"a task ran again with no cause: {earlier}, then {later}"
+
+
+def _needless_gang_reruns(history):
+    """A fault on any rank's host excuses all. If a rank left no mark, nothing tells where or when it was lost."""
+    for ranks in _grouped((each for each in history.attempts if each.kind == "gang"), lambda each: each.job).values():
+        size = len({rank.index for rank in ranks})
+        for earlier, later in pairwise(_grouped(ranks, lambda each: each.number).values()):
+            if len(earlier) == size:
+                hosts, since = {rank.host for rank in earlier}, earlier[0].first
+            else:
+                hosts, since = list(history.destructions), 0
+            if not any(since < line < later[0].first for host in hosts for line in history.destructions[host]):
+                yield f"a gang ran again with no cause: {earlier[0]}, then {later[0]}"

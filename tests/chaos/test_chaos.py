@@ -21,7 +21,7 @@ def test_overlapping_faults_lose_nothing(tmp_path):
     [
         ("started twice", ["start n1 gang 1 0 1 1", "done n1 gang 1 0 1 1", "start n1 gang 1 0 1 1"]),
         ("started twice", ["start n1 gang 1 0 1 1", "start n2 gang 1 0 1 1"]),
-        ("twice at once", ["start n1 gang 1 0 1 1", "start n2 gang 1 0 2 1", "beat n1 gang 1 0 1 1"]),
+        ("twice at once", ["start n1 requeue 1 0 1 1", "start n2 requeue 1 0 2 1", "beat n1 requeue 1 0 1 1"]),
         ("two instances", ["start n1 everywhere 1 0 1 1", "start n1 everywhere 1 1 1 1", "beat n1 everywhere 1 0 1 1"]),
         (
             "overcommitted",
@@ -33,6 +33,21 @@ def test_overlapping_faults_lose_nothing(tmp_path):
 def test_the_oracle_names_each_broken_guarantee(complaint, lines):
     (found,) = violations(marks(*lines), host_cpus=2)
     assert complaint in found
+
+
+@pytest.mark.parametrize(
+    ("before", "count"),
+    [
+        (["start n1 gang 1 0 1 1", "start n2 gang 1 1 1 1", "destroyed n2"], 0),
+        (["start n1 gang 1 0 1 1", "start n2 gang 1 1 1 1", "destroyed n3"], 1),
+        (["destroyed n2", "start n1 gang 1 0 1 1", "start n2 gang 1 1 1 1"], 1),
+        (["destroyed n3", "start n1 gang 1 0 1 1"], 0),
+        (["start n1 gang 1 0 1 1"], 1),
+    ],
+)
+def test_a_gang_runs_again_only_if_one_of_its_ranks_may_have_been_destroyed(before, count):
+    history = marks(*before, "start n1 gang 1 0 2 1", "start n2 gang 1 1 2 1")
+    assert len(violations(history, host_cpus=2)) == count
 
 
 @pytest.mark.parametrize(("word", "count"), [("continued", 0), ("beat", 1)])
