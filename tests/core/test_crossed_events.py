@@ -3,7 +3,7 @@
 import pytest
 
 from tests.core.harness import START, Sim
-from workbench.core import backfilling
+from workbench.core import backfilling, subscriptions
 from workbench.core.config import Role
 from workbench.core.constraints import Constraint
 from workbench.core.errors import Refused
@@ -130,3 +130,14 @@ def test_without_backfilling_a_checkpoint_that_cannot_move_holds_up_no_other_job
     sim.add_host("n2")
     sim.drain("n1")
     assert (sim.state_of(saved), sim.state_of(sim.submit())) == ("suspended", "running")
+
+
+@pytest.mark.parametrize("book", [Sim.reserve, Sim.submit])
+def test_a_booking_keeps_its_id_when_the_offers_that_it_rescinds_let_an_array_start(cluster, book):
+    subscriptions.subscribe(cluster.state, "own", "cy", "own", timeout_s=20)
+    cluster.decide()
+    array = cluster.submit(array="0-9", cpus=3, time_s=10)
+    book(cluster, at=100, time_s=50)
+    (booking,) = cluster.ledger.firm.values()
+    assert cluster.running(array) == [0]
+    assert booking.id not in cluster.state.job_leases[array]

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from workbench.core import backfilling, dependencies, reservations
+from workbench.core import dependencies, reservations
 from workbench.core.bounds import check_bounds
 from workbench.core.caps import demand
 from workbench.core.config import Amounts
@@ -184,7 +184,7 @@ def enter(state: State, job: Job, may_force: Force = no_force) -> None:
     """Queue or book a job that `admit` has just made. If its booking is refused, nothing changes."""
     lease = None
     if (kind := reservations.firm_kind(job.request)) is not None:
-        backfilling.settle(state.ledger)  # It may start other jobs' leases and make their next ones, which take ids.
+        reservations.prepare_to_book(state)
         lease = new_lease(state, job, kind)
         reservations.book(state, lease, job.request, may_force)
     state.last_job_id = job.id

@@ -39,10 +39,15 @@ def start_of(state: State, request: JobRequest) -> int:
     return now if request.at is None or now - GRACE_S <= request.at < now else request.at
 
 
+def prepare_to_book(state: State) -> None:
+    """Call it before the lease is given its id: work that starts here makes its next leases, which take ids."""
+    subscriptions.rescind(state, "a booking came first")
+    settle(state.ledger)
+
+
 def book(state: State, lease: Lease, request: JobRequest, may_force: Force) -> None:
     """Book a firm lease for a request. Victims' owners are told."""
     ledger, force = state.ledger, may_force if request.force else no_force
-    subscriptions.rescind(state, "a booking came first")
     lease.not_before, lease.deadline = start_of(state, request), request.deadline
     try:
         firm.book(ledger, lease, force)
@@ -91,7 +96,7 @@ def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_forc
             if end <= start
             else f"A reservation has to be longer than the {span(shutdown_s)} of shutdown that come out of it."
         )
-    settle(state.ledger)  # It may start jobs' leases and make their next ones, which take ids.
+    prepare_to_book(state)
     lease = Lease(
         id=state.ledger.last_id + 1,
         kind=kind,
