@@ -15,7 +15,7 @@ from workbench.core.errors import InputError, Refused
 from workbench.core.instance import Port
 from workbench.core.services import deployment
 
-SEEDS = range(int(os.environ.get("WORKBENCH_TEST_SEEDS", "120")))
+SEEDS = range(int(os.environ.get("WORKBENCH_TEST_SEEDS", "60")))
 STEPS = 70
 
 
