@@ -14,6 +14,7 @@ from pathlib import Path
 from workbench.api import sharing
 from workbench.core.config import Cluster
 from workbench.core.errors import Refused, Unavailable
+from workbench.formats.cluster import config_home
 
 START_S = 60
 _TOOL_S = 60
@@ -24,8 +25,7 @@ class Unit:
         self._cluster = cluster
         stem = re.sub(r"[^A-Za-z0-9_.-]", "_", cluster.name)
         self.name = f"workbench-{stem}-{zlib.crc32(os.fsencode(os.path.realpath(cluster.state_dir))):08x}.service"
-        base = os.environ.get("XDG_CONFIG_HOME", "")
-        self.path = Path(base if os.path.isabs(base) else os.path.expanduser("~/.config"), "systemd/user", self.name)
+        self.path = Path(config_home(), "systemd/user", self.name)
 
     def install(self, stop_controller: Callable[[], object], is_running: Callable[[], bool]) -> list[str]:
         """Return what the user should know. A running controller is stopped only once the unit is enabled."""

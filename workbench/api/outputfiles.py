@@ -22,6 +22,7 @@ from workbench.api.wire import CHUNK_BYTES
 from workbench.core.config import Cluster
 from workbench.core.errors import Refused
 from workbench.core.request import JobRequest
+from workbench.formats.cluster import state_home
 from workbench.formats.plain import plain
 
 
@@ -38,11 +39,9 @@ class OutputFiles:
         self._connection = connection
         self._is_shared = cluster.access is not None
         self._job = job
-        base = os.environ.get("XDG_STATE_HOME", "")
-        root = base if os.path.isabs(base) else os.path.expanduser("~/.local/state")
         # The time of submission tells apart the jobs of two labs whose paths are alike.
         mark = zlib.crc32(os.fsencode(f"{cluster.state_dir} {job.submitted_at}"))
-        self._record = Path(root, "workbench", ".awaited", f"{job.id}-{mark:08x}")
+        self._record = Path(state_home(), "workbench", ".awaited", f"{job.id}-{mark:08x}")
 
     def expect(self, request: JobRequest) -> None:
         """Remember the submit folder on this machine, since a controller on another one never learns it."""

@@ -14,6 +14,7 @@ from typing import TypeVar
 from workbench.api.fetching import how_to_install
 from workbench.core.config import Cluster
 from workbench.core.errors import Refused, Unavailable
+from workbench.formats.cluster import state_home
 from workbench.formats.plain import plain
 from workbench.formats.textfile import MAX_TEXT_BYTES
 
@@ -27,10 +28,8 @@ _RETRIES = {"dfs.client.failover.max.attempts": "1"}
 
 def remembered_path(cluster: Cluster) -> str:
     """In the user's own state folder, since the cluster's may belong to someone else."""
-    state_home = os.environ.get("XDG_STATE_HOME", "")
-    root = state_home if os.path.isabs(state_home) else os.path.expanduser("~/.local/state")
     key = hashlib.sha256(os.fsencode(os.path.realpath(cluster.state_dir))).hexdigest()[:16]
-    return os.path.join(root, "workbench", f"singa-{key}.conf")
+    return os.path.join(state_home(), "workbench", f"singa-{key}.conf")
 
 
 def remember(cluster: Cluster, data: bytes) -> None:

@@ -73,7 +73,7 @@ def cluster_path(path: str | None) -> str:
 
 
 def default_path() -> str:
-    return os.path.join(_base_folder("XDG_CONFIG_HOME", "~/.config"), "workbench", "cluster.yaml")
+    return os.path.join(config_home(), "workbench", "cluster.yaml")
 
 
 def load_cluster(path: str) -> Cluster:
@@ -115,13 +115,21 @@ def check_cluster_name(name: str) -> str:
     return name
 
 
+def config_home() -> str:
+    return _base_folder("XDG_CONFIG_HOME", "~/.config")
+
+
+def state_home() -> str:
+    return _base_folder("XDG_STATE_HOME", "~/.local/state")
+
+
 def _base_folder(variable: str, fallback: str) -> str:
     folder = os.environ.get(variable, "")
     return folder if os.path.isabs(folder) else os.path.abspath(os.path.expanduser(fallback))
 
 
 def _state_dir(folder: str) -> str:
-    return os.path.join(_base_folder("XDG_STATE_HOME", "~/.local/state"), "workbench", folder)
+    return os.path.join(state_home(), "workbench", folder)
 
 
 def _unnamed_folder(path: str) -> str:
