@@ -32,7 +32,7 @@ SECTIONS: dict[str, dict[str, str]] = {
 _MODULES = {
     name: module for section in SECTIONS.values() for module, names in section.items() for name in names.split()
 }
-_HIDDEN = {"bridge": "bridge"}
+_WITH_HIDDEN = _MODULES | {"bridge": "bridge"}
 
 BROKEN_PIPE = 128 + signal.SIGPIPE
 
@@ -85,14 +85,14 @@ class LazyGroup(TyperGroup):
         return list(_MODULES)
 
     def get_command(self, ctx: _click.Context, cmd_name: str) -> _click.Command | None:
-        if cmd_name in _MODULES | _HIDDEN and cmd_name not in self.commands:
+        if cmd_name in _WITH_HIDDEN and cmd_name not in self.commands:
             self.commands[cmd_name] = _load(cmd_name)
         return self.commands.get(cmd_name)
 
     def resolve_command(
         self, ctx: _click.Context, args: list[str]
     ) -> tuple[str | None, _click.Command | None, list[str]]:
-        if args[0] not in _MODULES | _HIDDEN and not ctx.resilient_parsing:
+        if args[0] not in _WITH_HIDDEN and not ctx.resilient_parsing:
             from workbench.formats.nodes import suggest
             from workbench.formats.plain import quoted
 
@@ -120,7 +120,7 @@ class LazyGroup(TyperGroup):
 
 def _load(name: str) -> _click.Command:
     """A command is a function, or a `Typer` if it has commands of its own. A function may name its `command_class`."""
-    found = getattr(import_module(f"workbench.cli.{(_MODULES | _HIDDEN)[name]}"), name.replace("-", "_"))
+    found = getattr(import_module(f"workbench.cli.{_WITH_HIDDEN[name]}"), name.replace("-", "_"))
     if isinstance(found, typer.Typer):
         group = typer.main.get_group(found)
         group.name = name
