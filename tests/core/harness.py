@@ -319,6 +319,9 @@ class Sim:
         self.tasks |= changes.tasks
         self.leases |= changes.leases
         self.events += changes.events
+        self.check_round(changes)
+
+    def check_round(self, changes):
         check_invariants(self.state, self.alive())
 
     def decide(self):

@@ -244,15 +244,18 @@ class History:
             sim.decide()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_no_history_overcommits_a_host_breaks_a_promise_or_leaves_work_behind(seed):
-    history = History(seed)
-    for _ in range(STEPS):
+def check_that_all_work_ends(history, steps):
+    for _ in range(steps):
         history.step()
     history.run_out()
     sim = history.sim
     assert not sim.ledger.leases and not sim.alive() and not sim.state.services
     assert all(job.ended_at is not None for job in sim.jobs.values())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_history_overcommits_a_host_breaks_a_promise_or_leaves_work_behind(seed):
+    check_that_all_work_ends(History(seed), STEPS)
 
 
 @pytest.mark.parametrize("seed", range(20))

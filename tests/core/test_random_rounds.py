@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tests.core.harness import START, Sim
 from tests.core.invariants import check_jobs
-from tests.core.test_random_events import History, random_resources
+from tests.core.test_random_events import History, check_that_all_work_ends, random_resources
 from workbench.core import admission, fleet, steps
 from workbench.core.config import Partition, Role
 from workbench.core.effects import Launch
@@ -29,11 +29,7 @@ class Audited(Sim):
         self.given_up = set()
         super().__init__(**settings)
 
-    def commit(self, changes):
-        self.jobs |= changes.jobs
-        self.tasks |= changes.tasks
-        self.leases |= changes.leases
-        self.events += changes.events
+    def check_round(self, changes):
         check_jobs(self.state, self.alive())
         self._check_store(changes)
         for effect in changes.effects:
@@ -215,10 +211,4 @@ class Rounds(History):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_mixture_of_events_in_a_round_loses_repeats_or_strands_work(seed):
-    history = Rounds(seed)
-    for _ in range(ROUNDS):
-        history.step()
-    history.run_out()
-    sim = history.sim
-    assert not sim.ledger.leases and not sim.alive() and not sim.state.services
-    assert all(job.ended_at is not None for job in sim.jobs.values())
+    check_that_all_work_ends(Rounds(seed), ROUNDS)
