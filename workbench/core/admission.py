@@ -1,7 +1,7 @@
 """Turn a request into a job, or refuse it with the reason."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -35,17 +35,23 @@ def admit(
     *,
     job_id: int | None = None,
     again: bool = False,
+    former_hosts: Container[str] = (),
 ) -> Job:
-    """The job that a request would become. Nothing changes. `ended` holds the ended jobs that the request names."""
+    """The job that a request would become. Nothing changes. `ended` holds the ended jobs that the request names.
+
+    It may name `former_hosts`, even if they have left the cluster.
+    """
     if not request.command:
         raise InputError("The command is empty.")
     if request.instance is not None:
         raise InputError("A service is started with `workbench service apply`.")
     role = request.role or user
-    shape, time_s = first_that_fits(state, request, role)
+    shape, time_s = first_that_fits(state, request, role, former_hosts)
     _check_lease_flags(request, time_s)
     if request.terminal:
         reservations.refuse_if_delegated(shape, "A shell")
+    if request.secret and shape.delegated:
+        raise Refused(f"A secret would have to wait in a file on the login node of {shape.partition}. Use --env there.")
     if reservations.firm_kind(request) or request.each_host or request.preempt not in (None, "never"):
         reservations.refuse_if_delegated(shape, "A job with --at, --now, --deadline, --preempt or --each-host")
     job = Job(
@@ -76,12 +82,14 @@ def admit(
     return job
 
 
-def first_that_fits(state: State, request: JobRequest, role: str) -> tuple[Shape, int | None]:
+def first_that_fits(
+    state: State, request: JobRequest, role: str, former_hosts: Container[str] = ()
+) -> tuple[Shape, int | None]:
     """The shape and time limit in the first of the request's partitions that could run it."""
     refusals = []
     for partition in _partitions(state, request):
         try:
-            shape = shape_of(state, replace(request, partition=partition))
+            shape = shape_of(state, replace(request, partition=partition), former_hosts)
             is_unlimited = request.time_s is None and "time_limit" in request.slurm
             if is_unlimited and shape.partition is not None:
                 time_s = state.cluster.partitions[shape.partition].max_time_s
@@ -104,6 +112,7 @@ def _fallback(state: State, request: JobRequest, role: str) -> Fallback | None:
         or request.each_host
         or request.within
         or request.terminal
+        or request.secret
         or "," not in (request.partition or "")
     ):
         return None
@@ -197,7 +206,7 @@ def enter(state: State, job: Job, may_force: Force = no_force) -> None:
     move_on(state, job)
 
 
-def shape_of(state: State, request: JobRequest) -> Shape:
+def shape_of(state: State, request: JobRequest, former_hosts: Container[str] = ()) -> Shape:
     check_bounds(request)
     for constraint in request.constraints:
         make_constraint(constraint.field, constraint.operator, constraint.value)
@@ -210,7 +219,7 @@ def shape_of(state: State, request: JobRequest) -> Shape:
         raise Refused(no_such("partition", partition, partitions))
     delegated = request.within is None and _is_delegated(state, partition)
     for host in () if delegated else (*request.hosts, *request.exclude):
-        if host not in state.hosts:
+        if host not in state.hosts and host not in former_hosts:
             raise Refused(no_such("host", host, state.hosts))
     if request.within is not None:
         reservation = state.ledger.leases.get(request.within)
@@ -239,11 +248,11 @@ def shape_of(state: State, request: JobRequest) -> Shape:
 
 
 def is_decidable(state: State, request: JobRequest) -> bool:
-    """False while only hosts that have never been measured could run it."""
+    """False while only hosts that have never answered could run it."""
     shape, spaces = shape_of(state, request), state.ledger.calendar.spaces.values()
     return (
         shape.delegated
-        or all(space.host.is_measured for space in spaces)
+        or all(space.host.found is not None and space.host.has_counted_gpus for space in spaces)
         or bool(state.ledger.calendar.eligible(shape, request.role or ""))
     )
 
@@ -276,7 +285,7 @@ def check_can_ever_run(state: State, shape: Shape, role: str) -> None:
 
 
 def time_limit(state: State, partition: str | None, asked_s: int | None) -> int | None:
-    if partition is None:
+    if partition is None or partition not in state.cluster.partitions:  # It may have left the cluster file.
         return asked_s
     limits = state.cluster.partitions[partition]
     if asked_s is not None and limits.max_time_s is not None and asked_s > limits.max_time_s:

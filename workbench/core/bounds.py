@@ -32,5 +32,20 @@ def check_bounds(request: JobRequest) -> None:
             raise InputError(f"The {what} has {size:,} {unit}. The most is {most:,}.")
 
 
+def check_secrets(request: JobRequest, given: dict[str, str]) -> dict[str, str]:
+    """Return the values of the request's secrets."""
+    for name in request.secret:
+        if name not in given:
+            raise InputError(
+                f"The secret {name} is not set. Export it in this shell: a job's own is erased at its end."
+            )
+        if "\0" in given[name]:
+            raise InputError(f"The secret {name} holds a NUL character, which no program can be given.")
+    values = {name: given[name] for name in request.secret}
+    if values:
+        check_bounds(JobRequest(command=(), env=request.env | values))
+    return values
+
+
 def _bytes(text: str) -> int:
     return len(text.encode(errors="replace"))

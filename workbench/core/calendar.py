@@ -7,9 +7,9 @@ from workbench.core.constraints import Fields, allows
 from workbench.core.host import Host, Inventory
 from workbench.core.lease import PREPARING, Lease, Shape, Slot, node_slots
 from workbench.core.shares import Shares
-from workbench.core.space import Space
-from workbench.core.timeline import HORIZON, Timeline
-from workbench.core.vectors import guard_bits
+from workbench.core.space import CPUS, Space
+from workbench.core.timeline import FOREVER, HORIZON, Timeline
+from workbench.core.vectors import guard_bits, lane_of
 
 Claim = tuple[int, int, int]
 """Start, end and vector."""
@@ -55,14 +55,25 @@ class Calendar:
         if old:
             self._forget(old)
         # Never less than before, since work that started on a host stays there when the host shrinks.
-        counted = self._cpus_counted.get(host.name, 0)
-        self._cpus_counted[host.name] = max(counted, inventory.cpus_milli)
-        self.all_cpus.capacity += self._cpus_counted[host.name] - counted
+        self._count_at_least(host.name, inventory.cpus_milli)
         self._open(self.spaces, Space(host, inventory, host.config.reserved, rank, self.now))
         for lease in leases:
             self.book(lease)
             if lease.id in holding:
                 self.hold(lease)
+
+    def allow_for_shrunken_hosts(self) -> None:
+        """After a restart. What stored leases take beyond a host's size must not come out of the other hosts' CPUs."""
+        for space in self.spaces.values():
+            if space.leases:
+                reserved = sum(pool.cpus_milli for pool in space.host.config.reserved.values())
+                planned = lane_of(space.timeline.peak(self.now, FOREVER), CPUS)
+                self._count_at_least(space.name, planned + reserved)
+
+    def _count_at_least(self, host: str, cpus_milli: int) -> None:
+        more = max(0, cpus_milli - self._cpus_counted.setdefault(host, 0))
+        self._cpus_counted[host] += more
+        self.all_cpus.capacity += more
 
     def remove_host(self, name: str) -> None:
         self._forget(self.spaces.pop(name))
@@ -106,7 +117,7 @@ class Calendar:
         if space.name in shape.exclude:
             return "excluded by name"
         if space.name in shape.avoid:
-            return "the job could not start there"
+            return "the job has failed there"
         for constraint in shape.constraints:
             if not allows(constraint, space.fields):
                 return f"fails the constraint {constraint}"

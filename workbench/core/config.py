@@ -55,6 +55,8 @@ class HostConfig(Struct, frozen=True, kw_only=True):
     slurm: SlurmSettings | None = None
     reserved: dict[str, Amounts] = {}
     """Resources that only the named role may use."""
+    notes: tuple[str, ...] = ()
+    """What its entry in the cluster file may not mean as its writer thinks."""
 
 
 class Partition(Struct, frozen=True, kw_only=True):
@@ -117,6 +119,16 @@ class Notify(Struct, frozen=True, kw_only=True):
     timeout_s: int = 30
 
 
+class OutsideGpuUse(Struct, frozen=True, kw_only=True):
+    """What other programs may do on a GPU that is still offered. For the controller. The core does not read it."""
+
+    ignore_below_mb: int = 512
+    ignore: tuple[str, ...] = (
+        *("Xorg", "Xwayland", "gnome-shell", "kwin_wayland", "gnome-remote-desktop-daemon"),
+        *("nxnode.bin", "rustdesk", "sunshine", "nvidia-cuda-mps-server"),
+    )
+
+
 class Cluster(Struct, frozen=True, kw_only=True):
     name: str
     state_dir: str
@@ -127,6 +139,9 @@ class Cluster(Struct, frozen=True, kw_only=True):
     """The absolute path of a `job_submit.lua`."""
     gpu_spelling: str = "gres/gpu"
     """How the policy reads a GPU, which Slurm has changed twice."""
+    gpu_ids: Literal["index", "uuid"] = "index"
+    """What CUDA_VISIBLE_DEVICES holds."""
+    outside_gpu_use: OutsideGpuUse = OutsideGpuUse()
     retention_s: int | None = 7 * 24 * 3600
     """How long an ended job keeps its files. None is for ever."""
     notify: Notify | None = None

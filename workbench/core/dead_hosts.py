@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+from workbench.core import gangs
 from workbench.core.effects import TaskReported
+from workbench.core.execution import stop_tasks
 from workbench.core.host import StaleAttempt
 from workbench.core.job import Job, Task
+from workbench.core.lease import Lease
 from workbench.core.outcomes import on_task_reported
 from workbench.core.state import State
 from workbench.core.words import counted
@@ -20,6 +23,41 @@ def declare_dead(state: State, name: str, user: str, key_of: Callable[[Job, Task
     for task in tasks:
         news = TaskReported(attempt=task.attempt, state="ended", cause="lost", detail=f"{user} declared {name} dead")
         on_task_reported(state, task.job, task.index, news)
+    for lease in resuming_from(state, name):
+        _start_afresh(state, lease, f"its checkpoint was lost with {name}, so it starts afresh")
+
+
+def resuming_from(state: State, name: str) -> list[Lease]:
+    """The leases that cannot run until a checkpoint has come from this host."""
+    return [
+        lease
+        for lease in state.ledger.leases.values()
+        if lease.saved_on
+        and any(
+            task.checkpoint_on == name and (task.order is None or task.started_at is None)
+            for task in state.tasks_under(lease)
+        )
+    ]
+
+
+def _start_afresh(state: State, lease: Lease, reason: str) -> None:
+    """All the ranks of a gang do, since their checkpoints belong together."""
+    tasks = state.tasks_under(lease)
+    for task in tasks:
+        task.checkpoint_on = None
+    state.note("job.restarting", f"{lease.name}: {reason}", job=lease.job, lease=lease.id)
+    if not lease.has_started:
+        with state.ledger.out_of_line(lease):
+            lease.saved_on, lease.done_s = [], 0
+        for task in tasks:
+            task.reason = reason
+            state.move(task, "waiting")
+        return
+    lease.saved_on, lease.done_s = [], 0
+    if gangs.is_staging(lease):
+        gangs.unstage(state, lease, reason)
+    else:
+        stop_tasks(state, lease, "waiting", reason)
 
 
 def on_cleared(state: State, name: str) -> None:
@@ -31,4 +69,4 @@ def on_cleared(state: State, name: str) -> None:
 
 def _changed(state: State, name: str) -> None:
     state.changes.has_dead_hosts = True
-    state.changes.hosts[name] = state.hosts[name]
+    state.changes.hosts[name] = state.hosts.get(name)

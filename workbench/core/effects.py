@@ -65,8 +65,9 @@ class TaskReported(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     cause: str = "exited"
     detail: str | None = None
+    signalled: bool = False
     fault: str | None = None
-    """For a failed launch, whom the trouble touches there: host, account or job."""
+    """For a failed launch, whom the trouble touches there: host, account or job. `program` if that cannot be run."""
 
 
 class Event(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -43,7 +43,9 @@ def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
     if not shape.background and space.shortfall(shape, lease.role, space.held + calendar.kept.get(space, 0)):
         return "a per-host service is waiting for room here"
     if space.shortfall(shape, lease.role, larger(planned.at(now), space.in_use, space.guards)):
-        return "the GPUs that it needs are in use outside Workbench"
+        causes = ["in use outside Workbench"] * (len(host.unknown_gpus) < len(host.foreign_gpus))
+        causes += ["split by MIG or not answering nvidia-smi"] * bool(host.unknown_gpus)
+        return f"the GPUs that it needs are {', or '.join(causes)}"
     search = Search(calendar, lease, [space], (lambda *_: (planned,)) if own else None)
     if space.shortfall(shape, lease.role, search.used(space, now, end)):
         ahead = [other.id for other in space.leases.values() if other is not lease and _takes_more(other, now, end)]
@@ -124,7 +126,7 @@ def _summary(ledger: Ledger, lease: Lease) -> str:
         return cap
     eligible = ledger.calendar.eligible(shape, lease.role)
     if not eligible:
-        unmeasured = any(not space.host.is_measured for space in ledger.calendar.spaces.values())
+        unmeasured = not all(is_known_enough(space, shape) for space in ledger.calendar.spaces.values())
         return "waiting for hosts to connect" if unmeasured else never_fits(ledger, shape, lease.role) or "no host fits"
     causes = Counter(host_obstacle(ledger, lease, space) for space in eligible)
     ready = causes.pop(None, 0)
@@ -134,6 +136,11 @@ def _summary(ledger: Ledger, lease: Lease) -> str:
     if cause is not None and cause.startswith("host is") and len(eligible) > 1:
         cause = "no host that fits is up and undrained"
     return f"{cause} ({ready} of {shape.nodes} hosts ready)" if shape.nodes > 1 else str(cause)
+
+
+def is_known_enough(space: Space, shape: Shape) -> bool:
+    """Whether it can be said if the host is large enough. One with stated CPUs and memory may still turn up GPUs."""
+    return space.host.is_measured and (not shape.gpus_milli or space.host.has_counted_gpus)
 
 
 def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
@@ -149,7 +156,7 @@ def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
         calendar.spaces_of(shape).values() if shape.within is None else calendar.share_of(ledger.leases[shape.within])
     )
     allowed = [space for space in spaces if not calendar.exclusion(shape, role, space) and not space.host.removed]
-    if any(not space.host.is_measured for space in allowed):
+    if not all(is_known_enough(space, shape) for space in allowed):
         return None
     most = shape.nodes if shape.pack else 1
     hosts = [(space.fields, sum(slot.nodes for slot in space.take(shape, role, 0, most))) for space in allowed]

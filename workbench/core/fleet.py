@@ -73,10 +73,10 @@ def on_disconnected(state: State, name: str, reason: str) -> None:
         _hosts_changed(state)
 
 
-def on_gpus_seen(state: State, name: str, foreign: tuple[str, ...]) -> None:
+def on_gpus_seen(state: State, name: str, foreign: tuple[str, ...], unknown: tuple[str, ...] = ()) -> None:
     host, calendar = state.hosts[name], state.ledger.calendar
-    if host.foreign_gpus != foreign:
-        host.foreign_gpus = foreign
+    if (host.foreign_gpus, host.unknown_gpus) != (foreign, unknown):
+        host.foreign_gpus, host.unknown_gpus = foreign, unknown
         state.changes.hosts[name] = host
         for spaces in (calendar.spaces, *calendar.inner.values()):
             if name in spaces:
@@ -91,7 +91,11 @@ def set_drained(state: State, name: str, reason: str | None, user: str | None) -
     if host.drain_reason != reason:
         if host.can_start:
             _rescind_standing(state, name, "the host is draining")
-        host.drain_reason, host.failed_launches = reason, 0
+        host.drain_reason, host.failed_launches, host.failed_jobs = reason, 0, {}
+        for job in state.jobs.values() if reason is None else ():
+            if job.strikes.pop(name, None):
+                state.changes.jobs[job.id] = job
+                state.jobs_to_steer.add(job.id)
         state.changes.hosts[name] = host
         kind = "host.undrained" if reason is None else "host.draining"
         state.note(kind, f"{name} takes work again" if reason is None else f"{name}: {reason}", user=user, host=name)

@@ -24,6 +24,10 @@ class Inventory(Struct, frozen=True, omit_defaults=True):
     attributes: dict[str, str] = {}
     counters: dict[str, int] = {}
     """Other resources, which only a trace's site declares."""
+    gpus_pending: bool = False
+    """The host has yet to say which GPUs it has."""
+    gpu_indexes_in_doubt: bool = False
+    """CUDA may number the GPUs in another way than nvidia-smi does, as when one is dead."""
 
 
 class StaleAttempt(Struct, frozen=True):
@@ -43,8 +47,12 @@ class Host(Struct, eq=False):
     """Set while the host takes no new work."""
     failed_launches: int = 0
     """How many in a row failed through its own fault."""
+    failed_jobs: dict[str, int] = {}
+    """By user: a job that it has failed while other hosts ran it, since a task last succeeded here."""
     foreign_gpus: tuple[str, ...] = ()
     """The GPUs that a process outside Workbench uses, or whose state is unknown."""
+    unknown_gpus: tuple[str, ...] = ()
+    """Those of `foreign_gpus` on which no such process was seen."""
     removed: bool = False
     """It left the cluster file, and is kept only until its work has ended."""
 
@@ -57,6 +65,11 @@ class Host(Struct, eq=False):
         return (
             self.found is not None or self.config.delegated or None not in (self.config.cpus_milli, self.config.mem_mb)
         )
+
+    @property
+    def has_counted_gpus(self) -> bool:
+        is_found = self.found is not None and not self.found.gpus_pending
+        return is_found or self.config.gpus is not None or self.config.delegated
 
     @property
     def can_start(self) -> bool:

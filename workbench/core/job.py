@@ -32,8 +32,10 @@ class Task(Struct, eq=False, omit_defaults=True, gc=False):
     fate: Fate | None = None
     """The state that it takes once it has stopped as ordered."""
     failures: int = 0
-    unstarted: Literal["host", "job"] | None = None
-    """Set if the latest attempt could not start: because nothing can on that host, or because this job cannot."""
+    unstarted: Literal["host", "job", "program"] | None = None
+    """Why the latest attempt could not start: nothing can on that host, this job cannot, or its program is missing."""
+    failed_on: list[str] = []
+    """The hosts of the attempts that used a retry."""
     reason: str | None = None
     exit_code: int | None = None
     started_at: float | None = None
@@ -113,6 +115,15 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
     exit_code: int | None = None
     reason: str | None = None
     """Why it did not succeed."""
+    failed_index: int | None = None
+    """The task that `reason` is about."""
+    last_task_ended_at: float | None = None
+    strikes: dict[str, int] = {}
+    """By host: how many of its tasks in a row have failed quickly there."""
+    failing_hosts: list[str] = []
+    """Those of `shape.avoid` that are there for their strikes."""
+    blamed: list[str] = []
+    """The hosts that it has been counted against."""
 
     @property
     def state(self) -> str:

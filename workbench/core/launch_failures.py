@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from workbench.core import failing_hosts
 from workbench.core.effects import TaskReported
 from workbench.core.fleet import set_drained
 from workbench.core.job import Job, Task
@@ -21,6 +22,8 @@ def note_start(state: State, name: str) -> None:
 
 def note_failure(state: State, task: Task, news: TaskReported) -> None:
     """Decide whose trouble it is. Where all tasks share one account, that account's trouble is the host's."""
+    if news.fault == "program":
+        task.unstarted = "program"
     if news.cause != "launch_failed" or news.fault is None:
         return
     is_everyones = news.fault == "host" or (news.fault == "account" and not state.cluster.runs_as_submitter)
@@ -42,6 +45,10 @@ def wait_again(state: State, job: Job, lease: Lease, tasks: list[Task]) -> bool:
     unstarted = [task for task in tasks if task.unstarted]
     if not unstarted or not _may_wait(job, lease, tasks):
         return False
+    if any(task.unstarted == "program" for task in unstarted) and not (
+        failing_hosts.can_move(job) and failing_hosts.may_start_elsewhere(state, job, lease)
+    ):
+        return False
     unsuitable = {task.host for task in unstarted if task.unstarted == "job"}
     avoid = tuple(sorted({*job.shape.avoid, *unsuitable}))
     if unsuitable and not _has_other_hosts(state, job, lease, avoid):
@@ -55,11 +62,8 @@ def wait_again(state: State, job: Job, lease: Lease, tasks: list[Task]) -> bool:
     lease.paused = job.held
     release(state.ledger, lease, again=True)
     job.shape = replace(job.shape, avoid=avoid)
-    # Those of the job's leases that are under way learn of the host when they come back.
-    for each in state.job_leases[job.id].values():
-        if each.shape.avoid != avoid and not each.has_started and not each.is_firm and not job.pinned:
-            with state.ledger.out_of_line(each):
-                each.shape = replace(each.shape, avoid=avoid)
+    if not job.pinned:  # Those of the job's leases that are under way learn of the host when they come back.
+        state.jobs_to_steer.add(job.id)
     return True
 
 
@@ -67,7 +71,7 @@ def _may_wait(job: Job, lease: Lease, tasks: list[Task]) -> bool:
     """Services back off by a rule of their own. Commands, shells and bookings are for now or not at all."""
     if lease.is_firm or job.shape.service or job.shape.is_weightless or job.shape.delegated or job.request.terminal:
         return False
-    if job.request.requeue is False and any(task.started_at is not None for task in tasks):
+    if job.request.requeue is False and any(task.started_at is not None and not task.unstarted for task in tasks):
         return False
     return all(task.state == "failed" for task in tasks)
 

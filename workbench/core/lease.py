@@ -37,7 +37,7 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
     hosts: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     avoid: tuple[str, ...] = ()
-    """The hosts on which its job could not start."""
+    """The hosts on which its job could not start, or keeps failing."""
     partition: str | None = None
     constraints: tuple[Constraint, ...] = ()
     within: int | None = None
@@ -164,6 +164,8 @@ class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
     """By which a gang's other hosts reach its first."""
     ports: list[int] = []
     """The ports that an instance was given."""
+    failed_on: list[str] = []
+    """For a retry: the hosts that it would rather not use."""
     culprit: int | None = None
     """The rank whose failure stopped the others."""
     charged: Amounts | None = None

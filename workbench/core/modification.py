@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from workbench.core import admission, dependencies, reservations
+from workbench.core.bounds import check_bounds
 from workbench.core.effects import Signal
 from workbench.core.errors import Refused
 from workbench.core.job import Job
@@ -15,7 +16,7 @@ from workbench.core.words import listed
 
 LABELS = frozenset({"name", "comment", "nice", "priority", "retries", "requeue", "collect", "slurm"})
 """What can change at any time, along with the time limit."""
-FIXED = frozenset({"array", "each_host", "at", "now", "until", "deadline", "force", "hold", "staged"})
+FIXED = frozenset({"array", "each_host", "at", "now", "until", "deadline", "force", "hold", "staged", "secret"})
 """What no job can change."""
 
 
@@ -32,14 +33,17 @@ def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mappin
         raise Refused(f"Job {job.id} is with the scheduler of {job.shape.partition}. Cancel it and submit it again.")
     if (leases or job.pinned or job.started_at is not None) and changed - LABELS - {"time_s"}:
         raise Refused(f"Job {job.id} has started or is booked, so only its time limit and labels can change.")
-    shape = admission.shape_of(state, request)
-    time_s = (
-        admission.time_limit(state, shape.partition, request.time_s)
-        if changed & {"time_s", "partition"}
-        else job.time_s
-    )
-    if changed - LABELS - {"time_s"}:
-        fresh = admission.admit(state, request, job.user, job.token, ended, job_id=job.id, again=True)
+    check_bounds(request)
+    time_s = job.time_s
+    # A new time limit may suit another partition of its list, for as long as the job can still move.
+    may_move = "," in (request.partition or "") and not (leases or job.pinned or job.started_at is not None)
+    if changed - LABELS - {"time_s"} or ("time_s" in changed and may_move):
+        named = {*job.request.hosts, *job.request.exclude}
+        fresh = admission.admit(
+            state, request, job.user, job.token, ended, job_id=job.id, again=True, former_hosts=named
+        )
+        if changed & {"time_s", "partition"} or fresh.shape.partition != job.shape.partition:
+            time_s = fresh.time_s
         if fresh.shape.nodes != job.shape.nodes and state.tasks[job.id]:
             raise Refused(f"Job {job.id} has been tried, so its number of nodes cannot change. Submit it again.")
         if changed & {"after", "after_any_one", "singleton", "begin"}:
@@ -48,11 +52,14 @@ def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mappin
         if fresh.shape.nodes != job.shape.nodes:
             job.pending, job.counts = fresh.pending, fresh.counts
         job.shape, job.role, job.fallback = fresh.shape, fresh.role, fresh.fallback
+        job.strikes, job.failing_hosts = {}, []
         state.may_overflow.add(job.id)
-    elif time_s != job.time_s and time_s is not None:
-        _set_time_limits(state, job, leases, time_s, user)
+    elif "time_s" in changed:
+        time_s = admission.time_limit(state, job.shape.partition, request.time_s)
+        if time_s != job.time_s and time_s is not None:
+            _set_time_limits(state, job, leases, time_s, user)
     job.request, job.time_s = request, time_s
-    job.name, job.nice = request.name or job.name, request.nice or 0
+    job.name, job.nice = request.name or admission.default_name(request.command), request.nice or 0
     state.watch_dependencies(job)
     _relabel(state, job, requeue=bool(changed - LABELS or changed & {"nice", "priority"}))
     state.changes.new_jobs[job.id] = job

@@ -1,17 +1,20 @@
 """Take in what hosts report of their tasks."""
 
-from workbench.core import launch_failures
+import signal
+
+from workbench.core import failing_hosts, launch_failures
 from workbench.core.effects import Launch, Signal, Stage, TaskReported
 from workbench.core.execution import send_order, stop_tasks
 from workbench.core.gangs import is_staging
 from workbench.core.job import UNSUCCESSFUL, Job, Task, TaskState
 from workbench.core.lease import Lease
 from workbench.core.lifecycle import confirm_start, confirm_suspension, release
-from workbench.core.progress import end_lease, move_on, on_job_started, on_task_over
+from workbench.core.progress import end_lease, move_on, on_job_started, on_task_over, queue_retry
 from workbench.core.state import State
 from workbench.core.words import span
 
 LOST = "lost: "
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals if each.value < 32}
 CLEARLY_S = 2
 """Times from two hosts that lie further apart than this tell which came first."""
 
@@ -88,10 +91,14 @@ def _on_ended(state: State, job: Job, task: Task, lease: Lease, news: TaskReport
     task.reason = reason
     if job.shape.service and task.fate != "cancelled":
         state.failed_instances.append((job, task))
+    is_own_end = task.order == "run" and news.cause == "exited"
     task.order = task.fate = None
     task.exit_code, task.ended_at = news.exit_code, max(state.clock - news.ended_ago_s, task.started_at or 0)
     state.move(task, outcome)
+    job.last_task_ended_at = max(job.last_task_ended_at or 0, task.ended_at)
     launch_failures.note_failure(state, task, news)
+    if is_own_end:
+        failing_hosts.note_outcome(state, job, task)
     if not any(other.order is not None for other in state.tasks_under(lease)):
         _finish(state, job, lease)
     elif outcome in UNSUCCESSFUL:
@@ -133,7 +140,14 @@ def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str |
         return "failed", f"could not start: {news.detail}"
     if news.cause == "lost":
         return "failed", f"{LOST}{news.detail}"
-    return "failed", f"exit {news.exit_code}" + (f" ({news.detail})" if news.detail else "")
+    return "failed", _exit_in_words(news) + (f" ({news.detail})" if news.detail else "")
+
+
+def _exit_in_words(news: TaskReported) -> str:
+    """A shell turns its child's signal into a status of 128 and more, but a program may also just exit so."""
+    if (name := _SIGNAL_NAMES.get((news.exit_code or 0) - 128)) is None:
+        return f"exit {news.exit_code}"
+    return f"killed by {name}" if news.signalled else f"ended by {name}, going by its status of {news.exit_code}"
 
 
 def _finish(state: State, job: Job, lease: Lease) -> None:
@@ -156,6 +170,7 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
         key=lambda task: task.index != lease.culprit,
         default=None,
     )
+    may_move = retry and job.started_at is not None and failing_hosts.can_move(job) and len(state.hosts) > 1
     for task in tasks:
         task.lease = task.checkpoint_on = None
         state.touch(task)
@@ -166,7 +181,10 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
         if retry:
             task.failures += not is_free
             task.reason = f"attempt {task.attempt} failed ({task.reason or 'another rank did'})"
-            job.pending.add(task.index)
+            if not may_move:
+                job.pending.add(task.index)
+            elif task is cause and task.host not in task.failed_on:
+                task.failed_on = [*task.failed_on, task.host]
             state.move(task, "waiting")
         else:
             del state.tasks[job.id][task.index]
@@ -176,8 +194,13 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
     if cause is not None and not retry and (job.reason is None or (cause.state == "failed" and job.exit_code is None)):
         job.reason = cause.reason if sum(job.counts.values()) == 1 else f"task {cause.id}: {cause.reason}"
         job.exit_code = cause.exit_code if cause.state != "cancelled" else None
+        job.failed_index = cause.index
     end_lease(state, lease, cancelled="cancelled" in outcomes)
+    if may_move:
+        queue_retry(state, job, tasks)
     move_on(state, job)
+    if job.ended_at is not None:  # The controller may have heard of it much later.
+        job.ended_at = job.last_task_ended_at
 
 
 def _excuse_idle_ranks(state: State, script: Task, *others: Task) -> None:

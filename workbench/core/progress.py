@@ -60,6 +60,17 @@ def move_on(state: State, job: Job) -> None:
         state.adopt_lease(lease)
 
 
+def queue_retry(state: State, job: Job, tasks: list[Task]) -> None:
+    """Under a lease of its own, which knows where they have failed."""
+    lease = new_lease(state, job)
+    lease.tasks = [task.index for task in tasks]
+    lease.failed_on, lease.paused = sorted({host for task in tasks for host in task.failed_on}), job.held
+    for task in tasks:
+        task.lease = lease.id
+    state.adopt_lease(lease)
+    state.jobs_to_steer.add(job.id)
+
+
 def withdraw(state: State, job: Job) -> None:
     """Take the lease that stands for the waiting tasks out of the queue or the calendar."""
     if job.next_lease is not None:
@@ -154,8 +165,9 @@ def _end(state: State, first: Job) -> None:
     while ending:
         job = ending.pop()
         job.ended_at, job.held = state.clock, False
-        if job.shape.avoid:  # A retry tries every host afresh.
-            job.shape = replace(job.shape, avoid=())
+        if job.shape.avoid or job.strikes:  # A retry tries every host afresh.
+            job.shape, job.strikes, job.failing_hosts = replace(job.shape, avoid=()), {}, []
+        state.proven_hosts.pop(job.id, None)
         if job.state == "succeeded":
             job.exit_code, job.reason = 0, None
         state.changes.jobs[job.id] = job

@@ -97,6 +97,8 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     hold: bool = False
 
     env: dict[str, str] = {}
+    secret: tuple[str, ...] = ()
+    """The names of more variables. Their values are kept apart, and only while the job is live."""
     export: bool = False
     submitter_env: dict[str, str] = {}
     """Given to the task with `export`, and on `local` hosts."""

@@ -1,12 +1,14 @@
 """What users do with leases: book a reservation or a job's own time, extend one, cancel one."""
 
+from msgspec.structs import replace
+
 from workbench.core import firm, subscriptions
 from workbench.core.backfilling import settle
 from workbench.core.effects import Signal
 from workbench.core.errors import Conflict, InputError, Refused
 from workbench.core.execution import stop_tasks, vacate
 from workbench.core.explain import yield_warning
-from workbench.core.lease import ENDLESS_S, Image, Kind, Lease, Shape
+from workbench.core.lease import ENDLESS_S, WHOLE_GPU, Image, Kind, Lease, Shape
 from workbench.core.lifecycle import begin_shutdown, release
 from workbench.core.preemption import Force, no_force
 from workbench.core.progress import drop_lease, drop_waiting_tasks, move_on
@@ -83,6 +85,8 @@ def warn_victims(state: State) -> None:
 def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_force: Force) -> Lease:
     """The shutdown comes out of the window, so that reservations can follow each other on the hour."""
     refuse_if_delegated(shape, "A reservation")
+    if request.cpus_milli is None:
+        shape = _with_a_cpu_for_each_gpu(state, shape, request.role or user)
     kind, start = firm_kind(request), start_of(state, request)
     if kind is None or (request.time_s is None) == (request.until is None):
         raise InputError("A reservation needs --at TIME or --now, and either --for DURATION or --until TIME.")
@@ -112,6 +116,27 @@ def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_forc
     when = state.ledger.show_time(lease.start)
     state.note("lease.booked", f"{lease.name} booked as lease {lease.id} for {when}", user=user, lease=lease.id)
     return lease
+
+
+def _with_a_cpu_for_each_gpu(state: State, shape: Shape, role: str) -> Shape:
+    """So that each GPU can have a job of its own, as far as that rules no host out."""
+    sizes = [space.free(0, role).cpus_milli for space in state.ledger.calendar.eligible(shape, role)]
+    cpus_milli = min([shape.gpus_milli // WHOLE_GPU * 1000, *sizes])
+    return replace(shape, cpus_milli=cpus_milli) if cpus_milli > shape.cpus_milli and not shape.exclusive else shape
+
+
+def gpus_free_in(state: State, reservation: Lease) -> int:
+    """The most thousandths of GPUs that one task in the reservation could have now, or at its start."""
+    calendar = state.ledger.calendar
+    inner = calendar.inner.get(reservation.id)
+    spaces = calendar.share_of(reservation) if inner is None else inner.values()
+    most = 0
+    for space in spaces:
+        free = space.free(space.in_use).gpus_milli
+        amounts = (*range(free // WHOLE_GPU * WHOLE_GPU, 0, -WHOLE_GPU), free % WHOLE_GPU)
+        fitting = (each for each in amounts if space.count(Shape(cpus_milli=0, gpus_milli=each), "", space.in_use, 1))
+        most = max(most, next(fitting, 0))
+    return most
 
 
 def extend(state: State, lease: Lease, more_s: int, user: str, force: Force = no_force) -> None:

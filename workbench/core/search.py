@@ -160,6 +160,7 @@ class Search:
             # A booking on hosts that are busy until then leaves the idle ones to backfilling.
             idle_meanwhile = books_ahead and not space.held
             meets_booking = bool(used) and lane_of(used, SEATS) > leases
-            return -lasts, wastes_gpus, leases if leases < 4 else 4, idle_meanwhile, meets_booking, space.rank
+            has_failed = space.name in lease.failed_on
+            return has_failed, -lasts, wastes_gpus, min(leases, 4), idle_meanwhile, meets_booking, space.rank
 
         return key

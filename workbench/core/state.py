@@ -73,6 +73,10 @@ class State:
         """All work is being stopped, so services start nothing."""
         self.may_overflow: set[int] = set()
         """The jobs that have a fallback."""
+        self.proven_hosts: dict[int, set[str]] = {}
+        """By job: the hosts that have run one of its tasks well. A restart forgets them, and they are proven again."""
+        self.jobs_to_steer: set[int] = set()
+        """Those that may have to avoid other hosts than they do."""
         self.has_leases_at_risk = False
         self.changes = Changes()
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from heapq import heappop
 
-from workbench.core import backfilling, delegation, lifecycle, reservations
+from workbench.core import backfilling, delegation, failing_hosts, lifecycle, reservations
 from workbench.core.config import Cluster
 from workbench.core.effects import is_outdated
 from workbench.core.execution import Executor
@@ -39,6 +39,7 @@ def restore(
         state.tasks[task.job][task.index] = task
     for lease in sorted(leases, key=lambda lease: lease.shape.within is not None):
         state.adopt_lease(lease)
+    state.ledger.calendar.allow_for_shrunken_hosts()
     state.services = {service.id: service for service in services}
     state.take_changes()
     configure(state, cluster)
@@ -64,6 +65,7 @@ def next_wake(state: State) -> int | None:
 def decide(state: State) -> Changes:
     reservations.rescue(state)
     deployment.reconcile(state)
+    failing_hosts.steer(state)
     backfilling.schedule(state.ledger)
     if state.may_overflow and delegation.overflow(state):
         backfilling.schedule(state.ledger)
