@@ -1,11 +1,12 @@
 """The runner's parts that need no host. tests/hosts drives the whole of it."""
 
+import math
 import os
 import pwd
 
 import pytest
 
-from workbench.runner import environment, facts, frames
+from workbench.runner import cgroups, environment, facts, frames, gpus
 from workbench.runner.records import Folder, ending
 
 
@@ -62,3 +63,28 @@ def test_hanging_login_shell_gives_way_to_the_plain_environment(tmp_path, monkey
     env, [warning] = environment.login_environment()
     assert env == {"SHELL": str(shell), "PATH": "/usr/bin:/bin"}
     assert str(shell) in warning
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (b"0::/lab/ada\n", {"lab/cpu.max": "250000 100000", "lab/ada/cpu.max": "max 100000", "memory.max": 2**31}),
+        (
+            b"3:cpu,cpuacct:/lab\n2:memory:/lab\n",
+            {"cpu/lab/cpu.cfs_quota_us": 300, "cpu/lab/cpu.cfs_period_us": 100, "memory/memory.limit_in_bytes": 2**31},
+        ),
+    ],
+)
+def test_the_tightest_control_group_limits_a_host(tmp_path, membership, files):
+    assert cgroups.limits(str(tmp_path), membership) == (math.inf, math.inf)
+    for name, value in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{value}\n")
+    assert cgroups.limits(str(tmp_path), membership) == (3, 2048)
+
+
+def test_nvidia_smi_is_found_where_wsl_keeps_it(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").symlink_to("/bin/true")
+    assert not gpus.Probe(str(tmp_path), {"PATH": "/nowhere"}, lambda: None).latest.get("is_pending")
+    monkeypatch.setattr(gpus, "_WSL_FOLDER", str(tmp_path))
+    assert gpus.Probe(str(tmp_path), {"PATH": "/nowhere"}, lambda: None).latest["is_pending"]

@@ -6,6 +6,7 @@ import io
 import json
 import marshal
 import select
+import sys
 import time
 import zipfile
 from contextlib import suppress
@@ -34,7 +35,8 @@ def _bytecode(name: str) -> bytes:
     module = f"workbench.runner.{name.removesuffix('.py')}"
     code = SourceFileLoader(module, str(resources.files("workbench.runner") / name)).get_code(module)
     unchecked = (1).to_bytes(4, "little") + bytes(8)
-    return MAGIC_NUMBER + unchecked + marshal.dumps(code, 2)  # Later formats differ from one run to the next.
+    # Format 2 gives the same bytes in every run, but has no way to write the slices that 3.14 keeps as constants.
+    return MAGIC_NUMBER + unchecked + marshal.dumps(code, 2 if sys.version_info < (3, 14) else marshal.version)
 
 
 @functools.cache
@@ -76,12 +78,12 @@ def start_runner(stream: Stream, config: HostConfig, store_id: str) -> tuple[Fac
         raise LinkFailure(
             f"cannot write to {news['folder']} ({news['why']}): set work_dir for this host to a writable folder"
         )
-    news["facts"]["warnings"] += _clock_warnings(news["facts"])
+    news["facts"]["warnings"] += clock_warnings(news["facts"].get("clock", time.time()))
     return news["facts"], greeting.unread
 
 
-def _clock_warnings(facts: Facts) -> list[str]:
-    ahead_s = round(facts.get("clock", time.time()) - time.time())
+def clock_warnings(hosts_clock: float) -> list[str]:
+    ahead_s = round(hosts_clock - time.time())
     if abs(ahead_s) < SKEW_S:
         return []
     return [

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from workbench.core.errors import Refused
 from workbench.hosts.ssh_config import Hop
-from workbench.hosts.stream import LinkFailure
+from workbench.hosts.stream import Rejected
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class UnknownKey:
             raise Refused(f"cannot add the key to {path}: {error.strerror}") from None
 
 
-class UnknownKeyFailure(LinkFailure):
+class UnknownKeyFailure(Rejected):
     def __init__(self, key: UnknownKey) -> None:
         super().__init__(
             f"unknown host key for {key.hop} ({key.key_type} {key.fingerprint}): "
@@ -80,7 +80,7 @@ class KnownHosts:
         bare_name = (hop.host_key_alias or hop.hostname).lower()
         for line in self._find(name, "@revoked") + self._find(bare_name, "@revoked"):
             if line.blob == blob:
-                raise LinkFailure(
+                raise Rejected(
                     f"the host key of {hop} is revoked in {line.path} line {line.number}, so it is refused: "
                     "the host needs a new key"
                 )
@@ -91,7 +91,7 @@ class KnownHosts:
         if not self._known:
             raise UnknownKeyFailure(offered)
         line = self._known[0]
-        raise LinkFailure(
+        raise Rejected(
             f"the host key of {hop} has changed to {offered.fingerprint} and differs from {line.path} line "
             f"{line.number}, so it is refused: if the change is expected, run `ssh-keygen -R '{name}' -f "
             f"'{line.path}'` and then `workbench doctor`"
@@ -119,7 +119,7 @@ def _read(path: str) -> Iterator[_Line]:
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
-        raise LinkFailure(f"cannot read {path} ({error.strerror}): correct its permissions") from None
+        raise Rejected(f"cannot read {path} ({error.strerror}): correct its permissions") from None
     for number, row in enumerate(text.splitlines(), 1):
         words = row.split()
         marker = words.pop(0) if words and words[0].startswith("@") else ""

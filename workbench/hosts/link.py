@@ -8,15 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from workbench.core.backoff import pauses
 from workbench.core.config import HostConfig
-from workbench.core.errors import Refused, Unavailable
-from workbench.hosts import local, openssh
-from workbench.hosts.handshake import start_runner
+from workbench.core.errors import Refused, Unavailable, WorkbenchError
+from workbench.hosts import local, openssh, pacing
+from workbench.hosts.handshake import clock_warnings, start_runner
 from workbench.hosts.known_hosts import UnknownKey, UnknownKeyFailure
 from workbench.hosts.listener import LinkListener
 from workbench.hosts.orders import Orders
 from workbench.hosts.session import CALL_S, Session
-from workbench.hosts.stream import LinkFailure, Stream, in_daemon_thread, last_line
+from workbench.hosts.stream import LinkFailure, Rejected, Stream, in_daemon_thread, last_line
 from workbench.runner.frames import Message
 from workbench.runner.messages import CheckpointPiece, Cleared, Facts, FileEntry, Launch, LogPiece, Report, Survey
 
@@ -24,6 +25,9 @@ __all__ = ["HostLink", "UnknownKey"]
 
 FIRST_BACKOFF_S = 0.5
 LONGEST_BACKOFF_S = 30.0
+FIRST_REFUSED_BACKOFF_S = 300.0
+LONGEST_REFUSED_BACKOFF_S = 1800.0
+_REFRESH_S = 12.0
 _READ_BYTES = 1 << 20
 _LISTING_S = 120.0
 _DISK_S = 600.0  # A dead link is noticed by its silence. This only has to catch a stuck disk.
@@ -44,6 +48,8 @@ class HostLink:
         self.config = config
         self.unknown_key: UnknownKey | None = None
         """Set while the last attempt failed on a host key that is not known."""
+        self.failure: LinkFailure | None = None
+        """Of the last attempt."""
         self.warnings: list[str] = []
         self._store_id = store_id
         self._listener = listener
@@ -63,6 +69,10 @@ class HostLink:
     def connected(self) -> bool:
         return self._session is not None and not self._session.broken.done()
 
+    @property
+    def is_refused(self) -> bool:
+        return isinstance(self.failure, Rejected)
+
     def was_used(self, within_s: float) -> bool:
         """Whether a call is under way or has just ended, as during a long copy."""
         return self._session is not None and self._session.was_used(within_s)
@@ -74,6 +84,8 @@ class HostLink:
 
     def retry_now(self) -> None:
         if not self.connected:
+            if self.is_refused:
+                pacing.forget_refusals()
             self._retry.set()
 
     async def attempt(self) -> None:
@@ -87,7 +99,7 @@ class HostLink:
             if not outdated or self._session or self._keeper is None:
                 return
         if not self._trying:
-            self._retry.set()
+            self.retry_now()
         await self._outcome.wait()
 
     async def trust(self, fingerprint: str) -> None:
@@ -239,6 +251,16 @@ class HostLink:
         cleared: Cleared = (await self._call(call, _DISK_S))[0]
         return cleared
 
+    async def refresh(self) -> None:
+        """Have the runner read the login environment and work out its warnings again, if it answers."""
+        with suppress(WorkbenchError):
+            found, _ = await self._call({"op": "refresh"}, _REFRESH_S)
+            self.warnings = [*found["warnings"], *clock_warnings(found["clock"])]
+
+    async def disk_trouble(self) -> str | None:
+        trouble: str | None = (await self._call({"op": "disk_trouble"}))[0]
+        return trouble
+
     async def sees_file(self, path: str, content: str) -> bool:
         seen, _ = await self._call({"op": "sees_file", "path": path, "content": content})
         return bool(seen)
@@ -277,30 +299,38 @@ class HostLink:
             self._listener.relay(self.config.name, message["ticket"], message["call"])
 
     async def _keep_connected(self) -> None:
-        backoff_s = FIRST_BACKOFF_S
+        while True:
+            opened = await self._open_persistently()
+            self._went_down(await self._serve(*opened))
+            await self._pause(FIRST_BACKOFF_S)
+
+    async def _open_persistently(self) -> _Opened:
+        usual = pauses(FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
+        after_refusal = pauses(FIRST_REFUSED_BACKOFF_S, LONGEST_REFUSED_BACKOFF_S)
         while True:
             self._retry.clear()
             self._trying = True
             try:
-                opened = await self._open_in_thread()
+                return await self._open_in_thread()
             except LinkFailure as failure:
+                self.failure = failure
                 self.unknown_key = failure.key if isinstance(failure, UnknownKeyFailure) else None
-                self._went_down(str(failure))
-                self._end_try()
-            else:
-                self._went_down(await self._serve(*opened))
-                backoff_s = FIRST_BACKOFF_S
-            with suppress(TimeoutError):
-                async with asyncio.timeout(backoff_s * random.uniform(0.75, 1)):
-                    await self._retry.wait()
-            backoff_s = min(backoff_s * 2, LONGEST_BACKOFF_S)
+            again = "; it is tried again in some minutes, or at once by `workbench doctor`" * self.is_refused
+            self._went_down(f"{self.failure}{again}")
+            self._end_try()
+            await self._pause(next(after_refusal if self.is_refused else usual))
+
+    async def _pause(self, wait_s: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_s * random.uniform(0.75, 1)):
+                await self._retry.wait()
 
     async def _serve(self, stream: Stream, facts: Facts, unread: bytes) -> str:
         """Return why the link broke."""
         name = self.config.name
         session = self._session = Session(name, stream, self._heard)
         orders = self._orders = Orders(session, self._content_path, lambda *news: self._listener.staging(name, *news))
-        self.unknown_key, self.warnings, self._facts = None, facts["warnings"], facts
+        self.unknown_key, self.failure, self.warnings, self._facts = None, None, facts["warnings"], facts
         self._retry.clear()
         try:
             self._session_began()

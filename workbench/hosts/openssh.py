@@ -11,10 +11,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from workbench.core.config import HostConfig
+from workbench.hosts import pacing
 from workbench.hosts.known_hosts import KnownHosts
 from workbench.hosts.local import ProcessStream
 from workbench.hosts.ssh_config import Hop, route
-from workbench.hosts.stream import REMOTE_COMMAND, LinkFailure, last_line
+from workbench.hosts.stream import REMOTE_COMMAND, LinkFailure, LoginRefused, Rejected, last_line
 
 CONNECT_S = 30
 LOGIN_S = 90.0
@@ -76,13 +77,14 @@ class OpensshStream(ProcessStream):
 
 def connect(config: HostConfig) -> OpensshStream:
     hops = route(config)
-    stream = OpensshStream([*_ssh(config, hops), f"echo {_LOGGED_IN}; {REMOTE_COMMAND}"])
-    try:
-        if not stream.await_login():
-            raise _explain(config, hops, stream.complaints())
-    except BaseException:
-        stream.close()
-        raise
+    with pacing.turn(hops[0], hops[:-1]):
+        stream = OpensshStream([*_ssh(config, hops), f"echo {_LOGGED_IN}; {REMOTE_COMMAND}"])
+        try:
+            if not stream.await_login():
+                raise _explain(config, hops, stream.complaints())
+        except BaseException:
+            stream.close()
+            raise
     return stream
 
 
@@ -113,16 +115,20 @@ def _explain(config: HostConfig, hops: list[Hop], complaints: str) -> LinkFailur
             names = (hop.host_key_alias, hop.hostname if hop.port == 22 else f"[{hop.hostname}]:{hop.port}")
             if unknown[1].lower() in (name.lower() for name in names if name):
                 _offer_key(config, hops[:count])
-        return LinkFailure(f"unknown host key for {unknown[1]}: log in once with `ssh` to check and approve it")
+        return Rejected(f"unknown host key for {unknown[1]}: log in once with `ssh` to check and approve it")
     if changed := re.search(r"ost key for (\S+) has changed", complaints):
-        return LinkFailure(
+        return Rejected(
             f"the host key of {changed[1]} has changed, so it is refused: if the change is expected, "
             f"run `ssh-keygen -R '{changed[1]}'` on your known_hosts file and then `workbench doctor`"
         )
     if "REVOKED" in complaints:
-        return LinkFailure("the host key is revoked, so it is refused: the host needs a new key")
+        return Rejected("the host key is revoked, so it is refused: the host needs a new key")
     for line in complaints.splitlines():
         for sign, fix in _FIXES.items():
+            if sign in line and sign in ("Permission denied", "Too many authentication failures"):
+                # The ssh that waited behind a jump host's adds that its connection has gone.
+                by_jump_host = len(hops) > 1 and re.search("kex_exchange_id|UNKNOWN port", complaints) is not None
+                return LoginRefused(f"{last_line(line).rstrip('.')}: {fix}", by_jump_host=by_jump_host)
             if sign in line:
                 return LinkFailure(f"{last_line(line).rstrip('.')}: {fix}")
     said = last_line(complaints) or "it gave no reason"

@@ -10,11 +10,12 @@ import paramiko
 from paramiko.common import cMSG_CHANNEL_WINDOW_ADJUST
 
 from workbench.core.config import HostConfig
+from workbench.hosts import pacing
 from workbench.hosts.known_hosts import KnownHosts
 from workbench.hosts.local import ProcessStream
 from workbench.hosts.ssh_config import Hop, route
 from workbench.hosts.ssh_login import log_in
-from workbench.hosts.stream import REMOTE_COMMAND, LinkFailure, in_daemon_thread, last_line
+from workbench.hosts.stream import REMOTE_COMMAND, LinkFailure, Rejected, in_daemon_thread, last_line
 
 CONNECT_S = 30.0
 _BROKEN = (paramiko.SSHException, EOFError, OSError)
@@ -91,16 +92,19 @@ class SshStream:
 def connect(config: HostConfig) -> SshStream:
     hops = route(config)
     with ExitStack() as resources:
-        wire, proxy = _dial(hops[0], resources)
-        try:
-            transport = _greet(wire, wire, hops[0], resources)
-        except LinkFailure as failure:
-            said = last_line(proxy.complaints()) if proxy and isinstance(failure, _NoGreeting) else ""
-            if said:
-                raise LinkFailure(f"the ProxyCommand failed ({said}): correct it in the ssh config") from None
-            raise
+        with pacing.turn(hops[0], hops[:-1]):
+            wire, proxy = _dial(hops[0], resources)
+            try:
+                transport = _greet(wire, wire, hops[0], resources, is_jump=len(hops) > 1)
+            except LinkFailure as failure:
+                said = last_line(proxy.complaints()) if proxy and isinstance(failure, _NoGreeting) else ""
+                if said:
+                    kind = Rejected if "Permission denied" in (proxy.complaints() if proxy else "") else LinkFailure
+                    raise kind(f"the ProxyCommand failed ({said}): correct it in the ssh config") from None
+                raise
         for jump, hop in itertools.pairwise(hops):
-            transport = _greet(_tunnel(transport, jump, hop), wire, hop, resources)
+            with pacing.turn(hop, hops[:-1]):
+                transport = _greet(_tunnel(transport, jump, hop), wire, hop, resources, is_jump=hop is not hops[-1])
         return SshStream(_start_python(transport, wire, hops[-1]), wire, resources.pop_all())
 
 
@@ -142,7 +146,9 @@ def _dial(hop: Hop, resources: ExitStack) -> tuple[socket.socket, ProcessStream 
     return wire, None
 
 
-def _greet(carrier: socket.socket | paramiko.Channel, wire: socket.socket, hop: Hop, stack: ExitStack) -> _Transport:
+def _greet(
+    carrier: socket.socket | paramiko.Channel, wire: socket.socket, hop: Hop, stack: ExitStack, *, is_jump: bool
+) -> _Transport:
     """Verify the server, and only then log in."""
     known = KnownHosts(hop)
     transport = _Transport(carrier)
@@ -157,7 +163,7 @@ def _greet(carrier: socket.socket | paramiko.Channel, wire: socket.socket, hop: 
         transport.start_client()
         key = transport.get_remote_server_key()
     except paramiko.ssh_exception.IncompatiblePeer as error:
-        raise LinkFailure(f"{hop} shares no algorithm with us ({error}): update its sshd or its host keys") from None
+        raise Rejected(f"{hop} shares no algorithm with us ({error}): set `transport: openssh` for it") from None
     except _BROKEN:
         raise _NoGreeting(
             f"{hop} hung up or stayed silent instead of greeting as an SSH server: "
@@ -166,7 +172,7 @@ def _greet(carrier: socket.socket | paramiko.Channel, wire: socket.socket, hop: 
     finally:
         timer.cancel()
     known.verify(key.get_name(), key.asbytes())
-    log_in(transport, hop)
+    log_in(transport, hop, is_jump=is_jump)
     return transport
 
 

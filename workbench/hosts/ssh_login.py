@@ -12,7 +12,7 @@ from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob, UnknownKeyType
 
 from workbench.hosts.ssh_config import Hop
-from workbench.hosts.stream import LinkFailure
+from workbench.hosts.stream import LoginRefused
 
 _AGENT_S = 30
 _CERTIFICATE = "-cert-v01@openssh.com"
@@ -134,7 +134,7 @@ def public_key(hop: Hop) -> str | None:
     return None
 
 
-def log_in(transport: paramiko.Transport, hop: Hop) -> None:
+def log_in(transport: paramiko.Transport, hop: Hop, *, is_jump: bool) -> None:
     agent = _Agent(hop.agent)
     try:
         keys = _Keys(hop, agent)
@@ -151,7 +151,7 @@ def log_in(transport: paramiko.Transport, hop: Hop) -> None:
                 return
     finally:
         agent.close()
-    raise LinkFailure(_explain(hop, tried, keys))
+    raise LoginRefused(_explain(hop, tried, keys), by_jump_host=is_jump)
 
 
 def _explain(hop: Hop, tried: list[str], keys: _Keys) -> str:

@@ -13,6 +13,16 @@ class LinkFailure(Exception):
     """Why a host cannot be used, in one line with the fix."""
 
 
+class Rejected(LinkFailure):
+    """The server answered, and trying again will not help until someone acts. Servers ban those who keep trying."""
+
+
+class LoginRefused(Rejected):
+    def __init__(self, message: str, *, by_jump_host: bool = False) -> None:
+        super().__init__(message)
+        self.by_jump_host = by_jump_host
+
+
 class Stream(Protocol):
     def fileno(self) -> int:
         """A descriptor that is readable when `read` has something to say."""

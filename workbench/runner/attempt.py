@@ -15,11 +15,12 @@ from .messages import Launch
 from .mirror import Mirror
 from .records import Folder, Record, ending, explain, folder_fault
 from .rotation import RotatingLog
-from .spawn import CannotRun, choose_workdir, own_environment, spawn
+from .spawn import CannotRun, choose_workdir, missing_program_hint, own_environment, spawn, with_home_environment
 
 _MEMORY_CHECK_S = 0.25
 _MEMORY_GRACE_S = 2.0  # A task that is eating the host's memory gets little time to go on.
 _DEFAULT_GRACE_S = 10.0
+_FLUSH_AFTER_S = 0.25
 _START_NEWS_S = 0.025
 """A task that ends sooner is reported once, not twice, which spares the controller a commit."""
 
@@ -31,7 +32,7 @@ class Attempt:
         self.record: Record = {"key": launch["key"], "state": "starting"}
         self.recorded = True
         """False if the disk would not take the end."""
-        self._launch = launch
+        self._launch = with_home_environment(launch, login_env)
         self._folder = folder
         self._login_env = login_env
         self._send_news = tell
@@ -40,12 +41,13 @@ class Attempt:
         self._filling: Iterator[None] | None = None
         self._pid: int | None = None
         self._exit_code: int | None = None
+        self._signalled = self._is_flushed = False
         self._cause: str | None = None
         self._detail: str | None = None
         self._used_s = 0.0
         self._running_since: float | None = None
         self._terminated = False
-        self._tell_at = self._check_memory_at = self._terminate_at = self._kill_at = math.inf
+        self._tell_at = self._flush_at = self._check_memory_at = self._terminate_at = self._kill_at = math.inf
         self._kill_pause_s = 0.02
         self._mirror: Mirror | None = None
         self._logs: list[RotatingLog] = []
@@ -70,6 +72,8 @@ class Attempt:
                 self._folder.claim(record)
             except FileExistsError:
                 return False
+            if not self._launch.get("is_one_of_many"):
+                self._flush()
             os.mkdir(place)
         except OSError as error:
             self._end("launch_failed", f"cannot write to the host's folder: {explain(error)}", folder_fault(error))
@@ -84,10 +88,8 @@ class Attempt:
         """How long until `advance` has something to do, unless a child exits first."""
         if self._filling:
             return math.inf if self.record["state"] == "suspended" else 0
-        due = min(
-            self._limit_at(), self._warn_at(), self._tell_at, self._check_memory_at, self._terminate_at, self._kill_at
-        )
-        return max(0.0, due - time.monotonic())
+        timers = self._tell_at, self._flush_at, self._check_memory_at, self._terminate_at, self._kill_at
+        return max(0.0, min(self._limit_at(), self._warn_at(), *timers) - time.monotonic())
 
     def advance(self) -> None:
         if self._filling:
@@ -141,7 +143,7 @@ class Attempt:
             self._pid = spawn(launch, self.record, self._folder, self._login_env, [log.inlet for log in self._logs])
         except CannotRun as failure:
             self._exit_code = failure.exit_code
-            self._end("exited", str(failure))
+            self._end("exited", str(failure), "program")
         except (OSError, ValueError) as error:
             self.record["started"] = None
             self._end("launch_failed", explain(error))
@@ -151,6 +153,11 @@ class Attempt:
                 self._check_memory_at = self._running_since + _MEMORY_CHECK_S
             self.record["state"] = "running"
             self._tell_at = self._running_since + _START_NEWS_S
+            self._flush_at = math.inf if self._is_flushed else self._running_since + _FLUSH_AFTER_S
+
+    def _flush(self) -> None:
+        self._is_flushed = True
+        self._folder.flush(self.record["key"])
 
     def _tell(self) -> None:
         self._tell_at = math.inf
@@ -167,7 +174,10 @@ class Attempt:
             if pid == 0:
                 break
             if pid == self._pid and self._exit_code is None:
-                self._exit_code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                self._signalled = os.WIFSIGNALED(status)
+                self._exit_code = 128 + os.WTERMSIG(status) if self._signalled else os.WEXITSTATUS(status)
+                if self._exit_code == 127 and self._detail is None:
+                    self._detail = missing_program_hint(self._launch, self._login_env)
         if self._exit_code is not None and not self._terminated:
             self._cause = self._cause or "exited"
             self._terminate(self._grace_s)
@@ -184,6 +194,9 @@ class Attempt:
     def _enforce(self, now: float) -> None:
         if now >= self._tell_at:
             self._tell()
+        if now >= self._flush_at:
+            self._flush_at = math.inf
+            self._flush()
         if self._warning and self._pid and now >= self._warn_at():
             warning, self._warning = self._warning, None
             pids = [self._pid] if warning["to_script"] else batch.running_sruns(self._folder, self.record["key"])
@@ -251,6 +264,12 @@ class Attempt:
         end = {**ending(cause, self._exit_code, detail), "started": self.record.get("started")}
         if fault:
             end["fault"] = fault
+        if self._signalled:
+            end["signalled"] = True
         self.record.update(end)
         self.recorded = self._folder.write_end(self.record["key"], end)
         self._tell()
+        if (
+            self._is_flushed
+        ):  # The controller may be away, and a power cut must not turn a finished task into a lost one.
+            self._flush()

@@ -39,17 +39,26 @@ class Dispatcher:
         self._live: dict[str, Live] = {}
         self._unrecorded: dict[str, Record] = {}
         """Ends that the disk would not take."""
+        self._inherited_sandboxes: set[str] | None = None
 
     def state(self, key: str) -> Record:
         """Unless the attempt is unknown or has ended, its later changes will be announced."""
         if key in self._live:
             return self._live[key].record
         record = self._unrecorded.get(key) or self._folder.read(key)
+        if record is None and self._was_left_running(key):
+            record = {"key": key, "state": "running"}
         if record is None:
             return {"key": key, "state": "unknown"}
         if record["state"] != "ended":
             self._follow(record)
         return record
+
+    def _was_left_running(self, key: str) -> bool:
+        """A missing record proves nothing. One look will do, since this runner knows of all that it starts itself."""
+        if self._inherited_sandboxes is None:
+            self._inherited_sandboxes = processes.sandboxes_in_use()
+        return self._folder.attempt(key, "sandbox") in self._inherited_sandboxes
 
     def launch(self, launch: Launch, tries: int = 1) -> None:
         key = launch["key"]
@@ -107,7 +116,7 @@ class Dispatcher:
         return any(live.launch is not None for live in self._live.values())
 
     def needs_new_folder(self) -> bool:
-        """The next runner makes a removed folder again. It could not find running tasks, so those have to end first."""
+        """The next runner makes a removed folder again. Running tasks end first, since their logs went with it."""
         return not self._live and not self._folder.is_there()
 
     def save_unrecorded(self) -> None:

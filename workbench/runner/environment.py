@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from typing import Dict, List, Tuple
 
 from .processes import read_proc
 
@@ -19,12 +20,16 @@ _MINIMAL = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "USER")
 _OF_THE_SESSION = ("_", "OLDPWD", "PWD", "SHLVL", "XDG_SESSION_ID")
 
 
-def minimal_environment() -> dict[str, str]:
-    return {name: os.environ[name] for name in _MINIMAL if name in os.environ}
+Environment = Tuple[Dict[str, str], List[str]]
+"""The variables, and any warnings."""
 
 
-def login_environment() -> tuple[dict[str, str], list[str]]:
-    """What a login shell exports, and any warnings. If the shell fails, what sshd gave us stands in."""
+def minimal_environment() -> Environment:
+    return {name: os.environ[name] for name in _MINIMAL if name in os.environ}, []
+
+
+def login_environment() -> Environment:
+    """What a login shell exports. If the shell fails, what sshd gave us stands in."""
     given = _parse(read_proc("self/environ"))
     shell = given.get("SHELL") or "/bin/sh"
     try:

@@ -8,18 +8,18 @@ import pwd
 import sys
 import time
 
-from . import network
+from . import cgroups, network
 from .messages import Facts, GpuSurvey, Sample
 from .processes import read_proc
 
 _LOW_DISK_MB = 1024
 
 
-def discover(root: str, warnings: list[str], gpus: GpuSurvey) -> Facts:
-    system = os.uname()
+def discover(root: str, known_warnings: list[str], gpus: GpuSurvey) -> Facts:
+    system, (most_cpus, most_mem_mb) = os.uname(), cgroups.limits()
     return {
-        "cpus": len(os.sched_getaffinity(0)),
-        "mem_mb": _memory_mb()["MemTotal"],
+        "cpus": int(min(len(os.sched_getaffinity(0)), most_cpus)),
+        "mem_mb": int(min(_memory_mb()["MemTotal"], most_mem_mb)),
         "attributes": {
             "hostname": system.nodename,
             "arch": system.machine,
@@ -30,9 +30,13 @@ def discover(root: str, warnings: list[str], gpus: GpuSurvey) -> Facts:
         "gpus": gpus,
         "network": network.identity(),
         "ssh_address": network.ssh_address(),
-        "warnings": [*warnings, *logout_warnings(), *_disk_warnings(root)],
+        "warnings": [*known_warnings, *warnings(root)],
         "clock": time.time(),
     }
+
+
+def warnings(root: str) -> list[str]:
+    return [*logout_warnings(), *_disk_warnings(root)]
 
 
 def _memory_mb() -> dict[str, int]:
@@ -63,7 +67,10 @@ def logout_warnings(etc: str = "/etc/systemd", lingering: str = "/var/lib/system
 
 
 def _disk_warnings(root: str) -> list[str]:
-    disk = os.statvfs(root)
+    try:
+        disk = os.statvfs(root)
+    except OSError as error:
+        return [f"{root} cannot be used: {error.strerror}"]
     free_mb = disk.f_bavail * disk.f_frsize >> 20
     if free_mb >= _LOW_DISK_MB or not disk.f_blocks:
         return []

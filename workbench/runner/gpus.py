@@ -19,15 +19,20 @@ from .processes import look_at, read_proc, uid_of, user_name
 DEADLINE_S = 10.0
 _FIELDS = "index,uuid,memory.total,memory.used,utilization.gpu"
 _CSV = "--format=csv,noheader,nounits"
-_LISTED = re.compile(r"^GPU ([0-9]+): (.*) \(UUID: (GPU-[^)\s]+)\)", re.MULTILINE)
+_LISTED = re.compile(r"^GPU ([0-9]+): (.*) \(UUID: ([^)\s]+)\)", re.MULTILINE)
+_UUID = re.compile(r"GPU-.+|[0-9a-fA-F]+(-[0-9a-fA-F]+)+")  # A Jetson's has no prefix.
+_WSL_FOLDER = "/usr/lib/wsl/lib"  # It is not on the PATH of an SSH login.
 
 
 class Probe:
     """One survey at a time, in a thread. `surveyed` is called from that thread."""
 
     def __init__(self, root: str, env: dict[str, str], surveyed: Callable[[], None]) -> None:
-        self._program = shutil.which("nvidia-smi", path=env.get("PATH", os.defpath))
-        self.latest: GpuSurvey = {"devices": [], "problem": self._program and "nvidia-smi has not answered yet"}
+        self._program: str | None = None
+        self.find_program(env)
+        self.latest: GpuSurvey = {"devices": [], "problem": None}
+        if self._program:
+            self.latest = {"devices": [], "problem": "nvidia-smi has not answered yet", "is_pending": True}
         # A member's folder is STORE@ACCOUNT/HOST, wherever their home is.
         store, host = (re.escape(os.fsencode(os.path.basename(each))) for each in (os.path.dirname(root), root))
         folders = re.escape(os.fsencode(root)), store, host
@@ -38,6 +43,9 @@ class Probe:
         self._idle.set()
         self._child: subprocess.Popen[str] | None = None
         self._deadline = 0.0
+
+    def find_program(self, env: dict[str, str]) -> None:
+        self._program = shutil.which("nvidia-smi", path=f"{env.get('PATH', os.defpath)}:{_WSL_FOLDER}") or self._program
 
     def begin(self) -> None:
         if self._program and self._idle.is_set():
@@ -75,13 +83,15 @@ class Probe:
             text, problem = self._run(f"--query-gpu={_FIELDS},uuid,name", _CSV, *which)
         if problem:
             return [], problem
-        devices = [_device(row) for row in _rows(text, 7) if row[0].isdecimal() and row[1].startswith("GPU-")]
+        devices = [_device(row) for row in _rows(text, 7) if row[0].isdecimal() and _UUID.fullmatch(row[1])]
         if len(devices) < len(_rows(text, 7)) or not devices:
             return [], f"nvidia-smi did not identify every GPU: {_first_line(text)}"
         text, problem = self._run("--query-compute-apps=gpu_uuid,pid,used_memory", _CSV, *which)
         for device in devices if problem is None else ():
             # A row that does not say which GPU it is about may be about any.
             rows = [row for row in _rows(text, 3) if row[0] == device["id"] or row[0].startswith("[")]
+            if device.get("is_unified"):  # A Jetson answers with one row of [N/A], which stands for no process.
+                rows = [row for row in rows if row[1].isdecimal()]
             device["processes"] = [self._process(_number(pid), _number(mem)) for _, pid, mem in rows]
         return devices, problem
 
@@ -140,6 +150,7 @@ def _device(row: list[str]) -> GpuDevice:
         "used_mem_mb": _number(used),
         "utilisation": _number(utilisation),
         "mig": mig == "Enabled",
+        "is_unified": mem in ("[N/A]", "[Not Supported]"),
         "processes": None,
     }
 

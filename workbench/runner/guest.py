@@ -64,6 +64,7 @@ def guest(root: str, name: str, place: str, node: str) -> int:
     env["CUDA_VISIBLE_DEVICES"] = found.get("CUDA_VISIBLE_DEVICES", "")
     is_rank = "WORKBENCH_RANK" in env
     env.update({each: found[each] for each in _OF_THE_GANG if is_rank and each in found})
+    env.update({f"PET_{each}": env[each] for each in ("MASTER_ADDR", "MASTER_PORT") if f"PET_{each}" in env})
     launch = cast(Launch, {**handover["launch"], **own, "env": env})
     become_subreaper()
     wake, attempt = wake_on_child_exit(), _GuestAttempt(launch, folder, found, lambda: None)

@@ -16,7 +16,6 @@ from contextlib import suppress
 from typing import Any
 
 from . import facts
-from .content import ContentStore
 from .frames import Message
 from .loop import Peer, in_background
 from .messages import Outcome
@@ -29,13 +28,10 @@ _KEEP_STATUS = 'file=$1; shift; "$@"; echo $? > "$file"'
 
 
 class LoginServer(Server):
-    def __init__(self, folder: Folder, content: ContentStore, login_env: dict[str, str]) -> None:
-        super().__init__(folder, content, login_env)
-        self._env = login_env
-
-    def run(self, warnings: list[str]) -> None:
+    def run(self) -> None:
         sampler = facts.Sampler()
-        greet({"step": "ready", "facts": facts.discover(self._folder.root, warnings, {"devices": [], "problem": None})})
+        found = facts.discover(self._folder.root, self._warnings, {"devices": [], "problem": None})
+        greet({"step": "ready", "facts": found})
         self._link = Peer(self._loop, 0, 1, self._receive, self._hang_up)
         in_background(self._store_uploads)
         beat_at = time.monotonic()

@@ -107,6 +107,9 @@ class Launch(TypedDict, total=False):
     command: list[str] | str
     setup: str | None
     env: dict[str, str]  # Laid over the login environment. The runner adds the variables that name its folders.
+    home_env: dict[str, str]  # The submitter's HOME, PATH and the like, for a host that has the same home folder.
+    secrets: dict[str, str]  # More variables, which nothing may write down.
+    is_one_of_many: bool  # A task of an array, whose record is not worth a flush unless it runs for a while.
     workdir: str | None
     submit_dir: str | None
     manifest: str | None
@@ -133,7 +136,10 @@ class Report(TypedDict, total=False):
     ended_ago_s: float
     exit_code: int | None  # 128 + N after signal N; 127 and 126 as a shell gives them; None if it never ran or is lost.
     cause: str  # exited, stopped, checkpointed, time_limit, memory_limit, launch_failed or lost.
-    fault: str  # With launch_failed, whom the trouble touches on this host: host, account or job.
+    signalled: bool  # Whether a signal ended the main process, as opposed to an exit with such a code.
+    # With launch_failed, whom the trouble touches on this host: host, account or job.
+    # With exited, `program` if that could not be run.
+    fault: str
     detail: str | None  # For the user: what failed, or how much memory was used.
 
 
@@ -145,7 +151,11 @@ class GpuProcess(TypedDict):
     ours: bool | None  # None if it cannot be found: it has just ended, or is in another pid namespace.
 
 
-class GpuDevice(TypedDict):
+class _GpuKind(TypedDict, total=False):
+    is_unified: bool  # It has no memory of its own, and uses the host's.
+
+
+class GpuDevice(_GpuKind):
     """None stands for whatever nvidia-smi would not say."""
 
     id: str
@@ -158,7 +168,11 @@ class GpuDevice(TypedDict):
     processes: list[GpuProcess] | None
 
 
-class GpuSurvey(TypedDict):
+class _SurveyStage(TypedDict, total=False):
+    is_pending: bool  # The first one has not finished.
+
+
+class GpuSurvey(_SurveyStage):
     devices: list[GpuDevice]
     problem: str | None  # If set, there may be more devices than these.
 

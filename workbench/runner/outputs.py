@@ -15,6 +15,12 @@ from .messages import FileEntry, LogPiece
 from .records import Folder, Record
 from .sandbox import read_manifest, split_inside
 
+_TOOL_FOLDERS = frozenset(
+    {".venv", ".pixi", ".tox", ".nox", "node_modules", "__pypackages__", ".git", ".cache", "__pycache__"}
+    | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
+)
+_TOOL_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+
 
 def read_log(path: str, offset: int, limit: int, wait_s: float, ended: threading.Event) -> tuple[LogPiece, bytes]:
     deadline = time.monotonic() + wait_s
@@ -75,11 +81,21 @@ def _name_on_disk(name: str, folder: int) -> str:
     return re.sub(r"\\x([89a-f][0-9a-f])", lambda found: chr(0xDC00 + int(found[1], 16)), name)
 
 
-def _matches(root: str, prefix: str, parts: list[str]) -> Iterator[tuple[str, os.stat_result]]:
-    """The regular files under root/prefix that match. With no parts left, all of them do."""
+def _belongs_to_a_tool(folder: os.DirEntry[str]) -> bool:
+    """An environment or a cache. Copied back, it would overwrite the submitter's own."""
+    if folder.name in _TOOL_FOLDERS or folder.name.endswith(".egg-info"):
+        return True
+    return any(os.path.lexists(f"{folder.path}/{mark}") for mark in _TOOL_MARKS)
+
+
+def _matches(root: str, prefix: str, parts: list[str], in_tool: bool = False) -> Iterator[tuple[str, os.stat_result]]:
+    """The regular files under root/prefix that match. With no parts left, all of them do.
+
+    No wildcard enters a tool's folder, unless it lies in one that the pattern has named.
+    """
     part, rest = parts[0] if parts else "**", parts[1:]
     if part == "**" and rest:
-        yield from _matches(root, prefix, rest)
+        yield from _matches(root, prefix, rest, in_tool)
     try:
         with os.scandir(f"{root}/{prefix}") as listing:
             entries = [entry for entry in listing if entry.name == part or fnmatchcase(entry.name, part)]
@@ -87,7 +103,9 @@ def _matches(root: str, prefix: str, parts: list[str]) -> Iterator[tuple[str, os
         return
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
-            yield from _matches(root, f"{prefix}{entry.name}/", parts if part == "**" else rest)
+            is_tools = in_tool or _belongs_to_a_tool(entry)
+            if in_tool or not is_tools or entry.name == part:
+                yield from _matches(root, f"{prefix}{entry.name}/", parts if part == "**" else rest, is_tools)
         elif not rest and entry.is_file(follow_symlinks=False):
             try:
                 yield prefix + entry.name, entry.stat(follow_symlinks=False)

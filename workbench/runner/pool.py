@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from typing import Callable
 
+from . import processes
 from .frames import Message
 from .loop import Loop, Peer
 from .records import Folder
@@ -53,8 +54,9 @@ class Pool:
         self._children: list[subprocess.Popen[bytes]] = []
 
     def adopt(self) -> None:
-        """Connect to the supervisors that earlier runners left."""
-        for name in os.listdir(self._folder.supervisors):
+        """Connect to the supervisors that earlier runners left. Someone may have deleted the list of them."""
+        listed = os.listdir(self._folder.supervisors)
+        for name in {*listed, *processes.in_role("supervisor", self._folder.root).values()}:
             with socket.socket(socket.AF_UNIX) as connection:
                 connection.settimeout(1)
                 try:
@@ -66,6 +68,12 @@ class Pool:
                     self.handles[name] = Handle(self, name, connection, adopted=True)
                 else:
                     self._unlist(name)
+
+    def share_environment(self) -> None:
+        """After the login environment was read again."""
+        for handle in self.handles.values():
+            if not handle.adopted:
+                handle.peer.send({"op": "environment", "env": self._login_env})
 
     def all_answered(self) -> bool:
         return all(handle.answered for handle in self.handles.values())

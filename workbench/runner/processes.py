@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pwd
+import re
 import signal
 import time
 from contextlib import suppress
@@ -102,20 +103,48 @@ def freeze_descendants() -> None:
 
 
 def memory_over(limit_bytes: int) -> int | None:
-    """The descendants' memory if it is over the limit. RSS counts shared pages many times, so PSS has the last word."""
+    """The descendants' anonymous and shared memory, if it is over the limit. The kernel can drop mapped files.
+
+    Each measure is dearer than the one before, and never larger.
+    """
     tree = descendants([os.getpid()])
-    if sum(process.rss_bytes for process in tree) <= limit_bytes:
-        return None
-    used = sum(map(_proportional_bytes, tree))
-    return used if used > limit_bytes else None
+    used = 0
+    for measure in (lambda process: process.rss_bytes, _resident_bytes, _proportional_bytes):
+        used = sum(map(measure, tree))
+        if used <= limit_bytes:
+            return None
+    return used
+
+
+def _resident_bytes(process: Process) -> int:
+    return _sum_of(read_proc(f"{process.pid}/status"), b"RssAnon:", b"RssShmem:")
 
 
 def _proportional_bytes(process: Process) -> int:
+    """With the pages that several processes share divided among them."""
     maps = read_proc(f"{process.pid}/smaps_rollup") or read_proc(f"{process.pid}/smaps")
-    if not maps:
-        now = look_at(process.pid)
-        return now.rss_bytes if now else 0
-    return sum(int(line.split()[1]) << 10 for line in maps.splitlines() if line.startswith(b"Pss:"))
+    if b"Pss_Anon:" in maps:
+        return _sum_of(maps, b"Pss_Anon:", b"Pss_Shmem:")
+    resident = _resident_bytes(process)
+    return min(resident, _sum_of(maps, b"Pss:")) if maps else resident  # Before Linux 5.3, or with no leave to look.
+
+
+def _sum_of(text: bytes, *labels: bytes) -> int:
+    return sum(int(line.split()[1]) << 10 for line in text.splitlines() if line.startswith(labels))
+
+
+def in_role(role: str, root: str) -> dict[int, str]:
+    """This account's runners or supervisors for the folder `root`, each with its last argument."""
+    mark = re.compile(rb"\.pyz\0%s\0%s\0([^\0]*)\0\Z" % (role.encode(), re.escape(os.fsencode(root))))
+    found = ((pid, mark.search(read_proc(f"{pid}/cmdline"))) for pid in _all_pids())
+    return {pid: os.fsdecode(match[1]) for pid, match in found if match and uid_of(pid) == os.getuid()}
+
+
+def sandboxes_in_use() -> set[str]:
+    """Those that the environment of some process of this account names."""
+    mark = re.compile(rb"(?:\A|\0)WORKBENCH_SANDBOX=([^\0]*)")
+    ours = (pid for pid in _all_pids() if uid_of(pid) == os.getuid())
+    return {os.fsdecode(path) for pid in ours for path in mark.findall(read_proc(f"{pid}/environ"))}
 
 
 def kill_strays(sandbox: str) -> None:

@@ -11,6 +11,7 @@ import json
 import os
 import re
 import time
+from contextlib import suppress
 from typing import Any, Dict
 
 from .messages import Report
@@ -61,8 +62,10 @@ def to_report(record: Record) -> Report:
     if record["state"] == "ended":
         report["ended_ago_s"] = max(0.0, now - record["ended"])
         report["exit_code"], report["cause"], report["detail"] = record["exit_code"], record["cause"], record["detail"]
-        if record["cause"] == "launch_failed":
+        if record["cause"] == "launch_failed" or record.get("fault") == "program":
             report["fault"] = record.get("fault", "job")
+        if record.get("signalled"):
+            report["signalled"] = True
     return report
 
 
@@ -87,6 +90,22 @@ class Folder:
         free = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
         if disk.f_blocks and size > free:
             raise ValueError(f"they need {-(-size >> 20)} MiB, and the disk of {self.root} has {free >> 20} MiB free")
+
+    def trouble(self) -> str | None:
+        """Why no account could write here, as on a full disk."""
+        path = f"{self.root}/probe"
+        try:
+            self.check_room(_END_BYTES)
+            with open(path, "wb", buffering=0) as file:
+                file.write(bytes(_END_BYTES))
+        except ValueError:
+            return f"{self.root}: {os.strerror(errno.ENOSPC)}"
+        except OSError as error:
+            return explain(error) if folder_fault(error) == "host" else None
+        finally:
+            with suppress(OSError):
+                os.unlink(path)
+        return None
 
     def attempt(self, key: str, part: str) -> str:
         """The path of an attempt's record, stdout, stderr or sandbox."""
@@ -117,6 +136,16 @@ class Folder:
                 data = data[os.write(descriptor, data) :]
         finally:
             os.close(descriptor)
+
+    def flush(self, key: str) -> None:
+        """Make the record outlast a power cut. Some file systems cannot, which is no reason to fail the task."""
+        for path in (self.attempt(key, "record"), f"{self.root}/attempts"):
+            with suppress(OSError):
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
 
     def write_end(self, key: str, end: Record) -> bool:
         """Add the end to a record, and say whether the disk took it."""

@@ -18,7 +18,7 @@ from . import clearing, facts, network, outputs, processes, relay
 from .checkpoints import Checkpoints
 from .content import ContentStore
 from .dispatch import Dispatcher
-from .environment import login_environment, minimal_environment
+from .environment import Environment, login_environment, minimal_environment
 from .frames import MARKER, Message
 from .gpus import Probe
 from .health import Health
@@ -47,8 +47,7 @@ def serve(root: str, server: type[Server], use_login_shell: bool) -> None:
     except OSError as error:
         greet({"step": "unwritable", "folder": root, "why": error.strerror})
         return
-    login_env, warnings = login_environment() if use_login_shell else (minimal_environment(), [])
-    server(folder, content, login_env).run(warnings)
+    server(folder, content, login_environment if use_login_shell else minimal_environment).run()
     os._exit(0)  # Threads may be stuck on a dead disk.
 
 
@@ -61,6 +60,8 @@ def greet(news: Message) -> None:
 def _fence(path: str) -> None:
     """Take the folder's lock for life, killing the runner that holds it. A runner may die at any moment."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    if not os.fstat(descriptor).st_size:  # An earlier runner may hold a lock file that was deleted.
+        processes.send(processes.in_role("runner", os.path.dirname(path)).keys() - {os.getpid()}, signal.SIGKILL)
     deadline = time.monotonic() + _FENCING_S
     while True:
         with suppress(ValueError):
@@ -84,7 +85,9 @@ def _fence(path: str) -> None:
 class Server:
     _probe: Probe
 
-    def __init__(self, folder: Folder, content: ContentStore, login_env: dict[str, str]) -> None:
+    def __init__(self, folder: Folder, content: ContentStore, read_environment: Callable[[], Environment]) -> None:
+        self._read_environment = read_environment
+        self._env, self._warnings = login_env, _ = read_environment()
         self._folder = folder
         self._content = content
         self._checkpoints = Checkpoints(folder)
@@ -99,14 +102,17 @@ class Server:
         """For each attempt whose log someone is waiting on."""
         self._uploads: queue.SimpleQueue[tuple[int, Work]] = queue.SimpleQueue()
 
-    def run(self, warnings: list[str]) -> None:
+    def run(self) -> None:
         sampler = facts.Sampler()
         self._adopt()
         self._probe.begin()
         self._switchboard.open()
         self._dispatcher.pool.keep_spare()
         greet(
-            {"step": "ready", "facts": facts.discover(self._folder.root, warnings, self._probe.wait(_FIRST_SURVEY_S))}
+            {
+                "step": "ready",
+                "facts": facts.discover(self._folder.root, self._warnings, self._probe.wait(_FIRST_SURVEY_S)),
+            }
         )
         self._link = Peer(self._loop, 0, 1, self._receive, self._hang_up)
         in_background(self._store_uploads)
@@ -196,6 +202,10 @@ class Server:
         kind = call["op"]
         if kind == "missing":
             return lambda: (self._content.missing(call["sizes"]), b"")
+        if kind == "refresh":
+            return lambda: (self._look_again(), b"")
+        if kind == "disk_trouble":
+            return lambda: (self._folder.trouble(), b"")
         if kind == "survey":
             return lambda: (clearing.survey(self._folder, self._content, call["services"]), b"")
         if kind == "clear":
@@ -225,6 +235,22 @@ class Server:
             ended.set()
         path = self._folder.attempt(call["key"], call["stream"])
         return lambda: outputs.read_log(path, call["offset"], call["limit"], call["wait_s"], ended)
+
+    def _look_again(self) -> Message:
+        """Take in what the host's profile now sets, and say which warnings hold now."""
+        env, warnings = self._read_environment()
+
+        def adopt() -> None:
+            for name in self._env.keys() - env.keys():
+                del self._env[name]
+            self._env.update(env)  # In place, since every part of the runner holds it.
+            self._dispatcher.pool.share_environment()
+
+        if not warnings:  # A profile that fails once must not take away what it gave before.
+            self._loop.post(adopt)
+            self._probe.find_program(env)
+            self._loop.post(self._probe.begin)
+        return {"warnings": [*warnings, *facts.warnings(self._folder.root)], "clock": time.time()}
 
     def _store_uploads(self) -> None:
         while True:

@@ -4,25 +4,13 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import signal
 from contextlib import suppress
 
+from . import setup_script
 from .messages import Launch
 from .records import Folder, Record
-
-# The profile has run by the time this starts. The task's own variables go back over it, and the setup has the last
-# word. Values travel in the environment, because every user can read a command line.
-_SETUP_SCRIPT = """\
-workbench_words=("$@"); set --
-for workbench_name in "${!WORKBENCH_KEEP_@}"; do
-    export "${!workbench_name}" 2>/dev/null; unset "$workbench_name"
-done
-builtin cd -- "${workbench_words[0]}" || exit
-eval "${workbench_words[1]}" || {
-    workbench_status=$?; echo "workbench: the setup failed with status $workbench_status" >&2; exit $workbench_status
-}
-exec -- "${workbench_words[@]:2}"
-"""
 
 
 class CannotRun(Exception):
@@ -42,10 +30,21 @@ def choose_workdir(launch: Launch, sandbox: str) -> str:
     return sandbox
 
 
+def with_home_environment(launch: Launch, login_env: dict[str, str]) -> Launch:
+    """The submitter's HOME and PATH mean something only where their home and their submit folder are."""
+    theirs = launch.get("home_env")
+    if not theirs or theirs.get("HOME") != login_env.get("HOME") or not os.path.isdir(launch.get("submit_dir") or ""):
+        return launch
+    merged = launch.copy()
+    merged["env"] = {**theirs, **launch["env"]}
+    return merged
+
+
 def own_environment(launch: Launch, record: Record, folder: Folder) -> dict[str, str]:
     """What is laid over the login environment."""
     return {
         **({"MESOS_SANDBOX": record["sandbox"]} if "checks" in launch else {}),
+        **launch.get("secrets", {}),
         **(launch.get("env") or {}),
         "WORKBENCH_SANDBOX": record["sandbox"],
         "WORKBENCH_CHECKPOINT_DIR": folder.checkpoint(launch.get("task") or launch["key"]),
@@ -78,12 +77,30 @@ def spawn(launch: Launch, record: Record, folder: Folder, login_env: dict[str, s
             env.update({f"WORKBENCH_KEEP_{n}": f"{name}={value}" for n, (name, value) in enumerate(own_env.items())})
         return _start(words, env, logs)
     except CannotRun as failure:
+        if failure.exit_code == 127 and (hint := missing_program_hint(launch, login_env)):
+            failure.args = (f"{failure}; {hint}",)
         os.write(logs[1], os.fsencode(f"workbench: {failure}\n"))
         raise
     finally:
         os.chdir("/")
         for descriptor in logs:
             os.close(descriptor)
+
+
+def missing_program_hint(launch: Launch, login_env: dict[str, str]) -> str | None:
+    """The likely cause of a status of 127."""
+    command, path = launch["command"], {**login_env, **launch.get("env", {})}.get("PATH", os.defpath)
+    first = "" if isinstance(command, str) else command[0]
+    text = launch.get("batch", {}).get("script") or (command if isinstance(command, str) else " ".join(command))
+    if "$" in path:
+        return "its PATH holds a `$`, which `env` does not expand: set it with `export` in the setup"
+    if re.match(r"\w+=", first):
+        return "no shell reads the command, so set variables with --env"
+    if " " in first:
+        return "no shell splits the command, so give its words apart, without the quotes"
+    if not launch.get("setup") and re.search(r"(?<![\w./-])python(\s|$)", text) and not _find("python", path):
+        return "this host has python3 but no python: write python3" if _find("python3", path) else None
+    return None
 
 
 def _enter(workdir: str) -> None:
@@ -106,7 +123,7 @@ def _words(launch: Launch, login_env: dict[str, str]) -> list[str]:
     bash = _bash(login_env)
     if not bash:
         raise ValueError("a setup command needs bash, which this host lacks")
-    return [bash, "-l", "-c", _SETUP_SCRIPT, "workbench", os.getcwd(), setup, *words]
+    return setup_script.around(words, setup, bash, os.getcwd())
 
 
 def shell_words(command: str, env: dict[str, str]) -> list[str]:
