@@ -3,8 +3,10 @@
 import os
 import shutil
 
+import pytest
+
 from tests.faults.disks import SmallDisk
-from tests.lab import until
+from tests.lab import is_alive, until
 
 
 def test_a_full_host_drains_itself_and_undrain_brings_it_back(make_lab, tmp_path):
@@ -52,3 +54,33 @@ def test_a_jobs_own_mistake_drains_nothing_and_a_folder_on_one_host_is_found(mak
     assert "/no/such/folder does not exist" in lab.wait(nowhere).reason
     assert lab.wait(on_one).counts == {"succeeded": 8}
     assert [host.state for host in lab.client.hosts()] == ["up", "up"]
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_task_whose_record_was_removed_is_still_found(make_lab, retries):
+    lab = make_lab().up()
+    tally = lab.scratch / "tally"
+    script = f"echo start $WORKBENCH_ATTEMPT $$ >>{tally}; {lab.gate()}; echo end $WORKBENCH_ATTEMPT >>{tally}"
+    job = lab.client.submit(script, retries=retries, cpus=2)
+    pid = int(until(lambda: tally.exists() and tally.read_text().split())[2])
+    shutil.rmtree(lab.folder / "work")
+    lab.kill_controller()
+    lab.up()
+    if retries:
+        lab.open_gate()
+        lab.wait(job)
+        assert [line.split()[:2] for line in tally.read_text().splitlines()] == [["start", "1"], ["end", "1"]]
+    else:
+        assert lab.host("n1").free.cpus == 0
+        lab.client.down(cancel=True)
+        assert not is_alive(pid)
+
+
+def test_doctor_tells_how_full_a_disk_is_now(make_lab, tmp_path):
+    lab = make_lab({"n1": {"work_dir": str(tmp_path / "disk")}})
+    with SmallDisk(tmp_path / "disk", size="30m") as disk:
+        assert disk.wb(lab, "up").status == 0
+        before = [finding.message for finding in lab.up().client.doctor() if "free" in finding.message]
+        disk.fill()
+        after = [finding.message for finding in lab.client.doctor() if "free" in finding.message]
+    assert before and after and before != after

@@ -1,6 +1,7 @@
 """A mount that never answers, as a dead NFS server's, under the controller and under a host's folder."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -30,6 +31,21 @@ def test_a_hung_mount_holds_up_only_the_work_that_needs_it(make_lab, tmp_path):
             staged = lab.wait(client.submit(["cat", "data"], stage=["data"]))
             assert lab.log(staged.id) == "staged"
             assert client.show(job.id).returning_output
+
+
+def test_a_policy_file_whose_read_hangs_does_not_hold_up_staging(make_lab, tmp_path):
+    (tmp_path / "rules").mkdir()
+    (tmp_path / "rules/job_submit.lua").write_text(
+        "function slurm_job_submit() return 0 end\nfunction slurm_job_modify() return 0 end\n"
+    )
+    lab = make_lab(policy=str(tmp_path / "rules/job_submit.lua"))
+    (lab.project / "data").write_text("staged")
+    with SmallDisk(tmp_path / "disk") as disk:
+        assert disk.wb(lab, "up").status == 0
+        client = lab.up().client
+        with disk.hung(tmp_path / "rules"), ThreadPoolExecutor(40) as pool:  # More than asyncio ever has threads.
+            assert all(pool.map(lambda _: client.submit(["true"], hold=True), range(40)))
+            assert lab.log(lab.wait(client.submit(["cat", "data"], stage=["data"])).id) == "staged"
 
 
 def test_tries_at_a_host_whose_folder_hangs_leave_no_process_there(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import shutil
 import sqlite3
 import sys
@@ -16,19 +17,40 @@ from workbench.controller import storefile
 from workbench.controller.engine import Engine
 from workbench.controller.store import Store
 from workbench.core.config import Cluster
-from workbench.core.errors import Refused
+from workbench.core.errors import Refused, WorkbenchError
+
+
+def start_on(disk, lab, monkeypatch):
+    assert disk.wb(lab, "up").status == 0
+    # The client is outside the namespace, so it is shown the way to the socket.
+    way_in = disk.folder.with_name("in")
+    socket = paths.socket_path(str(lab.state_dir)).replace(str(disk.folder), str(way_in))
+    way_in.symlink_to(disk.inside)
+    monkeypatch.setattr(paths, "socket_path", lambda _: socket)
+    return lab.client
+
+
+def test_gc_frees_a_full_disk_and_a_refused_upload_does_not_stay(make_lab, tmp_path, monkeypatch):
+    lab = make_lab(state_dir=str(tmp_path / "disk" / "state"))
+    with SmallDisk(tmp_path / "disk", size="8m") as disk:
+        client, free_mb = start_on(disk, lab, monkeypatch), lambda: shutil.disk_usage(disk.inside).free >> 20
+        for number in range(12):
+            (lab.project / f"{number}.bin").write_bytes(os.urandom(1 << 20))
+        with pytest.raises(WorkbenchError, match="space"):
+            client.submit(["true"], stage=".")
+        assert free_mb() >= 5
+
+        job = lab.wait(client.submit(["true"], stage=["0.bin", "1.bin", "2.bin"]))
+        disk.fill()
+        assert client.gc(older_than=0).jobs == [job.id] and free_mb() >= 2
+        assert lab.wait(client.submit(["true"])).state == "succeeded"
 
 
 @pytest.mark.parametrize("restart", [None, "down", "kill"])
 def test_a_full_disk_refuses_new_work_and_loses_nothing(make_lab, tmp_path, monkeypatch, restart):
     lab = make_lab(state_dir=str(tmp_path / "disk" / "state"))
     with SmallDisk(tmp_path / "disk") as disk:
-        assert disk.wb(lab, "up").status == 0
-        # The client is outside the namespace, so it is shown the way to the socket.
-        socket = paths.socket_path(str(lab.state_dir)).replace(str(disk.folder), str(tmp_path / "in"))
-        (tmp_path / "in").symlink_to(disk.inside)
-        monkeypatch.setattr(paths, "socket_path", lambda _: socket)
-        client = lab.client
+        client = start_on(disk, lab, monkeypatch)
         job = client.submit(f"{lab.gate()}; echo ran >>{lab.scratch}/ran", array="0-2")
         until(lambda: client.show(job.id).counts.get("running") == 2)
         if restart:

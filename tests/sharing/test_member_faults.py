@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from contextlib import suppress
 from functools import partial
@@ -95,3 +96,20 @@ def test_a_member_who_has_left_blocks_no_lease_and_no_host_once_their_processes_
     lab.keeper.cancel(cancelled.id)
     assert [lab.keeper.finish(job).state for job in (cancelled, stale)] == ["cancelled", "failed"]
     until_host(lab, "n2", "up")
+
+
+def test_a_host_that_is_full_for_a_member_drains_itself(lab):
+    disk = lab.scratch / "disk"
+    disk.mkdir()
+    subprocess.run([*lab.machine.enter, "mount", "-t", "tmpfs", "-o", "size=8m,mode=1777", "none", disk], check=True)
+    lab.add_host("full", shares_homes=True)
+    for user in ("keeper", "ada"):
+        getattr(lab, user).sh("sh", "-c", f"mkdir {disk}/{user} && ln -s {disk}/{user} ~/small")
+    lab.configure(hosts=[*lab.keys["hosts"], {"name": "full", "cpus": 4, "work_dir": "~/small"}])
+    assert lab.ada.finish(lab.ada.submit(["true"], host="full")).state == "succeeded"
+    lab.ada.sh("sh", "-c", f"cat /dev/zero >{disk}/filler")
+    job = lab.ada.submit(["true"], host="full", array="0-3")
+    assert "No space left" in until_host(lab, "full", "drained").reason
+    lab.ada.sh("rm", f"{disk}/filler")
+    lab.keeper.undrain("full")
+    assert lab.ada.finish(job).counts == {"succeeded": 4}

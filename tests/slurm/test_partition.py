@@ -243,7 +243,7 @@ def test_a_killed_rank_ends_its_gang_and_gpus_are_those_that_slurm_gave(lab, slu
         gpus=1,
         partition="campus",
     )
-    assert lab.wait(gang).reason == f"task {gang.id}.1: exit 137"
+    assert lab.wait(gang).reason == f"task {gang.id}.1: killed by SIGKILL"
     assert {lab.log(f"{gang.id}.{rank}") for rank in (0, 1)} == {"0\n", "1\n"}
     until(lambda: slurm.ask("squeue", "-h") == "")
 

@@ -3,6 +3,7 @@
 import os
 import pwd
 import queue
+from pathlib import Path
 
 import pytest
 
@@ -54,9 +55,10 @@ def test_only_gpus_known_to_be_free_are_given_out(smi, make_lab, monkeypatch):
 
     none = lab.wait(lab.client.submit('echo "<${CUDA_VISIBLE_DEVICES-unset}>"', export=True, setup="true"))
     assert lab.log(none.id) == "<>\n"
-    script = f"echo GPU-a, $$, 5 >>{smi}/apps; echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER; {lab.gate()}"
+    script = f"echo GPU-a, $$, 5 >>{smi}/apps; "
+    script += f"echo $CUDA_VISIBLE_DEVICES $WORKBENCH_GPU_UUIDS $CUDA_DEVICE_ORDER; {lab.gate()}"
     halves = [lab.client.submit(script, gpus=0.5) for _ in range(2)]
-    assert [until(lambda job=job: lab.log(job.id)) for job in halves] == ["GPU-a PCI_BUS_ID\n"] * 2
+    assert [until(lambda job=job: lab.log(job.id)) for job in halves] == ["GPU-a GPU-a PCI_BUS_ID\n"] * 2  # For MIG.
     assert lab.client.submit(["true"], gpus=0.5).state == "waiting"
     assert survey_again(lab)[0] == "reserved"
     assert [holder.job for holder in lab.host("n1").gpu_devices[0].holders] == [job.id for job in halves]
@@ -68,13 +70,60 @@ def test_only_gpus_known_to_be_free_are_given_out(smi, make_lab, monkeypatch):
 
 def test_use_that_cannot_be_traced_is_put_down_to_the_task_that_has_just_left(smi, make_lab):
     (smi / "devices").write_text(DEVICES.splitlines()[0])
-    lab = make_lab()
+    lab = make_lab(outside_gpu_use={"ignore_below": 0})
     until(lambda: states(lab) == ["free"])
     lab.wait(lab.client.submit(f"echo GPU-a, $$, 5 >{smi}/apps", gpus=1))
     (smi / "devices").write_text("0, GPU-a, 24576, 77, 0, [N/A], RTX 4090\n")
     until(lambda: lab.host("n1").gpu_devices[0].used_mem_mb == 77)
     assert states(lab) == ["free"]
     assert survey_again(lab) == ["outside"]
+
+
+def idle(count):
+    return "".join(f"{index}, GPU-{index}, 24576, 3, 0, [N/A], RTX 4090\n" for index in range(count))
+
+
+@pytest.mark.parametrize(
+    ("keys", "dead", "visible"),
+    [({}, "", "0,1"), ({"gpu_ids": "uuid"}, "", "GPU-0,GPU-1"), ({}, "GPU-0", "GPU-1,GPU-2")],
+)
+def test_a_first_command_gets_gpus_by_index_where_that_can_be_trusted(smi, make_lab, keys, dead, visible):
+    (smi / "devices").write_text(idle(3))
+    (smi / "dead").write_text(dead)
+    (smi / "nvidia-smi").write_text(STAND_IN.replace("\n", '\n[ -e "$0.warm" ] || { sleep 2; touch "$0.warm"; }\n', 1))
+    assert make_lab(**keys).wb("run", "--gpus", 2, "--", "printenv", "CUDA_VISIBLE_DEVICES").out == f"{visible}\n"
+
+
+def test_a_gang_with_several_gpus_a_node_leaves_the_local_ranks_to_its_launcher(make_lab):
+    lab = make_lab({name: {"gpus": 2, "gpu_mem": "16G"} for name in ("n1", "n2")})
+    job = lab.wait(lab.client.submit("echo ${LOCAL_RANK-unset} $PET_NPROC_PER_NODE", gpus=2, nodes=2))
+    assert lab.log(job.id) == "[0] unset 2\n[1] unset 2\n"
+
+
+def test_small_and_named_outside_use_leaves_a_gpu_on_offer(smi, make_lab):
+    (smi / "devices").write_text(idle(2))
+    (smi / "apps").write_text(f"GPU-0, {os.getpid()}, 250\nGPU-1, {os.getpid()}, 900\n")
+    lab = make_lab()
+    until(lambda: states(lab) == ["free", "outside"])
+    lab.rewrite(outside_gpu_use={"ignore": [Path("/proc/self/comm").read_text().strip()]})
+    until(lambda: survey_again(lab) == ["free", "free"])
+
+
+def test_a_jetsons_gpu_has_the_hosts_memory(smi, make_lab):
+    (smi / "devices").write_text("0, 36baf986-26a8-5222-9d8b-823d8d219ac8, [N/A], [N/A], [N/A], [N/A], Orin (nvgpu)\n")
+    (smi / "apps").write_text("[N/A], [N/A], [N/A]\n")
+    lab = make_lab(gpu_ids="uuid")
+    assert lab.wb("run", "--gpus", 1, "--gpu-mem", "1G", "--", "printenv", "CUDA_VISIBLE_DEVICES").out == "0\n"
+
+
+def test_work_in_a_booking_has_its_gpus(make_lab):
+    lab = make_lab({"n1": {"cpus": 8, "gpus": 2, "gpu_mem": "16G"}})
+    booking = lab.client.reserve(now=True, for_="1h", gpus=2)
+    assert "--cpus 8 --mem 4G" in booking.notes[0]
+    assert "Ask for them with --gpus" in lab.client.submit(["true"], in_=booking.id, dry_run=True).notes[-1]
+    lab.client.lease_cancel(booking.id)
+    whole = until(lambda: lab.host("n1").free.gpus == 2) and lab.client.reserve(now=True, for_="1h", exclusive=True)
+    assert lab.wb("shell", "--in", whole.id, "--", "printenv", "CUDA_VISIBLE_DEVICES").out == "0,1\n"
 
 
 def test_stated_gpus_go_by_index_and_take_their_memory_from_the_file(make_lab):

@@ -120,6 +120,8 @@ class Host(View, kw_only=True):
     last_contact: datetime | None = None
     runner_pid: int | None = None
     gpu_devices: list[GpuDevice] = []
+    notes: list[str] = []
+    """What its entry in the cluster file may not mean as its writer thinks."""
 
 
 class DeadHost(View, kw_only=True):
@@ -275,6 +277,10 @@ class Job(View, kw_only=True):
     priority: int | None = None
     slurm: dict[str, str | int] = {}
     """Slurm's fields that are kept but not scheduled by, under their `job_desc` names."""
+    secret: list[str] = []
+    """The names of its secret variables."""
+    failed_task: str | None = None
+    """The first of its tasks that failed or timed out."""
     fits_now: list[str] = []
     """From a dry run: the hosts that have room for it now. Work that is ahead in the queue may take that room."""
     notes: list[str] = []

@@ -13,8 +13,9 @@ from workbench.controller.launches import attempt_key, parse_key
 from workbench.core.config import HostConfig
 from workbench.core.job import Task
 from workbench.core.state import State
-from workbench.hosts.link import HostLink
+from workbench.hosts.link import FIRST_REFUSED_BACKOFF_S, HostLink
 from workbench.hosts.listener import LinkListener
+from workbench.hosts.stream import LoginRefused
 from workbench.runner.frames import Message
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 IDLE_S = 300.0
 PAUSE_S = 30.0
-"""After a refused login. A host that bans addresses for failed logins would ban the controller for everyone."""
+"""After logins that failed. One that was refused pauses for longer, or a ban might hit the controller for everyone."""
 TRIES = 3
 _LONGEST_AGO_S = 10**9
 
@@ -39,14 +40,9 @@ def accounts_on(state: State, host: str) -> set[str | None]:
     return {state.jobs[task.job].account for task in state.tasks_on(host)}
 
 
-def is_refusal(reason: str) -> bool:
-    """Whether sshd turned the key down, in either transport's words."""
-    return "refused the login" in reason or ("Permission denied" in reason and "cannot write to" not in reason)
-
-
-def _for_member(reason: str, host: str, account: str) -> str:
+def _for_member(reason: str, host: str, account: str, *, is_refused: bool) -> str:
     """The transports' advice is for the cluster file's owner."""
-    if is_refusal(reason):
+    if is_refused:
         return f"{host} refused the login as {account}"
     if "(Permission denied): set work_dir" in reason:
         return f"{reason.partition(': set work_dir')[0]}: ask an admin to `chmod 1777` the work_dir of {host}"
@@ -71,6 +67,7 @@ class AccountLink:
         self.link: HostLink | None = None
         self.problem: str | None = None
         """Why the last login failed."""
+        self.is_refused = False
         self._maybe_sent: set[str] = set()
         """Attempts that may be running there. No failed login ends them, or they might run twice."""
         self._was_connected = False
@@ -113,7 +110,8 @@ class AccountLink:
     def _look_again(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(min(PAUSE_S, IDLE_S), self._review)
+        wait_s = FIRST_REFUSED_BACKOFF_S if self._is_paused and self.is_refused else min(PAUSE_S, IDLE_S)
+        self._timer = asyncio.get_running_loop().call_later(wait_s, self._review)
 
     def _review(self) -> None:
         self.end_pause()
@@ -128,14 +126,23 @@ class AccountLink:
     def _fail_unsent(self) -> None:
         if not self._is_paused:
             return
-        detail = f"could not start: {self.problem}; `workbench doctor` gives the fix"
-        for key in self._attempts().keys() - self._maybe_sent:
-            # Not `launch_failed`, which counts against the host.
-            self._links.news.reported(
-                self._host, {"key": key, "state": "ended", "cause": "failed_elsewhere", "detail": detail}
-            )
+        self._links.in_background(self._end_unsent())
         if self._search is None or self._search.done():
             self._search = asyncio.create_task(self._end_cancelled())
+
+    async def _end_unsent(self) -> None:
+        trouble = None if self.is_refused else await self._links.disk_trouble(self._host)
+        detail = f"could not start: {self.problem}; `workbench doctor` gives the fix"
+        for key in self._attempts().keys() - self._maybe_sent if self._is_paused else ():
+            report: Report = {"key": key, "state": "ended", "cause": "failed_elsewhere", "detail": detail}
+            if trouble:  # Only this counts against the host.
+                report |= {"cause": "launch_failed", "fault": "host", "detail": trouble}
+            self._links.news.reported(self._host, report)
+
+    async def _confirm_host_fault(self, believed: Report) -> None:
+        if trouble := await self._links.disk_trouble(self._host):
+            believed = {**believed, "fault": "host", "detail": trouble}
+        self._links.news.reported(self._host, believed)
 
     async def _end_cancelled(self) -> None:
         """Otherwise the tasks of a member who has left the lab would keep their leases for good."""
@@ -161,22 +168,23 @@ class AccountLink:
         ages = report.get("started_ago_s") or 0, report.get("ended_ago_s") or 0
         if not self.is_own(report["key"]) or not all(abs(age) < _LONGEST_AGO_S for age in ages):
             return None
-        return {**report, "fault": "account"} if report.get("fault") == "host" else report  # It may drain no host.
+        return {**report, "fault": "account"} if report.get("fault") == "host" else report  # Its word drains no host.
 
     # From the link
 
     def connected(self, host: str, facts: Facts) -> None:
-        self.problem, self._failures, self._was_connected = None, 0, True
+        self.problem, self.is_refused, self._failures, self._was_connected = None, False, 0, True
         self._links.news.account_connected(host, self._account)
 
     def disconnected(self, host: str, reason: str) -> None:
-        self.problem = _for_member(reason, host, self._account)
+        self.is_refused = self.link is not None and isinstance(self.link.failure, LoginRefused)
+        self.problem = _for_member(reason, host, self._account, is_refused=self.is_refused)
         if self._was_connected:
             self._was_connected = False
             self.doubt_live_attempts(self._engine.state)
         elif self.link is not None and self._links.is_up(host):  # Otherwise the fault is the host's.
             self._failures += 1
-            if self._failures >= TRIES or is_refusal(reason):
+            if self._failures >= TRIES or self.link.is_refused:
                 self._is_paused = True
                 self._links.in_background(self.link.close())
                 self._look_again()
@@ -186,7 +194,11 @@ class AccountLink:
 
     def reported(self, host: str, report: Report) -> None:
         self._used_at = time.monotonic()
-        if (believed := self.believed(report)) is not None:
+        if (believed := self.believed(report)) is None:
+            return
+        if report.get("fault") == "host":
+            self._links.in_background(self._confirm_host_fault(believed))
+        else:
             self._links.news.reported(host, believed)
 
     def checked(self, host: str, verdict: Verdict) -> None:

@@ -6,7 +6,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +36,8 @@ class Content:
         self._incoming.mkdir(parents=True, exist_ok=True)
         self._uploads: dict[str, tuple[float, set[str]]] = {}
         """By the token of a submission that is on its way: when it began, and the content that it counts on."""
+        self._senders: dict[int, tuple[str, set[str]]] = {}
+        """By connection: the token of its latest upload, and the content that has come with it."""
         self._spared: set[str] | None = None
         self._removing = threading.Lock()
 
@@ -45,13 +47,21 @@ class Content:
     def missing(self, digests: list[str]) -> list[str]:
         return [digest for digest in digests if not self.path(digest).exists()]
 
-    def expect(self, token: str, digests: list[str], is_submitted: Callable[[str], bool]) -> None:
+    def expect(self, sender: int, token: str, digests: list[str], is_submitted: Callable[[str], bool]) -> None:
         """Keep this content, whether it is here yet or not, for a submission that is still to come."""
+        self._senders[sender] = token, set()
         self._forget_uploads(is_submitted)
         self._uploads.setdefault(token, (time.monotonic(), set()))[1].update(digests)
         with self._removing:
             if self._spared is not None:
                 self._spared.update(digests)
+
+    def give_up(self, sender: int) -> set[str]:
+        """Count on nothing of this connection's upload any more. Return the content that it has added."""
+        token, added = self._senders.get(sender, ("", set()))
+        self._uploads.pop(token, None)
+        self.discard_partial(sender)
+        return added
 
     def _forget_uploads(self, is_submitted: Callable[[str], bool]) -> None:
         for token, (began, _) in list(self._uploads.items()):
@@ -74,11 +84,11 @@ class Content:
         self._forget_uploads(is_submitted)
         self._spared = {digest for _, digests in self._uploads.values() for digest in digests}
 
-    def sweep(self, needed: set[str], before: float, *, dry_run: bool) -> int:
+    def sweep(self, needed: set[str], before: float, *, dry_run: bool, among: Container[str] | None = None) -> int:
         """Remove what is not needed and came `before` that instant. Return the bytes freed."""
         freed = 0
         for path in self.folder.iterdir():
-            if path.name in needed or path == self._incoming:
+            if path.name in needed or path == self._incoming or (among is not None and path.name not in among):
                 continue
             with self._removing:
                 found = path.stat()
@@ -97,6 +107,7 @@ class Content:
             for piece in pieces:
                 if self._append(sender, piece, blob[position : position + piece.size]):
                     verified.append(piece.hash)
+                    self._senders.get(sender, ("", set()))[1].add(piece.hash)
                 position += piece.size
             folder = os.open(self.folder, os.O_RDONLY)
             try:
@@ -108,6 +119,7 @@ class Content:
         return verified
 
     def discard_partial(self, sender: int) -> None:
+        self._senders.pop(sender, None)
         for partial in self._incoming.glob(f"{sender}-*"):
             partial.unlink(missing_ok=True)
 

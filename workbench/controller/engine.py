@@ -186,6 +186,7 @@ class Engine:
         state = steps.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases, services)
         state.last_job_id, state.ledger.last_id = store.meta("last_job") or 0, store.meta("last_lease") or 0
         state.dead_hosts = store.dead_hosts()
+        store.secrets.erase_all_but({job.token for job in jobs})
         state.ledger.show_time = _local_time
         return state
 

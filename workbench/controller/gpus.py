@@ -1,11 +1,13 @@
 """Weigh what hosts see of their GPUs against the ledger: which exist, and which cannot be offered."""
 
+import math
 import time
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from workbench.api import views
+from workbench.core.config import OutsideGpuUse
 from workbench.core.host import Gpu, Host, Inventory
 from workbench.core.job import Task
 from workbench.core.lease import WHOLE_GPU, GpuShare, node_slots
@@ -18,6 +20,10 @@ LEAVING_S = 15.0
 """For this long after a task has left a GPU, use that cannot be traced is still taken for that task's."""
 IDLE_MEM_MB = 1024
 """A driver and a desktop use up to this much, or a tenth of the memory, with no job on the GPU."""
+
+
+COMMAND_CHARACTERS = 15
+"""The kernel keeps no more of a program's name."""
 
 
 class Verdict(NamedTuple):
@@ -38,9 +44,19 @@ def inventory(state: State, host: Host, facts: Facts, survey: GpuSurvey) -> Inve
         name = number if number in leased else device["id"]  # It was leased while it was only stated.
         gpus.pop(number, None)
         before = known.get(name, Gpu(name, 0))
-        gpus[name] = Gpu(name, device["index"], device["mem_mb"] or before.mem_mb, device["model"] or before.model)
+        mem_mb = facts["mem_mb"] if device.get("is_unified") else device["mem_mb"] or before.mem_mb
+        gpus[name] = Gpu(name, device["index"], mem_mb, device["model"] or before.model)
     ordered = tuple(sorted(gpus.values(), key=lambda gpu: (gpu.index, gpu.id)))
-    found = Inventory(facts["cpus"] * 1000, facts["mem_mb"], ordered, facts["attributes"])
+    # CUDA skips a GPU that is dead, and counts in another way where one is split by MIG.
+    whole = [device["index"] for device in survey["devices"] if not device["mig"]]
+    found = Inventory(
+        facts["cpus"] * 1000,
+        facts["mem_mb"],
+        ordered,
+        facts["attributes"],
+        gpus_pending=survey.get("is_pending", False) and not ordered,
+        gpu_indexes_in_doubt=bool(ordered) and (bool(survey["problem"]) or sorted(whole) != list(range(len(ordered)))),
+    )
     models = ", ".join(dict.fromkeys(plain(gpu.model) for gpu in ordered if gpu.model))
     return replace(found, attributes=found.attributes | {"gpu_model": models}) if models else found
 
@@ -63,17 +79,18 @@ class GpuWatch:
         for share in shares_of(state, task):
             self._held_at[task.host, share.id] = time.monotonic()
 
-    def judge(self, state: State, host: Host, survey: GpuSurvey) -> tuple[str, ...]:
-        """Take a survey in, and return the GPUs that must not be offered."""
+    def judge(self, state: State, host: Host, survey: GpuSurvey) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Take a survey in. Return the GPUs that must not be offered, and those of them that nobody is seen to use."""
         for task in state.tasks_on(host.name):
             self.note_held(state, task)
         self.surveys[host.name] = survey
         verdicts = self._verdicts[host.name] = {
-            gpu.id: self._verdict(host, gpu, survey) for gpu in host.inventory().gpus
+            gpu.id: self._verdict(host, gpu, survey, state.cluster.outside_gpu_use) for gpu in host.inventory().gpus
         }
-        return tuple(name for name, verdict in verdicts.items() if verdict.state)
+        barred = tuple(name for name, verdict in verdicts.items() if verdict.state)
+        return barred, tuple(name for name in barred if verdicts[name].state != "outside")
 
-    def _verdict(self, host: Host, gpu: Gpu, survey: GpuSurvey) -> Verdict:
+    def _verdict(self, host: Host, gpu: Gpu, survey: GpuSurvey, allowed: OutsideGpuUse) -> Verdict:
         device = next((each for each in survey["devices"] if gpu.id in (each["id"], str(each["index"]))), None)
         if device is None:
             return Verdict(None if gpu.id.isdecimal() and not survey["problem"] else "unknown")
@@ -89,10 +106,11 @@ class GpuWatch:
         # In a container nvidia-smi may list no process at all.
         if not processes and not is_held and (used_mb or 0) > max(IDLE_MEM_MB, gpu.mem_mb // 10):
             outside.append(views.OutsideProcess(mem_mb=used_mb))
-        if outside:
+        if _is_in_the_way(outside, allowed):
             return Verdict("outside", device, tuple(outside))
-        is_unknown = processes is None or (used_mb is None and host.config.gpu_mem_mb is None)
-        return Verdict("unknown" if is_unknown else None, device)
+        needs_no_figure = device.get("is_unified") or host.config.gpu_mem_mb is not None
+        is_unknown = processes is None or (used_mb is None and not needs_no_figure)
+        return Verdict("unknown" if is_unknown else None, device, tuple(outside))
 
     def devices(self, state: State, space: Space) -> list[views.GpuDevice]:
         if not space.inventory.gpus:
@@ -130,6 +148,13 @@ class GpuWatch:
             if gpu.state in why:
                 found.append(f"GPU {gpu.index} is not offered: it {plain(why[gpu.state])}")
         return found
+
+
+def _is_in_the_way(outside: list[views.OutsideProcess], allowed: OutsideGpuUse) -> bool:
+    """A process whose memory is not told may have any amount."""
+    ignored = {name[:COMMAND_CHARACTERS] for name in allowed.ignore}
+    sizes = [math.inf if each.mem_mb is None else each.mem_mb for each in outside if each.command not in ignored]
+    return bool(sizes) and sum(sizes) >= allowed.ignore_below_mb
 
 
 def _view(gpu: Gpu, verdict: Verdict, reserved_milli: int, holders: list[views.GpuHolder]) -> views.GpuDevice:

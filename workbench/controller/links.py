@@ -83,9 +83,30 @@ class Links:
         link = self._existing(host, account)
         return link if isinstance(link, SlurmLink) else None
 
-    def retry_all(self) -> None:
+    def retry_all(self, *, even_if_refused: bool = False) -> None:
         for link in self.own.values():
-            link.retry_now()
+            if even_if_refused or not link.is_refused:
+                link.retry_now()
+
+    def is_login_refused(self, host: str, account: str) -> bool:
+        member = self._accounts.get(host, {}).get(account)
+        return member is not None and member.is_refused
+
+    def end_pauses(self, host: str) -> None:
+        for member in self._accounts.get(host, {}).values():
+            member.end_pause()
+
+    async def refresh(self, host: str) -> None:
+        """Have each runner there read its login environment again."""
+        links = [self.own.get(host), *(member.link for member in self._accounts.get(host, {}).values())]
+        await asyncio.gather(*(link.refresh() for link in links if link is not None))
+
+    async def disk_trouble(self, host: str) -> str | None:
+        """As the controller's own runner finds it, which no member controls."""
+        try:
+            return await self.to(host).disk_trouble()
+        except WorkbenchError:
+            return None
 
     def member(self, host: str, account: str | None) -> AccountLink | None:
         """None where the controller's own link serves: simulated and local hosts have no logins."""

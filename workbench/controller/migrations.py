@@ -58,7 +58,19 @@ class Migrations:
         if (migration := self._ensure(launch.job, task, task.host, task.attempt - 1)) is not None:
             migration.awaited = True
         else:
-            self._link_to(task.host, launch.job.account).launch(launch_message(self._engine.state, launch))
+            self._send(launch)
+
+    def _send(self, launch: Launch) -> None:
+        job, message = launch.job, launch_message(self._engine.state, launch)
+        link = self._link_to(launch.task.host, job.account)
+        if job.request.secret:
+            message["secrets"] = self._engine.store.secrets.of(job.token)
+            if missing := set(job.request.secret) - message["secrets"].keys():  # As after a backup was restored.
+                link.fail(
+                    message["key"], f"the controller no longer has the secret {min(missing)}; retry gives it anew"
+                )
+                return
+        link.launch(message)
 
     async def bring(self, job: Job, task: Task) -> None:
         """Return once the host of a gang's rank has its checkpoint."""
@@ -100,9 +112,7 @@ class Migrations:
         if self._under_way.get(place) is migration:
             del self._under_way[place]
             if arrived and launch is not None and not is_staging(launch.lease):
-                self._link_to(migration.target, migration.job.account).launch(
-                    launch_message(self._engine.state, launch)
-                )
+                self._send(launch)
 
     async def _try(self, migration: Migration) -> bool:
         job, source = migration.job, migration.source
@@ -116,7 +126,9 @@ class Migrations:
             target, task = self._link_to(migration.target, job.account), task_key(job, migration.index)
             await copy_checkpoint(lambda: self._link_to(source, job.account), target, task, stamp, progress)
         except WorkbenchError as error:
-            self._tell(migration, f"still trying to copy its checkpoint from {source}: {str(error).rstrip('.')}")
+            way_out = f"`workbench declare-dead {source}` would give the checkpoint up"
+            cause = str(error).rstrip(".")
+            self._tell(migration, f"still trying to copy its checkpoint from {source}: {cause}; {way_out}")
             return False
         return True
 

@@ -72,7 +72,7 @@ class News:
             if host in state.hosts:
                 attempts = {account: list(attempts_of(state, host, account)) for account in accounts_on(state, host)}
                 fleet.on_connected(state, host, gpus.inventory(state, state.hosts[host], facts, facts["gpus"]))
-                fleet.on_gpus_seen(state, host, self.gpus.judge(state, state.hosts[host], facts["gpus"]))
+                fleet.on_gpus_seen(state, host, *self.gpus.judge(state, state.hosts[host], facts["gpus"]))
                 if isinstance(link := self._links.own.get(host), SimulatedLink):
                     _remind(state, link)
                 for account, keys in attempts.items():
@@ -151,9 +151,9 @@ class News:
         if (found := gpus.inventory(state, host, contact.facts, survey)) != host.found:
             with self._engine.changing() as state:
                 fleet.on_found(state, name, found)
-        if (barred := self.gpus.judge(state, host, survey)) != host.foreign_gpus:
+        if (barred := self.gpus.judge(state, host, survey)) != (host.foreign_gpus, host.unknown_gpus):
             with self._engine.changing() as state:
-                fleet.on_gpus_seen(state, name, barred)
+                fleet.on_gpus_seen(state, name, *barred)
 
     def relay(self, host: str, ticket: str, call: Message) -> None:
         self.relay_for(self._links.own[host], ticket, call)

@@ -87,6 +87,7 @@ class Presenter:
             used_cpus=sample["used_cpus"] if sample else None,
             used_mem_mb=sample["used_mem_mb"] if sample else None,
             last_contact=instant(contact.at) if contact else None,
+            notes=list(host.config.notes),
             gpu_devices=self.links.news.gpus.devices(self.state, space),
             runner_pid=contact.facts["pid"] if contact and host.link == "up" and not is_simulated else None,
         )
@@ -211,6 +212,8 @@ class Presenter:
             after=[dependency.job for dependency in request.after],
             hosts=list(request.hosts),
             env=request.env,
+            secret=list(request.secret),
+            failed_task=None if job.failed_index is None else f"{job.id}.{job.failed_index}",
             export=request.export,
             setup=request.setup,
             workdir=request.workdir,

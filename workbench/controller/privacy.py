@@ -10,7 +10,7 @@ def as_seen_by(caller: Caller, reply: object) -> object:
     if isinstance(reply, list):
         return [as_seen_by(caller, each) for each in reply]
     if isinstance(reply, views.Job) and not caller.may_touch(reply.user):
-        return replace(reply, env={}, setup=None, stage=[], slurm={})  # URLs and sbatch's options may hold secrets.
+        return replace(reply, env={}, secret=[], setup=None, stage=[], slurm={})  # URLs and options may hold secrets.
     if isinstance(reply, views.Changes):
         return replace(reply, jobs=as_seen_by(caller, reply.jobs))
     if isinstance(reply, views.Policy):

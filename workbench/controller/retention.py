@@ -24,8 +24,10 @@ _UNCOLLECTED = """json_extract(CAST(request AS TEXT), '$.collect') IS NOT NULL A
 
 
 class Retention:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: sqlite3.Connection, unrecorded: dict[int, float] | None = None) -> None:
         self._db = db
+        self.unrecorded = {} if unrecorded is None else unrecorded
+        """The jobs that count as cleared, and since when, though the disk was too full to say so."""
 
     def mark_collected(self, attempts: Iterable[tuple[int, int, int]]) -> None:
         """Each is a job, an index and an attempt."""
@@ -49,11 +51,14 @@ class Retention:
         return self._db.execute(query, (first_job, last_job)).fetchall()
 
     def mark_cleared(self, jobs: Iterable[int], at: float) -> None:
-        self._write("INSERT OR IGNORE INTO cleared (job, at) VALUES (?, ?)", ((job, at) for job in jobs))
+        """They count as cleared even if this raises, and are recorded by the next call that does not."""
+        self.unrecorded.update(dict.fromkeys(jobs, at))
+        self._write("INSERT OR IGNORE INTO cleared (job, at) VALUES (?, ?)", self.unrecorded.items())
+        self.unrecorded.clear()
 
     def cleared_at(self, job: int) -> float | None:
         row = self._db.execute("SELECT at FROM cleared WHERE job = ?", (job,)).fetchone()
-        return row[0] if row else None
+        return row[0] if row else self.unrecorded.get(job)
 
     def check_kept(self, job: int, consequence: str) -> None:
         if (at := self.cleared_at(job)) is not None:

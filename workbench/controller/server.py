@@ -33,6 +33,7 @@ class Server:
         self._membership = Membership()
         controller.on_reloaded = self.listen_for_members
         self._numbers = itertools.count(1)
+        self._agents = {os.environ.get("SSH_AUTH_SOCK")}
         self._sessions: dict[asyncio.Task[None], str | None] = {}
         """Each connection's task, and the operation that it is in."""
 
@@ -92,7 +93,7 @@ class Server:
                     call = msgspec.json.decode(await reader.readexactly(header_size), type=Call)
                     blob = await reader.readexactly(blob_size)
                 caller = Caller(user, number, blob)
-                uploaded = uploaded or bool(blob_size)
+                uploaded = uploaded or bool(blob_size) or call.operation == "missing_content"
                 self._sessions[task] = call.operation
                 writer.write(frame(await self._answer(call, caller, uid), caller.reply_blob))
                 self._sessions[task] = None
@@ -136,7 +137,9 @@ class Server:
     def _adopt_agent(self, path: str | None) -> None:
         if path and path != os.environ.get("SSH_AUTH_SOCK") and "\0" not in path and os.path.exists(path):
             os.environ["SSH_AUTH_SOCK"] = path
-            self._controller.links.retry_all()
+            # Two terminals with agents of their own must not make each command a failed login.
+            self._controller.links.retry_all(even_if_refused=path not in self._agents)
+            self._agents.add(path)
 
 
 def _failure(error: WorkbenchError) -> Reply:

@@ -11,6 +11,7 @@ import msgspec
 from workbench.controller import retention, storefile
 from workbench.controller.batch import has_output_files, is_holder
 from workbench.controller.policy.archive import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
+from workbench.controller.secrets import Secrets
 from workbench.controller.usage import USAGE_SCHEMA, Used, record_ended, used_by_ended
 from workbench.core.effects import Event
 from workbench.core.errors import Refused
@@ -72,6 +73,7 @@ class Store:
             self.id = str(self.meta("id"))
         except (sqlite3.Error, OSError, UnicodeError) as error:
             raise self.refusal(error) from None
+        self.secrets = Secrets(path.with_name("secrets"))
         self.retention = retention.Retention(self._db)
         self._is_alone = False
         self._events_since_pruning = 0
@@ -86,7 +88,7 @@ class Store:
                 self._db, self._is_alone = storefile.open_to_write(self.path, alone=True), True
         except sqlite3.Error as error:
             raise self.refusal(error) from None
-        self.retention = retention.Retention(self._db)
+        self.retention = retention.Retention(self._db, self.retention.unrecorded)
 
     def refusal(self, error: Exception) -> Refused:
         if isinstance(error, OSError) or (isinstance(error, sqlite3.Error) and storefile.is_disk_trouble(error)):
@@ -140,6 +142,9 @@ class Store:
             if self._db.in_transaction:
                 self._db.execute("ROLLBACK")
             raise
+        for job in changes.jobs.values():
+            if job.request.secret and job.ended_at is not None:
+                self.secrets.erase(job.token)
 
     def _write_work(self, state: State, changes: Changes) -> None:
         write = self._db.executemany
@@ -150,7 +155,12 @@ class Store:
         write(
             "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?)",
             [
-                (job.id, job.ended_at, encode(msgspec.structs.replace(job, request=NO_REQUEST)))
+                # The column counts from when the end was known, so that a long outage hides and clears nothing.
+                (
+                    job.id,
+                    None if job.ended_at is None else state.clock,
+                    encode(msgspec.structs.replace(job, request=NO_REQUEST)),
+                )
                 for job in changes.jobs.values()
             ],
         )

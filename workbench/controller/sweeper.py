@@ -1,10 +1,12 @@
 """Clearing the files of old jobs, on request and by itself.
 
-A job is marked as cleared in the store before any of its files go, and from then on nothing can start it again.
+A job is marked as cleared before any of its files go, and from then on nothing can start it again. On a full disk the
+mark reaches the store only afterwards.
 """
 
 import asyncio
 import logging
+import math
 import re
 import time
 from contextlib import suppress
@@ -16,7 +18,7 @@ from workbench.controller.holdings import Holdings
 from workbench.controller.launches import job_key
 from workbench.controller.links import Links
 from workbench.controller.retention import Retention
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import Refused, WorkbenchError
 from workbench.core.job import ENDED
 from workbench.hosts.link import HostLink
 from workbench.runner.messages import Cleared
@@ -58,7 +60,8 @@ class Sweeper:
             hosts, now = list(self._engine.state.hosts), time.time()  # Reading the state stores what is pending.
             jobs, spared = self._retention.ended_before(now - older_than_s)
             if jobs and not dry_run:
-                self._retention.mark_cleared(jobs, now)
+                with suppress(Refused):
+                    self._retention.mark_cleared(jobs, now)
                 log.info("clearing the files of %d jobs", len(jobs))
             accounts = await self._accounts_by_host() if self._engine.cluster.access else {}
             turns = asyncio.Semaphore(HOSTS_AT_ONCE)
@@ -73,8 +76,11 @@ class Sweeper:
             needed = await self._needed(set(jobs))
             freed = await asyncio.to_thread(self._content.sweep, needed, now - older_than_s, dry_run=dry_run)
             await asyncio.to_thread(self._holdings.forget_cleared)
+            every_host = every_host or bool(self._retention.unrecorded)
             swept = await asyncio.gather(*map(in_turn, hosts if every_host else self._retention.hosts_behind(hosts)))
             self._named = set(), set()
+            if self._retention.unrecorded and not dry_run:
+                self._retention.mark_cleared([], now)
         return views.Clearing(
             dry_run=dry_run,
             older_than_s=older_than_s,
@@ -83,6 +89,15 @@ class Sweeper:
             controller_freed_bytes=freed,
             hosts=swept,
         )
+
+    async def discard_upload(self, sender: int) -> None:
+        """Give back the room that a refused upload took, but for content that other work has come to count on."""
+        added = self._content.give_up(sender)
+        async with self._turn:
+            self._content.begin_sweep(self._engine.store.has_token)
+            needed = await self._needed(set())
+            await asyncio.to_thread(self._content.sweep, needed, math.inf, dry_run=False, among=added)
+            self._named = set(), set()
 
     async def _accounts_by_host(self) -> dict[str, set[str]]:
         """It reads every task that there has been, so other work gets its turns in between."""

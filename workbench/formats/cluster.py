@@ -3,8 +3,9 @@
 import os
 import re
 import zlib
+from typing import Literal
 
-from workbench.core.config import Cluster, HostConfig, Partition, Role, Scheduling, SshSettings
+from workbench.core.config import Cluster, HostConfig, OutsideGpuUse, Partition, Role, Scheduling, SshSettings
 from workbench.core.errors import InputError
 from workbench.formats import hostnames
 from workbench.formats.access import read_access, read_users
@@ -20,6 +21,8 @@ _KEYS = (
     "shared_disk",
     "policy",
     "gpu_spelling",
+    "gpu_ids",
+    "outside_gpu_use",
     "retention",
     "notify",
     "ssh",
@@ -43,6 +46,10 @@ _ROLE_KEYS: dict[str, tuple[str, Reader]] = {
     "weight": ("weight", positive(Node.number)),
     "max": ("max", lambda node: node.read(_CAP_KEYS)),
     "members": ("members", read_users),
+}
+_OUTSIDE_GPU_USE_KEYS: dict[str, tuple[str, Reader]] = {
+    "ignore_below": ("ignore_below_mb", Node.size),
+    "ignore": ("ignore", lambda node: tuple(entry.word().strip() for entry in node.one_or_more())),
 }
 _ABSENT = Node({})
 
@@ -99,6 +106,8 @@ def read_cluster(root: Node, path: str) -> Cluster:
         shared_disk=keys["shared_disk"].boolean() if "shared_disk" in keys else True,
         policy=keys["policy"].path() if "policy" in keys else None,
         gpu_spelling=_read_gpu_spelling(keys.get("gpu_spelling", Node("gres/gpu"))),
+        gpu_ids=_read_gpu_ids(keys.get("gpu_ids", Node("index"))),
+        outside_gpu_use=OutsideGpuUse(**keys.get("outside_gpu_use", _ABSENT).read(_OUTSIDE_GPU_USE_KEYS)),
         retention_s=_read_retention(keys.get("retention", Node("7d"))),
         notify=read_notify(keys["notify"]) if "notify" in keys else None,
         hosts=hosts + logins,
@@ -146,6 +155,10 @@ def _read_retention(node: Node) -> int | None:
         return None
     retention_s: int = positive(Node.duration)(node)
     return retention_s
+
+
+def _read_gpu_ids(node: Node) -> Literal["index", "uuid"]:
+    return "uuid" if node.choice("index", "uuid") == "uuid" else "index"
 
 
 def _read_gpu_spelling(node: Node) -> str:

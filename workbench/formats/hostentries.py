@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from workbench.core.config import Amounts, HostConfig, SshSettings, Transport
 from workbench.core.errors import InputError
 from workbench.formats import hostnames, units
+from workbench.formats.doubts import bare_size
 from workbench.formats.nodes import Node, Reader, positive
 from workbench.formats.plain import quoted
 
@@ -138,6 +139,10 @@ def _read_entry(entry: Node, ssh: SshSettings) -> list[HostConfig]:
     port = _agreed(entry, "port", port, stated.pop("port", None))
     if len(names) > 1 and "address" in stated:
         raise entry.error("several hosts cannot share one `address`. List them one by one.")
+    sizes = entry.fields(_HOST_KEYS) if isinstance(entry.value, dict) else {}
+    stated["notes"] = tuple(
+        note for key, most in (("mem", 1024), ("gpu_mem", 256)) if key in sizes for note in bare_size(sizes[key], most)
+    )
     ssh = replace(ssh, **own_ssh | {"user": user or ssh.user})
     hosts = [HostConfig(name=name, port=port, ssh=ssh, **stated) for name in names]
     _check_reserved(entry, hosts[0])

@@ -34,8 +34,11 @@ class Node(NamedTuple):
     """True for a YAML value without quotes."""
 
     def error(self, message: str) -> InputError:
+        return InputError(self.located(message))
+
+    def located(self, message: str) -> str:
         place = f"{self.source}, line {self.line}: " if self.source else ""
-        return InputError(f"{place}{plain(self.key) + ': ' if self.key else ''}{message}")
+        return f"{place}{plain(self.key) + ': ' if self.key else ''}{message}"
 
     def text(self) -> str:
         if isinstance(self.value, list):

@@ -30,7 +30,7 @@ MARKER_S = 2
 @operation(ADMIN)
 async def reload(controller: Controller, caller: Caller, path: str | None = None) -> views.Status:
     running = controller.engine.state.cluster
-    cluster = await asyncio.to_thread(find_cluster, (path if caller.runs_controller else None) or running.path)
+    cluster = await in_own_thread(lambda: find_cluster((path if caller.runs_controller else None) or running.path))
     if os.path.realpath(cluster.state_dir) != os.path.realpath(running.state_dir):
         raise Refused(f"The file now names another state_dir than {running.state_dir}. Run `workbench down` first.")
     if sharing.is_guest(cluster) and cluster.access is not None:
@@ -45,6 +45,7 @@ async def reload(controller: Controller, caller: Caller, path: str | None = None
     if controller.on_reloaded is not None:
         await controller.on_reloaded()
     controller.links.retry_all()
+    await asyncio.gather(*map(controller.links.refresh, controller.links.own))
     return await looking.status(controller, caller)
 
 
@@ -104,6 +105,8 @@ async def _set_drained(
         _check_known(state, names)
         for name in names:
             fleet.set_drained(state, name, reason, caller.user)
+            if reason is None:
+                controller.links.end_pauses(name)
     await controller.engine.committed()
     return [host for host in controller.present().hosts() if host.name in names]
 
@@ -177,6 +180,8 @@ async def _marker_file(state_dir: str) -> AsyncIterator[Path | None]:
 
 async def _examine(controller: Controller, name: str, marker: Path | None) -> list[views.Finding]:
     link = controller.links.to(name)
+    if link.connected:
+        await controller.links.refresh(name)
     await link.attempt()
     space = controller.engine.state.ledger.calendar.spaces[name]
     if not link.connected:
@@ -195,7 +200,11 @@ async def _examine(controller: Controller, name: str, marker: Path | None) -> li
         await delegate.look_at_nodes()
         summary, shares_disk = f"Slurm's login node, with {counted(len(delegate.nodes), 'node')} behind it", None
     findings = [views.Finding(host=name, level="ok", message=summary, shares_disk=shares_disk)]
-    warnings = [*link.warnings, *controller.links.news.gpus.warnings(controller.engine.state, space)]
+    warnings = [
+        *link.warnings,
+        *space.host.config.notes,
+        *controller.links.news.gpus.warnings(controller.engine.state, space),
+    ]
     if space.host.drain_reason is not None:
         warnings.append(f"it takes no new work: {space.host.drain_reason}")
     if shares_disk is False and controller.engine.state.cluster.shared_disk:

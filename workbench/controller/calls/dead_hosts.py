@@ -37,6 +37,8 @@ async def declare_dead(
 
 def _check_silent(controller: Controller, name: str) -> None:
     hosts = controller.engine.state.hosts
+    if name not in hosts and dead_hosts.resuming_from(controller.engine.state, name):
+        return  # It has left the cluster file, and only checkpoints still wait for it.
     if name not in hosts:
         raise Refused(no_such("host", name, hosts))
     if hosts[name].link == "up" or controller.links.to(name).connected:

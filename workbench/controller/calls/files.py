@@ -23,7 +23,7 @@ LISTINGS_AT_ONCE = 32
 
 @operation(ANYONE)
 async def missing_content(controller: Controller, caller: Caller, hashes: list[Hash], token: str = "") -> list[str]:
-    controller.content.expect(token, hashes, controller.engine.store.has_token)
+    controller.content.expect(caller.connection, token, hashes, controller.engine.store.has_token)
     if not caller.is_admin:
         return await asyncio.to_thread(controller.holdings.missing, caller.user, hashes)
     return await asyncio.to_thread(controller.content.missing, list(hashes))
@@ -31,10 +31,14 @@ async def missing_content(controller: Controller, caller: Caller, hashes: list[H
 
 @operation(ANYONE)
 async def put_content(controller: Controller, caller: Caller, pieces: list[Piece]) -> bool:
-    if caller.is_admin:
-        await asyncio.to_thread(controller.content.put, caller.connection, pieces, caller.blob)
-    else:
-        await asyncio.to_thread(controller.holdings.put, caller.user, caller.connection, pieces, caller.blob)
+    try:
+        if caller.is_admin:
+            await asyncio.to_thread(controller.content.put, caller.connection, pieces, caller.blob)
+        else:
+            await asyncio.to_thread(controller.holdings.put, caller.user, caller.connection, pieces, caller.blob)
+    except WorkbenchError:
+        await controller.sweeper.discard_upload(caller.connection)
+        raise
     return True
 
 

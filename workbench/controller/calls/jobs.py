@@ -1,7 +1,7 @@
 """Submitting jobs and changing them."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated
 
 from msgspec import Meta
@@ -14,15 +14,16 @@ from workbench.controller.launches import attempt_key
 from workbench.controller.operations import Caller, Controller, operation
 from workbench.controller.permissions import ANYONE, owner_of
 from workbench.core import admission, control, reservations
+from workbench.core.bounds import check_secrets
 from workbench.core.effects import Event
-from workbench.core.errors import Refused, Unavailable
+from workbench.core.errors import Refused, Unavailable, WorkbenchError
 from workbench.core.explain import hosts_with_room, is_crowded_out, yield_warning
 from workbench.core.job import Job
 from workbench.core.lease import Lease
 from workbench.core.progress import new_lease
 from workbench.core.request import JobRequest
 from workbench.core.state import State
-from workbench.core.words import span
+from workbench.core.words import amount, span
 
 Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
 FIRST_CONTACT_S = 5
@@ -76,13 +77,15 @@ async def submit(
     token: Token,
     dry_run: bool = False,
     rehearsal: bool = False,
+    secrets: dict[str, str] | None = None,
 ) -> views.Job:
     """A `rehearsal` is a dry run that the real call follows, with the same token, once the files are uploaded."""
     engine, books = controller.engine, reservations.firm_kind(request) is not None
     await await_policy_hosts(controller)
     if (earlier := submitted_before(controller, token)) is not None:
         return earlier
-    request = as_submitted(controller, request, dry_run=dry_run)
+    request, gpu_notes = _with_reserved_gpus(engine.state, as_submitted(controller, request, dry_run=dry_run))
+    values = {} if dry_run else check_secrets(request, secrets or {})
     admitting = controller.gate.admitting(request, caller.user, token, "job", dry_run=dry_run, rehearsal=rehearsal)
     async with admitting as (request, told):
         await await_hosts(controller, request, books=books)
@@ -97,9 +100,15 @@ async def submit(
             events = len(state.changes.events)
             fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not rehearsal else []
             if not dry_run:
-                admission.enter(state, job, may_force(caller))
+                with _keeping_secrets(controller, [job], values):
+                    admission.enter(state, job, may_force(caller))
             victims = victim_notes(state.changes.events[events:])
-    await engine.committed()
+    try:
+        await engine.committed()
+    except Unavailable:
+        if request.staged and not dry_run:  # Its files may be what has filled the disk.
+            await controller.sweeper.discard_upload(caller.connection)
+        raise
     if job.shape.delegated and not dry_run:
         job = await _await_handover(controller, job)
     view = controller.present().job(job)
@@ -114,8 +123,35 @@ async def submit(
         and not admission.knows_gpu_models(controller.engine.state)
     ):
         view.notes.append("The GPU type is not checked, because no host has the attribute gpu_model.")
-    view.notes += _simulation_notes(controller.engine.state, job)
+    view.notes += gpu_notes + _simulation_notes(controller.engine.state, job)
     return view
+
+
+@contextmanager
+def _keeping_secrets(controller: Controller, jobs: list[Job], values: dict[str, str]) -> Iterator[None]:
+    """For jobs that are about to be live, unless they are refused."""
+    secrets, jobs = controller.engine.store.secrets, [job for job in jobs if job.request.secret]
+    try:
+        for job in jobs:
+            secrets.keep(job.token, check_secrets(job.request, values))
+        yield
+    except WorkbenchError:
+        for job in jobs:
+            secrets.erase(job.token)
+        raise
+
+
+def _with_reserved_gpus(state: State, request: JobRequest) -> tuple[JobRequest, list[str]]:
+    """Whoever opens a shell in a reservation wants to see its GPUs. A job that names none is told that it gets none."""
+    reservation = state.ledger.leases.get(request.within or 0)
+    if request.gpus_milli is not None or request.gpu_mem_mb or request.exclusive or reservation is None:
+        return request, []
+    if not reservation.is_bare or not any(slot.gpus for slot in reservation.slots):
+        return request, []
+    if request.terminal and (free := reservations.gpus_free_in(state, reservation)):
+        note = f"The shell takes {amount(free, 'GPU')} of reservation {reservation.id}. --gpus 0 leaves them to jobs."
+        return replace(request, gpus_milli=free), [note]
+    return request, [f"It will see none of the GPUs of reservation {reservation.id}. Ask for them with --gpus."]
 
 
 def _on_real_hosts(state: State, request: JobRequest) -> JobRequest:
@@ -219,7 +255,9 @@ async def hold(controller: Controller, caller: Caller, targets: list[str]) -> li
 
 
 @operation(owner_of("job", "targets"))
-async def retry(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
+async def retry(
+    controller: Controller, caller: Caller, targets: list[str], secrets: dict[str, str] | None = None
+) -> list[views.Job]:
     records = controller.records
     wanted: dict[int, tuple[Job, set[int] | None]] = {}
     for job, index in map(records.target, targets):
@@ -237,7 +275,8 @@ async def retry(controller: Controller, caller: Caller, targets: list[str]) -> l
             tasks = [task for task in records.all_tasks(job) if task.hosts]
         tasks = [task for task in tasks if indexes is None or task.index in indexes]
         retries.append(control.Retry(job, tasks, indexes, records.ended_dependencies(job.request)))
-    with controller.engine.changing() as state:
+    ended = [each.job for each in retries if each.job.ended_at is not None]
+    with controller.engine.changing() as state, _keeping_secrets(controller, ended, secrets or {}):
         control.retry(state, retries, caller.user)
     return await _after_commit(controller, [(each.job, None) for each in retries])
 

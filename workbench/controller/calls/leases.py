@@ -14,6 +14,8 @@ from workbench.core.errors import Refused
 from workbench.core.lease import Lease
 from workbench.core.preemption import no_force
 from workbench.core.request import JobRequest, Positive
+from workbench.core.state import State
+from workbench.core.words import amount, size
 from workbench.policy.messages import Fields
 from workbench.policy.records import minutes
 
@@ -32,12 +34,27 @@ async def reserve(controller: Controller, caller: Caller, request: JobRequest, t
             shape, events = admission.shape_of(state, request), len(state.changes.events)
             lease = reservations.reserve(state, request, shape, caller.user, may_force(caller))
             state.changes.receipts[token] = lease.id
-            notes = victim_notes(state.changes.events[events:])
+            notes = _holding_notes(state, request, lease) + victim_notes(state.changes.events[events:])
     await engine.committed()
     if lease.image is not None and all(segment.kind != "transfer" for segment in lease.plan):
         with engine.changing() as state:  # No time is booked for the copy, so it is made at once.
             state.changes.effects.append(Prepare(None, lease))
     return await _after_commit(controller, lease, told + notes)
+
+
+def _holding_notes(state: State, request: JobRequest, lease: Lease) -> list[str]:
+    """Whoever books only GPUs is thinking of a part of the host to go with them."""
+    shape, host = lease.shape, state.ledger.calendar.spaces[lease.hosts[0]].inventory
+    if shape.exclusive or not shape.gpus_milli or (request.cpus_milli and request.mem_mb):
+        return []
+    part = shape.gpus_milli / (1000 * len(host.gpus))
+    cpus = request.cpus_milli or max(shape.cpus_milli, int(part * host.cpus_milli) // 1000 * 1000)
+    mem = size(request.mem_mb or int(part * host.mem_mb) // 1024 * 1024 or int(part * host.mem_mb))
+    memory = "" if shape.mem_mb else " and no memory, so none of them can ask for --mem"
+    return [
+        f"Its jobs share {amount(shape.cpus_milli, 'CPU')}{memory}. "
+        f"For its GPUs' part of {lease.hosts[0]}, book with --cpus {cpus / 1000:g} --mem {mem}."
+    ]
 
 
 @operation(owner_of("lease", "lease"))

@@ -3,7 +3,6 @@
 import asyncio
 
 from workbench.api import views
-from workbench.controller.accounts import is_refusal
 from workbench.controller.operations import Caller, Controller
 from workbench.core.config import HostConfig
 from workbench.core.errors import Unavailable
@@ -20,9 +19,9 @@ async def examine_login(controller: Controller, caller: Caller, host: str) -> vi
     if account is None:
         return views.Finding(host=host, level="ok", message="tasks run under the lab's account")
     try:
-        await links.reach(host, account, afresh=True)
+        await (await links.reach(host, account, afresh=True)).refresh()
     except Unavailable as error:
-        fix = await asyncio.to_thread(_key_advice, own.config) if is_refusal(str(error)) else ""
+        fix = await asyncio.to_thread(_key_advice, own.config) if links.is_login_refused(host, account) else ""
         return views.Finding(host=host, level="error", message=f"{error}{fix}")
     return views.Finding(host=host, level="ok", message=f"tasks run as {account}")
 

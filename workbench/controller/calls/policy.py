@@ -1,6 +1,5 @@
 """Showing, trying and applying the policy."""
 
-import asyncio
 from typing import Annotated
 
 from msgspec import Meta
@@ -11,6 +10,7 @@ from workbench.controller.permissions import ADMIN, ANYONE
 from workbench.controller.policy.archive import Version
 from workbench.controller.policy.replay import replay
 from workbench.controller.presenter import instant
+from workbench.controller.risky_io import in_own_thread
 from workbench.core.errors import InputError, Refused
 from workbench.formats.luafile import read_script
 from workbench.policy.messages import Script
@@ -77,8 +77,8 @@ async def _script(controller: Controller, text: str | None, source: str | None) 
     keeper = controller.gate.keeper
     if text is not None:
         return keeper.script(text, source)
-    if keeper.path is not None:
-        return keeper.script(await asyncio.to_thread(read_script, keeper.path), None)
+    if (path := keeper.path) is not None:
+        return keeper.script(await in_own_thread(lambda: read_script(path)), None)
     if keeper.current is None:
         raise InputError("The cluster has no policy. Name a file.")
     return keeper.current.script

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from workbench.api import views
 from workbench.controller.engine import Engine
 from workbench.controller.policy.archive import Version
 from workbench.controller.presenter import instant
+from workbench.controller.risky_io import in_own_thread
 from workbench.core.errors import InputError, Refused, Unavailable
 from workbench.formats.luafile import read_script
 from workbench.policy import records
@@ -38,6 +40,7 @@ class Keeper:
         """Why the named file is not in force."""
         self._failed: tuple[float, dict[str, str | None]] | None = None
         """When the file last failed to load, and what it and its modules held then."""
+        self._reading: tuple[str, asyncio.Task[tuple[str, dict[str, str | None]]]] | None = None
         self._sandbox: Sandbox | None = None
         self._successor: Sandbox | None = None
         """Already loaded. It takes over between two calls."""
@@ -109,7 +112,7 @@ class Keeper:
         expected = {path: live.text} | {each.path: each.text for each in live.modules.values()} if live else {}
         watched = [path, *expected, *(self._failed[1] if self._failed else ())]
         try:
-            text, found = await asyncio.wait_for(asyncio.to_thread(_read_files, path, watched), DEADLINE_S)
+            text, found = await self._read(path, watched)
         except (InputError, TimeoutError) as error:
             self._problem, self._failed = str(error) or f"reading {path} hangs", None
             return
@@ -129,6 +132,13 @@ class Keeper:
             tried = {module.path: module.text for module in outcome.modules.values()}
             self._problem, self._failed = outcome.error, (time.monotonic(), found | tried)
 
+    async def _read(self, path: str, watched: list[str]) -> tuple[str, dict[str, str | None]]:
+        """While one read hangs, no other is begun and nobody else waits for it."""
+        if self._reading and self._reading[0] == path and not self._reading[1].done():
+            raise TimeoutError
+        self._reading = path, asyncio.create_task(in_own_thread(partial(_read_files, path, watched)))
+        return await asyncio.wait_for(asyncio.shield(self._reading[1]), DEADLINE_S)
+
     async def apply(self, script: Script, user: str) -> None:
         await self.refresh()  # So that a good edit of the file becomes a version before it is replaced.
         async with self._loading:
@@ -137,7 +147,7 @@ class Keeper:
                 raise Refused(f"The policy does not load, so nothing was changed: {problem}")
             try:
                 if self.path is not None:
-                    await asyncio.to_thread(_write_files, self.path, sandbox.script, keep=self._problem is not None)
+                    await in_own_thread(partial(_write_files, self.path, sandbox.script, keep=bool(self._problem)))
             except OSError as error:
                 await sandbox.close()
                 raise Refused(f"Cannot write {self.path}: {error.strerror}. Nothing was applied.") from None
