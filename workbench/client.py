@@ -20,7 +20,7 @@ from workbench.api.methods.offers import OfferMethods
 from workbench.api.methods.policy import PolicyMethods
 from workbench.api.methods.services import ServiceMethods
 from workbench.api.wire import CHUNK_BYTES
-from workbench.core.errors import InputError, Refused, WorkbenchError
+from workbench.core.errors import InputError, Refused
 
 if TYPE_CHECKING:
     from workbench.api.submission import Submission
@@ -105,24 +105,30 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
         stderr: bool = False,
         attempt: int | None = None,
         host: str | None = None,
+        tail: int | None = None,
         note: Note | None = None,
     ) -> Iterator[bytes]:
         """A task's output, in pieces. `follow` waits for it to start and end, through retries and broken links.
 
-        A whole gang's lines come with the rank in front, and those of an `each_host` job with the host.
+        The lines of a whole gang or array come with the index in front, and those of an `each_host` job with the host.
+        `tail` starts at that many lines before the end of each task's.
         `job` may be a service's id. Its lines come with the host in front, and `host` chooses among them.
         """
         from workbench.api.joblogs import read_job_log
         from workbench.api.servicelogs import names_service, read_service_log
 
+        if tail is not None and (not isinstance(tail, int) or tail < 0):
+            raise InputError("`tail` is a number of lines, 0 or more.")
         if names_service(job):
             if attempt is not None:
                 raise InputError("`attempt` is for a job's task. For an earlier instance, give its id, such as 12.3.")
             launched = partial(self._call, "service_tasks", list[views.Task], id=job, host=host)
-            return read_service_log(self, launched, follow=follow, stderr=stderr, note=note or (lambda _: None))
+            return read_service_log(
+                self, launched, follow=follow, stderr=stderr, tail=tail, note=note or (lambda _: None)
+            )
         if host is not None:
             raise InputError("`host` is for a service. For one task of a job, give its id, such as 12.3.")
-        return read_job_log(self, job, follow=follow, stderr=stderr, attempt=attempt, note=note)
+        return read_job_log(self, job, follow=follow, stderr=stderr, attempt=attempt, tail=tail, note=note)
 
     def read_log(
         self,
@@ -195,30 +201,18 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
             job = self._call("submit", views.Job, **arguments, dry_run=True, rehearsal=not dry_run)
         if not dry_run:
             submission.upload(self._connection, progress, arguments["token"])
-            try:
+            if submission.secrets:
+                arguments["secrets"] = submission.secrets
+            with self._withdrawing("job", partial(self._withdraw, arguments)):
                 job = self._call("submit", views.Job, **arguments)
-            except KeyboardInterrupt:
-                self._withdraw(arguments)
-                raise
             if self._connection.tunnel is not None:
                 self._output_files(job).expect(submission.request)
         job.notes[:0] = submission.notes
         return job
 
-    def _withdraw(self, arguments: dict[str, Any]) -> None:
-        """The controller finishes a call whose caller has left. Repeating it with its token finds the job."""
-        from workbench.api.progress import StatusLine
-
-        say, news = StatusLine().say, "The job may have been submitted. `workbench jobs` would list it."
-        try:
-            if self._connection.is_running():
-                say("Taking the job back. Press Ctrl-C again to leave without waiting.")
-                [job] = self.cancel(str(self._call("submit", views.Job, **arguments).id))
-                news = job.notes[0] if job.notes else f"Job {job.id} is cancelled."
-        except WorkbenchError:
-            pass
-        finally:
-            say(news)
+    def _withdraw(self, arguments: dict[str, Any]) -> str:
+        [job] = self.cancel(str(self._call("submit", views.Job, **arguments).id))
+        return job.notes[0] if job.notes else f"Job {job.id} is cancelled."
 
     def run(self, command: Sequence[str] | str | None = None, **flags: Any) -> views.Job:
         """Submit, copy the output to this process's, collect, and return the ended job. Ctrl-C cancels it."""
@@ -281,8 +275,10 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
         return self._call("modify", list[views.Job], targets=[str(job) for job in jobs], changes=read_changes(flags))
 
     def retry(self, *jobs: Target) -> list[views.Job]:
-        """Queue again the tasks that failed, timed out or were cancelled."""
-        return self._change_jobs("retry", jobs)
+        """Queue again the tasks that failed, timed out or were cancelled. Secrets are read from this environment."""
+        ids = {int(word) for job in jobs if (word := str(job).strip().partition(".")[0]).isdecimal() and len(word) < 19}
+        secrets = {name: os.environ[name] for job in ids for name in self.show(job).secret if name in os.environ}
+        return self._change_jobs("retry", jobs, **{"secrets": secrets} if secrets else {})
 
     def collect(
         self,
@@ -302,6 +298,12 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
                 note or (lambda _: None), os.fspath(dir)
             )
         return owed + download_results(self._connection, str(job), os.fspath(dir), collect, progress, note, owed)
+
+    def _new_files(self, task: str) -> list[str]:
+        from workbench.api.results import TaskResults
+
+        listed = self._call("list_results", list[TaskResults], target=task, patterns=[])
+        return [file.path for results in listed for file in results.files]
 
     # Hosts
 
@@ -349,9 +351,9 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
         older_than_s = None if older_than is None else from_python(older_than, "older_than").duration()
         return self._call("gc", views.Clearing, older_than_s=older_than_s, dry_run=dry_run)
 
-    def _change_jobs(self, operation: str, jobs: Sequence[Target]) -> list[views.Job]:
+    def _change_jobs(self, operation: str, jobs: Sequence[Target], **more: Any) -> list[views.Job]:
         if not jobs:
             raise InputError(f"Name at least one job to {operation}.")
         return self._call(
-            operation, list[views.Job], repeatable=operation != "retry", targets=[str(job) for job in jobs]
+            operation, list[views.Job], repeatable=operation != "retry", targets=[str(job) for job in jobs], **more
         )

@@ -107,16 +107,45 @@ def test_other_commands_stage_nothing(project):
     assert "absolute path" in absolute.notes[0]
 
 
-def test_a_large_folder_and_the_home_folder_are_not_staged_by_default(project, monkeypatch):
-    make(project, {"train.py": "", "data.bin": ""})
-    os.truncate(project / "data.bin", 100 * 2**20)
-    large = prepare(["python", "train.py"])
+@pytest.mark.parametrize(("files", "culprit"), [(1, r"data/0\.bin \(100 MiB\)"), (10, r"data/ \(100 MiB or more\)")])
+def test_a_large_folder_is_refused_with_what_makes_it_large(project, files, culprit):
+    make(project, {"train.py": ""} | {f"data/{number}.bin": "" for number in range(files)})
+    for path in (project / "data").iterdir():
+        os.truncate(path, 100 * 2**20 // files)
+    with pytest.raises(InputError, match=culprit):
+        prepare(["python", "train.py"])
+
+
+def test_the_home_folder_is_not_staged_by_default(project, monkeypatch):
+    make(project, {"train.py": ""})
     monkeypatch.setenv("HOME", str(project))
     home = prepare(["python", "train.py"])
+    assert home.request.staged is None and "home folder" in home.notes[0]
 
-    assert large.request.staged is home.request.staged is None
-    assert "100 MB" in large.notes[0]
-    assert "home folder" in home.notes[0]
+
+@pytest.mark.parametrize("stage", [["data"], [".", "data"]])
+@pytest.mark.parametrize("ignored", ["", "data/"])
+def test_staging_data_keeps_the_code_and_calls_nothing_left_out(project, monkeypatch, stage, ignored):
+    monkeypatch.setattr("workbench.api.submission.DEFAULT_STAGING_LIMIT_BYTES", 100)
+    make(project, {"train.py": "", "model.py": "", "data/set.csv": "1" * 200, ".gitignore": ignored})
+    submission = prepare(["python", "train.py"], stage=stage)
+    assert {"train.py", "model.py", "data/set.csv"} <= set(manifest(submission))
+    assert not any("Left out" in note or "not staged" in note for note in submission.notes)
+
+
+def test_a_script_that_is_staged_by_name_comes_alone(project):
+    make(project, {"train.py": "", "old.log": ""})
+    assert set(manifest(prepare(["python", "train.py", "old.log"], stage=["train.py"]))) == {"train.py"}
+
+
+def test_what_git_tracks_is_staged_and_what_it_excludes_is_not(project, tmp_path):
+    names = "kept.csv other.csv data/kept data/deep/other mine.txt editor.swp train.py"
+    make(project, dict.fromkeys(names.split(), "") | {".gitignore": "*.csv\ndata/\n"})
+    make(tmp_path, {".config/git/ignore": "*.swp\n"})
+    subprocess.run("git init -q && git add -f kept.csv data/kept", shell=True, check=True)
+    make(project, {".git/info/exclude": "mine.txt\n"})
+    assert set(manifest(prepare(stage="."))) == {".gitignore", "kept.csv", "data", "data/kept", "train.py"}
+    assert "data/deep/other" in manifest(prepare(stage="data"))
 
 
 def test_a_named_file_that_is_ignored_is_pointed_out(project):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from workbench.api.submission import prepare_submission
+from workbench.api.unpacking import unpack
 from workbench.core.errors import InputError, Refused
 
 
@@ -48,6 +49,29 @@ def test_a_job_gets_urls_and_archives_and_no_credential_is_kept(make_lab, web):
     assert lab.wb("run", *flags).out == "text\ndata"
     assert web.seen[0] == ("/a%20b.txt?key=hunter2%2F", "Basic YWRhOmh1bnRlcjI=")
     assert not any(b"hunter2" in path.read_bytes() for path in lab.state_dir.rglob("*") if path.is_file())
+
+
+def test_a_redirect_keeps_its_signature_and_a_passing_failure_is_tried_again(web):
+    signed = "/blob?signature=a%2Fb%3D%7E%2B"
+    web.files, web.first_answers = {"blob": b"data"}, {"set.csv": [(302, signed), (503, "")]}
+    assert staged(stage=f"http://{web.address}/set.csv")["set.csv"]["size"] == 4
+    assert [path for path, _ in web.seen] == ["/set.csv", "/set.csv", signed]
+
+
+@pytest.mark.parametrize("name", ["many.tgz", "many.zip"])
+def test_too_many_entries_are_refused_before_they_are_unpacked(monkeypatch, tmp_path, name):
+    monkeypatch.setattr("workbench.api.unpacking.MOST_ENTRIES", 50)
+    monkeypatch.setattr("workbench.api.unpacking._COUNT_AHEAD_AT", 5)
+    names = [f"{'long' * 40}{number}" for number in range(51)]
+    tar("many.tgz", *names, compression="gz")
+    assert len(staged(unpack=tar("enough.tar", *names[:50]))) == 50
+    with zipfile.ZipFile("many.zip", "w") as archive:
+        for each in names:
+            archive.writestr(each, "data")
+    (tmp_path / "files").mkdir()
+    with pytest.raises(InputError, match="more than 50 entries"):
+        unpack(name, name, name, str(tmp_path / "files"))
+    assert len(list((tmp_path / "files").iterdir())) <= 5
 
 
 @pytest.mark.parametrize(

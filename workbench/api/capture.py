@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -41,16 +41,27 @@ class Content(NamedTuple):
 class Listing:
     """What a sandbox is to hold, by path."""
 
-    def __init__(self, submit_dir: str | None, state_dir: str | None, limit_bytes: float = float("inf")) -> None:
+    def __init__(
+        self,
+        submit_dir: str | None,
+        state_dir: str | None,
+        secret_files: Container[str] = (),
+        limit_bytes: float = float("inf"),
+        beside: Mapping[str, Item] = {},
+    ) -> None:
+        """Paths that are taken `beside` this listing are left to that one, and are not counted."""
         self.items: dict[str, Item] = {}
         self.special: list[str] = []
         """Sockets, pipes and devices, which cannot travel."""
         self.ignored: list[str] = []
+        self.secret: list[str] = []
         self.origins: dict[str, str] = {}
         """For a temporary file, the URL or archive that it came from."""
         self._submit_dir = submit_dir
         self._state_dir = state_dir and os.path.realpath(state_dir)
         self._bytes_left = limit_bytes
+        self._secret_files = secret_files
+        self._beside = beside
 
     def add(self, path: StagePath) -> None:
         """A link that is named outright is followed. Links inside a folder stay links."""
@@ -93,6 +104,8 @@ class Listing:
                 is_folder = stat.S_ISDIR(found.st_mode)
                 if name == ".git" or (is_folder and os.path.realpath(path.source) == self._state_dir):
                     continue
+                if (taken := self._beside.get(path.lands_at)) and not (is_folder and taken.kind == "folder"):
+                    continue
                 if rules.ignores(path.source, is_folder):
                     self.ignored.append(path.lands_at)
                 elif self._put(path.lands_at, path.source, found) == "folder":
@@ -102,6 +115,9 @@ class Listing:
         kind = _KINDS.get(stat.S_IFMT(found.st_mode))
         if kind is None:
             self.special.append(path)
+            return None
+        if kind == "file" and self._secret_files and os.path.realpath(source) in self._secret_files:
+            self.secret.append(path)
             return None
         if not is_utf8(path):
             raise InputError(f"The name {plain(source)} is not valid UTF-8. Rename it, or list it in .gitignore.")

@@ -3,15 +3,19 @@
 import threading
 import time
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote, urlsplit
 
 from workbench.api.wire import CHUNK_BYTES
+from workbench.core.backoff import pauses
 from workbench.core.errors import Refused
 from workbench.formats.plain import plain
 from workbench.formats.stageentries import public_url
 
 SILENCE_S = 60.0
+RETRIES = 3
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _REDRAW_S = 0.1
 _LIBRARIES = {"s3": "s3fs", "hdfs": "hdfs-native"}
 
@@ -89,11 +93,21 @@ class _Transfer:
         counter.relative_update = self._advance
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=SILENCE_S + 1, sock_read=SILENCE_S + 1)
         # The bytes are kept as served: some servers call a .tar.gz "gzip-encoded", and it must stay an archive.
-        session = {"timeout": timeout, "trust_env": True, "auto_decompress": False}
+        session = {"timeout": timeout, "trust_env": True, "auto_decompress": False, "requote_redirect_url": False}
         web = HTTPFileSystem(client_kwargs=session, encoded=True, skip_instance_cache=True)
         # A signed URL must reach the server as it was written, so only what cannot be sent is encoded.
         url = quote(self._url, safe="%/:?#[]@!$&'()*+,;=")
-        web.get_file(url, file, chunk_size=CHUNK_BYTES, callback=counter, headers={"Accept-Encoding": "identity"})
+        for pause_s in (*islice(pauses(1, 4), RETRIES), None):
+            try:
+                web.get_file(
+                    url, file, chunk_size=CHUNK_BYTES, callback=counter, headers={"Accept-Encoding": "identity"}
+                )
+                return
+            except aiohttp.ClientResponseError as error:
+                if pause_s is None or error.status not in _PASSING_STATUSES:
+                    raise
+                time.sleep(pause_s)
+                self._advance(0)
 
     def _from_store(self, file: BinaryIO) -> None:
         store, path = self._open_store()

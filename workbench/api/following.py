@@ -14,18 +14,19 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from workbench.api import views
-from workbench.api.joblogs import Lines, lines_of
+from workbench.api.joblogs import Lines, last_words, lines_of
 from workbench.api.logcursor import LogCursor, LogSource
 from workbench.api.phrases import standing
 from workbench.api.progress import StatusLine
 from workbench.api.streams import write_whole
-from workbench.core.errors import Refused
+from workbench.core.errors import Refused, WorkbenchError
 from workbench.formats.hostnames import compress
 
 READERS = 8
 POLL_S = 5.0
 EXPLAIN_AFTER_S = 1.5
 CANCEL_S = 3.0
+SCREEN_LINES = 20
 
 
 class JobSource(LogSource, Protocol):
@@ -40,6 +41,8 @@ class JobSource(LogSource, Protocol):
     def collect(
         self, job: int | str, *, progress: Callable[[int, int], None] | None, note: Callable[[str], None] | None
     ) -> list[str]: ...
+
+    def _new_files(self, task: str) -> list[str]: ...
 
 
 def attend(client: JobSource, job: views.Job) -> views.Job:
@@ -63,7 +66,19 @@ def attend(client: JobSource, job: views.Job) -> views.Job:
             paths = client.collect(job.id, progress=status.transfer("Collecting"), note=status.say)
             if paths:
                 status.say(f"Collected {paths[0]}" + (f" and {len(paths) - 1:,} more." if paths[1:] else "."))
+        elif attendance.sandboxed_task is not None and not ended.each_host:
+            _point_to_new_files(client, attendance.sandboxed_task, status)
+        if attendance.has_buried_errors:
+            for line in last_words(client, ended):
+                status.say(line)
     return ended
+
+
+def _point_to_new_files(client: JobSource, task: views.Task, status: StatusLine) -> None:
+    with contextlib.suppress(WorkbenchError):
+        if paths := client._new_files(task.id):
+            files = paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
+            status.say(f"The job left {files} on {task.host}. `workbench collect {task.job}` brings its files here.")
 
 
 def _exit_for(signal_number: int) -> BaseException:
@@ -93,6 +108,9 @@ class _Attendance:
         self.signal_number: int | None = None
         self.last_said: dict[str, str] = {}
         """The latest news of preemption that was passed on, by task."""
+        self.sandboxed_task: views.Task | None = None
+        """One that ran in a folder of its own, and not in the submitter's."""
+        self._lines_since_error = 0
         self._client = client
         self._job = job
         self._view = view
@@ -110,6 +128,13 @@ class _Attendance:
         self._ended: views.Job | None = None
         self._explained = False
         self._cancelled = threading.Event()
+
+    @property
+    def has_buried_errors(self) -> bool:
+        """Whether other output may have pushed a failed task's errors out of sight."""
+        if self._is_array:
+            return not self._view.each_host
+        return self._lines_since_error > SCREEN_LINES and sys.stdout.isatty()
 
     def run(self) -> views.Job:
         try:
@@ -147,6 +172,8 @@ class _Attendance:
             if task.attempt > self._attempts.get(task.id, 0):
                 self._on_new_attempt(task)
             self._tell_of_preemption(task)
+            if task.started_at is not None and task.sandbox is not None and task.workdir == task.sandbox:
+                self.sandboxed_task = task
         if self._staging:
             self._status.transfer("Staging")(*map(sum, zip(*self._staging.values(), strict=True)))
         else:
@@ -195,6 +222,7 @@ class _Attendance:
         self._open_streams -= done
         if not data:
             return
+        self._lines_since_error = 0 if stderr else self._lines_since_error + data.count(b"\n")
         self._status.clear()
         stream = sys.stderr if stderr else sys.stdout
         if hasattr(stream, "buffer"):

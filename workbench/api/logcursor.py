@@ -1,6 +1,7 @@
 """Reading a task's log from start to end, across attempts and broken links."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Protocol
 
 from workbench.api import views
@@ -9,13 +10,14 @@ from workbench.core.errors import Unavailable
 
 FOLLOW_POLL_S = 30.0
 PAUSE_S = 0.5
+TAIL_STEP_BYTES = 2**16
 
 
 class LogSource(Protocol):
     """The part of `Client` that this needs."""
 
     def read_log(
-        self, job: int | str, *, stderr: bool, attempt: int | None, offset: int, timeout: float
+        self, job: int | str, *, stderr: bool, attempt: int | None, offset: int, limit: int = ..., timeout: float
     ) -> tuple[views.LogPosition, bytes]: ...
 
     def changes(
@@ -34,6 +36,7 @@ class LogCursor:
         stderr: bool,
         attempt: int | None,
         onwards: bool,
+        tail: int | None = None,
         note: Callable[[str], None] | None = None,
     ) -> None:
         self.stderr = stderr
@@ -43,6 +46,7 @@ class LogCursor:
         self._attempt = attempt
         self._onwards = onwards
         self._note = note
+        self._tail = tail
         self._offset = 0
         self._between_attempts = False
         self._host_silent = self._host_gone = False
@@ -81,6 +85,9 @@ class LogCursor:
             self._pause(timeout_s)
 
     def _read_on(self, timeout_s: float) -> bytes:
+        if self._tail is not None:
+            self._attempt, self._offset = find_tail(self._source, self._target, self._tail, self.stderr, self._attempt)
+            self._tail = None
         position, data = self._source.read_log(
             self._target, stderr=self.stderr, attempt=self._attempt, offset=self._offset, timeout=timeout_s
         )
@@ -110,6 +117,27 @@ class LogCursor:
         self._changes_cursor = changes.cursor
 
 
+def find_tail(
+    source: LogSource, target: int | str, lines: int, stderr: bool, attempt: int | None
+) -> tuple[int | None, int]:
+    """The attempt, and the offset at which its last lines start."""
+    read = partial(source.read_log, target, stderr=stderr, timeout=0)
+    position, data = read(attempt=attempt, offset=-TAIL_STEP_BYTES, limit=TAIL_STEP_BYTES)
+    if position.attempt == 0:
+        return attempt, 0
+    if lines == 0:
+        return position.attempt, position.offset + len(data)
+    attempt, start, data = position.attempt, position.offset, data.removesuffix(b"\n")
+    while (breaks := data.count(b"\n")) < lines:
+        lines, end = lines - breaks, start
+        if end > 0:
+            position, data = read(attempt=attempt, offset=max(0, end - TAIL_STEP_BYTES), limit=TAIL_STEP_BYTES)
+        if end == 0 or position.offset >= end:  # What came before was rotated away.
+            return attempt, end
+        start, data = position.offset, data[: end - position.offset]
+    return attempt, start + len(data.rsplit(b"\n", lines)[0]) + 1
+
+
 def read_whole_log(
     source: LogSource,
     target: int | str,
@@ -117,16 +145,20 @@ def read_whole_log(
     follow: bool,
     stderr: bool,
     attempt: int | None,
+    tail: int | None = None,
     note: Callable[[str], None] | None = None,
 ) -> Iterator[bytes]:
     if follow:
-        cursor = LogCursor(source, target, stderr=stderr, attempt=attempt, onwards=attempt is None, note=note)
+        cursor = LogCursor(
+            source, target, stderr=stderr, attempt=attempt, onwards=attempt is None, tail=tail, note=note
+        )
         while not cursor.done:
             if data := cursor.read(FOLLOW_POLL_S):
                 yield data
         return
     # Only as far as it reached at first, or a task that writes quickly would never let this end.
-    first, data = source.read_log(target, stderr=stderr, attempt=attempt, offset=0, timeout=0)
+    attempt, offset = (attempt, 0) if tail is None else find_tail(source, target, tail, stderr, attempt)
+    first, data = source.read_log(target, stderr=stderr, attempt=attempt, offset=offset, timeout=0)
     if first.attempt == 0 and note is not None:
         note(f"Job {target} never ran." if first.task_ended else f"Job {target} has not started. With -f this waits.")
     position = first

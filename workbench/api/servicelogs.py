@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from workbench.api import views
-from workbench.api.joblogs import ROUND_S, Lines
-from workbench.api.logcursor import LogCursor, LogSource, read_whole_log
-from workbench.core.errors import Refused, Unavailable
+from workbench.api.joblogs import ROUND_S, Lines, read_in_turn
+from workbench.api.logcursor import LogCursor, LogSource
+from workbench.core.errors import Refused
 
 Note = Callable[[str], None]
 
@@ -18,7 +18,13 @@ def names_service(target: int | str) -> bool:
 
 
 def read_service_log(
-    source: LogSource, launched: Callable[[], list[views.Task]], *, follow: bool, stderr: bool, note: Note
+    source: LogSource,
+    launched: Callable[[], list[views.Task]],
+    *,
+    follow: bool,
+    stderr: bool,
+    tail: int | None,
+    note: Note,
 ) -> Iterator[bytes]:
     """`launched` gives the live instances, and after them those that ended lately, the latest first."""
     known = launched()
@@ -28,19 +34,9 @@ def read_service_log(
     elif tasks[0].state in views.ENDED_STATES:
         note(f"No instance is running. This is the last that ended, {tasks[0].id}: {tasks[0].reason or tasks[0].state}")
     if follow:
-        yield from _follow(source, launched, tasks, {task.id for task in known}, stderr, note)
-        return
-    silent = []
-    for task in tasks:
-        lines = _lines(task, tasks)
-        try:
-            for data in read_whole_log(source, task.id, follow=False, stderr=stderr, attempt=None):
-                yield lines.format(data, is_last=False)
-        except Unavailable as error:  # One silent host should not hide the others' output.
-            silent.append(str(error))
-        yield lines.format(b"", is_last=True)
-    if silent:
-        raise Unavailable(" ".join(dict.fromkeys(silent)))
+        yield from _follow(source, launched, tasks, {task.id for task in known}, stderr, tail, note)
+    else:
+        yield from read_in_turn(source, {task.id: _lines(task, tasks) for task in tasks}, stderr, None, tail)
 
 
 def _lines(task: views.Task, among: list[views.Task]) -> Lines:
@@ -56,14 +52,16 @@ def _follow(
     tasks: list[views.Task],
     seen: set[str],
     stderr: bool,
+    tail: int | None,
     note: Note,
 ) -> Iterator[bytes]:
     """Ends once the service has been removed."""
 
-    def stream(task: views.Task, among: list[views.Task]) -> tuple[LogCursor, Lines]:
-        return LogCursor(source, task.id, stderr=stderr, attempt=None, onwards=True, note=note), _lines(task, among)
+    def stream(task: views.Task, among: list[views.Task], tail: int | None = None) -> tuple[LogCursor, Lines]:
+        cursor = LogCursor(source, task.id, stderr=stderr, attempt=None, onwards=True, tail=tail, note=note)
+        return cursor, _lines(task, among)
 
-    streams = [stream(task, tasks) for task in tasks]
+    streams = [stream(task, tasks, tail) for task in tasks]
     is_quiet, exists, looked_at, changes = False, True, time.monotonic(), None
     while streams or exists:
         if not streams:

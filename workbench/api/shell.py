@@ -83,7 +83,8 @@ class Shell:
             result, _ = self._connection.call("tasks", {"job": self._job}, repeatable=True)
             host = msgspec.json.decode(result, type=list[views.Task])[0].host
             self._say(f"Job {self._job} is a shell on {host}. Leaving it ends the job.")
-        resized, resizing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        resized, resizing = os.pipe()
+        os.set_blocking(resizing, False)
         keyboard = threading.Thread(target=self._send_keys, args=(resized,), daemon=True)
 
         def wake(*_: object) -> None:

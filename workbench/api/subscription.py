@@ -130,10 +130,14 @@ class Subscription:
         self._suppressed = False
         self._call("revive_offers", bool)
 
-    def _prepare(self, task: TaskSpec) -> Submission:
-        flags: dict[str, Any] = dict(task) if isinstance(task, Mapping) else {"command": task}
+    def _prepare(self, spec: TaskSpec) -> Submission:
+        flags: dict[str, Any] = dict(spec) if isinstance(spec, Mapping) else {"command": spec}
         command, file, cluster = flags.pop("command", None), flags.pop("file", None), self._cluster
-        return prepare_submission(command, file, flags, shared_disk=cluster.shared_disk, state_dir=cluster.state_dir)
+        task = prepare_submission(command, file, flags, shared_disk=cluster.shared_disk, state_dir=cluster.state_dir)
+        if task.secrets:
+            task.close()
+            raise InputError("A task that is started on an offer takes no `secret`. Use `Client.submit` for it.")
+        return task
 
     def _subscribe(self) -> None:
         arguments = {"role": self._role, "timeout_s": self._timeout_s, "suppressed": self._suppressed}

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import os
+import re
 import stat
 import tarfile
 import zipfile
@@ -19,6 +20,7 @@ from workbench.formats.plain import plain, quoted
 from workbench.formats.units import format_bytes
 
 MOST_ENTRIES = 500_000
+_COUNT_AHEAD_AT = 10_000
 ALWAYS_ALLOWED_BYTES = 2**30
 MOST_GROWTH = 200
 _LONGEST_PATH = 4096
@@ -122,8 +124,7 @@ class _Contents:
         if path in self.items and self.items[path].kind != kind:
             raise InputError(f"{quoted(name)} is both a {self.items[path].kind} and a {kind}")
         self._entries += 1
-        if max(self._entries, len(self.items)) > MOST_ENTRIES:
-            raise InputError(f"it has more than {MOST_ENTRIES:,} entries. Stage it as it is, and unpack it in the job")
+        _check_count(max(self._entries, len(self.items)))
         return path
 
     def _spend(self, size: int) -> None:
@@ -133,6 +134,21 @@ class _Contents:
                 f"it grows past {format_bytes(self._limit_bytes)}, the limit for an archive of its size. "
                 "If you trust it, unpack it yourself and stage the folder"
             )
+
+
+def _check_count(entries: int) -> None:
+    if entries > MOST_ENTRIES:
+        raise InputError(f"it has more than {MOST_ENTRIES:,} entries. Stage it as it is, and unpack it in the job")
+
+
+def _count_tar_entries(file: IO[bytes]) -> None:
+    """tarfile takes half a minute to come to the limit. A header that this cannot read is left to it."""
+    entries = 0
+    while (header := file.read(tarfile.BLOCKSIZE)).strip(b"\0") and (size := re.match(rb" *[0-7]+", header[124:136])):
+        entries += header[156:157] not in b"xgLK"  # Those describe the entry that follows.
+        _check_count(entries)
+        if blocks := -(-int(size[0], 8) // tarfile.BLOCKSIZE):
+            file.seek(blocks * tarfile.BLOCKSIZE, os.SEEK_CUR)
 
 
 class _TarStream:
@@ -157,7 +173,10 @@ def _read_tar(archive: str, contents: _Contents) -> None:
     with opener(archive, "rb") as file:
         stream = _TarStream(file)
         with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:") as tar:
-            for member in tar:
+            for place, member in enumerate(tar):
+                if place == _COUNT_AHEAD_AT:
+                    with opener(archive, "rb") as again:
+                        _count_tar_entries(again)
                 _add_tar_member(tar, member, contents)
         if stream.last_read != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("its end is missing")
@@ -179,6 +198,7 @@ def _add_tar_member(tar: tarfile.TarFile, member: tarfile.TarInfo, contents: _Co
 
 def _read_zip(archive: str, contents: _Contents) -> None:
     with zipfile.ZipFile(archive) as zipped:
+        _check_count(len(zipped.infolist()))
         for member in zipped.infolist():
             mode, name = member.external_attr >> 16, member.filename
             if member.create_system == 0:  # Some Windows programs write backslashes.

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from workbench.api import views
+from workbench.api.joblogs import last_words
 from workbench.api.phrases import standing
 from workbench.api.servicelogs import names_service
 from workbench.api.streams import write_whole
@@ -25,6 +26,8 @@ def show(context: typer.Context, job: Job, as_json: Json = False) -> None:
         output.print_json(found)
     else:
         print_job(found, client.tasks(wanted, all=True) if sum(found.counts.values()) == 1 else [])
+        if lines := last_words(client, found):
+            print("", *map(plain, lines), sep="\n")
 
 
 def print_job(job: views.Job, tasks: list[views.Task]) -> None:
@@ -64,6 +67,7 @@ def print_job(job: views.Job, tasks: list[views.Task]) -> None:
             "Comment": job.comment,
             "Slurm fields": " ".join(f"{name}={value}" for name, value in sorted(job.slurm.items())),
             "Environment": " ".join(["yours"] * job.export + [f"{name}={value}" for name, value in job.env.items()]),
+            "Secrets": " ".join(job.secret),
             "Setup": job.setup,
             "Starts in": job.starts_in,
             "Staged": f"{', '.join(job.stage)} ({format_bytes(job.stage_bytes)})" if job.stage else None,
@@ -98,21 +102,26 @@ def logs(
     attempt: Annotated[
         int | None, typer.Option("--attempt", metavar="N", min=1, help="An earlier attempt. Default: the latest.")
     ] = None,
+    tail: Annotated[
+        int | None, typer.Option("--tail", metavar="N", min=0, help="Only the last N lines of each task.")
+    ] = None,
     host: Annotated[
         str | None,
         typer.Option("--host", metavar="HOST", help="Only a service's instances there.", autocompletion=complete_hosts),
     ] = None,
 ) -> None:
-    """Print the output of a task, or of a service's instances.
+    """Print the output of a task, of all of a job's tasks, or of a service's instances.
 
     Examples:
       workbench logs 12 -f
-      workbench logs 13.7 --stderr
+      workbench logs 13.7 --stderr --tail 20
       workbench logs /lab/web --host gpu1
     """
     wanted = job.strip() if names_service(job) else target(job)
     client = connect(context)
-    for piece in client.logs(wanted, follow=follow, stderr=stderr, attempt=attempt, host=host, note=output.note):
+    for piece in client.logs(
+        wanted, follow=follow, stderr=stderr, attempt=attempt, host=host, tail=tail, note=output.note
+    ):
         write_whole(sys.stdout.buffer, piece)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from workbench.api import views
+from workbench.api.joblogs import last_words
 from workbench.api.progress import StatusLine
 from workbench.cli import output
 from workbench.cli.options import Json, Target, Targets, complete_jobs, connect, job_id, target
@@ -16,6 +17,7 @@ from workbench.formats.nodes import Node
 from workbench.formats.plain import plain
 
 REFRESH_S = 0.5
+MOST_FAILURES_QUOTED = 3
 
 
 def wait(
@@ -35,15 +37,17 @@ def wait(
     """
     ids = list(dict.fromkeys(map(job_id, jobs)))
     timeout_s = float("inf") if timeout is None else Node(timeout, "timeout").duration()
+    client = connect(context)
     with StatusLine() as status:
-        found = _await_jobs(connect(context), ids, time.monotonic() + timeout_s, status)
+        found = _await_jobs(client, ids, time.monotonic() + timeout_s, status)
     if as_json:
         output.print_json(found)
     if any(map(_is_pending, found)):
         output.note(f"Gave up waiting after {timeout}.")
     unsuccessful = [job for job in found if job.state != "succeeded"]
-    for job in unsuccessful:
-        output.note(output.outcome(job))
+    for place, job in enumerate(unsuccessful):
+        for line in [output.outcome(job), *(last_words(client, job) if place < MOST_FAILURES_QUOTED else ())]:
+            output.note(line)
     if unsuccessful:
         raise typer.Exit(1)
 

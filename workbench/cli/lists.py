@@ -116,6 +116,8 @@ def hosts(
         report(rows, GPU_COLUMNS, as_json=False, if_empty="No host has a GPU.")
     else:
         report(found, HOST_COLUMNS, as_json=as_json, if_empty="No hosts.")
+    for doubt in dict.fromkeys(doubt for host in found for doubt in host.notes):
+        note(doubt)
 
 
 def offers(context: typer.Context, all: All = False, as_json: Json = False) -> None:

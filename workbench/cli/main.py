@@ -1,9 +1,11 @@
 """The `workbench` command: its entry point, and the one place where errors become exit statuses."""
 
+import atexit
 import contextlib
 import gc
 import io
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Annotated
@@ -119,6 +121,7 @@ def main() -> None:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    _clean_up_on_signals()
     status = execute(sys.argv[1:])
     gc.freeze()  # Spares the collections that Python would run over every module on its way out.
     try:
@@ -126,6 +129,26 @@ def main() -> None:
     except OSError:  # Python would try again on its way out, and print the failure.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)
+
+
+def _clean_up_on_signals() -> None:
+    """SIGTERM and SIGHUP unwind a command as Ctrl-C does. Then it dies of them, which is what its caller expects."""
+    received: list[int] = []
+
+    def unwind(number: int, _frame: object) -> None:
+        received.append(number)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A closing terminal sends it twice.
+        raise KeyboardInterrupt
+
+    @atexit.register
+    def die() -> None:
+        for number in received[:1]:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # As opposed to under nohup.
+            signal.signal(number, unwind)
 
 
 def execute(arguments: list[str]) -> int:

@@ -84,7 +84,9 @@ def when(instant: datetime | None) -> str | None:
     if instant is None:
         return None
     local = instant.astimezone()
-    return f"{local:%H:%M:%S}" if local.date() == date.today() else f"{local:%Y-%m-%d %H:%M}"
+    wall = local.replace(tzinfo=None)
+    comes_twice = wall.replace(fold=0).timestamp() != wall.replace(fold=1).timestamp()
+    return f"{local:{'%H:%M:%S' if local.date() == date.today() else '%Y-%m-%d %H:%M'}{' %Z' * comes_twice}}"
 
 
 def elapsed(start: datetime | None, end: datetime | None) -> str | None:

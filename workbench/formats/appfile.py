@@ -19,6 +19,7 @@ from workbench.formats.nodes import Node, from_python
 from workbench.formats.plain import quoted
 from workbench.formats.stageentries import ARCHIVE_SUFFIXES, StagePath, is_url, public_url, read_stage
 from workbench.formats.textfile import read_text
+from workbench.formats.variables import read_env
 from workbench.formats.yamlfile import parse_yaml
 
 DEFAULT_MEM_MB = 128
@@ -152,8 +153,7 @@ def _env(node: Node) -> dict[str, str]:
             if isinstance(value.value, dict) and "secret" in value.value:
                 raise value.error("Workbench has no secret store. Have `setup` read the value from a file on the host.")
         node = node._replace(value={name: value for name, value in node.value.items() if not value.is_null})
-    env: dict[str, str] = _JOB_FIELDS["env"].read(node)
-    return env
+    return read_env(node, passes_on=False)
 
 
 def _role(app: dict[str, Node], notes: list[str]) -> str | None:

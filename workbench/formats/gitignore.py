@@ -1,8 +1,9 @@
-"""What .gitignore files leave out of a folder."""
+"""What Git would leave out of a folder. Outside a repository, .gitignore files count all the same."""
 
 import contextlib
 import os
 import re
+import subprocess
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench.formats.textfile import MAX_TEXT_BYTES, decode_text, read_bytes
@@ -19,13 +20,26 @@ class IgnoreRules(NamedTuple):
     files: "tuple[tuple[str, GitIgnoreSpec], ...]" = ()
     """Each folder that has a .gitignore, with its patterns, the deepest first."""
 
+    tracked: frozenset[str] = frozenset()
+    """What Git tracks, and the folders that lead to it. No pattern leaves these out."""
+    only_tracked: bool = False
+    """Inside a folder that is ignored but for what Git tracks in it."""
+
     def entering(self, folder: str) -> "IgnoreRules":
-        path = os.path.join(folder, ".gitignore")
-        if not os.path.isfile(path):
-            return self
-        return IgnoreRules(((os.path.join(folder, ""), _read_patterns(path)), *self.files))
+        rules = self._replace(
+            only_tracked=folder in self.tracked and (self.only_tracked or self._matches(folder, True))
+        )
+        paths = [os.path.join(folder, ".gitignore")]
+        if os.path.lexists(os.path.join(folder, ".git")):
+            rules = rules._replace(tracked=self.tracked | _tracked(folder), only_tracked=False)
+            paths += _exclude_files(folder)
+        files = ((os.path.join(folder, ""), _read_patterns(path)) for path in paths if os.path.isfile(path))
+        return rules._replace(files=(*files, *self.files))
 
     def ignores(self, path: str, is_folder: bool) -> bool:
+        return path not in self.tracked and (self.only_tracked or self._matches(path, is_folder))
+
+    def _matches(self, path: str, is_folder: bool) -> bool:
         for folder, patterns in self.files:
             verdict = patterns.check_file(path.removeprefix(folder) + (_FOLDER if is_folder else _FILE)).include
             if verdict is not None:
@@ -47,9 +61,36 @@ def rules_above(folder: str, submit_dir: str | None) -> IgnoreRules:
     rules = IgnoreRules()
     for place in range(len(chain) - 1, 0, -1):
         rules = rules.entering(chain[place])
-        if rules.ignores(chain[place - 1], is_folder=True):
+        if rules._matches(chain[place - 1], is_folder=True):
             return IgnoreRules()
     return rules
+
+
+def _git(repository: str, *words: str) -> str:
+    """Nothing, if Git is missing or refuses."""
+    own = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
+    try:
+        done = subprocess.run(["git", "-C", repository, *words], capture_output=True, stdin=subprocess.DEVNULL, env=own)
+    except OSError:
+        return ""
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def _tracked(repository: str) -> frozenset[str]:
+    paths: set[str] = set()
+    for path in _git(repository, "ls-files", "-z").split("\0"):
+        while path and path not in paths:
+            paths.add(path)
+            path = os.path.dirname(path)
+    return frozenset(os.path.join(repository, path) for path in paths)
+
+
+def _exclude_files(repository: str) -> list[str]:
+    """The repository's own, then the user's."""
+    own = _git(repository, "rev-parse", "--git-path", "info/exclude") or ".git/info/exclude"
+    config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    users = _git(repository, "config", "--path", "core.excludesFile") or os.path.join(config_home, "git", "ignore")
+    return [os.path.join(repository, path) for path in (own, users)]
 
 
 def _read_patterns(path: str) -> "GitIgnoreSpec":

@@ -1,7 +1,7 @@
 """Job files, flags and keywords, which all become a `JobRequest` through one table of fields."""
 
-import re
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Container, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
@@ -9,15 +9,16 @@ from msgspec.structs import replace
 
 from workbench.core.errors import InputError
 from workbench.core.request import LARGEST, LAST_INSTANT, Dependency, JobRequest
-from workbench.formats import hostnames
+from workbench.formats import doubts, hostnames
 from workbench.formats.arrays import parse_array
 from workbench.formats.constraints import read_constraints
-from workbench.formats.nodes import Node, Reader, from_python, positive
+from workbench.formats.nodes import Node, Reader, from_python, is_utf8, positive
 from workbench.formats.plain import quoted
 from workbench.formats.stageentries import StagePath as StagePath
 from workbench.formats.stageentries import read_stage, read_unpack
 from workbench.formats.times import parse_time
 from workbench.formats.units import parse_thousandths
+from workbench.formats.variables import read_env, read_env_files, read_secret_names
 
 
 class Field(NamedTuple):
@@ -37,6 +38,10 @@ class Field(NamedTuple):
 class JobSpec(NamedTuple):
     request: JobRequest
     stage: tuple[StagePath, ...] = ()
+    notes: tuple[str, ...] = ()
+    secrets: Mapping[str, str] = {}
+    secret_files: frozenset[str] = frozenset()
+    """The dotenv files that secrets came from, by their real paths."""
 
 
 def _command(node: Node) -> tuple[str, ...] | str:
@@ -60,24 +65,6 @@ def _hosts(node: Node) -> tuple[str, ...]:
 def _after(node: Node) -> tuple[Dependency, ...]:
     ids = [entry._replace(value=word) for entry in node.one_or_more() for word in entry.text().split(",")]
     return tuple(Dependency(job) for job in dict.fromkeys(entry.integer(1, LARGEST) for entry in ids))
-
-
-def _env(node: Node) -> dict[str, str]:
-    if isinstance(node.value, dict):
-        return {_variable(name, value): value.text() for name, value in node.value.items()}
-    env = {}
-    for entry in node.one_or_more():
-        name, equals, value = entry.text().partition("=")
-        if not equals:
-            raise entry.error(f"{quoted(name)} has no value. Write NAME=VALUE.")
-        env[_variable(name, entry)] = value
-    return env
-
-
-def _variable(name: str, place: Node) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise place.error(f"{quoted(name)} is not a variable name. Use letters, digits and '_', with no digit first.")
-    return name
 
 
 def _setup(node: Node) -> str:
@@ -150,7 +137,10 @@ FIELDS = (
     Field("retries", "retries", lambda node: node.integer(0, 1_000_000), "N",
           "Run a failed task again, up to N times.", QUEUE),
     Field("hold", "hold", Node.boolean, "", "Wait for `workbench release`.", QUEUE, "switch"),
-    Field("env", "env", _env, "NAME=VALUE", "Set a variable.", SURROUNDINGS, "list"),
+    Field("env", "env", read_env, "NAME[=VALUE]", "Set a variable, or pass on your value of it.", SURROUNDINGS, "list"),
+    Field("env_file", "env_file", read_env_files, "FILE", "Set the variables of a dotenv file.", SURROUNDINGS, "list"),
+    Field("secret", "secret", read_secret_names, "NAME",
+          "Pass on a variable whose value is never shown, and is erased when the job ends.", SURROUNDINGS, "list"),
     Field("export", "export", Node.boolean, "", "Pass on your whole environment.", SURROUNDINGS, "switch"),
     Field("setup", "setup", _setup, "COMMAND", "Run this first, in a bash login shell, such as 'conda activate ml'.",
           SURROUNDINGS, "list"),
@@ -164,7 +154,7 @@ FIELDS = (
 )
 
 _RESERVATION_HELP = {
-    "cpus": "CPUs on each node. Default: 1.",
+    "cpus": "CPUs on each node. Default: 1, or one for each GPU.",
     "mem": "Memory on each node. Jobs in the reservation can ask only for memory that it holds.",
     "gpus": "GPUs on each node.",
     "gpu_mem": None,
@@ -204,6 +194,14 @@ def _readers(fields: tuple[Field, ...]) -> Readers:
 
 
 _READERS: Readers = {"command": ("command", _command)} | _readers(FIELDS)
+_DOUBTS: dict[str, Callable[[Node], Iterable[str]]] = {
+    "command": doubts.command_words,
+    "setup": doubts.as_typed,
+    "mem": doubts.bare_size,
+    "gpu_mem": doubts.bare_size,
+    "env": doubts.unexpanded,
+    "collect": doubts.several_patterns,
+}
 
 
 def read_reservation(flags: Mapping[str, object]) -> JobRequest:
@@ -216,24 +214,22 @@ def read_reservation_files(flags: Mapping[str, object]) -> JobSpec:
     if "at" in stated and "until" in stated:  # So that `--at 'fri 18:00' --until 23:00` ends on that Friday.
         stated["until"] = _instant(root.mapping()["until"], after=stated["at"])
     stage = stated.pop("stage", ()) + stated.pop("unpack", ())
-    return JobSpec(JobRequest(command=(), **stated), stage)
+    return JobSpec(JobRequest(command=(), **stated), stage, tuple(_doubts(root)))
 
 
 def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> JobSpec:
     """`command` and `flags` replace what the job `file` says, except that `env` adds to it. None means not given."""
-    stated: dict[str, Any] = {}
+    layers = []
     if file is not None:
         from workbench.formats.yamlfile import load_yaml
 
-        stated = _read_fields(load_yaml(file), "key")
-    given = _read_fields(_keywords({**flags, "command": command}), "keyword")
-    stated |= given | {"env": stated.get("env", {}) | given.get("env", {})}
-    if "command" not in stated:
+        layers.append(load_yaml(file))
+    spec = _read_layers(JobRequest(command=()), [*layers, _keywords({**flags, "command": command})])
+    if not spec.request.command:
         if file is None:
             raise InputError("There is nothing to run. Give a command or a job file.")
         raise InputError(f"{file}: a job file needs a `command`, such as `command: [python, train.py]`.")
-    stage = stated.pop("stage", ()) + stated.pop("unpack", ())
-    return JobSpec(JobRequest(**stated), stage)
+    return spec
 
 
 def read_keywords(flags: Mapping[str, object], fields: tuple[Field, ...]) -> dict[str, Any]:
@@ -242,9 +238,42 @@ def read_keywords(flags: Mapping[str, object], fields: tuple[Field, ...]) -> dic
 
 def override(request: JobRequest, flags: Mapping[str, object]) -> JobSpec:
     """`flags` replace what the request says, except that `env` adds to it."""
-    given = _read_fields(_keywords(flags), "keyword")
-    stage = given.pop("stage", ()) + given.pop("unpack", ())
-    return JobSpec(replace(request, **given | {"env": request.env | given.get("env", {})}), stage)
+    return _read_layers(request, [_keywords(flags)])
+
+
+def _read_layers(request: JobRequest, layers: list[Node]) -> JobSpec:
+    """A later layer's keys replace an earlier one's, but its variables and secrets are added."""
+    stated: dict[str, Any] = {}
+    env, names = dict(request.env), dict.fromkeys(request.secret)
+    filed: dict[str, Node] = {}
+    read = [_read_fields(layer, "key" if layer.source else "keyword") for layer in layers]
+    notes = [note for layer in layers[:-1] for note in _doubts(layer, read[-1].keys() - {"env"})] + _doubts(layers[-1])
+    for given in read:
+        stated |= given
+        filed |= given.get("env_file", {})
+        env |= {name: place.text() for name, place in given.get("env_file", {}).items()} | given.get("env", {})
+        names |= dict.fromkeys(given.get("secret", ()))
+    stated.pop("env_file", None)
+    secrets = {name: _secret_value(name, env.pop(name, None)) for name in names}
+    notes += [note for name in env if name in filed for note in doubts.unexpanded_in_file(name, filed[name])]
+    secret_files = frozenset(os.path.realpath(filed[name].source or "") for name in names if name in filed)
+    stage = stated.pop("stage", ()) + stated.pop("unpack", ())
+    request = replace(request, **stated | {"env": env, "secret": tuple(names)})
+    return JobSpec(request, stage, (*notes, *doubts.separate_worlds(request)), secrets, secret_files)
+
+
+def _secret_value(name: str, stated: str | None) -> str:
+    value = os.environ.get(name) if stated is None else stated
+    if value is None:
+        raise InputError(f"secret: {name} is not set. Export it, or put it in an --env-file.")
+    if not is_utf8(value):
+        raise InputError(f"secret: the value of {name} is not valid UTF-8.")
+    return value
+
+
+def _doubts(layer: Node, replaced: Container[str] = ()) -> list[str]:
+    nodes = [(key, node) for key, node in layer.mapping().items() if key in _DOUBTS and not node.is_null]
+    return [note for key, node in nodes if _READERS[key][0] not in replaced for note in _DOUBTS[key](node)]
 
 
 def _keywords(flags: Mapping[str, object]) -> Node:

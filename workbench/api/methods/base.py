@@ -1,14 +1,15 @@
 """What every method of the client stands on."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import msgspec
 
 from workbench.api import views
 from workbench.api.connection import Connection
-from workbench.core.errors import InputError, Refused
+from workbench.core.errors import InputError, Refused, WorkbenchError
 from workbench.formats.cluster import find_cluster
 
 if TYPE_CHECKING:
@@ -86,6 +87,24 @@ class Base:
             raise Refused(
                 f"The controller is of another version ({error}). Run `workbench down` and try again."
             ) from None
+
+    @contextmanager
+    def _withdrawing(self, thing: str, cancel: Callable[[], str]) -> Iterator[None]:
+        """The controller finishes a call whose caller has left. `cancel` repeats it with its token, to learn the id."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            from workbench.api.progress import StatusLine
+
+            say, outcome = StatusLine().say, f"The {thing} may have been submitted. `workbench {thing}s` would list it."
+            try:
+                with suppress(WorkbenchError):
+                    if self._connection.is_running():
+                        say(f"Taking the {thing} back. Press Ctrl-C again to leave without waiting.")
+                        outcome = cancel()
+            finally:
+                say(outcome)
+            raise
 
     def _pages(self, operation: str, returns: type[list[T]], **arguments: Any) -> list[T]:
         rows: list[T] = []

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from workbench.api import views
@@ -20,7 +21,9 @@ class LeaseMethods(Base):
 
         with closing(prepare_reservation(flags, self._cluster.state_dir)) as submission:
             submission.upload(self._connection, token=(token := new_token()))
-        lease = self._call("reserve", views.Lease, request=submission.request, token=token)
+        book = partial(self._call, "reserve", views.Lease, request=submission.request, token=token)
+        with self._withdrawing("lease", lambda: f"Lease {self.lease_cancel(book().id)[0].id} is cancelled."):
+            lease = book()
         lease.notes[:0] = submission.notes
         return lease
 

@@ -76,6 +76,7 @@ def describe_spec(job: Job, task: Task | None = None) -> Facts:
         ("Retries", str(job.retries) if job.retries else None),
         ("Setup", job.setup),
         ("Env", shlex.join(f"{name}={value}" for name, value in job.env.items())),
+        ("Secrets", " ".join(job.secret)),
         ("Staged", f"{shlex.join(job.stage)} ({format_bytes(job.stage_bytes)})" if job.stage else None),
         ("Collect", shlex.join(job.collect)),
         ("Comment", job.comment),

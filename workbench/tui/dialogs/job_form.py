@@ -135,6 +135,7 @@ def form_of(job: Job, *, is_own: bool = True) -> Form:
         "comment": job.comment or "",
         "retries": str(job.retries or ""),
         "env": shlex.join(f"{name}={value}" for name, value in job.env.items()),
+        "secret": " ".join(job.secret),
         "export": job.export,
         "setup": job.setup or "",
         "workdir": job.workdir or _original_folder(job) if is_own else "",
