@@ -3,15 +3,16 @@ VENV ?= .venv
 WORKERS ?= 4
 FAULTS ?= 1000
 SEED ?= 1
+TORCH ?= build/torch
 BIN := $(VENV)/bin
 # The tests start thousands of Pythons, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test test-hdfs test-s3 chaos bench lint format clean
+.PHONY: help install demo screenshot test test-training test-hdfs test-s3 chaos bench lint format clean
 
 help: ## List these chores
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 install: $(VENV)/.installed ## Install Workbench into .venv
 
@@ -23,6 +24,13 @@ screenshot: $(VENV)/.installed ## Picture the demo in docs/screenshot.svg
 
 test: $(VENV)/.dev-installed ## Run the tests. ARGS="tests/system -k kill" picks some
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+test-training: $(VENV)/.dev-installed $(TORCH)/bin/torchrun ## Train with real PyTorch launchers, which it installs
+	WORKBENCH_TEST_TORCH=$(TORCH) $(BIN)/pytest -m training $(ARGS)
+
+$(TORCH)/bin/torchrun:
+	$(PYTHON) -m venv $(TORCH)
+	$(TORCH)/bin/pip install --quiet torch==2.13.0 numpy lightning
 
 test-hdfs: $(VENV)/.dev-installed ## Run the tests that write to the throw-away HDFS at HDFS_NAMENODE=HOST:PORT
 	@test -n "$$HDFS_NAMENODE" || { echo "Name a throw-away HDFS, as in: make test-hdfs HDFS_NAMENODE=127.0.0.1:9000" >&2; exit 1; }
