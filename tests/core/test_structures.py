@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from workbench.core.indexes import Indexes
-from workbench.core.timeline import FOREVER, Timeline
+from workbench.core.lease import FOREVER
+from workbench.core.timeline import Timeline
 from workbench.core.vectors import guard_bits, in_lane, lane_of, larger, remainder
 
 quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
@@ -18,9 +18,6 @@ from workbench.hosts.listener import LinkListener
 from workbench.hosts.stream import LoginRefused
 from workbench.runner.frames import Message
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
-
-if TYPE_CHECKING:
-    from workbench.controller.links import Links
 
 IDLE_S = 300.0
 PAUSE_S = 30.0
@@ -53,14 +50,42 @@ def logged_in_as(config: HostConfig, account: str) -> HostConfig:
     return replace(config, ssh=replace(config.ssh, user=account))
 
 
+class MemberListener(LinkListener, Protocol):
+    def account_connected(self, host: str, account: str) -> None: ...
+
+    def relay_for(self, link: HostLink, ticket: str, call: Message) -> None: ...
+
+    def forget(self, host: str) -> None:
+        """Its link was closed for good."""
+
+
+class OwnLinks(Protocol):
+    """What the controller's own links can confirm, which no member controls."""
+
+    def is_up(self, host: str) -> bool: ...
+
+    async def disk_trouble(self, host: str) -> str | None: ...
+
+    async def has_left(self, host: str, account: str) -> bool: ...
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None: ...
+
+
 class AccountLink:
     """Listens to a runner that a member controls, so it is believed about that member's attempts and nothing else."""
 
     def __init__(
-        self, engine: Engine, links: "Links", host: str, account: str, make: Callable[[LinkListener], HostLink]
+        self,
+        engine: Engine,
+        links: OwnLinks,
+        listener: MemberListener,
+        host: str,
+        account: str,
+        make: Callable[[LinkListener], HostLink],
     ) -> None:
         self._engine = engine
         self._links = links
+        self._listener = listener
         self._host = host
         self._account = account
         self._make = make
@@ -137,18 +162,18 @@ class AccountLink:
             report: Report = {"key": key, "state": "ended", "cause": "failed_elsewhere", "detail": detail}
             if trouble:  # Only this counts against the host.
                 report |= {"cause": "launch_failed", "fault": "host", "detail": trouble}
-            self._links.news.reported(self._host, report)
+            self._listener.reported(self._host, report)
 
     async def _confirm_host_fault(self, believed: Report) -> None:
         if trouble := await self._links.disk_trouble(self._host):
             believed = {**believed, "fault": "host", "detail": trouble}
-        self._links.news.reported(self._host, believed)
+        self._listener.reported(self._host, believed)
 
     async def _end_cancelled(self) -> None:
         """Otherwise the tasks of a member who has left the lab would keep their leases for good."""
         if self._cancelled() and await self._links.has_left(self._host, self._account) and self._is_paused:
             for key in self._cancelled():
-                self._links.news.reported(self._host, {"key": key, "state": "ended", "cause": "stopped"})
+                self._listener.reported(self._host, {"key": key, "state": "ended", "cause": "stopped"})
 
     def _cancelled(self) -> list[str]:
         return [key for key, task in self._attempts().items() if task.fate == "cancelled"]
@@ -174,7 +199,7 @@ class AccountLink:
 
     def connected(self, host: str, facts: Facts) -> None:
         self.problem, self.is_refused, self._failures, self._was_connected = None, False, 0, True
-        self._links.news.account_connected(host, self._account)
+        self._listener.account_connected(host, self._account)
 
     def disconnected(self, host: str, reason: str) -> None:
         self.is_refused = self.link is not None and isinstance(self.link.failure, LoginRefused)
@@ -199,13 +224,13 @@ class AccountLink:
         if report.get("fault") == "host":
             self._links.in_background(self._confirm_host_fault(believed))
         else:
-            self._links.news.reported(host, believed)
+            self._listener.reported(host, believed)
 
     def checked(self, host: str, verdict: Verdict) -> None:
         answers = verdict["healthy"], verdict["ready"]
         is_sound = isinstance(verdict["failure"], str | None) and all(isinstance(each, bool | None) for each in answers)
         if is_sound and self.is_own(verdict["key"]):
-            self._links.news.checked(host, verdict)
+            self._listener.checked(host, verdict)
 
     def sampled(self, host: str, sample: Sample) -> None:
         """The controller's own link measures the host."""
@@ -217,12 +242,12 @@ class AccountLink:
         if self.link is None:
             return
         if self.is_own(call["key"]):
-            self._links.news.relay_for(self.link, ticket, call)
+            self._listener.relay_for(self.link, ticket, call)
         else:
             self.link.relayed(ticket, {"gone": "the job no longer holds it"}, b"")
 
     def staging(self, host: str, key: str, sent_bytes: int, total_bytes: int) -> None:
-        self._links.news.staging(host, key, sent_bytes, total_bytes)
+        self._listener.staging(host, key, sent_bytes, total_bytes)
 
     def changed(self, host: str, keys: list[str]) -> None:
-        self._links.news.changed(host, keys)
+        self._listener.changed(host, keys)

@@ -7,22 +7,12 @@ from itertools import groupby
 from workbench.core.effects import Launch
 from workbench.core.job import Job
 from workbench.core.lease import node_slots
-from workbench.core.request import JobRequest
 from workbench.core.state import State
 from workbench.formats import hostnames, slurmlayout
 from workbench.formats.jobdesc import NO_VAL
 from workbench.runner import messages
 
 _ARRAY_ID_STEP = 10**7
-
-
-def has_output_files(request: JobRequest) -> bool:
-    return request.script is not None or "std_out" in request.slurm or "std_err" in request.slurm
-
-
-def is_holder(job: Job, index: int) -> bool:
-    """A script runs on the first host of its gang. The other ranks only hold their hosts."""
-    return job.request.script is not None and job.request.array is None and index > 0
 
 
 def slurm_job_id(job: Job, index: int) -> int:

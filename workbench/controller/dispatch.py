@@ -1,24 +1,22 @@
 """Turn the core's effects into orders for the hosts."""
 
-from typing import TYPE_CHECKING
-
 from workbench.controller.barrier import Barriers
 from workbench.controller.engine import Engine
 from workbench.controller.launches import attempt_key
+from workbench.controller.links import LinkPool
+from workbench.controller.migrations import Migrations
+from workbench.controller.news import News
 from workbench.core.effects import Launch, Prepare, Signal, Stage
 from workbench.core.lease import node_slots
 from workbench.core.state import Changes, State
 
-if TYPE_CHECKING:
-    from workbench.controller.links import Links
-
 
 class Dispatch:
-    def __init__(self, engine: Engine, links: "Links") -> None:
+    def __init__(self, engine: Engine, links: LinkPool, reports: News, migrations: Migrations) -> None:
         self._engine = engine
         self._links = links
-        self._migrations = links.migrations
-        self._barriers = Barriers(engine, links.to, links.migrations, links.news.staging, links.news.copied)
+        self._migrations = migrations
+        self._barriers = Barriers(engine, links.to, migrations, reports.staging, reports.copied)
 
     def close(self) -> None:
         self._barriers.close()

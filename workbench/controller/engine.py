@@ -14,10 +14,8 @@ from workbench.controller.journal import Journal, Touched
 from workbench.controller.moves import postpone_moves
 from workbench.controller.store import Store
 from workbench.controller.storefile import is_disk_trouble
-from workbench.controller.subscribers import Subscribers
 from workbench.core import steps
 from workbench.core.config import Cluster
-from workbench.core.effects import Event
 from workbench.core.errors import Unavailable, WorkbenchError
 from workbench.core.request import LAST_INSTANT
 from workbench.core.state import Changes, State
@@ -34,10 +32,10 @@ class Engine:
     def __init__(self, cluster: Cluster, store: Store) -> None:
         self.store = store
         self.journal = Journal()
-        self.subscribers = Subscribers(self)
-        self.on_committed: Callable[[Changes], None] = lambda changes: None
-        self.on_events: Callable[[list[Event]], None] = lambda events: None
-        self.on_reloaded: Callable[[], None] = lambda: None
+
+        self.on_committed: list[Callable[[Changes], None]] = []
+        self.on_reloaded: list[Callable[[], None]] = []
+        """Called once rounds can be stored again, after one that could not."""
         self.fault: str | None = None
         """Why the last round could not be stored."""
         self._loop = asyncio.get_running_loop()
@@ -103,8 +101,8 @@ class Engine:
         if changes.jobs or changes.leases or changes.hosts or changes.events:
             self.fault = None
         self._tell_waiters(None)
-        self.on_committed(changes)
-        self.on_events(changes.events)
+        for listener in self.on_committed:
+            listener(changes)
         if (
             changes.jobs
             or changes.tasks
@@ -161,7 +159,8 @@ class Engine:
         """Hosts are asked for their news only once it can be stored."""
         self._recovery = None
         if self.store.has_room():
-            self.on_reloaded()
+            for listener in self.on_reloaded:
+                listener()
         else:
             self._recovery = self._loop.call_later(RECOVERY_PAUSE_S, self._recover)
 

@@ -69,9 +69,9 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         message["delegation"] = delegation(job, task)
     if request.terminal:
         message["terminal"] = True
-    elif batch.is_holder(job, task.index):
+    elif job.is_idle_rank(task.index):
         message |= {"hold": True, "setup": None, "workdir": None}
-    elif batch.has_output_files(request):
+    elif request.has_output_files:
         message["batch"] = batch.batch_message(state, launch)
     return message
 

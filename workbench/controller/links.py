@@ -1,22 +1,18 @@
-"""A link for each host and account. `dispatch.py` gives them orders, and `news.py` listens to them."""
+"""A link for each host and account. `effects.py` gives them orders, and `host_reports.py` listens to them."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from workbench.controller.accounts import AccountLink, accounts_on, logged_in_as
+from workbench.controller.accounts import AccountLink, MemberListener, accounts_on, logged_in_as
 from workbench.controller.content import Content
-from workbench.controller.dispatch import Dispatch
 from workbench.controller.engine import Engine
 from workbench.controller.journal import deadline_in
-from workbench.controller.migrations import Migrations
-from workbench.controller.news import News
-from workbench.controller.returns import Returns
 from workbench.core import fleet
 from workbench.core.config import HostConfig
 from workbench.core.errors import Unavailable, WorkbenchError
-from workbench.core.state import Changes, State
+from workbench.core.state import State
 from workbench.hosts.link import HostLink
 from workbench.hosts.listener import LinkListener
 from workbench.hosts.simulated import SimulatedLink
@@ -25,7 +21,9 @@ from workbench.hosts.slurm.link import SlurmLink
 LOGIN_WAIT_S = 30.0
 
 
-class Links:
+class LinkPool:
+    _listener: MemberListener
+
     def __init__(self, engine: Engine, content: Content) -> None:
         self._engine = engine
         self._content = content
@@ -35,14 +33,11 @@ class Links:
         """By host, then account."""
         self._background: set[asyncio.Task[None]] = set()
         self._began_connecting = 0.0
-        self.news = News(engine, self)
-        self.migrations = Migrations(engine, self.to)
-        self._dispatch = Dispatch(engine, self)
-        self.returns = Returns(engine, self.to)
-        self.returns.resume()
+
+    def start(self, listener: MemberListener) -> None:
+        self._listener = listener
         self._doubt_live_attempts()
-        engine.on_committed = self._on_committed
-        engine.on_reloaded = self._on_reloaded
+        self.follow_cluster()
 
     def to(self, host: str, account: str | None = None) -> HostLink:
         """The link for a job's account. A member's starts to connect when it is first asked for."""
@@ -121,7 +116,7 @@ class Links:
                 config = logged_in_as(self.own[host].config, account)
                 return self._new_link(config, f"{self._engine.store.id}@{account}", listener)
 
-            members[account] = AccountLink(self._engine, self, host, account, make)
+            members[account] = AccountLink(self._engine, self, self._listener, host, account, make)
         return members[account]
 
     def _existing(self, host: str, account: str | None) -> HostLink | None:
@@ -153,11 +148,6 @@ class Links:
             await self._engine.journal.wait(deadline)
 
     async def close(self) -> None:
-        self._engine.on_committed = lambda changes: None
-        self._engine.on_reloaded = lambda: None
-        self._dispatch.close()
-        self.migrations.close()
-        self.returns.close()
         state = self._engine.state
         members = [link for host in list(self._accounts) for link in self._detach_members(state, host)]
         links, self.own = self.own, {}
@@ -175,26 +165,15 @@ class Links:
             if name not in hosts or _route(link.config) != _route(hosts[name].config):
                 for each in (*self._detach_members(state, name), self.own.pop(name)):
                     self.in_background(each.close())
-                self.news.contacts.pop(name, None)
+                self._listener.forget(name)
                 if name in hosts:
                     with self._engine.changing() as state:
                         fleet.on_connecting(state, name)
         for name, host in hosts.items():
             if name not in self.own:
-                self.own[name] = self._new_link(host.config, self._engine.store.id, self.news)
+                self.own[name] = self._new_link(host.config, self._engine.store.id, self._listener)
                 self.own[name].start()
                 self._began_connecting = deadline_in(0)
-
-    def _on_committed(self, changes: Changes) -> None:
-        self._dispatch.carry_out(changes)
-        self.returns.follow(changes)
-        if changes.hosts:
-            self.follow_cluster()
-
-    def _on_reloaded(self) -> None:
-        self.follow_cluster()
-        self.news.hear_everything_again()
-        self._engine.wake()
 
 
 def _route(config: HostConfig) -> object:

@@ -12,16 +12,26 @@ from pathlib import Path
 from workbench.api import paths, sharing
 from workbench.api.connection import READY
 from workbench.controller.content import Content
+from workbench.controller.context import Controller
+from workbench.controller.dispatch import Dispatch
 from workbench.controller.engine import Engine
-from workbench.controller.links import Links
+from workbench.controller.gpus import GpuWatch
+from workbench.controller.holdings import Holdings
+from workbench.controller.links import LinkPool
 from workbench.controller.lock import AlreadyRunning, Lock
-from workbench.controller.operations import Controller
+from workbench.controller.migrations import Migrations
+from workbench.controller.news import News
+from workbench.controller.notifier import Notifier
 from workbench.controller.policy.gate import Gate
 from workbench.controller.records import Records
+from workbench.controller.returns import Returns
 from workbench.controller.server import Server
 from workbench.controller.store import Store
+from workbench.controller.subscribers import Subscribers
+from workbench.controller.sweeper import Sweeper
 from workbench.core.config import Cluster
 from workbench.core.errors import Refused, WorkbenchError
+from workbench.core.state import Changes
 from workbench.version import __version__
 
 LOG_BYTES = 10 * 2**20
@@ -76,21 +86,54 @@ def _run(cluster: Cluster, take_over: bool, on_ready: Callable[[], None]) -> Non
             lock.release()
 
 
+def _assemble(cluster: Cluster) -> Controller:
+    folder = Path(cluster.state_dir)
+    engine, content = Engine(cluster, Store(folder / "store.db")), Content(folder / "content")
+    links, holdings, gpus = LinkPool(engine, content), Holdings(content), GpuWatch()
+    return Controller(
+        engine=engine,
+        records=Records(engine),
+        content=content,
+        holdings=holdings,
+        links=links,
+        reports=News(engine, links, gpus),
+        gpus=gpus,
+        checkpoints=Migrations(engine, links.to),
+        copyback=Returns(engine, links.to),
+        sweeper=Sweeper(engine, links, content, holdings),
+        gate=Gate(engine),
+        notifier=Notifier(engine),
+        subscribers=Subscribers(engine),
+        socket_path=paths.socket_path(cluster.state_dir),
+    )
+
+
+def _start_acting(controller: Controller, effects: Dispatch) -> None:
+    engine, links = controller.engine, controller.links
+
+    def follow_hosts(changes: Changes) -> None:
+        if changes.hosts:
+            links.follow_cluster()
+
+    engine.on_committed = [effects.carry_out, controller.copyback.follow, follow_hosts, controller.notifier.hear]
+    engine.on_reloaded = [links.follow_cluster, controller.reports.hear_everything_again, engine.wake]
+    links.start(controller.reports)
+    controller.copyback.resume()
+    engine.wake()
+
+
 async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callable[[], None]) -> None:
-    folder, loop = Path(cluster.state_dir), asyncio.get_running_loop()
-    store = Store(folder / "store.db")
-    engine, content = Engine(cluster, store), Content(folder / "content")
-    links = Links(engine, content)
-    controller = Controller(engine, links, content, Records(engine), Gate(engine), paths.socket_path(cluster.state_dir))
+    controller, loop = _assemble(cluster), asyncio.get_running_loop()
+    engine, links = controller.engine, controller.links
+    effects = Dispatch(engine, links, controller.reports, controller.checkpoints)
     server = Server(controller)
+    _start_acting(controller, effects)
     await server.listen()
     loop.add_signal_handler(signal.SIGUSR1, lambda: links.in_background(server.listen()))
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, controller.stop_wanted.set)
     on_ready()
     log.info("Workbench %s serves %s as process %d", __version__, cluster.name, os.getpid())
-    links.follow_cluster()
-    engine.wake()
     links.in_background(controller.gate.keeper.refresh())
     tidying = loop.create_task(controller.sweeper.keep_tidy())
 
@@ -98,11 +141,15 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     loop.add_signal_handler(signal.SIGUSR1, lambda: None)
     tidying.cancel()
     await server.stop_listening()
+    engine.on_committed, engine.on_reloaded = [controller.notifier.hear], []
+    for part in (effects, controller.checkpoints, controller.copyback):
+        part.close()
     await links.close()
     await controller.gate.keeper.close()
+    engine.on_committed = []
     await controller.notifier.close()
     engine.stop()
-    store.close()
+    engine.store.close()
     log.info("stopped")
     unlock()
     await server.answer_down()

@@ -5,7 +5,6 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,6 +13,7 @@ from workbench.controller.accounts import accounts_on, attempts_of
 from workbench.controller.engine import Engine
 from workbench.controller.journal import Touched
 from workbench.controller.launches import job_key, launch_message, parse_key
+from workbench.controller.links import LinkPool
 from workbench.controller.relay import relay
 from workbench.controller.stale_tasks import stop_stale_tasks
 from workbench.core import fleet
@@ -28,9 +28,6 @@ from workbench.hosts.link import HostLink
 from workbench.hosts.simulated import SimulatedLink
 from workbench.runner.frames import Message
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
-
-if TYPE_CHECKING:
-    from workbench.controller.links import Links
 
 SAMPLE_NEWS_S = 4.0
 """Subscribers hear of measurements at most this often, however many hosts send them."""
@@ -48,14 +45,17 @@ class Contact:
 class News:
     """The listener of the controller's own links. A member's link reaches it through an `AccountLink`."""
 
-    def __init__(self, engine: Engine, links: "Links") -> None:
+    def __init__(self, engine: Engine, links: LinkPool, monitor: gpus.GpuWatch) -> None:
         self._engine = engine
         self._links = links
         self._sampled_at = 0.0
         self.contacts: dict[str, Contact] = {}
         self.staging_progress: dict[tuple[int, int], tuple[int, int]] = {}
         """By job and index: the bytes sent, and the bytes in all."""
-        self.gpus = gpus.GpuWatch()
+        self._gpus = monitor
+
+    def forget(self, host: str) -> None:
+        self.contacts.pop(host, None)
 
     def hear_everything_again(self) -> None:
         """After a round that could not be stored."""
@@ -72,7 +72,7 @@ class News:
             if host in state.hosts:
                 attempts = {account: list(attempts_of(state, host, account)) for account in accounts_on(state, host)}
                 fleet.on_connected(state, host, gpus.inventory(state, state.hosts[host], facts, facts["gpus"]))
-                fleet.on_gpus_seen(state, host, *self.gpus.judge(state, state.hosts[host], facts["gpus"]))
+                fleet.on_gpus_seen(state, host, *self._gpus.judge(state, state.hosts[host], facts["gpus"]))
                 if isinstance(link := self._links.own.get(host), SimulatedLink):
                     _remind(state, link)
                 for account, keys in attempts.items():
@@ -125,7 +125,7 @@ class News:
         with suppress(Unavailable), self._engine.changing() as state:
             if job in state.jobs and report["key"].startswith(f"{job_key(state.jobs[job])}."):
                 if (task := state.tasks[job].get(index)) is not None:
-                    self.gpus.note_held(state, task)
+                    self._gpus.note_held(state, task)
                 on_task_reported(state, job, index, news, resync=resync)
 
     def checked(self, host: str, verdict: Verdict) -> None:
@@ -151,7 +151,7 @@ class News:
         if (found := gpus.inventory(state, host, contact.facts, survey)) != host.found:
             with self._engine.changing() as state:
                 fleet.on_found(state, name, found)
-        if (barred := self.gpus.judge(state, host, survey)) != (host.foreign_gpus, host.unknown_gpus):
+        if (barred := self._gpus.judge(state, host, survey)) != (host.foreign_gpus, host.unknown_gpus):
             with self._engine.changing() as state:
                 fleet.on_gpus_seen(state, name, *barred)
 

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import tempfile
 from collections import deque
-from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
@@ -18,6 +17,7 @@ from workbench.controller.records import Records
 from workbench.core.config import Notify
 from workbench.core.effects import Event
 from workbench.core.errors import WorkbenchError
+from workbench.core.state import Changes
 from workbench.formats.plain import plain
 
 KINDS = frozenset({"job.failed", "job.timed_out", "lease.started"})
@@ -36,7 +36,6 @@ class Notifier:
         self._workers: set[asyncio.Task[None]] = set()
         self._failures = 0
         self._last_failure = ""
-        engine.on_events = self._hear
 
     @property
     def warning(self) -> str | None:
@@ -46,7 +45,7 @@ class Notifier:
         return f"`notify` has failed for {self._failures:,} event(s) in a row. The last time, {self._last_failure}."
 
     async def close(self) -> None:
-        self._engine.on_events = lambda events: None
+
         if self._workers:
             await asyncio.wait(self._workers, timeout=LAST_CALL_S)
         if self._workers:
@@ -55,10 +54,10 @@ class Notifier:
             worker.cancel()
         await asyncio.gather(*self._workers, return_exceptions=True)
 
-    def _hear(self, events: Iterable[Event]) -> None:
+    def hear(self, changes: Changes) -> None:
         if self._engine.cluster.notify is None:
             return
-        for event in events:
+        for event in changes.events:
             if event.kind not in KINDS:
                 continue
             if len(self._waiting) >= MOST_WAITING:

@@ -3,63 +3,19 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from workbench.controller import entitlements
 from workbench.controller.caller import Caller
-from workbench.controller.content import Content
-from workbench.controller.engine import Engine
-from workbench.controller.holdings import Holdings
-from workbench.controller.links import Links
-from workbench.controller.notifier import Notifier
-from workbench.controller.permissions import Permission
-from workbench.controller.policy.gate import Gate
-from workbench.controller.presenter import Presenter
+from workbench.controller.context import Controller
+from workbench.controller.permissions import Owners, Permission
 from workbench.controller.privacy import as_seen_by
-from workbench.controller.records import Records
-from workbench.controller.sweeper import Sweeper
 from workbench.controller.versions import refuse_unknown_fields, too_old
 from workbench.core.errors import InputError
 from workbench.core.request import JobRequest
 from workbench.core.services.service import Definition
-
-__all__ = ["OPERATIONS", "Caller", "Controller", "operation", "perform"]
-
-
-@dataclass
-class Controller:
-    engine: Engine
-    links: Links
-    content: Content
-    records: Records
-    gate: Gate
-    socket_path: str
-    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    stop_wanted: asyncio.Event = field(default_factory=asyncio.Event)
-    stopped: asyncio.Event = field(default_factory=asyncio.Event)
-    closing: bool = False
-    """Set by `down --cancel`, so that no new job slips in behind it."""
-    shell_timers: dict[int, asyncio.TimerHandle] = field(default_factory=dict)
-    """By job: each cancels a shell whose client has gone silent."""
-    sharing_fault: str | None = None
-    """Why members cannot reach the controller."""
-    on_reloaded: Callable[[], Awaitable[None]] | None = None
-    holdings: Holdings = field(init=False)
-    sweeper: Sweeper = field(init=False)
-    notifier: Notifier = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.holdings = Holdings(self.content)
-        self.notifier = Notifier(self.engine)
-        self.sweeper = Sweeper(self.engine, self.links, self.content, self.holdings)
-
-    def present(self) -> Presenter:
-        return Presenter(self.engine.state, self.links)
-
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
 
@@ -119,7 +75,9 @@ async def _check_member(
         if request.staged and not arguments.get("dry_run"):
             await asyncio.to_thread(controller.holdings.check_sent, caller.user, request.staged.manifest)
         entitlements.check_request(controller.engine.state, caller, request)
-    for subject, owner in permission.owners(controller, arguments):
+    for subject, owner in Owners(controller.engine, controller.records, controller.subscribers.user_of).of(
+        permission, arguments
+    ):
         caller.check_owns(subject, owner)
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from workbench.controller.engine import Engine
+from workbench.controller.records import Records
 from workbench.core.services import deployment
-
-if TYPE_CHECKING:
-    from workbench.controller.operations import Controller
 
 Subject = Literal["job", "lease", "service", "subscription"]
 
@@ -18,15 +17,6 @@ class Permission:
     subject: Subject | None = None
     argument: str = ""
     """The one that names the subject, or a list of them. Of a tuple, the first part does."""
-
-    def owners(self, controller: "Controller", arguments: dict[str, Any]) -> Iterable[tuple[str, str]]:
-        """Each subject in words, with its owner. What does not exist is left for the operation to refuse."""
-        if self.subject is None:
-            return
-        named = arguments[self.argument]
-        for name in named if isinstance(named, list) else [named]:
-            if (found := _LOOK_UP[self.subject](controller, name[0] if isinstance(name, tuple) else name)) is not None:
-                yield found
 
 
 ANYONE = Permission("anyone")
@@ -39,29 +29,31 @@ def owner_of(subject: Subject, argument: str) -> Permission:
     return Permission("owner", subject, argument)
 
 
-def _job(controller: "Controller", name: int | str) -> tuple[str, str]:
-    job = controller.records.job(name) if isinstance(name, int) else controller.records.target(name)[0]
-    return f"Job {job.id}", job.user
+class Owners(NamedTuple):
+    engine: Engine
+    records: Records
+    subscriber_of: Callable[[str], str | None]
 
+    def of(self, permission: Permission, arguments: dict[str, Any]) -> Iterable[tuple[str, str]]:
+        """Each subject in words, with its owner. What does not exist is left for the handler to refuse."""
+        if permission.subject is None:
+            return
+        named = arguments[permission.argument]
+        for name in named if isinstance(named, list) else [named]:
+            if found := self._look_up(permission.subject, name[0] if isinstance(name, tuple) else name):
+                yield found
 
-def _lease(controller: "Controller", number: int) -> tuple[str, str] | None:
-    lease = controller.records.lease(number)
-    return None if lease is None else (f"Lease {lease.id}", lease.user)
-
-
-def _service(controller: "Controller", name: str) -> tuple[str, str]:
-    service = deployment.find(controller.engine.state, name)
-    return f"The service {service.id}", service.user
-
-
-def _subscription(controller: "Controller", key: str) -> tuple[str, str] | None:
-    user = controller.engine.subscribers.user_of(key)
-    return None if user is None else ("That subscription", user)
-
-
-_LOOK_UP: dict[Subject, Callable[["Controller", Any], tuple[str, str] | None]] = {
-    "job": _job,
-    "lease": _lease,
-    "service": _service,
-    "subscription": _subscription,
-}
+    def _look_up(self, subject: Subject, name: Any) -> tuple[str, str] | None:
+        match subject:
+            case "job":
+                job = self.records.job(name) if isinstance(name, int) else self.records.target(name)[0]
+                return f"Job {job.id}", job.user
+            case "lease":
+                lease = self.records.lease(name)
+                return None if lease is None else (f"Lease {lease.id}", lease.user)
+            case "service":
+                service = deployment.find(self.engine.state, name)
+                return f"The service {service.id}", service.user
+            case "subscription":
+                user = self.subscriber_of(name)
+                return None if user is None else ("That subscription", user)

@@ -1,24 +1,27 @@
 """Turn the core's records into the objects that clients see."""
 
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import overload
 
 from workbench.api import views
 from workbench.controller.delegates import node_views
-from workbench.controller.gpus import shares_of
+from workbench.controller.gpus import GpuWatch, shares_of
 from workbench.controller.launches import attempt_key
-from workbench.controller.links import Links
+from workbench.controller.links import LinkPool
+from workbench.controller.migrations import Migrations
+from workbench.controller.news import News
+from workbench.controller.returns import Returns
 from workbench.core import explain
 from workbench.core.config import Amounts
 from workbench.core.effects import Event
 from workbench.core.job import Job, Task
-from workbench.core.lease import Lease, Segment
+from workbench.core.lease import FOREVER, HORIZON, Lease, Segment
 from workbench.core.offers import Offer
 from workbench.core.request import LAST_INSTANT
 from workbench.core.shares import NO_LIMITS
 from workbench.core.space import Space
 from workbench.core.state import State
-from workbench.core.timeline import FOREVER, HORIZON
 from workbench.core.words import listed
 
 
@@ -53,16 +56,20 @@ def event_view(number: int, event: Event) -> views.Event:
     )
 
 
+@dataclass
 class Presenter:
     """Made for one reply, from the state as it is then."""
 
-    def __init__(self, state: State, links: Links) -> None:
-        self.state = state
-        self.links = links
-        self._waiting_reasons: dict[int, str | None] = {}
+    state: State
+    links: LinkPool
+    reports: News
+    gpus: GpuWatch
+    checkpoints: Migrations
+    copyback: Returns
+    _waiting_reasons: dict[int, str | None] = field(default_factory=dict)
 
     def host(self, space: Space) -> views.Host:
-        host, inventory, contact = space.host, space.inventory, self.links.news.contacts.get(space.name)
+        host, inventory, contact = space.host, space.inventory, self.reports.contacts.get(space.name)
         tasks = len(self.state.tasks_on(host.name))
         drain_reason = "removed from the cluster file" if host.removed else host.drain_reason
         verdict = "declared dead" if host.name in self.state.dead_hosts else None
@@ -88,7 +95,7 @@ class Presenter:
             used_mem_mb=sample["used_mem_mb"] if sample else None,
             last_contact=instant(contact.at) if contact else None,
             notes=list(host.config.notes),
-            gpu_devices=self.links.news.gpus.devices(self.state, space),
+            gpu_devices=self.gpus.devices(self.state, space),
             runner_pid=contact.facts["pid"] if contact and host.link == "up" and not is_simulated else None,
         )
 
@@ -205,7 +212,7 @@ class Presenter:
             counts=counts,
             exit_code=job.exit_code if job.ended_at is not None else None,
             command=request.command if isinstance(request.command, str) else list(request.command),
-            returning_output=self.links.returns.is_busy(job.id),
+            returning_output=self.copyback.is_busy(job.id),
             exclusive=job.shape.exclusive,
             array=request.array.text if request.array else None,
             retries=request.retries or 0,
@@ -291,7 +298,7 @@ class Presenter:
         return f"the array runs {array.throttle} at a time" if array and array.throttle else None
 
     def task(self, job: Job, task: Task) -> views.Task:
-        sent, total = self.links.news.staging_progress.get((job.id, task.index), (None, None))
+        sent, total = self.reports.staging_progress.get((job.id, task.index), (None, None))
         return views.Task(
             id=task.id,
             job=job.id,
@@ -325,9 +332,9 @@ class Presenter:
             return f"{task.host} is {link}; the task keeps its lease until the host answers"
         if (problem := self.links.login_problem(task.host, job.account)) is not None:
             return f"{problem}; the task keeps its lease until that login works"
-        if (migrating := self.links.migrations.reason(task)) is not None:
+        if (migrating := self.checkpoints.reason(task)) is not None:
             return migrating
-        if (progress := self.links.news.staging_progress.get((job.id, task.index))) is not None:
+        if (progress := self.reports.staging_progress.get((job.id, task.index))) is not None:
             return f"copying files to {task.host}: {100 * progress[0] // max(1, progress[1])}%"
         assert task.lease is not None
         return task.reason or explain.yield_warning(self.state.ledger, self.state.ledger.leases[task.lease])

@@ -12,10 +12,12 @@ import msgspec
 from workbench.api.sharing import peer_uid
 from workbench.api.wire import LENGTHS, MAX_CALL_BYTES, PROTOCOL, Call, Reply, frame
 from workbench.controller import calls  # noqa: F401 - registers the operations
+from workbench.controller.caller import Caller
+from workbench.controller.context import Controller
 from workbench.controller.intake import Intake
 from workbench.controller.lab_socket import LabSocket
 from workbench.controller.membership import Membership, admins_of
-from workbench.controller.operations import Caller, Controller, perform
+from workbench.controller.operations import perform
 from workbench.core.errors import Conflict, InputError, Refused, WorkbenchError
 from workbench.formats.access import user_name
 
@@ -108,7 +110,7 @@ class Server:
         finally:
             writer.close()
             self._intake.forget(uid, writer.transport)
-            self._controller.engine.subscribers.connection_closed(number)
+            self._controller.subscribers.connection_closed(number)
             if uploaded:
                 self._controller.content.discard_partial(number)
 

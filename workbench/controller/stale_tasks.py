@@ -3,21 +3,18 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from workbench.controller.engine import Engine
+from workbench.controller.links import LinkPool
 from workbench.core import dead_hosts, fleet
 from workbench.core.errors import Unavailable, WorkbenchError
 from workbench.core.host import StaleAttempt
-
-if TYPE_CHECKING:
-    from workbench.controller.links import Links
 
 FIRST_PAUSE_S = 0.1
 LONGEST_PAUSE_S = 2.0
 
 
-async def stop_stale_tasks(engine: Engine, links: "Links", host: str, is_current: Callable[[], bool]) -> bool:
+async def stop_stale_tasks(engine: Engine, links: LinkPool, host: str, is_current: Callable[[], bool]) -> bool:
     """Return whether all are gone. It gives up once `is_current` is false."""
     stale, pause_s = engine.state.dead_hosts.get(host, []), FIRST_PAUSE_S
     left = stale
@@ -44,7 +41,7 @@ def _clear(engine: Engine, host: str, stale: list[StaleAttempt]) -> bool:
     return True
 
 
-async def _still_there(links: "Links", host: str, attempts: list[StaleAttempt], grace_s: float) -> list[StaleAttempt]:
+async def _still_there(links: LinkPool, host: str, attempts: list[StaleAttempt], grace_s: float) -> list[StaleAttempt]:
     ended: set[str] = set()
     for user in {each.user for each in attempts}:
         keys = [each.key for each in attempts if each.user == user]

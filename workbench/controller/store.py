@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 
 from workbench.controller import retention, storefile
-from workbench.controller.batch import has_output_files, is_holder
 from workbench.controller.policy.archive import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
 from workbench.controller.secrets import Secrets
 from workbench.controller.usage import USAGE_SCHEMA, Used, record_ended, used_by_ended
@@ -192,7 +191,7 @@ class Store:
         rows = [
             (job.id, task.index, task.attempt)
             for job, task in alive
-            if has_output_files(job.request) and not is_holder(job, task.index)
+            if job.request.has_output_files and not job.is_idle_rank(task.index)
         ]
         self._db.executemany("INSERT OR IGNORE INTO owed_output VALUES (?, ?, ?)", rows)
 

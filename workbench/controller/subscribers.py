@@ -3,14 +3,12 @@
 import asyncio
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from workbench.controller.engine import Engine
 from workbench.core import subscriptions
 from workbench.core.offers import Offer
-from workbench.core.subscriptions import EXPIRY_FILTER_S, Subscription
-
-if TYPE_CHECKING:
-    from workbench.controller.engine import Engine
+from workbench.core.state import Subscription
+from workbench.core.subscriptions import EXPIRY_FILTER_S
 
 
 @dataclass
@@ -25,7 +23,7 @@ class Subscriber:
 class Subscribers:
     """Keys are random, since the ids of subscriptions and offers come round again after a restart."""
 
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._by_key: dict[str, Subscriber] = {}
 

@@ -16,7 +16,7 @@ from workbench.controller.content import Content
 from workbench.controller.engine import Engine
 from workbench.controller.holdings import Holdings
 from workbench.controller.launches import job_key
-from workbench.controller.links import Links
+from workbench.controller.links import LinkPool
 from workbench.controller.retention import Retention
 from workbench.core.errors import Refused, WorkbenchError
 from workbench.core.job import ENDED
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Sweeper:
-    def __init__(self, engine: Engine, links: Links, content: Content, holdings: Holdings) -> None:
+    def __init__(self, engine: Engine, links: LinkPool, content: Content, holdings: Holdings) -> None:
         self._holdings = holdings
         self._engine = engine
         self._links = links

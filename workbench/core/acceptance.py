@@ -10,9 +10,8 @@ from workbench.core.launching import start_now
 from workbench.core.offers import Offer
 from workbench.core.progress import new_lease
 from workbench.core.request import JobRequest
-from workbench.core.state import State
+from workbench.core.state import State, Subscription
 from workbench.core.stints import wanted_s
-from workbench.core.subscriptions import Subscription
 from workbench.core.vectors import larger
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from workbench.core.config import Amounts, Partition
 from workbench.core.constraints import Fields, allows
 from workbench.core.host import Host, Inventory
-from workbench.core.lease import PREPARING, Lease, Shape, Slot, node_slots
+from workbench.core.lease import FOREVER, HORIZON, PREPARING, Lease, Shape, Slot, node_slots
 from workbench.core.shares import Shares
 from workbench.core.space import CPUS, Space
-from workbench.core.timeline import FOREVER, HORIZON, Timeline
+from workbench.core.timeline import Timeline
 from workbench.core.vectors import guard_bits, lane_of
 
 Claim = tuple[int, int, int]

@@ -1,9 +1,9 @@
 """Keep each role within its `max`."""
 
 from workbench.core.config import Amounts
-from workbench.core.lease import Lease, Shape, Slot
+from workbench.core.lease import FOREVER, Lease, Shape, Slot
 from workbench.core.ledger import Ledger
-from workbench.core.timeline import FOREVER, Timeline
+from workbench.core.timeline import Timeline
 from workbench.core.vectors import guard_bits, in_lane, lane_of
 
 

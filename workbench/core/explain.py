@@ -4,14 +4,13 @@ from collections import Counter
 
 from workbench.core.caps import broken_cap
 from workbench.core.constraints import allows, spread
-from workbench.core.lease import PREPARING, Lease, Shape
+from workbench.core.lease import FOREVER, PREPARING, Lease, Shape
 from workbench.core.ledger import Ledger
 from workbench.core.placement import find_plan
 from workbench.core.ports import taken_port
 from workbench.core.search import Search
 from workbench.core.space import Space
 from workbench.core.stints import wanted_s
-from workbench.core.timeline import FOREVER
 from workbench.core.vectors import larger
 from workbench.core.words import counted, listed
 

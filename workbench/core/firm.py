@@ -7,7 +7,7 @@ from workbench.core.backfilling import settle
 from workbench.core.caps import broken_cap
 from workbench.core.errors import Conflict, Refused
 from workbench.core.explain import never_fits
-from workbench.core.lease import PREPARING, Lease, Segment
+from workbench.core.lease import FOREVER, PREPARING, Lease, Segment
 from workbench.core.ledger import Ledger
 from workbench.core.placement import find_plan, plan_at
 from workbench.core.preemption import (
@@ -25,7 +25,6 @@ from workbench.core.replanning import apply_plan, displace_bookings, restore_vic
 from workbench.core.search import Search, Timelines
 from workbench.core.space import Space
 from workbench.core.stints import Plan, wanted_s
-from workbench.core.timeline import FOREVER
 from workbench.core.words import listed, span
 
 TIGHT_SLACK = 2

@@ -151,6 +151,10 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
         """True for an array or one task on each host, whose tasks start and end each by itself."""
         return self.request.array is not None or self.request.each_host or self.shape.service
 
+    def is_idle_rank(self, index: int) -> bool:
+        """A script runs on the first host of its gang. The other ranks only keep their hosts for its `srun`."""
+        return self.request.script is not None and self.request.array is None and index > 0
+
     def is_throttled(self, leases: int) -> bool:
         array = self.request.array
         return array is not None and not self.shape.delegated and leases >= (array.throttle or leases + 1)

@@ -8,13 +8,15 @@ from msgspec import Struct
 from workbench.core.config import Amounts
 from workbench.core.constraints import Constraint
 from workbench.core.request import Staged
-from workbench.core.timeline import FOREVER, HORIZON
 
 Kind = Literal["best-effort", "reservation", "immediate", "deadline"]
 SegmentKind = Literal["transfer", "migrate", "resume", "run", "suspend", "parked", "shutdown"]
 PreemptMode = Literal["never", "suspend", "checkpoint", "requeue"]
 LeaseState = Literal["queued", "booked", "active", "suspended", "done", "cancelled"]
 
+FOREVER = 1 << 60
+HORIZON = 1 << 49
+"""Nothing is planned to start after this. Only the nominal ends of services lie beyond it."""
 PREPARING = ("transfer", "migrate")
 """The segments that hold nothing on the hosts."""
 WHOLE_GPU = 1000

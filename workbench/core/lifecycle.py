@@ -5,12 +5,11 @@ from heapq import heappop
 from msgspec.structs import replace
 
 from workbench.core.config import Amounts
-from workbench.core.lease import ENDLESS_S, PREPARING, Lease, LeaseState, Segment, SegmentKind
+from workbench.core.lease import ENDLESS_S, FOREVER, PREPARING, Lease, LeaseState, Segment, SegmentKind
 from workbench.core.ledger import Ledger
 from workbench.core.preparation import note_image_arrived, note_image_used
 from workbench.core.replanning import needed_at, promises_of_others, restore, restore_victims, roll_forward, stretch
 from workbench.core.request import LARGEST
-from workbench.core.timeline import FOREVER
 from workbench.core.vectors import larger
 
 LATE_S = 2

@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Iterator
 
-from workbench.core.lease import Lease, Segment
+from workbench.core.lease import FOREVER, HORIZON, Lease, Segment
 from workbench.core.ledger import Ledger
 from workbench.core.overheads import nodes_by_host
 from workbench.core.preparation import earliest_copies, has_image, needs_transfer
 from workbench.core.search import Search, Timelines
 from workbench.core.space import Space
 from workbench.core.stints import Plan, free_until, new_stint, wanted_s, window_end
-from workbench.core.timeline import FOREVER, HORIZON
 
 
 def needs_copies(ledger: Ledger, lease: Lease) -> bool:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from workbench.core.lease import Lease, Segment
+from workbench.core.lease import FOREVER, Lease, Segment
 from workbench.core.ledger import Ledger
 from workbench.core.space import Space
 from workbench.core.stints import Others, Plan, free_until, replan_parked, replan_run
-from workbench.core.timeline import FOREVER, Timeline
+from workbench.core.timeline import Timeline
 
 
 def apply_plan(ledger: Ledger, lease: Lease, plan: Plan) -> None:

@@ -113,3 +113,7 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     slurm: dict[str, str | int] = {}
     """Slurm's fields that nothing here schedules by, under their `job_desc` names. They are kept and shown."""
+
+    @property
+    def has_output_files(self) -> bool:
+        return self.script is not None or "std_out" in self.slurm or "std_err" in self.slurm

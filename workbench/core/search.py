@@ -6,10 +6,10 @@ from operator import itemgetter
 
 from workbench.core.calendar import Calendar
 from workbench.core.constraints import spread
-from workbench.core.lease import Lease, Slot
+from workbench.core.lease import FOREVER, Lease, Slot
 from workbench.core.ports import taken_port
 from workbench.core.space import SEATS, Space
-from workbench.core.timeline import FOREVER, Timeline
+from workbench.core.timeline import Timeline
 from workbench.core.vectors import lane_of, larger
 
 Timelines = Callable[[Space, int], Sequence[Timeline]]

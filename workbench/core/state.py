@@ -2,18 +2,31 @@
 
 from collections.abc import Callable
 from heapq import heappush
-from typing import TYPE_CHECKING
 
-from workbench.core.config import Cluster, Scheduling
+from msgspec import Struct
+
+from workbench.core.config import Amounts, Cluster, Scheduling
 from workbench.core.effects import Effect, Event
 from workbench.core.host import Host, StaleAttempt
 from workbench.core.job import Job, Task, TaskState
 from workbench.core.lease import Lease
 from workbench.core.ledger import Holder, Ledger
+from workbench.core.offers import Offer
 from workbench.core.services.service import Service
 
-if TYPE_CHECKING:
-    from workbench.core.subscriptions import Subscription
+
+class Subscription(Struct):
+    """A user's own scheduler, and the offers that it has yet to answer."""
+
+    bid: Lease
+    timeout_s: int
+    open: dict[int, tuple[Offer, Lease]] = {}
+    filters: dict[str, tuple[int, Amounts]] = {}
+    """For each host, until when offers that fit inside the declined one are kept back."""
+
+    @property
+    def id(self) -> int:
+        return self.bid.id
 
 
 class Changes:

@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from workbench.core.lease import Lease, Segment, SegmentKind, Slot
+from workbench.core.lease import FOREVER, Lease, Segment, SegmentKind, Slot
 from workbench.core.ledger import Ledger
 from workbench.core.space import Space
-from workbench.core.timeline import FOREVER, Timeline
+from workbench.core.timeline import Timeline
 
 Others = Callable[[Space], Sequence[Timeline]]
 """What everyone else has of a space."""

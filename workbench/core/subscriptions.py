@@ -7,8 +7,6 @@ to it is a short lease, so that what is offered stays locked and counts towards 
 from collections.abc import Collection, Sequence
 from heapq import heappush
 
-from msgspec import Struct
-
 from workbench.core.caps import demand
 from workbench.core.config import Amounts
 from workbench.core.errors import Refused
@@ -17,23 +15,11 @@ from workbench.core.lifecycle import release
 from workbench.core.offers import Offer, OfferState
 from workbench.core.search import Search
 from workbench.core.space import Space
-from workbench.core.state import State
+from workbench.core.state import State, Subscription
 
 SMALLEST = Shape(cpus_milli=10)
 """Less than this is not worth offering."""
 EXPIRY_FILTER_S = 5
-
-
-class Subscription(Struct):
-    bid: Lease
-    timeout_s: int
-    open: dict[int, tuple[Offer, Lease]] = {}
-    filters: dict[str, tuple[int, Amounts]] = {}
-    """For each host, until when offers that fit inside the declined one are kept back."""
-
-    @property
-    def id(self) -> int:
-        return self.bid.id
 
 
 def subscribe(state: State, role: str, user: str, name: str, timeout_s: int) -> Subscription:

@@ -3,11 +3,8 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
+from workbench.core.lease import FOREVER, HORIZON
 from workbench.core.vectors import LANE_BITS, guards_of_used_lanes
-
-FOREVER = 1 << 60
-HORIZON = 1 << 49
-"""Nothing is planned to start after this. Only the nominal ends of services lie beyond it."""
 
 
 class Timeline:

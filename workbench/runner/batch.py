@@ -11,6 +11,7 @@ import sys
 from . import processes
 from .messages import Launch
 from .records import Folder, Record
+from .sockets import socket_name
 from .spawn import shell_words
 
 _USES_MODULES = re.compile(r"^[^#\n]*\b(module|ml)[ \t]", re.MULTILINE)
@@ -79,7 +80,6 @@ def _terminal(launch: Launch, key: str, folder: Folder, login_env: dict[str, str
 
 
 def _socket_name(folder: Folder, key: str = "") -> str:
-    from .relay import socket_name  # Most supervisors never need it, and it imports theirs.
 
     return socket_name(folder.root, key)
 

@@ -14,7 +14,7 @@ from . import processes
 from .frames import Message
 from .loop import Loop, Peer
 from .records import Folder
-from .supervisor import address, is_same_user
+from .sockets import address, is_same_user
 
 _IDLE_S = 60.0
 

@@ -5,7 +5,6 @@ No hop remembers anything and every call may be repeated, so a step outlives the
 
 from __future__ import annotations
 
-import hashlib
 import os
 import queue
 import socket
@@ -15,18 +14,13 @@ from typing import Callable, Tuple
 from . import frames
 from .frames import Message
 from .loop import in_background
-from .supervisor import address, is_same_user
+from .sockets import address, is_same_user, socket_name
 
 POLL_S = 10.0
 """How long a holder keeps a call while it has no news. Each hop before it waits longer than the next."""
 
 Answer = Tuple[Message, bytes]
 """With `retry` if a hop failed, and with `gone` if the rank has ended."""
-
-
-def socket_name(root: str, key: str = "") -> str:
-    """Of the rank with this key, or else of the runner."""
-    return hashlib.sha256(os.fsencode(f"{os.geteuid()} {root} {key}")).hexdigest()[:32]
 
 
 def ask(name: str, call: Message, wait_s: float) -> Answer:

@@ -24,6 +24,7 @@ from .gpus import Probe
 from .health import Health
 from .loop import Loop, Peer, in_background
 from .records import Folder, Record, explain, to_report
+from .sockets import socket_name
 
 HEARTBEAT_S = 5.0
 _ADOPTION_S = 5.0
@@ -216,7 +217,7 @@ class Server:
         if kind == "read_checkpoint":
             return lambda: self._checkpoints.read(call)
         if kind == "ask_holder":
-            return lambda: relay.ask(relay.socket_name(self._folder.root, call["key"]), call["call"], 2 * relay.POLL_S)
+            return lambda: relay.ask(socket_name(self._folder.root, call["key"]), call["call"], 2 * relay.POLL_S)
         if kind == "free_port":
             return lambda: (network.free_port(call["promised"]), b"")
         if kind == "runs_nothing":

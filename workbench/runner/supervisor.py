@@ -7,26 +7,15 @@ import os
 import select
 import signal
 import socket
-import struct
 from contextlib import suppress
 
 from . import frames, processes
 from .attempt import Attempt
 from .records import Folder
+from .sockets import is_same_user
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_WAIT_S = 3600.0
-
-
-def address(name: str) -> str:
-    """An abstract socket has no path to be too long, and works when the folder is on any network file system."""
-    return f"\0workbench-{name}"
-
-
-def is_same_user(connection: socket.socket) -> bool:
-    """Any user may reach an abstract socket, so both ends check."""
-    _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return bool(uid == os.geteuid())
 
 
 def supervise(root: str, name: str) -> None:

@@ -10,10 +10,9 @@ from workbench.core.config import Amounts, HostConfig, Scheduling
 from workbench.core.errors import Refused
 from workbench.core.explain import never_fits
 from workbench.core.host import Host, Inventory
-from workbench.core.lease import Lease, Slot
+from workbench.core.lease import FOREVER, Lease, Slot
 from workbench.core.ledger import Ledger
 from workbench.core.overheads import Overrides
-from workbench.core.timeline import FOREVER
 from workbench.formats.workload import Request
 
 Progress = Callable[[int, int], None]

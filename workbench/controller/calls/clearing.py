@@ -3,8 +3,10 @@
 from contextlib import suppress
 
 from workbench.api import views
+from workbench.controller.caller import Caller
 from workbench.controller.calls.jobs import FIRST_CONTACT_S
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.context import Controller
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ADMIN, owner_of
 from workbench.core.errors import InputError, Unavailable
 from workbench.core.request import Count

@@ -9,11 +9,13 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from workbench.api import sharing, views
+from workbench.controller.caller import Caller
 from workbench.controller.calls import looking
 from workbench.controller.calls.logins import examine_login
+from workbench.controller.context import Controller
 from workbench.controller.journal import deadline_in
 from workbench.controller.moves import refuse_moves
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ADMIN, ANYONE
 from workbench.controller.risky_io import in_own_thread
 from workbench.core import control, fleet, reservations
@@ -203,7 +205,7 @@ async def _examine(controller: Controller, name: str, marker: Path | None) -> li
     warnings = [
         *link.warnings,
         *space.host.config.notes,
-        *controller.links.news.gpus.warnings(controller.engine.state, space),
+        *controller.gpus.warnings(controller.engine.state, space),
     ]
     if space.host.drain_reason is not None:
         warnings.append(f"it takes no new work: {space.host.drain_reason}")

@@ -3,8 +3,10 @@
 import asyncio
 
 from workbench.api import views
+from workbench.controller.caller import Caller
+from workbench.controller.context import Controller
 from workbench.controller.launches import attempt_key
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ADMIN
 from workbench.core import dead_hosts
 from workbench.core.errors import InputError, Refused

@@ -7,10 +7,12 @@ from msgspec import Meta
 
 from workbench.api import views
 from workbench.api.wire import CHUNK_BYTES, Gone
+from workbench.controller.caller import Caller
 from workbench.controller.content import Hash, Piece, Size
+from workbench.controller.context import Controller
 from workbench.controller.journal import deadline_in
 from workbench.controller.launches import attempt_key
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ANYONE, owner_of
 from workbench.core.errors import Refused, Unavailable, WorkbenchError
 from workbench.core.job import ENDED, Job, Task

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from workbench.api import views
 from workbench.controller import entitlements
+from workbench.controller.caller import Caller
+from workbench.controller.context import Controller
 from workbench.controller.journal import deadline_in
 from workbench.controller.launches import attempt_key
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ANYONE, owner_of
 from workbench.core import admission, control, reservations
 from workbench.core.bounds import check_secrets

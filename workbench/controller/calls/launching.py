@@ -6,9 +6,11 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from workbench.api import views
+from workbench.controller.caller import Caller
 from workbench.controller.calls.jobs import FIRST_CONTACT_S
 from workbench.controller.calls.modify import ask_to_release
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.context import Controller
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ADMIN
 from workbench.core import launching
 from workbench.core.errors import Refused

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from workbench.api import views
 from workbench.controller import entitlements
+from workbench.controller.caller import Caller
 from workbench.controller.calls.jobs import Token, await_hosts, await_policy_hosts, may_force, victim_notes
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.context import Controller
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ANYONE, owner_of
 from workbench.controller.policy.changes import allowed_extension_s
 from workbench.core import admission, reservations

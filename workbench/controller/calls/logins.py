@@ -3,7 +3,8 @@
 import asyncio
 
 from workbench.api import views
-from workbench.controller.operations import Caller, Controller
+from workbench.controller.caller import Caller
+from workbench.controller.context import Controller
 from workbench.core.config import HostConfig
 from workbench.core.errors import Unavailable
 from workbench.hosts.stream import LinkFailure

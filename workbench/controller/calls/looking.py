@@ -7,8 +7,10 @@ from typing import Annotated
 from msgspec import Meta
 
 from workbench.api import views
+from workbench.controller.caller import Caller
+from workbench.controller.context import Controller
 from workbench.controller.journal import deadline_in
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ANYONE
 from workbench.controller.presenter import event_view, instant, resources
 from workbench.core import explain
@@ -123,7 +125,7 @@ def _position(after: str | None) -> tuple[int, int]:
 async def show(controller: Controller, caller: Caller, job: int, wait_s: float = 0) -> views.Job:
     """Waits up to `wait_s` for the job to end."""
     deadline = deadline_in(wait_s)
-    engine, returns = controller.engine, controller.links.returns
+    engine, returns = controller.engine, controller.copyback
     while (job in engine.state.jobs or returns.is_busy(job)) and await engine.journal.wait(deadline):
         pass
     return controller.present().job(controller.records.job(job))

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from workbench.api import views
 from workbench.controller import entitlements
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.caller import Caller
+from workbench.controller.context import Controller
+from workbench.controller.operations import operation
 from workbench.controller.permissions import owner_of
 from workbench.controller.policy import changes as policy_changes
 from workbench.controller.policy.gate import Permitted

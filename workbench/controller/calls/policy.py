@@ -5,7 +5,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from workbench.api import views
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.caller import Caller
+from workbench.controller.context import Controller
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ADMIN, ANYONE
 from workbench.controller.policy.archive import Version
 from workbench.controller.policy.replay import replay

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from workbench.api import views
 from workbench.controller import entitlements
+from workbench.controller.caller import Caller
 from workbench.controller.calls.jobs import Token, await_hosts
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.context import Controller
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ANYONE, owner_of
 from workbench.controller.service_views import service_view
 from workbench.core.errors import InputError, Refused

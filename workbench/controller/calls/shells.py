@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from workbench.controller.caller import Caller
+from workbench.controller.context import Controller
 from workbench.controller.launches import attempt_key
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.operations import operation
 from workbench.controller.permissions import owner_of
 from workbench.core import control
 from workbench.core.errors import Refused, WorkbenchError

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from workbench.api import views
 from workbench.controller import entitlements
+from workbench.controller.caller import Caller
 from workbench.controller.calls.jobs import Token, as_submitted, await_policy_hosts, check_not_closing, submitted_before
+from workbench.controller.context import Controller
 from workbench.controller.journal import deadline_in
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ANYONE, owner_of
 from workbench.controller.subscribers import Subscriber
 from workbench.core import acceptance, subscriptions
@@ -33,12 +35,12 @@ async def subscribe(
         subscription = subscriptions.subscribe(state, role, caller.user, "scheduler", timeout_s)
         if suppressed:
             subscriptions.suppress(state, subscription, keep=())
-    return controller.engine.subscribers.add(subscription, caller.connection)
+    return controller.subscribers.add(subscription, caller.connection)
 
 
 @operation(owner_of("subscription", "key"))
 async def unsubscribe(controller: Controller, caller: Caller, key: str) -> bool:
-    controller.engine.subscribers.end(key)
+    controller.subscribers.end(key)
     await controller.engine.committed()
     return True
 
@@ -56,7 +58,7 @@ async def scheduler_news(
     engine, deadline = controller.engine, deadline_in(min(wait_s, LONGEST_WAIT_S))
     known = dict(tasks)
     doubtful = set(known)
-    while (subscriber := engine.subscribers.heard_from(key)) is not None:
+    while (subscriber := controller.subscribers.heard_from(key)) is not None:
         revision = engine.journal.revision
         news = _offer_news(controller, subscriber, offers)
         records, present = controller.records, controller.present()
@@ -115,7 +117,7 @@ async def accept_offer(
 
 
 def _subscriber(controller: Controller, key: str) -> Subscriber:
-    if (subscriber := controller.engine.subscribers.heard_from(key)) is None:
+    if (subscriber := controller.subscribers.heard_from(key)) is None:
         raise Refused("The subscription has ended, and its offers were rescinded.")
     return subscriber
 
@@ -125,7 +127,7 @@ async def decline_offer(
     controller: Controller, caller: Caller, key: str, offer: int, reason: str | None, filter_s: Filter
 ) -> bool:
     """An offer that has gone needs no answer."""
-    if (subscriber := controller.engine.subscribers.heard_from(key)) is not None:
+    if (subscriber := controller.subscribers.heard_from(key)) is not None:
         with controller.engine.changing() as state:
             if offer in subscriber.subscription.open:
                 subscriptions.decline(state, subscriber.subscription, offer, reason, filter_s)
@@ -134,7 +136,7 @@ async def decline_offer(
 
 @operation(owner_of("subscription", "key"))
 async def suppress_offers(controller: Controller, caller: Caller, key: str, keep: set[int]) -> bool:
-    if (subscriber := controller.engine.subscribers.heard_from(key)) is not None:
+    if (subscriber := controller.subscribers.heard_from(key)) is not None:
         with controller.engine.changing() as state:
             subscriptions.suppress(state, subscriber.subscription, keep)
     return True
@@ -142,7 +144,7 @@ async def suppress_offers(controller: Controller, caller: Caller, key: str, keep
 
 @operation(owner_of("subscription", "key"))
 async def revive_offers(controller: Controller, caller: Caller, key: str) -> bool:
-    if (subscriber := controller.engine.subscribers.heard_from(key)) is not None:
+    if (subscriber := controller.subscribers.heard_from(key)) is not None:
         with controller.engine.changing() as state:
             subscriptions.revive(state, subscriber.subscription)
     return True

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from workbench.api import views
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.caller import Caller
+from workbench.controller.context import Controller
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ANYONE
 from workbench.controller.presenter import resources, units
 from workbench.controller.usage import Used, used_by_live

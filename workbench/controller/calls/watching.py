@@ -4,10 +4,12 @@ from collections.abc import Collection
 from typing import Literal
 
 from workbench.api import views
+from workbench.controller.caller import Caller
 from workbench.controller.calls import looking
 from workbench.controller.calls.services import service_views
+from workbench.controller.context import Controller
 from workbench.controller.journal import Touched, deadline_in
-from workbench.controller.operations import Caller, Controller, operation
+from workbench.controller.operations import operation
 from workbench.controller.permissions import ANYONE
 
 Kind = Literal["hosts", "jobs", "leases", "offers", "services", "events"]
