@@ -22,7 +22,7 @@ demo: $(VENV)/.installed ## Open the TUI on a throw-away lab
 screenshot: $(VENV)/.installed ## Picture the demo in docs/screenshot.svg
 	$(BIN)/python -m workbench.cli.screenshot docs/screenshot.svg
 
-test: $(VENV)/.dev-installed ## Run the tests. ARGS="tests/system -k kill" picks some
+test: $(VENV)/.dev-installed ## Run the tests. ARGS="tests/features/jobs -k kill" picks some
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
 
 test-training: $(VENV)/.dev-installed $(TORCH)/bin/torchrun ## Train with real PyTorch launchers, which it installs
@@ -40,10 +40,10 @@ test-hdfs: $(VENV)/.dev-installed ## Run the tests that write to the throw-away 
 test-s3: $(VENV)/.dev-installed ## Stage from a throw-away S3 store. Needs SeaweedFS's weed on the PATH
 	@command -v weed >/dev/null || { echo "Put SeaweedFS's weed on the PATH. conda-forge has it, as seaweedfs." >&2; exit 1; }
 	$(BIN)/python -c 'import s3fs' 2>/dev/null || $(BIN)/pip install --quiet --editable '.[s3]'
-	WORKBENCH_TEST_S3=1 $(BIN)/pytest tests/staging/test_stores.py $(ARGS)
+	WORKBENCH_TEST_S3=1 $(BIN)/pytest tests/features/staging/test_stores.py $(ARGS)
 
 chaos: $(VENV)/.dev-installed ## Inject 1,000 faults into a busy lab. FAULTS=200 SEED=7 changes the run
-	$(BIN)/python -m tests.chaos.run --faults $(FAULTS) --seed $(SEED)
+	$(BIN)/python -m tests.features.chaos.run --faults $(FAULTS) --seed $(SEED)
 
 bench: $(VENV)/.dev-installed build/peers ## Measure Workbench beside its peers. ARGS="dispatch scale" picks some
 	PEERS_PYTHON=$(CURDIR)/build/peers/bin/python $(BIN)/python -m benchmarks $(ARGS)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import pytest
 
 from benchmarks.measuring import Row, Skipped, ask_peer, lab, medians, wall_s
+from tests.features.slurm.cluster import Slurm
 from tests.lab import Lab, until
-from tests.slurm.cluster import Slurm
 
 TASKS, ROUNDS, SAMPLES = 3000, 5, 40
 LOOPBACK_ONLY = (

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 
 from benchmarks.measuring import Row, lab
+from tests.features.tui.driver import open_tui
 from tests.lab import Lab
-from tests.tui.driver import open_tui
 
 
 def measure() -> Iterator[Row]:

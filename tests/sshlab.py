@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 
-from workbench.core.config import SshSettings
+from workbench.model.cluster import SshSettings
 
 SSHD = "/usr/sbin/sshd"
 

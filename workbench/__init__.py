@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 from workbench.version import __version__
 
 if TYPE_CHECKING:
-    from workbench.api.subscription import Subscription
-    from workbench.api.views import (
+    from workbench.client.client import Client
+    from workbench.client.subscription import Subscription
+    from workbench.model.errors import Conflict, InputError, Refused, Rescinded, Unavailable, WorkbenchError
+    from workbench.protocol.views import (
         Changes,
         Clearing,
         DeadHost,
@@ -43,8 +45,6 @@ if TYPE_CHECKING:
         Usage,
         Why,
     )
-    from workbench.client import Client
-    from workbench.core.errors import Conflict, InputError, Refused, Rescinded, Unavailable, WorkbenchError
 
 __all__ = [
     "Changes",
@@ -92,7 +92,7 @@ __all__ = [
     "__version__",
 ]
 
-_MODULES = {"Client": "client", "Subscription": "api.subscription"}
+_MODULES = {"Client": "client.client", "Subscription": "client.subscription"}
 
 
 def __getattr__(name: str) -> object:
@@ -101,6 +101,6 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'workbench' has no attribute {name!r}")
     if name in _MODULES:
         return getattr(import_module(f"workbench.{_MODULES[name]}"), name)
-    return getattr(import_module("workbench.core.errors"), name, None) or getattr(
-        import_module("workbench.api.views"), name
+    return getattr(import_module("workbench.model.errors"), name, None) or getattr(
+        import_module("workbench.protocol.views"), name
     )

@@ -7,7 +7,7 @@ import typer
 
 import workbench
 from workbench.cli.main import app
-from workbench.formats.jobfile import FIELDS
+from workbench.formats.job.options import FIELDS
 from workbench.simulator.results import Result
 
 

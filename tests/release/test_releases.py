@@ -10,7 +10,7 @@ import pytest
 
 from tests.release import specimen
 from tests.release.surface import surface
-from workbench.formats.cluster import find_cluster
+from workbench.formats.cluster.file import find_cluster
 
 pytestmark = pytest.mark.parametrize(
     "release", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name

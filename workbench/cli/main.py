@@ -14,8 +14,8 @@ import typer
 from typer._click.exceptions import NoSuchOption, UsageError
 
 from workbench.cli.registry import LazyGroup
-from workbench.core.errors import InputError, WorkbenchError
-from workbench.formats.plain import plain
+from workbench.formats.text.sanitize import plain
+from workbench.model.errors import InputError, WorkbenchError
 from workbench.version import __version__
 
 INTERRUPTED = 130

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from workbench.client import Client
-from workbench.core.errors import InputError, WorkbenchError
-from workbench.formats import hostnames
-from workbench.formats.cluster import find_cluster
-from workbench.formats.plain import quoted
+from workbench.client.client import Client
+from workbench.formats.cluster.file import find_cluster
+from workbench.formats.text import hostnames
+from workbench.formats.text.sanitize import quoted
+from workbench.model.errors import InputError, WorkbenchError
 
 
 def cluster_option(context: typer.Context) -> str | None:

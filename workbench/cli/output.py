@@ -11,11 +11,11 @@ from typing import TypeVar
 
 import msgspec
 
-from workbench.api import views
-from workbench.api.phrases import standing
-from workbench.api.progress import StatusLine
-from workbench.formats.plain import plain
-from workbench.formats.units import format_duration, format_size
+from workbench.client.output.exit_status import standing
+from workbench.client.output.status_line import StatusLine
+from workbench.formats.text.sanitize import plain
+from workbench.formats.text.units import format_duration, format_size
+from workbench.protocol import views
 
 T = TypeVar("T")
 Columns = Mapping[str, Callable[[T], object]]

@@ -11,7 +11,7 @@ from typer import _click
 from typer._coercion import RuntimeParam
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
-# Each section of the help lists modules of this package, and the commands that each holds under their own names.
+# Each section of the help lists modules of `commands`, and the commands that each holds under their own names.
 SECTIONS: dict[str, dict[str, str]] = {
     "Set up": {"demo": "demo", "setup": "init doctor reload"},
     "Jobs": {
@@ -25,7 +25,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Services": {"services": "service services"},
     "Look": {"lists": "hosts offers leases jobs tasks", "details": "show why logs events", "usage": "usage"},
     "Policy": {"policy": "policy"},
-    "Hosts": {"everywhere": "exec", "hosts": "drain undrain declare-dead", "gc": "gc"},
+    "Hosts": {"exec": "exec", "hosts": "drain undrain declare-dead", "gc": "gc"},
     "Other formats": {"sbatch": "sbatch", "singa": "singa", "simulate": "simulate"},
     "Controller": {"controller": "up status down", "serve": "serve"},
 }
@@ -93,8 +93,8 @@ class LazyGroup(TyperGroup):
         self, ctx: _click.Context, args: list[str]
     ) -> tuple[str | None, _click.Command | None, list[str]]:
         if args[0] not in _WITH_HIDDEN and not ctx.resilient_parsing:
-            from workbench.formats.nodes import suggest
-            from workbench.formats.plain import quoted
+            from workbench.formats.text.located_values import suggest
+            from workbench.formats.text.sanitize import quoted
 
             ctx.fail(f"There is no command {quoted(args[0])}. {suggest(args[0], _MODULES)}")
         return super().resolve_command(ctx, args)
@@ -120,7 +120,7 @@ class LazyGroup(TyperGroup):
 
 def _load(name: str) -> _click.Command:
     """A command is a function, or a `Typer` if it has commands of its own. A function may name its `command_class`."""
-    found = getattr(import_module(f"workbench.cli.{_WITH_HIDDEN[name]}"), name.replace("-", "_"))
+    found = getattr(import_module(f"workbench.cli.commands.{_WITH_HIDDEN[name]}"), name.replace("-", "_"))
     if isinstance(found, typer.Typer):
         group = typer.main.get_group(found)
         group.name = name

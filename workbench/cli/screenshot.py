@@ -6,9 +6,9 @@ import re
 import sys
 from pathlib import Path
 
-from workbench.api.views import Changes
 from workbench.demo.director import arriving_work
 from workbench.demo.lab import throwaway_lab
+from workbench.protocol.views import Changes
 from workbench.tui.app import WorkbenchApp
 
 SIZE = (132, 32)

@@ -10,15 +10,15 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from workbench.controller.journal import Journal, Touched
-from workbench.controller.moves import postpone_moves
-from workbench.controller.store import Store
-from workbench.controller.storefile import is_disk_trouble
-from workbench.core import steps
-from workbench.core.config import Cluster
-from workbench.core.errors import Unavailable, WorkbenchError
-from workbench.core.request import LAST_INSTANT
+from workbench.controller.change_feed import Journal, Touched
+from workbench.controller.host_readdressing import postpone_moves
+from workbench.controller.store.database import Store
+from workbench.controller.store.database_file import is_disk_trouble
+from workbench.core import round
 from workbench.core.state import Changes, State
+from workbench.model.cluster import Cluster
+from workbench.model.errors import Unavailable, WorkbenchError
+from workbench.model.request import LAST_INSTANT
 
 RECOVERY_PAUSE_S = 2.0
 LOG_AGAIN_S = 600.0
@@ -64,7 +64,7 @@ class Engine:
         """Change the state; the round follows by itself. A `WorkbenchError` must come before any change."""
         self._round = self._round or self._loop.call_soon(self._run_round)
         try:
-            steps.tick(self._state, time.time())
+            round.tick(self._state, time.time())
             yield self._state
         except WorkbenchError:
             raise
@@ -92,7 +92,7 @@ class Engine:
             self._round.cancel()
             self._round = None
         try:
-            changes = steps.decide(self._state)
+            changes = round.decide(self._state)
             self.store.commit(self._state, changes)
         except Exception as error:
             self._fall_back(error)
@@ -116,7 +116,7 @@ class Engine:
             self.journal.add(
                 Touched(jobs, changes.whole_jobs, set(changes.tasks), set(changes.leases), bool(changes.hosts))
             )
-        wake_at = steps.next_wake(self._state)
+        wake_at = round.next_wake(self._state)
         self._set_timer(None if wake_at is None else min(wake_at - time.time() + 0.001, LONGEST_SLEEP_S), self.wake)
 
     def _set_timer(self, delay_s: float | None, callback: Callable[[], None]) -> None:
@@ -182,7 +182,7 @@ class Engine:
             )
         except (sqlite3.Error, msgspec.DecodeError, UnicodeError) as error:
             raise store.refusal(error) from None
-        state = steps.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases, services)
+        state = round.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases, services)
         state.last_job_id, state.ledger.last_id = store.meta("last_job") or 0, store.meta("last_lease") or 0
         state.dead_hosts = store.dead_hosts()
         store.secrets.erase_all_but({job.token for job in jobs})

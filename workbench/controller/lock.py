@@ -7,8 +7,8 @@ import socket
 import time
 from contextlib import suppress
 
-from workbench.api import paths
-from workbench.core.errors import Refused
+from workbench.model.errors import Refused
+from workbench.protocol import paths
 
 PATIENCE_S = 30
 REBIND_AFTER_S = 2

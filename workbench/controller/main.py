@@ -9,29 +9,29 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from workbench.api import paths, sharing
-from workbench.api.connection import READY
-from workbench.controller.content import Content
-from workbench.controller.context import Controller
-from workbench.controller.dispatch import Dispatch
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.subscribers import Subscribers
+from workbench.controller.dispatch.checkpoint_transfer import Migrations
+from workbench.controller.dispatch.effects import Dispatch
+from workbench.controller.dispatch.gc import Sweeper
+from workbench.controller.dispatch.gpu_monitor import GpuWatch
+from workbench.controller.dispatch.host_reports import News
+from workbench.controller.dispatch.links import LinkPool
+from workbench.controller.dispatch.output_copyback import Returns
 from workbench.controller.engine import Engine
-from workbench.controller.gpus import GpuWatch
-from workbench.controller.holdings import Holdings
-from workbench.controller.links import LinkPool
 from workbench.controller.lock import AlreadyRunning, Lock
-from workbench.controller.migrations import Migrations
-from workbench.controller.news import News
+from workbench.controller.lookup import Records
 from workbench.controller.notifier import Notifier
 from workbench.controller.policy.gate import Gate
-from workbench.controller.records import Records
-from workbench.controller.returns import Returns
-from workbench.controller.server import Server
-from workbench.controller.store import Store
-from workbench.controller.subscribers import Subscribers
-from workbench.controller.sweeper import Sweeper
-from workbench.core.config import Cluster
-from workbench.core.errors import Refused, WorkbenchError
+from workbench.controller.server.server import Server
+from workbench.controller.store.blob_owners import Holdings
+from workbench.controller.store.blobs import Content
+from workbench.controller.store.database import Store
 from workbench.core.state import Changes
+from workbench.model.cluster import Cluster
+from workbench.model.errors import Refused, WorkbenchError
+from workbench.protocol import paths, shared_socket
+from workbench.protocol.frames import READY
 from workbench.version import __version__
 
 LOG_BYTES = 10 * 2**20
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 def serve(cluster: Cluster, *, detach: bool, take_over: bool) -> None:
     """With `detach`, carry on in the background and write one word or one error to standard output."""
-    sharing.check_may_start(cluster)
+    shared_socket.check_may_start(cluster)
     if not detach:
         _run(cluster, take_over, lambda: None)
         return

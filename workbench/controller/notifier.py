@@ -12,13 +12,13 @@ from contextlib import suppress
 import msgspec
 
 from workbench.controller.engine import Engine
-from workbench.controller.presenter import instant
-from workbench.controller.records import Records
-from workbench.core.config import Notify
-from workbench.core.effects import Event
-from workbench.core.errors import WorkbenchError
+from workbench.controller.lookup import Records
+from workbench.controller.views.presenter import instant
 from workbench.core.state import Changes
-from workbench.formats.plain import plain
+from workbench.formats.text.sanitize import plain
+from workbench.model.cluster import Notify
+from workbench.model.effects import Event
+from workbench.model.errors import WorkbenchError
 
 KINDS = frozenset({"job.failed", "job.timed_out", "lease.started"})
 AT_ONCE = 4

@@ -5,14 +5,14 @@ from heapq import heappush
 
 from msgspec import Struct
 
-from workbench.core.config import Amounts, Cluster, Scheduling
-from workbench.core.effects import Effect, Event
-from workbench.core.host import Host, StaleAttempt
-from workbench.core.job import Job, Task, TaskState
-from workbench.core.lease import Lease
-from workbench.core.ledger import Holder, Ledger
-from workbench.core.offers import Offer
-from workbench.core.services.service import Service
+from workbench.core.scheduler.ledger import Holder, Ledger
+from workbench.core.scheduler.offer_log import Offer
+from workbench.model.cluster import Amounts, Cluster, Scheduling
+from workbench.model.effects import Effect, Event
+from workbench.model.host import Host, StaleAttempt
+from workbench.model.job import Job, Task, TaskState
+from workbench.model.lease import Lease
+from workbench.model.service import Service
 
 
 class Subscription(Struct):

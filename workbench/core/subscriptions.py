@@ -7,15 +7,15 @@ to it is a short lease, so that what is offered stays locked and counts towards 
 from collections.abc import Collection, Sequence
 from heapq import heappush
 
-from workbench.core.caps import demand
-from workbench.core.config import Amounts
-from workbench.core.errors import Refused
-from workbench.core.lease import Lease, Segment, Shape
-from workbench.core.lifecycle import release
-from workbench.core.offers import Offer, OfferState
-from workbench.core.search import Search
-from workbench.core.space import Space
+from workbench.core.calendar.host_capacity import Space
+from workbench.core.scheduler.host_search import Search
+from workbench.core.scheduler.lease_lifecycle import release
+from workbench.core.scheduler.offer_log import Offer, OfferState
+from workbench.core.scheduler.quotas import demand
 from workbench.core.state import State, Subscription
+from workbench.model.cluster import Amounts
+from workbench.model.errors import Refused
+from workbench.model.lease import Lease, Segment, Shape
 
 SMALLEST = Shape(cpus_milli=10)
 """Less than this is not worth offering."""

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from workbench.client import Client
-from workbench.core.errors import Refused, Unavailable, WorkbenchError
+from workbench.client.client import Client
 from workbench.demo.scenes import SCENES, Scene
+from workbench.model.errors import Refused, Unavailable, WorkbenchError
 
 MAX_WAITING_TASKS = 40
 """Scenes wait while the queue is this long, as it gets when the visitor drains every host."""

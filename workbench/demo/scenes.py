@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workbench.client import Client
-from workbench.core.errors import Refused
+from workbench.client.client import Client
+from workbench.model.errors import Refused
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ import sys
 import time
 import zipfile
 from contextlib import suppress
-from importlib import resources
 from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER
+from pathlib import Path
 
-from workbench.core.config import HostConfig
-from workbench.hosts.stream import LinkFailure, Stream, last_line
+from workbench import runner
+from workbench.hosts.transports.stream import LinkFailure, Stream, last_line
+from workbench.model.cluster import HostConfig
 from workbench.runner.frames import MARKER, Message
 from workbench.runner.messages import Facts
 
@@ -24,16 +25,18 @@ GREETING_S = 60.0
 SKEW_S = 30
 
 
+_RUNNER = Path(runner.__file__).parent
+
+
 @functools.cache
 def _sources() -> dict[str, str]:
-    files = resources.files("workbench.runner").iterdir()
-    return {file.name: file.read_text("utf-8") for file in files if file.name.endswith(".py")}
+    return {str(path.relative_to(_RUNNER)): path.read_text("utf-8") for path in _RUNNER.rglob("*.py")}
 
 
 def _bytecode(name: str) -> bytes:
     """It halves the start of each supervisor. A host with another Python passes it over, and compiles the source."""
-    module = f"workbench.runner.{name.removesuffix('.py')}"
-    code = SourceFileLoader(module, str(resources.files("workbench.runner") / name)).get_code(module)
+    module = f"workbench.runner.{name.removesuffix('.py').replace('/', '.')}"
+    code = SourceFileLoader(module, str(_RUNNER / name)).get_code(module)
     unchecked = (1).to_bytes(4, "little") + bytes(8)
     # Format 2 gives the same bytes in every run, but has no way to write the slices that 3.14 keeps as constants.
     return MAGIC_NUMBER + unchecked + marshal.dumps(code, 2 if sys.version_info < (3, 14) else marshal.version)

@@ -8,16 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from workbench.core.backoff import pauses
-from workbench.core.config import HostConfig
-from workbench.core.errors import Refused, Unavailable, WorkbenchError
-from workbench.hosts import local, openssh, pacing
 from workbench.hosts.handshake import clock_warnings, start_runner
-from workbench.hosts.known_hosts import UnknownKey, UnknownKeyFailure
 from workbench.hosts.listener import LinkListener
 from workbench.hosts.orders import Orders
 from workbench.hosts.session import CALL_S, Session
-from workbench.hosts.stream import LinkFailure, Rejected, Stream, in_daemon_thread, last_line
+from workbench.hosts.transports import local, openssh, pacing
+from workbench.hosts.transports.known_hosts import UnknownKey, UnknownKeyFailure
+from workbench.hosts.transports.stream import LinkFailure, Rejected, Stream, in_daemon_thread, last_line
+from workbench.model.backoff import pauses
+from workbench.model.cluster import HostConfig
+from workbench.model.errors import Refused, Unavailable, WorkbenchError
 from workbench.runner.frames import Message
 from workbench.runner.messages import CheckpointPiece, Cleared, Facts, FileEntry, Launch, LogPiece, Report, Survey
 
@@ -411,6 +411,6 @@ def _connect(config: HostConfig) -> Stream:
         return local.connect()
     if config.transport == "openssh":
         return openssh.connect(config)
-    from workbench.hosts import ssh  # paramiko is slow to import, and a cluster without SSH hosts never needs it.
+    from workbench.hosts.transports import ssh
 
     return ssh.connect(config)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from workbench.core.errors import Refused, Unavailable, WorkbenchError
 from workbench.hosts.session import Session
 from workbench.hosts.staging import Uploader
+from workbench.model.errors import Refused, Unavailable, WorkbenchError
 from workbench.runner.frames import Message
 from workbench.runner.messages import Launch
 from workbench.runner.records import explain

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from workbench.core.errors import Refused, Unavailable
-from workbench.hosts.stream import Stream, in_daemon_thread, last_line
+from workbench.hosts.transports.stream import Stream, in_daemon_thread, last_line
+from workbench.model.errors import Refused, Unavailable
 from workbench.runner import frames
 from workbench.runner.frames import Message
 

@@ -1,6 +1,6 @@
 """The numbers in Lua's `slurm` table, and what Slurm says for each error code."""
 
-from workbench.formats.jobdesc import INFINITE, MEM_PER_CPU, NICE_OFFSET, NO_VAL, NO_VAL16
+from workbench.formats.slurm.job_desc import INFINITE, MEM_PER_CPU, NICE_OFFSET, NO_VAL, NO_VAL16
 
 NO_VAL8 = 2**8 - 2
 NO_VAL64 = 2**64

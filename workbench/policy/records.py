@@ -6,13 +6,13 @@ import socket
 from collections.abc import Iterable
 from typing import Any
 
-from workbench.core.admission import default_name
-from workbench.core.job import Job
-from workbench.core.lease import Lease
-from workbench.core.request import JobRequest
+from workbench.core.jobs.admission import default_name
 from workbench.core.state import State
-from workbench.formats.hostnames import compress
-from workbench.formats.jobdesc import INFINITE, NICE_OFFSET, NO_VAL, NO_VAL16, describe
+from workbench.formats.slurm.job_desc import INFINITE, NICE_OFFSET, NO_VAL, NO_VAL16, describe
+from workbench.formats.text.hostnames import compress
+from workbench.model.job import Job
+from workbench.model.lease import Lease
+from workbench.model.request import JobRequest
 from workbench.policy.messages import Call, Fields, Record, Table
 
 _JOB_STATES = {"waiting": 0, "held": 0, "starting": 1, "running": 1, "stopping": 1, "suspended": 2}

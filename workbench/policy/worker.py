@@ -12,11 +12,11 @@ from typing import Any, NoReturn
 import msgspec
 from lupa.luajit21 import LuaError, LuaRuntime
 
-from workbench.core.errors import InputError
-from workbench.formats.luafile import read_script
+from workbench.formats.text.lua import read_script
+from workbench.model.errors import InputError
 from workbench.policy import messages
 from workbench.policy.constants import CONSTANTS
-from workbench.policy.jobdesc import JobDesc, LuaValue, as_text, to_lua
+from workbench.policy.job_desc import JobDesc, LuaValue, as_text, to_lua
 from workbench.policy.messages import Call, Load, Module, Outcome
 from workbench.policy.processes import kill_session
 

@@ -7,20 +7,20 @@ import sys
 
 def main() -> None:
     if sys.argv[1] == "srun":  # The job's folder comes next, by which its supervisor knows this process.
-        from .srun import srun
+        from .batch.srun import srun
 
         sys.exit(srun(sys.argv[3:]))
     if sys.argv[1] == "check":
-        from .probes import guard_command
+        from .services.probes import guard_command
 
         guard_command()
         return
     if sys.argv[1] == "terminal":
-        from .terminal import attend
+        from .tasks.terminal import attend
 
         sys.exit(attend(sys.argv[2], sys.argv[3:]))
     if sys.argv[1] in ("guest", "meeting_point"):
-        from .guest import guest, print_meeting_point
+        from .slurm.slurm_wrapper import guest, print_meeting_point
 
         if sys.argv[1] == "guest":
             sys.exit(guest(*sys.argv[2:]))
@@ -28,16 +28,16 @@ def main() -> None:
         return
     role, folder, argument = sys.argv[1:]
     if role == "supervisor":
-        from .supervisor import supervise
+        from .tasks.supervisor import supervise
 
         supervise(folder, argument)
     elif role == "hold":
-        from .holder import hold
+        from .batch.rank_server import hold
 
         hold(argument, folder)
     elif argument == "delegated":
-        from .login import LoginServer
         from .server import serve
+        from .slurm.login import LoginServer
 
         serve(folder, LoginServer, use_login_shell=True)
     else:

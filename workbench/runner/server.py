@@ -14,16 +14,19 @@ import weakref
 from contextlib import suppress
 from typing import Any, Callable, Tuple
 
-from . import clearing, facts, network, outputs, processes, relay
-from .checkpoints import Checkpoints
-from .content import ContentStore
+from . import processes
+from .batch import relay
+from .discovery import facts, network
+from .discovery.environment import Environment, login_environment, minimal_environment
+from .discovery.gpus import Probe
 from .dispatch import Dispatcher
-from .environment import Environment, login_environment, minimal_environment
+from .files import gc, outputs
+from .files.checkpoints import Checkpoints
+from .files.content import ContentStore
 from .frames import MARKER, Message
-from .gpus import Probe
-from .health import Health
 from .loop import Loop, Peer, in_background
 from .records import Folder, Record, explain, to_report
+from .services.health import Health
 from .sockets import socket_name
 
 HEARTBEAT_S = 5.0
@@ -95,7 +98,7 @@ class Server:
         self._loop = Loop()
         self._dispatcher = Dispatcher(self._loop, folder, login_env, self._announce)
         self._health = Health(self._loop, folder, login_env, lambda news: self._send({"op": "checked", "news": news}))
-        self._trimmer = clearing.Trimmer(folder)
+        self._trimmer = gc.Trimmer(folder)
         self._probe = Probe(folder.root, login_env, lambda: self._post({"op": "gpus", "survey": self._probe.latest}))
         self._switchboard = relay.Switchboard(folder.root, self._post)
         self._link: Peer | None = None
@@ -208,10 +211,10 @@ class Server:
         if kind == "disk_trouble":
             return lambda: (self._folder.trouble(), b"")
         if kind == "survey":
-            return lambda: (clearing.survey(self._folder, self._content, call["services"]), b"")
+            return lambda: (gc.survey(self._folder, self._content, call["services"]), b"")
         if kind == "clear":
             wanted = call["jobs"], call["content"], call["dry_run"]
-            return lambda: (clearing.clear(self._folder, self._content, *wanted), b"")
+            return lambda: (gc.clear(self._folder, self._content, *wanted), b"")
         if kind == "has_checkpoint":
             return lambda: (self._checkpoints.has(call["task"], call["stamp"]), b"")
         if kind == "read_checkpoint":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import accumulate
 
-from workbench.formats.units import format_duration
+from workbench.formats.text.units import format_duration
 from workbench.simulator.results import Outcome, Result
 
 CHART_ROWS = 4

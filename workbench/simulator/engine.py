@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
 from operator import attrgetter
 
-from workbench.core import backfilling, firm, lifecycle
-from workbench.core.config import Amounts, HostConfig, Scheduling
-from workbench.core.errors import Refused
-from workbench.core.explain import never_fits
-from workbench.core.host import Host, Inventory
-from workbench.core.lease import FOREVER, Lease, Slot
-from workbench.core.ledger import Ledger
-from workbench.core.overheads import Overrides
-from workbench.formats.workload import Request
+from workbench.core.scheduler import guaranteed, lease_lifecycle, scheduling_pass
+from workbench.core.scheduler.explain import never_fits
+from workbench.core.scheduler.ledger import Ledger
+from workbench.core.scheduler.overheads import Overrides
+from workbench.formats.traces.workload import Request
+from workbench.model.cluster import Amounts, HostConfig, Scheduling
+from workbench.model.errors import Refused
+from workbench.model.host import Host, Inventory
+from workbench.model.lease import FOREVER, Lease, Slot
 
 Progress = Callable[[int, int], None]
 """Called with the leases that have ended and the leases in all."""
@@ -44,14 +44,14 @@ class Engine:
         while (now := self._next_instant(coming[0].arrival if coming else FOREVER)) < FOREVER:
             ledger.calendar.now = now
             self._end_early()
-            lifecycle.advance(ledger, now)
+            lease_lifecycle.advance(ledger, now)
             self._answer()
             arrivals = []
             while coming and coming[0].arrival == now:
                 arrivals.append(coming.popleft())
             if arrivals:
                 self._admit(arrivals)
-            backfilling.schedule(ledger)
+            scheduling_pass.schedule(ledger)
             ledger.changed.clear()
             ledger.victims.clear()
             if progress is not None:
@@ -60,7 +60,7 @@ class Engine:
             raise RuntimeError(f"lease {min(ledger.leases)} never ended")
 
     def _next_instant(self, arrival: int) -> int:
-        wake = lifecycle.next_wake(self.ledger)
+        wake = lease_lifecycle.next_wake(self.ledger)
         return min(
             arrival,
             FOREVER if wake is None else wake,
@@ -73,20 +73,20 @@ class Engine:
             _, lease_id, stint = heappop(self._real_ends)
             lease = self.leases[lease_id]
             if lease.phase == "run" and stint == len(self.stints[lease_id]):
-                lifecycle.begin_shutdown(self.ledger, lease)
+                lease_lifecycle.begin_shutdown(self.ledger, lease)
                 self.stop(lease)
 
     def _answer(self) -> None:
         while self._answers and self._answers[0][0] <= self.ledger.now:
             lease = self.leases[heappop(self._answers)[1]]
             if lease.phase == "suspend":
-                lifecycle.confirm_suspension(self.ledger, lease)
+                lease_lifecycle.confirm_suspension(self.ledger, lease)
             else:
-                lifecycle.release(self.ledger, lease, again=lease.cut == "requeue")
+                lease_lifecycle.release(self.ledger, lease, again=lease.cut == "requeue")
 
     def _admit(self, arrivals: list[Request]) -> None:
         """Firm requests are decided first, on a calendar that is up to date."""
-        backfilling.settle(self.ledger)
+        scheduling_pass.settle(self.ledger)
         leases = [self._new_lease(request) for request in arrivals]
         for lease in sorted(leases, key=lambda lease: not lease.is_firm):
             try:
@@ -115,7 +115,7 @@ class Engine:
         if lease.kind == "reservation" and not self.admits_reservations:
             raise Refused("The admission policy is no-ARs.")
         if lease.is_firm:
-            firm.book(self.ledger, lease)
+            guaranteed.book(self.ledger, lease)
         elif obstacle := never_fits(self.ledger, lease.shape, lease.role):
             raise Refused(f"This could never run: {obstacle}.")
         else:
@@ -124,7 +124,7 @@ class Engine:
     # The ledger's holder
 
     def start(self, lease: Lease) -> None:
-        lifecycle.confirm_start(self.ledger, lease, self.ledger.now)
+        lease_lifecycle.confirm_start(self.ledger, lease, self.ledger.now)
         stints = self.stints.setdefault(lease.id, [])
         stints.append(lease.slots)
         real_s = self._real_s[lease.id]

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from workbench.core.lease import PREPARING, Kind, Lease, SegmentKind
-from workbench.formats.workload import Request, Skipped
+from workbench.formats.traces.workload import Request, Skipped
+from workbench.model.lease import PREPARING, Kind, Lease, SegmentKind
 from workbench.simulator.engine import Engine
 
 SHORTEST_RUN_S = 10

@@ -5,15 +5,15 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from workbench.core.config import Scheduling
-from workbench.core.host import Inventory
-from workbench.formats.cluster import find_cluster
-from workbench.formats.haizeaconfig import HaizeaConfig, read_haizea_config
-from workbench.formats.nodes import Node, from_python
-from workbench.formats.scheduling import read_scheduling
-from workbench.formats.site import UNCOUNTED_MB, parse_site, site_of_cluster
-from workbench.formats.tracefile import read_trace
-from workbench.formats.workload import Request, Trace
+from workbench.formats.cluster.file import find_cluster
+from workbench.formats.cluster.scheduling import read_scheduling
+from workbench.formats.text.located_values import Node, from_python
+from workbench.formats.traces.detect import read_trace
+from workbench.formats.traces.haizea import HaizeaConfig, read_haizea_config
+from workbench.formats.traces.site import UNCOUNTED_MB, parse_site, site_of_cluster
+from workbench.formats.traces.workload import Request, Trace
+from workbench.model.cluster import Scheduling
+from workbench.model.host import Inventory
 from workbench.simulator.engine import Engine, Progress
 from workbench.simulator.results import Result, Site, outcome_of, summarise
 

@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 
 from textual.binding import Binding
 
-from workbench.client import Client
+from workbench.client.client import Client
+from workbench.tui.context import Shell
 from workbench.tui.dialogs.confirm import Confirm, Question
-from workbench.tui.shell import Shell
 
 R = TypeVar("R")
 

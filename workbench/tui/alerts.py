@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from workbench.api.views import Event
-from workbench.formats.hostnames import compress
+from workbench.formats.text.hostnames import compress
+from workbench.protocol.views import Event
 from workbench.tui import cells
 
 TASK_FAILURES = frozenset({"task.failed", "task.timed_out"})

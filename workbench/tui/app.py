@@ -17,33 +17,33 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.widgets import Static
 
-from workbench.api.views import Changes, Event, Job, Status
 from workbench.bundled import bundled_folder
-from workbench.client import Client
-from workbench.core.errors import Refused
+from workbench.client.client import Client
+from workbench.model.errors import Refused
+from workbench.protocol.views import Changes, Event, Job, Status
 from workbench.tui import commands
 from workbench.tui.alerts import Alerts
 from workbench.tui.background import Background
 from workbench.tui.cells import to_content
+from workbench.tui.context import Shell
 from workbench.tui.dialogs.confirm import Confirm, Question
 from workbench.tui.dialogs.events import KEPT_EVENTS, EventFeed
 from workbench.tui.dialogs.help import Help
 from workbench.tui.dialogs.palette import Command, Palette
 from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Feed
-from workbench.tui.frame import Footer, Header, ViewTabs, Warnings
 from workbench.tui.hangup import surviving_hang_up
-from workbench.tui.keymap import class_scopes, load_keymap, own_bindings
-from workbench.tui.pane import Pane
 from workbench.tui.policy.outside import save_draft
 from workbench.tui.readonly import ReadOnlyClient
-from workbench.tui.shell import Shell
-from workbench.tui.table import Table
-from workbench.tui.themes import config_folder, dress, remember_theme
+from workbench.tui.settings.keymap import class_scopes, load_keymap, own_bindings
+from workbench.tui.settings.themes import config_folder, dress, remember_theme
 from workbench.tui.view import TableView, View
 from workbench.tui.views import OPENING_VIEW, VIEWS
 from workbench.tui.views.jobs import JobsView
 from workbench.tui.welcome import Welcome, is_first_launch
+from workbench.tui.widgets.frame import Footer, Header, ViewTabs, Warnings
+from workbench.tui.widgets.pane import Pane
+from workbench.tui.widgets.table import Table
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from textual.message_pump import MessagePump
 
-from workbench.client import Client
-from workbench.core.errors import WorkbenchError
+from workbench.client.client import Client
+from workbench.model.errors import WorkbenchError
 
 T = TypeVar("T")
 

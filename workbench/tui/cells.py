@@ -11,11 +11,10 @@ from rich.cells import cell_len
 from textual.content import Content
 from textual.style import Style
 
-from workbench.api.views import Lease
-from workbench.formats.hostnames import compress
-from workbench.formats.plain import plain
-from workbench.formats.units import format_duration, format_size
-from workbench.tui.timeline.bars import is_endless
+from workbench.formats.text.hostnames import compress
+from workbench.formats.text.sanitize import plain
+from workbench.formats.text.units import format_duration, format_size
+from workbench.protocol.views import Lease
 
 Span = tuple[str, str]
 """Text and its tone: one of `themes.TONES`."""
@@ -209,3 +208,18 @@ def lease_summary(lease: Lease) -> Line:
 
 def instant_order(instant: datetime | None) -> float:
     return instant.timestamp() if instant else float("inf")
+
+
+_LAST_REAL_YEAR = 9000
+
+
+def is_endless(lease: Lease) -> bool:
+    """True of a service's instance, whose segments end only nominally."""
+    return is_live(lease) and bool(lease.segments) and lease.segments[-1].end.year > _LAST_REAL_YEAR
+
+
+ENDED = ("done", "cancelled")
+
+
+def is_live(lease: Lease) -> bool:
+    return lease.state not in ENDED

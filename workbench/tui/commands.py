@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from workbench.client import Client
+from workbench.client.client import Client
+from workbench.tui.context import Shell
 from workbench.tui.dialogs.palette import Command
-from workbench.tui.shell import Shell
 
 _MOVEMENTS = ("move(", "page", "jump(", "scroll_", "cursor_", "step(", "palette")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from textual.message_pump import MessagePump
 
-from workbench.api.views import Changes
-from workbench.client import Client
+from workbench.client.client import Client
+from workbench.protocol.views import Changes
 from workbench.tui.background import FAILURES, REPAINT_S, WAIT_S, Background, Watch
 
 RECONNECT_S = 0.5

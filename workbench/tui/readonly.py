@@ -5,9 +5,9 @@ from typing import Any
 
 from textual.binding import Binding
 
-from workbench.api.connection import Connection
-from workbench.client import Client
-from workbench.core.errors import Refused
+from workbench.client.client import Client
+from workbench.client.connection.connection import Connection
+from workbench.model.errors import Refused
 
 REFUSAL = "This is read-only, so nothing was changed. To make changes, start workbench without --read-only."
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from workbench.api.views import Job, Lease, Service, Status
+from workbench.protocol.views import Job, Lease, Service, Status
 
 _CHANGE_POLICY = "try or change the policy"
 _FOR_ADMINS = {

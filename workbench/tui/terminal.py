@@ -7,9 +7,9 @@ import sys
 
 from textual.app import SuspendNotSupported
 
-from workbench.api.views import Status
-from workbench.client import Client
-from workbench.tui.shell import Shell
+from workbench.client.client import Client
+from workbench.protocol.views import Status
+from workbench.tui.context import Shell
 
 
 def open_shell(app: Shell, *flags: str) -> None:

@@ -8,12 +8,12 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widget import Widget
 
-from workbench.api.views import Changes
+from workbench.protocol.views import Changes
 from workbench.tui.actions import Action
+from workbench.tui.context import shell_of
 from workbench.tui.details.pane import Details
 from workbench.tui.feed import Subscription
-from workbench.tui.pane import Pane
-from workbench.tui.shell import shell_of
+from workbench.tui.widgets.pane import Pane
 
 ROOMY = (100, 30)
 """In a smaller terminal the details open full-screen, and not below the table."""

@@ -8,9 +8,9 @@ from textual.containers import Vertical
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
-from workbench.formats.cluster import built_in_cluster, cluster_path
+from workbench.formats.cluster.file import built_in_cluster, cluster_path
 from workbench.tui.cells import in_a_row, key_hint, to_content
-from workbench.tui.themes import dress
+from workbench.tui.settings.themes import dress
 
 CHOICES = {
     "demo": ("The demo", "real jobs in a throw-away lab; quitting removes it"),

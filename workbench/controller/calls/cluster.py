@@ -8,21 +8,21 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from workbench.api import sharing, views
-from workbench.controller.caller import Caller
-from workbench.controller.calls import looking
-from workbench.controller.calls.logins import examine_login
-from workbench.controller.context import Controller
-from workbench.controller.journal import deadline_in
-from workbench.controller.moves import refuse_moves
-from workbench.controller.operations import operation
-from workbench.controller.permissions import ADMIN, ANYONE
-from workbench.controller.risky_io import in_own_thread
-from workbench.core import control, fleet, reservations
-from workbench.core.errors import Refused, WorkbenchError
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ADMIN, ANYONE
+from workbench.controller.calls import queries
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.doctor import examine_login
+from workbench.controller.calls.registry import operation
+from workbench.controller.change_feed import deadline_in
+from workbench.controller.dispatch.blocking_io import in_own_thread
+from workbench.controller.host_readdressing import refuse_moves
+from workbench.core.jobs import commands, host_events, reservations
 from workbench.core.state import State
-from workbench.core.words import counted, no_such
-from workbench.formats.cluster import find_cluster
+from workbench.formats.cluster.file import find_cluster
+from workbench.model.errors import Refused, WorkbenchError
+from workbench.model.wording import counted, no_such
+from workbench.protocol import shared_socket, views
 
 CONFIRMATION_S = 15
 """How long after the last SIGKILL was due `down --cancel` still waits for hosts."""
@@ -35,20 +35,20 @@ async def reload(controller: Controller, caller: Caller, path: str | None = None
     cluster = await in_own_thread(lambda: find_cluster((path if caller.runs_controller else None) or running.path))
     if os.path.realpath(cluster.state_dir) != os.path.realpath(running.state_dir):
         raise Refused(f"The file now names another state_dir than {running.state_dir}. Run `workbench down` first.")
-    if sharing.is_guest(cluster) and cluster.access is not None:
+    if shared_socket.is_guest(cluster) and cluster.access is not None:
         raise Refused(
             f"The file now gives the lab to {cluster.access.owner}. Set `access.owner` to {caller.admins[0]}."
         )
     with controller.engine.changing() as state:
         refuse_moves(state, cluster)
-        fleet.configure(state, cluster)
+        host_events.configure(state, cluster)
         state.note("cluster.reloaded", f"{cluster.path or 'the built-in cluster'} was read again", user=caller.user)
     await controller.engine.committed()
     if controller.on_reloaded is not None:
         await controller.on_reloaded()
     controller.links.retry_all()
     await asyncio.gather(*map(controller.links.refresh, controller.links.own))
-    return await looking.status(controller, caller)
+    return await queries.status(controller, caller)
 
 
 @operation(ADMIN)
@@ -69,7 +69,7 @@ async def _cancel_everything(controller: Controller, caller: Caller) -> list[str
         graces = [job.request.instance.kill_grace_s for job in state.jobs.values() if job.request.instance]
         for job in sorted(state.jobs.values(), key=lambda job: -job.id):
             if not job.shape.service:
-                control.cancel(state, job, None, caller.user)
+                commands.cancel(state, job, None, caller.user)
         state.is_closing = True
         state.changes.services.update(state.services)
         for lease in [lease for lease in state.ledger.firm.values() if lease.is_bare]:
@@ -106,7 +106,7 @@ async def _set_drained(
     with controller.engine.changing() as state:
         _check_known(state, names)
         for name in names:
-            fleet.set_drained(state, name, reason, caller.user)
+            host_events.set_drained(state, name, reason, caller.user)
             if reason is None:
                 controller.links.end_pauses(name)
     await controller.engine.committed()

@@ -5,18 +5,18 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from workbench.api import views
-from workbench.api.wire import CHUNK_BYTES, Gone
-from workbench.controller.caller import Caller
-from workbench.controller.content import Hash, Piece, Size
-from workbench.controller.context import Controller
-from workbench.controller.journal import deadline_in
-from workbench.controller.launches import attempt_key
-from workbench.controller.operations import operation
-from workbench.controller.permissions import ANYONE, owner_of
-from workbench.core.errors import Refused, Unavailable, WorkbenchError
-from workbench.core.job import ENDED, Job, Task
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ANYONE, owner_of
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.registry import operation
+from workbench.controller.change_feed import deadline_in
+from workbench.controller.dispatch.launch_spec import attempt_key
+from workbench.controller.store.blobs import Hash, Piece, Size
 from workbench.hosts.link import HostLink
+from workbench.model.errors import Refused, Unavailable, WorkbenchError
+from workbench.model.job import ENDED, Job, Task
+from workbench.protocol import views
+from workbench.protocol.frames import CHUNK_BYTES, Gone
 
 Length = Annotated[int, Meta(ge=0)]
 RECONNECT_S = 15

@@ -7,25 +7,25 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from workbench.api import views
-from workbench.controller import entitlements
-from workbench.controller.caller import Caller
-from workbench.controller.context import Controller
-from workbench.controller.journal import deadline_in
-from workbench.controller.launches import attempt_key
-from workbench.controller.operations import operation
-from workbench.controller.permissions import ANYONE, owner_of
-from workbench.core import admission, control, reservations
-from workbench.core.bounds import check_secrets
-from workbench.core.effects import Event
-from workbench.core.errors import Refused, Unavailable, WorkbenchError
-from workbench.core.explain import hosts_with_room, is_crowded_out, yield_warning
-from workbench.core.job import Job
-from workbench.core.lease import Lease
-from workbench.core.progress import new_lease
-from workbench.core.request import JobRequest
+from workbench.controller.access import request_rules
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ANYONE, owner_of
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.registry import operation
+from workbench.controller.change_feed import deadline_in
+from workbench.controller.dispatch.launch_spec import attempt_key
+from workbench.core.jobs import admission, commands, reservations
+from workbench.core.jobs.job_lifecycle import new_lease
+from workbench.core.scheduler.explain import hosts_with_room, is_crowded_out, yield_warning
 from workbench.core.state import State
-from workbench.core.words import amount, span
+from workbench.model.effects import Event
+from workbench.model.errors import Refused, Unavailable, WorkbenchError
+from workbench.model.job import Job
+from workbench.model.lease import Lease
+from workbench.model.request import JobRequest
+from workbench.model.request_limits import check_secrets
+from workbench.model.wording import amount, span
+from workbench.protocol import views
 
 Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
 FIRST_CONTACT_S = 5
@@ -98,7 +98,7 @@ async def submit(
         with engine.changing() as state:
             job = admission.admit(state, request, caller.user, token, ended)
             if books:
-                entitlements.check_booked_job(state.cluster, caller, job)
+                request_rules.check_booked_job(state.cluster, caller, job)
             events = len(state.changes.events)
             fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not rehearsal else []
             if not dry_run:
@@ -232,7 +232,7 @@ async def cancel(controller: Controller, caller: Caller, targets: list[str]) -> 
     services = {job.id for job, _ in found if job.shape.service}
     with controller.engine.changing() as state:
         for job, index in found:
-            control.cancel(state, job, index, caller.user)
+            commands.cancel(state, job, index, caller.user)
     replies = await _after_commit(controller, found)
     for reply in replies:
         if reply.id in ended_before:
@@ -250,9 +250,9 @@ async def hold(controller: Controller, caller: Caller, targets: list[str]) -> li
     found = _whole_jobs(controller, targets)
     with controller.engine.changing() as state:
         for job, _ in found:
-            control.check_can_hold(state, job)
+            commands.check_can_hold(state, job)
         for job, _ in found:
-            control.set_held(state, job, True, caller.user, by_admin=caller.user != job.user)
+            commands.set_held(state, job, True, caller.user, by_admin=caller.user != job.user)
     return await _after_commit(controller, found)
 
 
@@ -268,7 +268,7 @@ async def retry(
         wanted[job.id] = job, None if is_whole or index is None or indexes is None else indexes | {index}
     retries = []
     for job, indexes in sorted(wanted.values(), key=lambda each: each[0].id):
-        entitlements.check_account(controller.engine.cluster, caller, job)
+        request_rules.check_account(controller.engine.cluster, caller, job)
         if job.request.terminal:
             raise Refused(f"Job {job.id} was a shell. Open another with `workbench shell`.")
         controller.engine.store.retention.check_kept(job.id, "it cannot be retried. Submit it again")
@@ -276,10 +276,10 @@ async def retry(
         if tasks and job.shape.nodes > 1:  # A gang runs again whole.
             tasks = [task for task in records.all_tasks(job) if task.hosts]
         tasks = [task for task in tasks if indexes is None or task.index in indexes]
-        retries.append(control.Retry(job, tasks, indexes, records.ended_dependencies(job.request)))
+        retries.append(commands.Retry(job, tasks, indexes, records.ended_dependencies(job.request)))
     ended = [each.job for each in retries if each.job.ended_at is not None]
     with controller.engine.changing() as state, _keeping_secrets(controller, ended, secrets or {}):
-        control.retry(state, retries, caller.user)
+        commands.retry(state, retries, caller.user)
     return await _after_commit(controller, [(each.job, None) for each in retries])
 
 

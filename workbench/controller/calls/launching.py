@@ -5,15 +5,15 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from workbench.api import views
-from workbench.controller.caller import Caller
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ADMIN
+from workbench.controller.calls.context import Controller
 from workbench.controller.calls.jobs import FIRST_CONTACT_S
 from workbench.controller.calls.modify import ask_to_release
-from workbench.controller.context import Controller
-from workbench.controller.operations import operation
-from workbench.controller.permissions import ADMIN
-from workbench.core import launching
-from workbench.core.errors import Refused
+from workbench.controller.calls.registry import operation
+from workbench.core.jobs import manual_launch
+from workbench.model.errors import Refused
+from workbench.protocol import views
 
 
 @operation(ADMIN)
@@ -30,7 +30,7 @@ async def launch(
     found = records.job(job)
     try:
         with engine.changing() as state:
-            launching.launch(state, found, hosts, caller.user)
+            manual_launch.launch(state, found, hosts, caller.user)
     except Refused as error:
         error.args = ("\n".join([*notes, str(error)]),)
         raise

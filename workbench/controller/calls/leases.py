@@ -2,24 +2,24 @@
 
 from collections.abc import Iterable
 
-from workbench.api import views
-from workbench.controller import entitlements
-from workbench.controller.caller import Caller
+from workbench.controller.access import request_rules
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ANYONE, owner_of
+from workbench.controller.calls.context import Controller
 from workbench.controller.calls.jobs import Token, await_hosts, await_policy_hosts, may_force, victim_notes
-from workbench.controller.context import Controller
-from workbench.controller.operations import operation
-from workbench.controller.permissions import ANYONE, owner_of
-from workbench.controller.policy.changes import allowed_extension_s
-from workbench.core import admission, reservations
-from workbench.core.effects import Prepare
-from workbench.core.errors import Refused
-from workbench.core.lease import Lease
-from workbench.core.preemption import no_force
-from workbench.core.request import JobRequest, Positive
+from workbench.controller.calls.registry import operation
+from workbench.controller.policy.modify_hook import allowed_extension_s
+from workbench.core.jobs import admission, reservations
+from workbench.core.scheduler.preemption import no_force
 from workbench.core.state import State
-from workbench.core.words import amount, size
+from workbench.model.effects import Prepare
+from workbench.model.errors import Refused
+from workbench.model.lease import Lease
+from workbench.model.request import JobRequest, Positive
+from workbench.model.wording import amount, size
 from workbench.policy.messages import Fields
 from workbench.policy.records import minutes
+from workbench.protocol import views
 
 
 @operation(ANYONE)
@@ -73,7 +73,7 @@ async def lease_extend(
         if found.id not in state.ledger.leases:
             raise Refused(f"Lease {found.id} has ended, so it cannot be extended.")
         if found.is_firm and found.duration_s is not None:
-            entitlements.check_booking(state.cluster, caller, found.duration_s + duration_s)
+            request_rules.check_booking(state.cluster, caller, found.duration_s + duration_s)
         if found.job is not None and found.duration_s is not None:
             admission.time_limit(state, found.shape.partition, found.duration_s + duration_s)
         events = len(state.changes.events)

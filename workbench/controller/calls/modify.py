@@ -5,19 +5,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.api import views
-from workbench.controller import entitlements
-from workbench.controller.caller import Caller
-from workbench.controller.context import Controller
-from workbench.controller.operations import operation
-from workbench.controller.permissions import owner_of
-from workbench.controller.policy import changes as policy_changes
+from workbench.controller.access import request_rules
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import owner_of
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.registry import operation
+from workbench.controller.policy import modify_hook as policy_changes
 from workbench.controller.policy.gate import Permitted
-from workbench.core import control, modification
-from workbench.core.errors import InputError, Refused
-from workbench.core.job import Job
-from workbench.core.request import JobRequest
+from workbench.core.jobs import commands
+from workbench.core.jobs import modify as modification
 from workbench.core.state import State
+from workbench.model.errors import InputError, Refused
+from workbench.model.job import Job
+from workbench.model.request import JobRequest
+from workbench.protocol import views
 
 
 @operation(owner_of("job", "targets"))
@@ -29,8 +30,8 @@ async def modify(
     for job in _live_jobs(controller, targets, "Modifying"):
         try:
             asked = policy_changes.changed_request(job.request, changes)
-            entitlements.check_account(controller.engine.cluster, caller, job)
-            entitlements.check_request(controller.engine.state, caller, asked, before=job.request)
+            request_rules.check_account(controller.engine.cluster, caller, job)
+            request_rules.check_request(controller.engine.state, caller, asked, before=job.request)
             fields = partial(policy_changes.changed_fields, job, changes, controller.engine.cluster.gpu_spelling)
             permit = await controller.gate.permit(fields, job, caller.user)
             _change(controller, job.id, changes, permit, caller.user)
@@ -61,7 +62,7 @@ async def release(controller: Controller, caller: Caller, targets: list[str]) ->
             if policy_changes.holds(permits[job.id].writes):
                 permits[job.id].notes.append(f"The policy keeps job {job.id} held.")
             else:
-                control.set_held(state, job, False, caller.user)
+                commands.set_held(state, job, False, caller.user)
     return await _replies(controller, {job_id: permit.notes for job_id, permit in permits.items()})
 
 
@@ -93,14 +94,14 @@ def _change(controller: Controller, job_id: int, changes: dict[str, Any], permit
     try:
         request = policy_changes.with_writes(job, policy_changes.changed_request(job.request, changes), permit.writes)
         if request.role != job.request.role:
-            request = entitlements.with_default_role(controller.engine.cluster, job.user, request)
+            request = request_rules.with_default_role(controller.engine.cluster, job.user, request)
         ended = controller.records.ended_dependencies(request)
         with controller.engine.changing() as state:
             sets_time = "time_s" in changes or request.time_s != job.request.time_s
             if changes or request != job.request:
                 _modify(state, job, request, user, ended, sets_time=sets_time)
             if policy_changes.holds(permit.writes) and job.state == "waiting":
-                control.set_held(state, job, True, user)
+                commands.set_held(state, job, True, user)
     except Refused as error:
         error.args = ("\n".join([*permit.notes, str(error)]),)
         raise

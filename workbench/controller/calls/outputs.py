@@ -1,11 +1,11 @@
 """The output files that a client writes, because the controller may not or cannot."""
 
-from workbench.api.outputfiles import OwedOutput
-from workbench.controller.caller import Caller
-from workbench.controller.context import Controller
-from workbench.controller.operations import operation
-from workbench.controller.permissions import ANYONE, owner_of
-from workbench.core.request import Count
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ANYONE, owner_of
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.registry import operation
+from workbench.model.request import Count
+from workbench.protocol.views import OwedOutput
 
 
 @operation(ANYONE)

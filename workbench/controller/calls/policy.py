@@ -4,18 +4,18 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from workbench.api import views
-from workbench.controller.caller import Caller
-from workbench.controller.context import Controller
-from workbench.controller.operations import operation
-from workbench.controller.permissions import ADMIN, ANYONE
-from workbench.controller.policy.archive import Version
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ADMIN, ANYONE
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.registry import operation
+from workbench.controller.dispatch.blocking_io import in_own_thread
 from workbench.controller.policy.replay import replay
-from workbench.controller.presenter import instant
-from workbench.controller.risky_io import in_own_thread
-from workbench.core.errors import InputError, Refused
-from workbench.formats.luafile import read_script
+from workbench.controller.store.policy_records import Version
+from workbench.controller.views.presenter import instant
+from workbench.formats.text.lua import read_script
+from workbench.model.errors import InputError, Refused
 from workbench.policy.messages import Script
+from workbench.protocol import views
 
 Limit = Annotated[int, Meta(ge=0, le=2**31)]
 

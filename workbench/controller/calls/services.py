@@ -6,19 +6,19 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from workbench.api import views
-from workbench.controller import entitlements
-from workbench.controller.caller import Caller
+from workbench.controller.access import request_rules
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ANYONE, owner_of
+from workbench.controller.calls.context import Controller
 from workbench.controller.calls.jobs import Token, await_hosts
-from workbench.controller.context import Controller
-from workbench.controller.operations import operation
-from workbench.controller.permissions import ANYONE, owner_of
-from workbench.controller.service_views import service_view
-from workbench.core.errors import InputError, Refused
+from workbench.controller.calls.registry import operation
+from workbench.controller.views.services import service_view
 from workbench.core.services import deployment
 from workbench.core.services.deployment import Preview
-from workbench.core.services.service import MOST_INSTANCES, Definition
-from workbench.core.words import no_such
+from workbench.model.errors import InputError, Refused
+from workbench.model.service import MOST_INSTANCES, Definition
+from workbench.model.wording import no_such
+from workbench.protocol import views
 
 ENDED_LOOKED_AT = 1000
 ENDED_LISTED = 50
@@ -75,12 +75,12 @@ async def service_apply(
     if request.staged and not dry_run and controller.content.missing([request.staged.manifest]):
         raise Refused("The fetched files did not reach the controller. Apply it again.")
     await await_hosts(controller, request, books=True)
-    entitlements.check_service(controller.engine.state, caller, definition)
+    request_rules.check_service(controller.engine.state, caller, definition)
     admitting = controller.gate.admitting(request, caller.user, token, "service", dry_run=dry_run, rehearsal=rehearsal)
     async with admitting as (admitted, told):
         definition = replace(definition, request=deployment.as_service(admitted))
         with controller.engine.changing() as state:
-            entitlements.check_service(state, caller, definition)  # Other calls ran while the policy was asked.
+            request_rules.check_service(state, caller, definition)  # Other calls ran while the policy was asked.
             if dry_run and unfetched and (present := state.services.get(definition.id)):
                 definition = _with_present_files(definition, present.definition)
                 told = [*told, "The fetched and staged content was not compared. If it differs, applying upgrades."]
@@ -112,7 +112,7 @@ async def service_scale(
     async with controller.gate.admitting(asked, caller.user, token, "service", dry_run=True) as (_, told):
         with controller.engine.changing() as state:
             service = deployment.find(state, id)
-            entitlements.check_service(state, caller, replace(service.definition, instances=instances))
+            request_rules.check_service(state, caller, replace(service.definition, instances=instances))
             preview = deployment.preview(state, replace(service.definition, instances=instances), service.user)
             if not dry_run:
                 deployment.scale(state, service, instances, caller.user)
@@ -135,7 +135,7 @@ async def service_rollback(controller: Controller, caller: Caller, id: str, toke
         for earlier in service.earlier[-1:]:
             count = earlier.instances if service.is_per_host else service.definition.instances
             wanted = earlier if earlier.instances is None else replace(earlier, instances=count)
-            entitlements.check_service(state, caller, wanted)
+            request_rules.check_service(state, caller, wanted)
         deployment.rollback(state, service, caller.user, token)
     return await _current(controller, id)
 

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from workbench.controller.caller import Caller
-from workbench.controller.context import Controller
-from workbench.controller.launches import attempt_key
-from workbench.controller.operations import operation
-from workbench.controller.permissions import owner_of
-from workbench.core import control
-from workbench.core.errors import Refused, WorkbenchError
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import owner_of
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.registry import operation
+from workbench.controller.dispatch.launch_spec import attempt_key
+from workbench.core.jobs import commands
+from workbench.model.errors import Refused, WorkbenchError
 
 
 @operation(owner_of("job", "job"))
@@ -48,4 +48,4 @@ def _give_up(controller: Controller, job: int) -> None:
     del controller.shell_timers[job]
     with suppress(WorkbenchError), controller.engine.changing() as state:
         if job in state.jobs:
-            control.cancel(state, state.jobs[job], None, "the controller, since its client had gone silent")
+            commands.cancel(state, state.jobs[job], None, "the controller, since its client had gone silent")

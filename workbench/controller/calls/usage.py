@@ -4,15 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
-from workbench.api import views
-from workbench.controller.caller import Caller
-from workbench.controller.context import Controller
-from workbench.controller.operations import operation
-from workbench.controller.permissions import ANYONE
-from workbench.controller.presenter import resources, units
-from workbench.controller.usage import Used, used_by_live
-from workbench.core.config import Amounts
-from workbench.core.shares import NO_LIMITS, Shares
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ANYONE
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.registry import operation
+from workbench.controller.store.usage import Used, used_by_live
+from workbench.controller.views.presenter import resources, units
+from workbench.core.calendar.fair_share import NO_LIMITS, Shares
+from workbench.model.cluster import Amounts
+from workbench.protocol import views
 
 MILLI_SECONDS_AN_HOUR = 1000 * 3600
 

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from workbench.controller.access.request_rules import with_default_role
 from workbench.controller.engine import Engine
-from workbench.controller.entitlements import with_default_role
-from workbench.controller.policy.archive import Submission
-from workbench.controller.policy.keeper import Keeper
-from workbench.core import admission
-from workbench.core.errors import Conflict, InputError, Refused
-from workbench.core.job import Job
-from workbench.core.lease import Lease
-from workbench.core.request import JobRequest
+from workbench.controller.policy.loader import Keeper
+from workbench.controller.store.policy_records import Submission
+from workbench.core.jobs import admission
 from workbench.core.state import State
-from workbench.formats.jobdesc import amend
+from workbench.formats.slurm.job_desc import amend
+from workbench.model.errors import Conflict, InputError, Refused
+from workbench.model.job import Job
+from workbench.model.lease import Lease
+from workbench.model.request import JobRequest
 from workbench.policy import records
 from workbench.policy.constants import error_text
 from workbench.policy.messages import Fields, Outcome, Writes

@@ -5,19 +5,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.api import views
 from workbench.controller.engine import Engine
-from workbench.controller.policy.archive import Submission
 from workbench.controller.policy.gate import admitted_request, check_fits
-from workbench.controller.presenter import instant
-from workbench.core.admission import default_name
-from workbench.core.errors import InputError, Refused
-from workbench.core.request import JobRequest
-from workbench.formats.jobdesc import INFINITE, NICE_OFFSET, describe
-from workbench.formats.units import format_duration, format_size
+from workbench.controller.store.policy_records import Submission
+from workbench.controller.views.presenter import instant
+from workbench.core.jobs.admission import default_name
+from workbench.formats.slurm.job_desc import INFINITE, NICE_OFFSET, describe
+from workbench.formats.text.units import format_duration, format_size
+from workbench.model.errors import InputError, Refused
+from workbench.model.request import JobRequest
 from workbench.policy import records
 from workbench.policy.messages import Outcome, Script
-from workbench.policy.sandbox import Sandbox
+from workbench.policy.worker_process import Sandbox
+from workbench.protocol import views
 
 MOST_FAULTS = 2
 """Each may take the whole deadline, so the replay gives up after this many."""

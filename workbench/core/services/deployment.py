@@ -3,19 +3,19 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from workbench.core import admission
-from workbench.core.errors import InputError, Refused
-from workbench.core.explain import never_fits
-from workbench.core.indexes import Indexes
-from workbench.core.job import Job
-from workbench.core.lease import Shape
-from workbench.core.progress import move_on
-from workbench.core.request import JobRequest
-from workbench.core.reservations import refuse_if_delegated
-from workbench.core.services import counted, instances, per_host
-from workbench.core.services.service import Change, Definition, Service
+from workbench.core.jobs import admission
+from workbench.core.jobs.job_lifecycle import move_on
+from workbench.core.jobs.reservations import refuse_if_delegated
+from workbench.core.scheduler.explain import never_fits
+from workbench.core.services import instances, per_host, replicated
 from workbench.core.state import State
-from workbench.core.words import no_such
+from workbench.model.errors import InputError, Refused
+from workbench.model.index_ranges import Indexes
+from workbench.model.job import Job
+from workbench.model.lease import Shape
+from workbench.model.request import JobRequest
+from workbench.model.service import Change, Definition, Service
+from workbench.model.wording import no_such
 
 VERSIONS_KEPT = 10
 INSTANCE_FIELDS = (
@@ -236,7 +236,7 @@ def _reconcile(state: State, service: Service) -> None:
         for live in instances.live_instances(state, service):
             instances.stop(state, live, "the service was removed" if service.removing else "the controller was stopped")
     else:
-        (per_host if service.is_per_host else counted).reconcile(state, service)
+        (per_host if service.is_per_host else replicated).reconcile(state, service)
     if before[0] is not None and service.stable is None:
         service.halted = None
         state.note("service.deployed", f"version {service.version} of {service.id} is deployed", job=service.job)

@@ -5,12 +5,12 @@ from heapq import heappush
 from msgspec import Struct
 from msgspec.structs import replace
 
-from workbench.core.execution import stop_tasks
-from workbench.core.job import Job, Task
-from workbench.core.lease import ENDLESS_S, Lease
-from workbench.core.progress import drop_lease, move_on, new_lease
-from workbench.core.services.service import EVERYWHERE, Backoff, Service
+from workbench.core.jobs.executor import stop_tasks
+from workbench.core.jobs.job_lifecycle import drop_lease, move_on, new_lease
 from workbench.core.state import State
+from workbench.model.job import Job, Task
+from workbench.model.lease import ENDLESS_S, Lease
+from workbench.model.service import EVERYWHERE, Backoff, Service
 
 STEADY_S = 3
 """How long an instance with no checks runs before an upgrade relies on it. A broken one runs for a moment too."""

@@ -1,14 +1,14 @@
 """Keep exactly one instance on each host that matches, and upgrade them one host at a time."""
 
-from workbench.core import firm
-from workbench.core.lease import Shape
-from workbench.core.preemption import may_preempt, no_force, notice_s
-from workbench.core.reservations import warn_victims
+from workbench.core.calendar.host_capacity import Space
+from workbench.core.jobs.reservations import warn_victims
+from workbench.core.scheduler import guaranteed
+from workbench.core.scheduler.preemption import may_preempt, no_force, notice_s
 from workbench.core.services import instances
 from workbench.core.services.instances import Live, is_ready
-from workbench.core.services.service import Service
-from workbench.core.space import Space
 from workbench.core.state import State
+from workbench.model.lease import Shape
+from workbench.model.service import Service
 
 
 def wanted_hosts(state: State, shape: Shape, role: str) -> list[str]:
@@ -75,8 +75,8 @@ def make_room(state: State) -> bool:
             continue
         ledger.lift(lease)
         ledger.must_slide = made = True
-        start = firm.earliest_start(ledger, lease, first, no_force)
+        start = guaranteed.earliest_start(ledger, lease, first, no_force)
         if start is not None and start <= soon:
-            firm.promise(ledger, lease, start)
+            guaranteed.promise(ledger, lease, start)
     warn_victims(state)
     return made

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from workbench.core.config import SlurmSettings
+from workbench.model.cluster import SlurmSettings
 from workbench.runner.messages import Delegation, Outcome
 
 COMMENT = "workbench:"

@@ -5,8 +5,6 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from workbench.core.config import HostConfig
-from workbench.core.errors import Refused, WorkbenchError
 from workbench.hosts.link import HostLink
 from workbench.hosts.listener import LinkListener
 from workbench.hosts.slurm import commands
@@ -14,6 +12,8 @@ from workbench.hosts.slurm.attempt import Attempt
 from workbench.hosts.slurm.commands import Node
 from workbench.hosts.slurm.login import Login
 from workbench.hosts.slurm.watch import Watch
+from workbench.model.cluster import HostConfig
+from workbench.model.errors import Refused, WorkbenchError
 from workbench.runner.messages import Launch, Report
 from workbench.runner.records import job_of
 

@@ -1,9 +1,9 @@
 """Send a handover to Slurm once. A new try is made only when every earlier one is known to have left nothing there."""
 
-from workbench.core.config import SlurmSettings
 from workbench.hosts.slurm import commands
 from workbench.hosts.slurm.handover import Handover
 from workbench.hosts.slurm.login import Login
+from workbench.model.cluster import SlurmSettings
 from workbench.runner.messages import Outcome
 
 

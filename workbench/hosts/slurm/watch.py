@@ -8,13 +8,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import cast
 
-from workbench.core.config import SlurmSettings
-from workbench.core.errors import Refused, WorkbenchError
 from workbench.hosts.listener import LinkListener
 from workbench.hosts.slurm import commands, submission
 from workbench.hosts.slurm.attempt import Attempt
 from workbench.hosts.slurm.handover import Handover, Stage
 from workbench.hosts.slurm.login import SUBMISSION_S, End, Login
+from workbench.model.cluster import SlurmSettings
+from workbench.model.errors import Refused, WorkbenchError
 from workbench.runner.messages import Report
 
 RECORDS_S = 0.2, 5.0

@@ -3,10 +3,10 @@
 import re
 import shlex
 
-from workbench.api.views import Event, Job, Task
-from workbench.client import Client
-from workbench.formats.hostnames import compress
-from workbench.formats.units import format_bytes, format_duration
+from workbench.client.client import Client
+from workbench.formats.text.hostnames import compress
+from workbench.formats.text.units import format_bytes, format_duration
+from workbench.protocol.views import Event, Job, Task
 from workbench.tui import cells
 from workbench.tui.cells import Cell
 from workbench.tui.details.pane import Facts

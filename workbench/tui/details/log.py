@@ -12,15 +12,15 @@ from textual.binding import Binding
 from textual.geometry import Size
 from textual.strip import Strip
 
-from workbench.api.views import LogPosition
-from workbench.formats.plain import plain
+from workbench.formats.text.sanitize import plain
+from workbench.protocol.views import LogPosition
 from workbench.tui.cells import Line
+from workbench.tui.context import TakesTyping, shell_of
 from workbench.tui.details.log_lines import LogLine, LogLines
 from workbench.tui.details.log_reader import LogReader, Piece, Source, read_earlier
 from workbench.tui.details.log_text import MAX_LINES
 from workbench.tui.details.pane import Tab
-from workbench.tui.hints import key_of, with_keys
-from workbench.tui.shell import TakesTyping, shell_of
+from workbench.tui.settings.hints import key_of, with_keys
 
 MAX_SCROLLED_LINES = 4 * MAX_LINES
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from textual.dom import DOMNode
 
-from workbench.api.views import LogPosition
-from workbench.client import Client
-from workbench.core.errors import Refused
+from workbench.client.client import Client
+from workbench.model.errors import Refused
+from workbench.protocol.views import LogPosition
 from workbench.tui.background import FAILURES, REPAINT_S, WAIT_S, Watch
+from workbench.tui.context import shell_of
 from workbench.tui.details.log_lines import LogLine
 from workbench.tui.details.log_text import LogDecoder
 from workbench.tui.details.pane import SETTLE_S
-from workbench.tui.shell import shell_of
 
 TAIL_BYTES = 128 * 1024
 RETRY_S = 1.0

@@ -6,7 +6,7 @@ import re
 from rich.ansi import AnsiDecoder
 from rich.text import Text
 
-from workbench.formats.plain import plain
+from workbench.formats.text.sanitize import plain
 
 MAX_LINES = 5000
 MAX_LINE_CHARS = 4000

@@ -15,9 +15,9 @@ from textual.strip import Strip
 from textual.timer import Timer
 from textual.visual import Visual
 
-from workbench.client import Client
+from workbench.client.client import Client
 from workbench.tui.cells import Cell, Line, as_line, clickable, muted, to_content
-from workbench.tui.shell import shell_of
+from workbench.tui.context import shell_of
 
 SETTLE_S = 0.1
 """How long the selection must rest on a row before anything is fetched for it."""

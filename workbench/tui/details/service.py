@@ -1,16 +1,18 @@
 """The tabs that describe a service, or a replica of one."""
 
 import shlex
+from datetime import datetime
 from typing import Any
 
-from workbench.api.views import Event, Replica, Service
-from workbench.client import Client
+from workbench.client.client import Client
+from workbench.protocol.views import Event, Replica, Service
 from workbench.tui import cells
+from workbench.tui.cells import NOTHING, Cell, Line
+from workbench.tui.context import shell_of
 from workbench.tui.details.job import HISTORY_EVENTS, describe_events
 from workbench.tui.details.log import LogTab
 from workbench.tui.details.pane import Facts
-from workbench.tui.shell import shell_of
-from workbench.tui.views.service_rows import replica_note, replica_order
+from workbench.tui.widgets.rows import natural
 
 CLUSTER_EVENTS = 1000
 """How far back to look for the jobs of versions that no longer run."""
@@ -100,3 +102,16 @@ def describe_spec(service: Service) -> Facts:
         ("Labels", shlex.join(f"{name}={value}" for name, value in service.labels.items())),
         ("Job", str(service.job)),
     ]
+
+
+def replica_order(replica: Replica) -> tuple[bool, str, str]:
+    return replica.host is None, natural(replica.host or ""), natural(replica.task)
+
+
+def replica_note(replica: Replica) -> Line:
+    retry = [("retry ", "warning"), *cells.as_line(next_retry(replica.next_retry)), ("; ", "muted")]
+    return [*(retry if replica.next_retry else []), *cells.reason(replica.state, replica.reason)]
+
+
+def next_retry(instant: datetime | None) -> Cell:
+    return [(f"in {cells.span(1 - cells.seconds_between(instant))}", "warning")] if instant else NOTHING

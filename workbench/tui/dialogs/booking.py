@@ -9,18 +9,18 @@ from textual.containers import Vertical
 from textual.widget import Widget
 from textual.widgets import Input
 
-from workbench.api.views import Lease
-from workbench.client import Client
-from workbench.core.errors import Conflict, InputError
-from workbench.formats.hostnames import compress
-from workbench.formats.jobfile import RESERVATION_FIELDS, read_reservation
-from workbench.formats.times import parse_time
-from workbench.formats.units import parse_duration
+from workbench.client.client import Client
+from workbench.formats.job.options import RESERVATION_FIELDS, read_reservation
+from workbench.formats.text.hostnames import compress
+from workbench.formats.text.times import parse_time
+from workbench.formats.text.units import parse_duration
+from workbench.model.errors import Conflict, InputError
+from workbench.protocol.views import Lease
 from workbench.tui import cells
+from workbench.tui.context import shell_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check_flags, exact_duration, flag_words, flags_of
-from workbench.tui.hints import key_of
-from workbench.tui.shell import shell_of
+from workbench.tui.settings.hints import key_of
 
 _WHEN = {
     "at": ("When it starts: now, 14:00, fri 18:00, +2h or 2030-01-31 14:00.", "time"),

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from textual.containers import Vertical
 from textual.widget import Widget
 
-from workbench.api.views import Job, Task
-from workbench.client import Client
-from workbench.core.errors import InputError
-from workbench.formats.units import format_bytes
+from workbench.client.client import Client
+from workbench.formats.text.units import format_bytes
+from workbench.model.errors import InputError
+from workbench.protocol.views import Job, Task
 from workbench.tui import cells
+from workbench.tui.context import shell_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check_flags, flag_words, flags_of
-from workbench.tui.shell import shell_of
 
 
 class CollectForm(FormScreen[list[str]]):

@@ -10,7 +10,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Button, Static
 
 from workbench.tui.cells import Cell, in_a_row, key_hint, muted, to_content
-from workbench.tui.hints import key_of
+from workbench.tui.settings.hints import key_of
 
 MAX_NAMED = 8
 

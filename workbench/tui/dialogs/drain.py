@@ -4,7 +4,7 @@ from textual.binding import Binding
 from textual.widgets import Input
 
 from workbench.tui.dialogs.confirm import Confirm, Question
-from workbench.tui.hints import with_keys
+from workbench.tui.settings.hints import with_keys
 
 
 class DrainDialog(Confirm):

@@ -8,12 +8,12 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from workbench.api.views import Event
+from workbench.protocol.views import Event
 from workbench.tui import cells
 from workbench.tui.alerts import FAILURES
-from workbench.tui.frame import Footer
-from workbench.tui.pane import Pane
-from workbench.tui.rows import Column, Listing
+from workbench.tui.widgets.frame import Footer
+from workbench.tui.widgets.pane import Pane
+from workbench.tui.widgets.rows import Column, Listing
 
 KEPT_EVENTS = 2000
 _TROUBLE = FAILURES | {"job.failed", "job.timed_out", "task.unhealthy", "policy.broken", "lease.missed"}

@@ -11,14 +11,14 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Button, Checkbox, Input, Label, Static
 
-from workbench.client import Client
-from workbench.formats.jobfile import Field
-from workbench.formats.plain import plain
+from workbench.client.client import Client
+from workbench.formats.job.options import Field
+from workbench.formats.text.sanitize import plain
 from workbench.tui.background import FAILURES
 from workbench.tui.cells import Cell, Line, in_a_row, key_hint, muted, short_times, to_content
+from workbench.tui.context import shell_of
 from workbench.tui.dialogs.job_form import Form
-from workbench.tui.hints import key_of
-from workbench.tui.shell import shell_of
+from workbench.tui.settings.hints import key_of
 
 T = TypeVar("T")
 Problems = dict[str, str]

@@ -9,9 +9,9 @@ from textual.content import Content
 from textual.widgets import Static
 
 from workbench.tui.cells import in_a_row, key_hint, muted, to_content
+from workbench.tui.context import shell_of
 from workbench.tui.dialogs.popup import Popup
-from workbench.tui.hints import key_of
-from workbench.tui.shell import shell_of
+from workbench.tui.settings.hints import key_of
 
 Section = tuple[str, Sequence[BindingType]]
 KEYS_WIDTH = 8

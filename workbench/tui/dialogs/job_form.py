@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from workbench.api.views import Job
-from workbench.core.errors import InputError
-from workbench.formats.hostnames import compress
-from workbench.formats.jobfile import FIELDS, Field, read_job
-from workbench.formats.stageentries import is_url
-from workbench.formats.units import format_duration, format_size, parse_duration, parse_size
+from workbench.formats.job.options import FIELDS, Field, read_job
+from workbench.formats.job.stage import is_url
+from workbench.formats.text.hostnames import compress
+from workbench.formats.text.units import format_duration, format_size, parse_duration, parse_size
+from workbench.model.errors import InputError
+from workbench.protocol.views import Job
 from workbench.tui.cells import number
 
 Form = Mapping[str, str | bool]

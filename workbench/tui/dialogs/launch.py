@@ -9,14 +9,14 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Button, Static
 
-from workbench.api.views import Job
-from workbench.formats.hostnames import compress
+from workbench.formats.text.hostnames import compress
+from workbench.protocol.views import Job
 from workbench.tui import cells
+from workbench.tui.context import shell_of
 from workbench.tui.dialogs.form import Problem, last_line
-from workbench.tui.hints import key_of
-from workbench.tui.pane import Pane
-from workbench.tui.rows import Column, Listing
-from workbench.tui.shell import shell_of
+from workbench.tui.settings.hints import key_of
+from workbench.tui.widgets.pane import Pane
+from workbench.tui.widgets.rows import Column, Listing
 
 
 def _state(job: Job) -> str:

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from textual.containers import Vertical
 from textual.widget import Widget
 
-from workbench.api.views import Job
-from workbench.client import Client
-from workbench.core.errors import InputError
-from workbench.formats.jobchanges import CHANGE_FIELDS
+from workbench.client.client import Client
+from workbench.formats.job.changes import CHANGE_FIELDS
+from workbench.model.errors import InputError
+from workbench.protocol.views import Job
 from workbench.tui import cells
+from workbench.tui.context import shell_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check_flags, flag_words, flags_of, form_of
-from workbench.tui.shell import shell_of
 
 _ROWS = (
     ("time", "cpus", "mem"),

@@ -11,8 +11,8 @@ from textual.content import Content
 from textual.widgets import Static
 
 from workbench.tui.cells import clickable, in_a_row, key_hint, muted, to_content
+from workbench.tui.context import TakesTyping
 from workbench.tui.dialogs.popup import Popup
-from workbench.tui.shell import TakesTyping
 
 MOST_MATCHES = 500
 _STEPS = {"up": -1, "down": 1, "shift+tab": -1, "tab": 1, "ctrl+p": -1, "ctrl+n": 1, "pageup": -10, "pagedown": 10}

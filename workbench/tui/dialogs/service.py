@@ -8,15 +8,15 @@ from pathlib import Path
 
 from textual.widget import Widget
 
-from workbench.api.views import Service, ServiceChange
-from workbench.client import Client
-from workbench.formats.hostnames import compress
+from workbench.client.client import Client
+from workbench.formats.text.hostnames import compress
+from workbench.protocol.views import Service, ServiceChange
 from workbench.tui import cells
 from workbench.tui.cells import Line
+from workbench.tui.context import shell_of
 from workbench.tui.dialogs.confirm import Confirm, Question
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form
-from workbench.tui.shell import shell_of
 
 _EFFECTS = {
     "created": "This creates the service.",

@@ -10,15 +10,15 @@ from textual.timer import Timer
 from textual.widget import Widget
 from textual.widgets import Static
 
-from workbench.api.views import Job
-from workbench.client import Client
-from workbench.formats.hostnames import compress
-from workbench.formats.jobfile import FIELDS
-from workbench.formats.units import format_bytes, format_duration
+from workbench.client.client import Client
+from workbench.formats.job.options import FIELDS
+from workbench.formats.text.hostnames import compress
+from workbench.formats.text.units import format_bytes, format_duration
+from workbench.protocol.views import Job
 from workbench.tui.cells import Line, muted, resources, short_times, to_content
+from workbench.tui.context import shell_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check, command_line, command_of, file_of, flags_of
-from workbench.tui.shell import shell_of
 
 PER_ROW = 3
 _COMMAND_HELP = "What to run, as you would type it in a shell. All else is optional."

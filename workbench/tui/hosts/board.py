@@ -8,15 +8,15 @@ from textual.content import Content
 from textual.strip import Strip
 from textual.widgets import Static
 
-from workbench.api.views import Changes
-from workbench.formats.plain import plain
+from workbench.formats.text.sanitize import plain
+from workbench.protocol.views import Changes
 from workbench.tui import cells
 from workbench.tui.cells import Line, Span
 from workbench.tui.hosts import gauges
 from workbench.tui.hosts.census import Census, HostRow
 from workbench.tui.hosts.columns import Cut, cut_for, host_listing, label
-from workbench.tui.pane import Pane
-from workbench.tui.table import Table
+from workbench.tui.widgets.pane import Pane
+from workbench.tui.widgets.table import Table
 
 SMALL_CELL = 4
 """The glyph twice, between the cursor's brackets."""

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from workbench.api.views import Changes, Host, Lease
-from workbench.tui.cells import seconds_between
-from workbench.tui.timeline.bars import is_live
+from workbench.protocol.views import Changes, Host, Lease
+from workbench.tui.cells import is_live, seconds_between
 
 KEPT_SAMPLES = 60
 SAMPLE_S = 3

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from workbench.api.views import Host
+from workbench.protocol.views import Host
 from workbench.tui import cells
 from workbench.tui.hosts import gauges
 from workbench.tui.hosts.census import HostRow, Use
-from workbench.tui.rows import Column, Listing, natural
+from workbench.tui.widgets.rows import Column, Listing, natural
 
 TAGS = {"simulated": " sim", "slurm": " slurm"}
 

@@ -1,12 +1,11 @@
 """A host in detail: its meters and history, its GPUs, and the work that holds it."""
 
-from workbench.api.views import GpuDevice, Lease
+from workbench.protocol.views import GpuDevice, Lease
 from workbench.tui import cells
-from workbench.tui.cells import Line
+from workbench.tui.cells import Line, is_endless
 from workbench.tui.details.pane import Facts
 from workbench.tui.hosts import gauges
 from workbench.tui.hosts.census import HostRow, Use
-from workbench.tui.timeline.bars import is_endless
 
 MAX_LEASES = 200
 _KINDS = {

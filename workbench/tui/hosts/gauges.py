@@ -5,12 +5,11 @@ from datetime import datetime
 
 from rich.cells import cell_len, set_cell_size
 
-from workbench.api.views import GpuDevice, Lease
-from workbench.formats.plain import plain
+from workbench.formats.text.sanitize import plain
+from workbench.protocol.views import GpuDevice, Lease
 from workbench.tui import cells
-from workbench.tui.cells import NOTHING, Line, Span
+from workbench.tui.cells import NOTHING, Line, Span, is_endless
 from workbench.tui.hosts.census import FRESH_S, GAP_S, HostRow, Use
-from workbench.tui.timeline.bars import is_endless
 
 LEVELS = "▁▂▃▄▅▆▇█"
 NOT_OFFERED: dict[str, Span] = {"outside": ("!", "bad"), "unknown": ("?", "warning"), "mig": ("÷", "muted")}

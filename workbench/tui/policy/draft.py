@@ -8,12 +8,12 @@ from textual.message import Message
 from textual.timer import Timer
 from textual.widgets import Static
 
-from workbench.api.views import Policy
+from workbench.protocol.views import Policy
 from workbench.tui import cells
 from workbench.tui.cells import Line, to_content
+from workbench.tui.context import shell_of
 from workbench.tui.policy.editor import LuaEditor
 from workbench.tui.policy.lua import STARTER, Fault, find_syntax_fault
-from workbench.tui.shell import shell_of
 
 TYPING_PAUSE_S = 0.6
 

@@ -13,9 +13,9 @@ from textual.strip import Strip
 from textual.widgets import TextArea
 from textual.widgets.text_area import TextAreaTheme
 
-from workbench.formats.plain import plain
+from workbench.formats.text.sanitize import plain
+from workbench.tui.context import TakesTyping
 from workbench.tui.policy.lua import HIGHLIGHT_TONES, HIGHLIGHTS
-from workbench.tui.shell import TakesTyping
 
 INDENT = 2
 _OPENS_BLOCK = re.compile(r"(\b(then|do|else|repeat)|\bfunction\b[\w\s.:]*\([^()]*\)|[{(])\s*$")

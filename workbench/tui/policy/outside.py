@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from workbench.core.errors import InputError
+from workbench.model.errors import InputError
 
 
 def save_draft(text: str) -> Path:

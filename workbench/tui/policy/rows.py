@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from workbench.api.views import FieldChange, Policy, PolicyResult, PolicyVersion
+from workbench.protocol.views import FieldChange, Policy, PolicyResult, PolicyVersion
 from workbench.tui import cells
 from workbench.tui.cells import NOTHING, Cell, Line
 from workbench.tui.details.pane import Facts
-from workbench.tui.rows import Column, Listing
+from workbench.tui.widgets.rows import Column, Listing
 
 
 class Replayed(NamedTuple):

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from workbench.api.views import Lease, Segment
+from workbench.protocol.views import Lease, Segment
+from workbench.tui.cells import is_endless, is_live
 from workbench.tui.timeline.scale import HOUR, Scale
 
-ENDED = ("done", "cancelled")
-_LAST_REAL_YEAR = 9000
 _WORTH = ("run", "suspend", "resume", "parked", "migrate", "transfer", "shutdown")
 """Where a bar has fewer columns than segments, those named last go first."""
 
@@ -33,17 +32,8 @@ class Bar(NamedTuple):
         return self.pieces[-1].right
 
 
-def is_live(lease: Lease) -> bool:
-    return lease.state not in ENDED
-
-
 def is_at_risk(lease: Lease) -> bool:
     return is_live(lease) and lease.at_risk
-
-
-def is_endless(lease: Lease) -> bool:
-    """True of a service's instance, whose segments end only nominally."""
-    return is_live(lease) and bool(lease.segments) and lease.segments[-1].end.year > _LAST_REAL_YEAR
 
 
 def is_reservation(lease: Lease) -> bool:

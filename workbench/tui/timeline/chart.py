@@ -12,16 +12,17 @@ from textual.binding import Binding
 from textual.color import Color
 from textual.strip import Strip
 
-from workbench.api.views import Changes, Host, Lease
+from workbench.protocol.views import Changes, Host, Lease
 from workbench.tui import cells
-from workbench.tui.hints import with_keys
-from workbench.tui.rows import Listing, natural
-from workbench.tui.table import GUTTER, Table, text_style
+from workbench.tui.cells import is_live
+from workbench.tui.settings.hints import with_keys
 from workbench.tui.timeline import drawing
-from workbench.tui.timeline.bars import Bar, by_host, horizon_s, is_live, share_lines
+from workbench.tui.timeline.bars import Bar, by_host, horizon_s, share_lines
 from workbench.tui.timeline.drawing import Dot
 from workbench.tui.timeline.layout import HostLayout
 from workbench.tui.timeline.scale import DAY, STEPS_S, Scale, step_to_show
+from workbench.tui.widgets.rows import Listing, natural
+from workbench.tui.widgets.table import GUTTER, Table, text_style
 
 REACH_S = 3650 * DAY
 """How far from now the cursor may go."""

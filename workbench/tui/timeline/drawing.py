@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from workbench.api.views import Host, Lease
-from workbench.formats.plain import plain
-from workbench.tui.cells import Line, width_of
-from workbench.tui.timeline.bars import Bar, Piece, is_at_risk, is_endless, is_live, is_reservation
+from workbench.formats.text.sanitize import plain
+from workbench.protocol.views import Host, Lease
+from workbench.tui.cells import Line, is_endless, is_live, width_of
+from workbench.tui.timeline.bars import Bar, Piece, is_at_risk, is_reservation
 from workbench.tui.timeline.scale import Scale
 
 LOOKS: dict[str, tuple[str, str]] = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from workbench.api.views import Host, Lease
+from workbench.protocol.views import Host, Lease
 from workbench.tui.timeline.bars import Bar, bars_in_sight, pack
 from workbench.tui.timeline.drawing import Columns, full_columns, stack
 from workbench.tui.timeline.scale import Scale

@@ -5,9 +5,9 @@ from textual.content import Content
 from textual.widgets import Static
 
 from workbench.tui.cells import span, to_content
-from workbench.tui.pane import Pane
 from workbench.tui.timeline.chart import LANES, Lane, Timeline
 from workbench.tui.timeline.drawing import legend
+from workbench.tui.widgets.pane import Pane
 
 
 class Legend(Static):

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from workbench.client import Client
-from workbench.formats.hostnames import compress
+from workbench.client.client import Client
+from workbench.formats.text.hostnames import compress
 from workbench.tui import cells
 from workbench.tui.actions import Action, DialogAction, RowAction
+from workbench.tui.context import Shell
 from workbench.tui.dialogs.booking import BookingForm, whole_hosts
 from workbench.tui.dialogs.confirm import Question
 from workbench.tui.dialogs.drain import DrainDialog
-from workbench.tui.hints import key_of
 from workbench.tui.hosts.census import HostRow
-from workbench.tui.shell import Shell
+from workbench.tui.settings.hints import key_of
 from workbench.tui.terminal import open_shell
 
 

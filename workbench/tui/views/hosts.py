@@ -2,7 +2,7 @@
 
 from textual.binding import Binding
 
-from workbench.api.views import Changes
+from workbench.protocol.views import Changes
 from workbench.tui.details.pane import Details, FactsTab
 from workbench.tui.feed import Subscription
 from workbench.tui.hosts.board import HostBoard, HostsPane

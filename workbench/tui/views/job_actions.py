@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from workbench.api.views import Job
-from workbench.client import Client
+from workbench.client.client import Client
+from workbench.protocol.views import Job
 from workbench.tui import cells
 from workbench.tui.actions import RowAction
 from workbench.tui.cells import Line

@@ -1,10 +1,10 @@
 """How jobs and tasks look as rows."""
 
-from workbench.api.views import ENDED_STATES, Job, Task
-from workbench.formats.units import format_bytes
+from workbench.formats.text.units import format_bytes
+from workbench.protocol.views import ENDED_STATES, Job, Task
 from workbench.tui import cells
 from workbench.tui.cells import NOTHING, Cell, Line
-from workbench.tui.rows import Column, Listing
+from workbench.tui.widgets.rows import Column, Listing
 
 Work = Job | Task
 

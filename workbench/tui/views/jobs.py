@@ -5,7 +5,8 @@ from typing import Any
 
 from textual.binding import Binding
 
-from workbench.api.views import Changes, Host, Job, Task
+from workbench.protocol.views import Changes, Host, Job, Task
+from workbench.tui.context import shell_of
 from workbench.tui.details.job import describe_spec, fetch_history, fetch_why, logged_task
 from workbench.tui.details.log import LogTab
 from workbench.tui.details.pane import Details, Facts, FactsTab, FetchedTab
@@ -14,11 +15,10 @@ from workbench.tui.dialogs.job_form import form_of
 from workbench.tui.dialogs.modify import ModifyForm
 from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Subscription
-from workbench.tui.pane import Pane
-from workbench.tui.shell import shell_of
 from workbench.tui.view import TableView
 from workbench.tui.views.job_actions import JOB_ACTIONS, RETRYABLE
 from workbench.tui.views.job_rows import JOBS, PARTITION, TASKS, USER, Work, tasks_in
+from workbench.tui.widgets.pane import Pane
 
 
 class JobsView(TableView):

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Sequence
 
-from workbench.api.views import Lease, Segment
-from workbench.client import Client
-from workbench.formats.hostnames import compress
+from workbench.client.client import Client
+from workbench.formats.text.hostnames import compress
+from workbench.protocol.views import Lease, Segment
 from workbench.tui import cells
 from workbench.tui.actions import Action, DialogAction, RowAction
-from workbench.tui.cells import NOTHING, Cell
+from workbench.tui.cells import NOTHING, Cell, is_endless, is_live
+from workbench.tui.context import Shell
 from workbench.tui.details.pane import Facts
 from workbench.tui.dialogs.booking import ExtendForm
 from workbench.tui.dialogs.confirm import Question
 from workbench.tui.dialogs.submit import SubmitForm
-from workbench.tui.hints import key_of
-from workbench.tui.rows import Column, Listing
-from workbench.tui.shell import Shell
+from workbench.tui.settings.hints import key_of
 from workbench.tui.terminal import open_shell
-from workbench.tui.timeline.bars import is_at_risk, is_endless, is_live, is_reservation
+from workbench.tui.timeline.bars import is_at_risk, is_reservation
+from workbench.tui.widgets.rows import Column, Listing
 
 
 def _state(lease: Lease) -> Cell:

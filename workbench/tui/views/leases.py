@@ -7,18 +7,18 @@ from typing import Any
 
 from textual.binding import Binding
 
-from workbench.api.views import Changes, Lease
+from workbench.protocol.views import Changes, Lease
 from workbench.tui import cells
 from workbench.tui.details.pane import Details, Facts, FactsTab
 from workbench.tui.dialogs.booking import BookingForm, time_text, whole_hosts
 from workbench.tui.feed import Subscription
-from workbench.tui.hints import with_keys
-from workbench.tui.pane import Pane
-from workbench.tui.rows import natural
+from workbench.tui.settings.hints import with_keys
 from workbench.tui.timeline.chart import Lane, Timeline
 from workbench.tui.timeline.pane import TimelinePane
 from workbench.tui.view import TableView
 from workbench.tui.views.lease_rows import LEASE_ACTIONS, LEASES, describe_lease
+from workbench.tui.widgets.pane import Pane
+from workbench.tui.widgets.rows import natural
 
 MAX_LISTED = 4
 

@@ -2,17 +2,17 @@
 
 from textual.binding import Binding
 
-from workbench.api.views import Changes, Job, Offer
+from workbench.protocol.views import Changes, Job, Offer
 from workbench.tui import cells
 from workbench.tui.cells import NOTHING, Cell
+from workbench.tui.context import shell_of
 from workbench.tui.details.pane import Details, Facts, FactsTab
 from workbench.tui.dialogs.launch import LaunchDialog
 from workbench.tui.feed import Subscription
-from workbench.tui.hints import with_keys
-from workbench.tui.pane import Pane
-from workbench.tui.rows import Column, Listing, natural
-from workbench.tui.shell import shell_of
+from workbench.tui.settings.hints import with_keys
 from workbench.tui.view import TableView
+from workbench.tui.widgets.pane import Pane
+from workbench.tui.widgets.rows import Column, Listing, natural
 
 
 def _is_free_now(offer: Offer) -> bool:

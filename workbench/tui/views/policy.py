@@ -7,21 +7,21 @@ from typing import Any
 from textual.app import ComposeResult, SuspendNotSupported
 from textual.binding import Binding
 
-from workbench.api.views import Changes, Policy, PolicyTrial, PolicyVersion
-from workbench.client import Client
+from workbench.client.client import Client
+from workbench.protocol.views import Changes, Policy, PolicyTrial, PolicyVersion
 from workbench.tui import cells
 from workbench.tui.background import FAILURES
+from workbench.tui.context import shell_of
 from workbench.tui.details.pane import REFETCH_S, Details, FactsTab
 from workbench.tui.dialogs.confirm import Confirm, Question
 from workbench.tui.feed import Subscription
-from workbench.tui.hints import with_keys
-from workbench.tui.pane import Pane
 from workbench.tui.policy.draft import Draft
 from workbench.tui.policy.lua import Fault
 from workbench.tui.policy.outside import edit_outside
 from workbench.tui.policy.rows import REPLAY, VERSIONS, Replayed, Version, describe, describe_log, summarise
-from workbench.tui.shell import shell_of
+from workbench.tui.settings.hints import with_keys
 from workbench.tui.view import TableView
+from workbench.tui.widgets.pane import Pane
 
 REPLAYED = 100
 _CANNOT_TRY = "No replay here: it runs the script, which takes the right to change it."

@@ -1,19 +1,15 @@
 """Services and their replicas as rows of a table."""
 
 from collections import Counter
-from datetime import datetime
 
-from workbench.api.views import Replica, Service
+from workbench.protocol.views import Replica, Service
 from workbench.tui import cells
-from workbench.tui.cells import NOTHING, Cell, Line
-from workbench.tui.rows import Column, Listing, natural
+from workbench.tui.cells import NOTHING, Line
+from workbench.tui.details.service import next_retry, replica_note, replica_order
+from workbench.tui.widgets.rows import Column, Listing, natural
 
 GLYPHS = 10
 """The width of the column with a glyph for each replica."""
-
-
-def replica_order(replica: Replica) -> tuple[bool, str, str]:
-    return replica.host is None, natural(replica.host or ""), natural(replica.task)
 
 
 def _glyphs(service: Service) -> Line:
@@ -29,17 +25,8 @@ def _ready(service: Service) -> Line:
     return [(f"{service.healthy}/{service.desired}", tone), (" *" * (service.instances == "*"), "accent")]
 
 
-def _retry(instant: datetime | None) -> Cell:
-    return [(f"in {cells.span(1 - cells.seconds_between(instant))}", "warning")] if instant else NOTHING
-
-
 def _ports(replica: Replica) -> str:
     return ", ".join(map(str, replica.ports))
-
-
-def replica_note(replica: Replica) -> Line:
-    retry = [("retry ", "warning"), *cells.as_line(_retry(replica.next_retry)), ("; ", "muted")]
-    return [*(retry if replica.next_retry else []), *cells.reason(replica.state, replica.reason)]
 
 
 SERVICES = Listing[Service](
@@ -51,7 +38,9 @@ SERVICES = Listing[Service](
         Column("REPLICAS", GLYPHS, _glyphs, lambda it: len(it.replicas)),
         Column("VER", 4, lambda it: f"v{it.version}", lambda it: it.version, minor=2),
         Column("RESTARTS", 8, lambda it: str(it.restarts), lambda it: it.restarts, minor=3, right=True),
-        Column("RETRY", 8, lambda it: _retry(it.next_retry), lambda it: cells.instant_order(it.next_retry), minor=4),
+        Column(
+            "RETRY", 8, lambda it: next_retry(it.next_retry), lambda it: cells.instant_order(it.next_retry), minor=4
+        ),
         Column("NOTE", 24, lambda it: cells.reason(it.state, it.reason), grow=5),
     ],
     identify=lambda it: it.id,

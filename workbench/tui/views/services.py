@@ -5,17 +5,17 @@ from typing import Any
 
 from textual.binding import Binding
 
-from workbench.api.views import Changes, Replica, Service
-from workbench.client import Client
+from workbench.client.client import Client
+from workbench.protocol.views import Changes, Replica, Service
+from workbench.tui.context import shell_of
 from workbench.tui.details.pane import Details, Facts, FactsTab, FetchedTab
 from workbench.tui.details.service import ReplicaLog, describe_spec, describe_state, fetch_history
 from workbench.tui.dialogs.service import ApplyForm, ScaleForm
 from workbench.tui.feed import Subscription
-from workbench.tui.pane import Pane
-from workbench.tui.shell import shell_of
 from workbench.tui.view import TableView
 from workbench.tui.views.service_actions import SERVICE_ACTIONS, stays
 from workbench.tui.views.service_rows import REPLICAS, SERVICES
+from workbench.tui.widgets.pane import Pane
 
 
 class ServicesView(TableView):

@@ -1,0 +1,56 @@
+"""The README and the manual, held against the files, commands and methods that they name."""
+
+import inspect
+import re
+from pathlib import Path
+
+import typer
+
+from workbench import Client
+from workbench.cli.main import app
+
+ROOT = Path(__file__).parents[3]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FOREGROUND_ONLY = {"demo", "serve", "policy_edit"}
+
+
+def prose(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    for target in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
+        if "://" not in target:
+            path, _, anchor = target.partition("#")
+            yield (page.parent / path if path else page).resolve(), anchor
+
+
+def method_names(group, prefix=""):
+    context = typer.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        if hasattr(command, "list_commands"):
+            yield from method_names(command, f"{name}_")
+        else:
+            yield prefix + name.replace("-", "_")
+
+
+def test_every_link_and_anchor_resolves():
+    broken = [
+        f"{page.name}: {path.name}#{anchor}"
+        for page in PAGES
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+    assert broken == []
+
+
+def test_every_command_has_a_method_and_every_method_is_in_the_manual():
+    public = {name for name, _ in inspect.getmembers(Client, inspect.isroutine) if not name.startswith("_")}
+    assert set(method_names(typer.main.get_command(app))) - public == FOREGROUND_ONLY
+    assert public - set(re.findall(r"(\w+)\(", (ROOT / "docs" / "python.md").read_text())) == set()

@@ -1,0 +1,221 @@
+"""A good sample of every kind of file and word that Workbench reads, with the function that reads it."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from textual.binding import Binding
+
+from workbench.bundled import bundled_folder
+from workbench.formats import singa
+from workbench.formats.cluster import hosts
+from workbench.formats.cluster.file import load_cluster
+from workbench.formats.job import arrays
+from workbench.formats.job.options import read_job
+from workbench.formats.marathon.app import read_app
+from workbench.formats.slurm import syntax, task_layout
+from workbench.formats.slurm.sbatch import read_batch
+from workbench.formats.text import hostnames, times, units
+from workbench.formats.text.constraints import read_constraints
+from workbench.formats.text.gitignore import IgnoreRules
+from workbench.formats.text.located_values import Node
+from workbench.formats.text.lua import read_script
+from workbench.formats.text.textfile import MAX_TEXT_BYTES, read_bytes
+from workbench.formats.traces import site
+from workbench.formats.traces.detect import read_trace
+from workbench.formats.traces.haizea import read_haizea_config
+from workbench.model.errors import InputError
+from workbench.model.request import JobRequest
+from workbench.tui.settings.keymap import load_keymap
+from workbench.tui.settings.themes import read_theme
+
+
+class Format(NamedTuple):
+    file: str
+    read: Callable[[str], object]
+    text: str
+    comment: str = "# {}"
+    """Empty if the format has none."""
+
+
+def batch_options(path):
+    request = read_batch(path, [], [], JobRequest(command=())).request
+    return request.name, request.time_s, request.mem_mb, request.array, request.after, request.comment
+
+
+def trace(path):
+    found = read_trace(path)
+    return found.requests, found.entries, found.processors
+
+
+def keys(path):
+    bindings = [Binding("l", "logs", id="jobs.logs"), Binding("w", "why", id="jobs.why")]
+    keymap, notes = load_keymap(Path(path), [bindings])
+    if notes:
+        raise InputError(notes[0])
+    return keymap
+
+
+def ignored(path):
+    folder = Path(path).parent
+    rules = IgnoreRules().entering(str(folder))
+    return [name for name in ("a.pt", "keep.pt", "data", "src", "out1") if rules.ignores(str(folder / name), True)]
+
+
+CLUSTER = """\
+name: lab
+state_dir: state
+shared_disk: false
+ssh: {user: lab}
+hosts:
+  - "gpu[1-4]"
+  - name: big
+    transport: simulated
+    cpus: 32
+    mem: 120G
+    attributes: &place {rack: "a"}
+    reserved: {monitoring: {cpus: 0.5, mem: 512M}}
+  - {name: small, port: 2222, attributes: *place}
+partitions:
+  batch: {hosts: [big], default: true, max_time: 24h}
+  campus: {slurm: {login: login.example.org, partition: gpu}}
+roles:
+  vision: {weight: 2, max: {gpus: 8}}
+scheduling:
+  backfilling: off
+  suspend_rate: 200
+"""
+JOB = """\
+name: "train"
+command: [python, train.py]
+cpus: 0.5
+mem: 4G
+time: 1:30:00
+array: 0-9%2
+at: 2090-01-31T14:00
+constraint: ["rack:LIKE:a.*"]
+preempt: suspend
+after: [1, 2]
+env:
+  SEED: 010
+"""
+BATCH = """\
+#!/bin/bash
+#SBATCH --job-name="train" --comment 'two words'
+#SBATCH --time=1-12 --mem=4G
+#SBATCH -a 0-9%2 -d afterok:1 -C a&b
+#SBATCH -N 1 -n 2 -c 2 --gres=gpu:a100:1 --export=ALL,A=b -o out-%j --signal=B:USR1@60
+#PBS -l walltime=1:00:00
+srun python train.py
+"""
+APP_JSON = """\
+{
+  "id": "/lab/web",
+  "cmd": "serve",
+  "instances": 2,
+  "mem": 128,
+  "constraints": [["hostname", "UNIQUE"]],
+  "portDefinitions": [{"port": 0, "name": "http"}],
+  "healthChecks": [{"protocol": "HTTP", "path": "/", "intervalSeconds": 2}],
+  "upgradeStrategy": {"minimumHealthCapacity": 1, "maximumOverCapacity": 0.5}
+}
+"""
+APP_YAML = """\
+id: /lab/monitor
+cmd: "watch"
+instances: *
+backoffSeconds: 2
+env:
+  DEBUG: off
+"""
+LUA = """\
+function slurm_job_submit(job, partitions, uid)
+  job.comment = "seen"
+  return slurm.SUCCESS
+end
+"""
+JOB_CONF = """\
+name: "mlp"
+gpu: [0, 1]
+cluster {
+  nworker_groups: 2
+  server_worker_separate: true
+}
+"""
+LWF_XML = """\
+<?xml version="1.0"?>
+<lease-workload name="one">
+  <site>
+    <resource-types names="CPU Memory"/>
+    <nodes><node-set numnodes="2"><res type="CPU" amount="100"/><res type="Memory" amount="1024"/></node-set></nodes>
+  </site>
+  <lease-requests>
+    <lease-request arrival="00:10:00">
+      <lease id="1" preemptible="true">
+        <nodes><node-set numnodes="2"><res type="CPU" amount="100"/><res type="Memory" amount="64"/></node-set></nodes>
+        <start><exact time="00:30:00"/></start>
+        <duration time="01:00:00"/>
+        <software><disk-image id="a.img" size="1024"/></software>
+      </lease>
+    </lease-request>
+  </lease-requests>
+</lease-workload>
+"""
+LWF_TEXT = '0 -1 3600 1800 2 1 1024 0 "a.img" 600\n900 1800 600 600 1 1 512 0 b.img 0\n'
+SWF = "; MaxProcs: 8\n1 0 5 100 2 -1 -1 2 200 -1 1 7 1 1 1 1 -1 -1\n2 9 5 50 4 -1 -1 4 60 2048 1 8 1 1 1 1 -1 -1\n"
+HAIZEA = """\
+[scheduling]
+  backfilling: aggressive
+  suspension: "all"
+  suspend-rate: 32
+  migration: yes
+[simulation]
+  resources: 4 CPU:100 Memory:1024
+"""
+
+FORMATS = {
+    "cluster file": Format("cluster.yaml", load_cluster, CLUSTER),
+    "job file": Format("job.yaml", lambda path: read_job(None, path, {}), JOB),
+    "batch script": Format("job.sbatch", batch_options, BATCH),
+    "policy": Format("policy.lua", read_script, LUA, "-- {}"),
+    "app JSON": Format("app.json", lambda path: read_app(path).definition, APP_JSON, ""),
+    "app YAML": Format("app.yaml", lambda path: read_app(path).definition, APP_YAML),
+    "job.conf": Format("job.conf", lambda path: singa.read_job_conf(path)[1:3], JOB_CONF),
+    "singa.conf": Format(
+        "singa.conf",
+        lambda path: singa.parse_singa_conf(read_bytes(path, MAX_TEXT_BYTES), path).zookeeper_host,
+        'zookeeper_host: "zoo:2181"\nlog_dir: "/tmp/log"\n',
+    ),
+    "scheduler.conf": Format(
+        "scheduler.conf", lambda path: singa.read_scheduler_conf(path).namenode, 'namenode: "n0:9000"\njob_counter: 1\n'
+    ),
+    "LWF XML": Format("trace.lwf", trace, LWF_XML, "<!-- {} -->"),
+    "LWF text": Format("trace.lwf", trace, LWF_TEXT),
+    "SWF": Format("trace.swf", trace, SWF, "; {}"),
+    "Haizea INI": Format("haizea.conf", read_haizea_config, HAIZEA),
+    "theme": Format(
+        "mine.yaml", lambda path: read_theme(Path(path)), (bundled_folder("themes") / "dark.yaml").read_text()
+    ),
+    "keys": Format("keys.yaml", keys, 'jobs.logs: "f5"\njobs.why:\n  - ctrl+y\n  - f6\n'),
+    ".gitignore": Format(".gitignore", ignored, "*.pt\n!keep.pt\n/data/\nout[0-9]\n"),
+}
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+WORDS = {
+    "duration": (units.parse_duration, ("1h30m", "2-12:00:00", "1.5 days")),
+    "size": (units.parse_size, ("1.5g", "16 gib")),
+    "CPUs": (units.parse_cpus, ("0.5",)),
+    "time": (lambda text: times.parse_time(text, NOW), ("fri 18:00", "+2h", "9998-12-31t23:59+01:00", "0001-01-02")),
+    "array": (arrays.parse_array, ("0-99%8", "1,3,5-20:5")),
+    "host range": (hostnames.expand, ("gpu[01-04,7],big", "r[1-2]n[1-2]")),
+    "destination": (hosts.parse_destination, ("lab@gpu1:2222",)),
+    "constraint": (lambda text: read_constraints(Node(text)), ("rack:like:(a|b)[0-9]{1,2}.*", "rack:max_per:2")),
+    "site": (site.parse_site, ("4x8x16g",)),
+    "Slurm time": (syntax.parse_minutes, ("1-12:30", "unlimited")),
+    "Slurm size": (syntax.parse_memory, ("4gb",)),
+    "Slurm instant": (syntax.parse_instant, ("12/31/30-4:30", "2090-01-31t14:00", "4:30pm", "now+1hour")),
+    "Slurm dependency": (syntax.parse_dependencies, ("afterok:1:2,singleton", "after:1+5?afterany:2")),
+    "Slurm features": (syntax.parse_features, ("(a|b)&[c|d]",)),
+    "Slurm GPUs": (task_layout.parse_gpus, ("gpu:a100:2", "gres/gpu=2")),
+}

@@ -1,0 +1,1 @@
+"""The commands, a file for each subject. `registry.py` lists them."""

@@ -1,0 +1,173 @@
+"""The commands that print a table."""
+
+from typing import Annotated
+
+import typer
+
+from workbench.cli.options import All, Json, complete_jobs, connect, job_id
+from workbench.cli.output import Columns, amount, elapsed, note, report, size, when
+from workbench.client.client import Client
+from workbench.formats.text.hostnames import compress
+from workbench.model.wording import counted
+from workbench.protocol import views
+
+SPENT_LEASES_SHOWN = 10
+
+
+def _progress(job: views.Job) -> str:
+    return (
+        f"{sum(count for state, count in job.counts.items() if state in views.ENDED_STATES)}/{sum(job.counts.values())}"
+    )
+
+
+def _gpus_not_offered(host: views.Host) -> str:
+    return "; ".join(
+        f"GPU {gpu.index}: " + (f"used by {', '.join(map(str, gpu.outside))}" if gpu.outside else gpu.state)
+        for gpu in host.gpu_devices
+        if host.state == "up" and gpu.state not in ("free", "reserved")
+    )
+
+
+HOST_COLUMNS: Columns[views.Host] = {
+    "HOST": lambda host: host.name,
+    "STATE": lambda host: host.state,
+    "TRANSPORT": lambda host: host.transport,
+    "FREE CPUS": lambda host: host.cpus and f"{amount(host.free.cpus)}/{amount(host.cpus)}",
+    "FREE MEM": lambda host: host.mem_mb and f"{size(host.free.mem_mb)}/{size(host.mem_mb)}",
+    "FREE GPUS": lambda host: f"{amount(host.free.gpus)}/{host.gpus}" if host.gpus else None,
+    "TASKS": lambda host: host.tasks,
+    "REASON": lambda host: host.reason or _gpus_not_offered(host),
+}
+GPU_COLUMNS: Columns[tuple[str, views.GpuDevice]] = {
+    "HOST": lambda row: row[0],
+    "GPU": lambda row: str(row[1].index),
+    "MODEL": lambda row: row[1].model,
+    "STATE": lambda row: row[1].state,
+    "RESERVED": lambda row: f"{row[1].reserved:.0%}",
+    "MEM": lambda row: size(row[1].mem_mb),
+    "USED": lambda row: size(row[1].used_mem_mb),
+    "LOAD": lambda row: None if row[1].utilisation is None else f"{row[1].utilisation}%",
+    "USERS": lambda row: ", ".join([*(f"{x.user} (job {x.job})" for x in row[1].holders), *map(str, row[1].outside)]),
+}
+OFFER_COLUMNS: Columns[views.Offer] = {
+    "OFFER": lambda offer: offer.id,
+    "HOST": lambda offer: offer.host,
+    "ROLE": lambda offer: offer.role,
+    "CPUS": lambda offer: amount(offer.cpus),
+    "MEM": lambda offer: size(offer.mem_mb),
+    "GPUS": lambda offer: amount(offer.gpus or None),
+    "UNTIL": lambda offer: when(offer.until),
+    "SHARE": lambda offer: None if offer.share is None else f"{offer.share:.0%}",
+    "WEIGHT": lambda offer: amount(offer.weight),
+    "STATE": lambda offer: offer.state,
+    "EXPIRES": lambda offer: when(offer.expires_at if offer.state == "open" else None),
+    "JOB": lambda offer: offer.job,
+    "REASON": lambda offer: offer.reason or "",
+}
+LEASE_COLUMNS: Columns[views.Lease] = {
+    "LEASE": lambda lease: lease.id,
+    "KIND": lambda lease: lease.kind,
+    "STATE": lambda lease: lease.state,
+    "JOB": lambda lease: lease.job,
+    "IN": lambda lease: lease.within,
+    "NAME": lambda lease: lease.name,
+    "ROLE": lambda lease: lease.role,
+    "HOSTS": lambda lease: compress(lease.hosts) or None,
+    "CPUS": lambda lease: "all" if lease.exclusive else amount(lease.cpus),
+    "MEM": lambda lease: size(lease.mem_mb or None),
+    "GPUS": lambda lease: amount(lease.gpus or None),
+    "START": lambda lease: when(lease.start),
+    "END": lambda lease: "open" if lease.open_ended and lease.state not in ("done", "cancelled") else when(lease.end),
+    "REASON": lambda lease: lease.reason or "",
+}
+JOB_COLUMNS: Columns[views.Job] = {
+    "JOB": lambda job: job.id,
+    "NAME": lambda job: job.name,
+    "USER": lambda job: job.user,
+    "STATE": lambda job: job.state,
+    "ENDED": _progress,
+    "CPUS": lambda job: amount(job.cpus),
+    "MEM": lambda job: size(job.mem_mb),
+    "SUBMITTED": lambda job: when(job.submitted_at),
+    "ELAPSED": lambda job: elapsed(job.started_at, job.ended_at),
+    "REASON": lambda job: job.reason or "",
+}
+TASK_COLUMNS: Columns[views.Task] = {
+    "TASK": lambda task: task.id,
+    "STATE": lambda task: task.state,
+    "HOST": lambda task: f"{task.host} (simulated)" if task.simulated else task.host,
+    "ATTEMPT": lambda task: task.attempt or None,
+    "EXIT": lambda task: task.exit_code,
+    "STARTED": lambda task: when(task.started_at),
+    "ELAPSED": lambda task: elapsed(task.started_at, task.ended_at),
+    "REASON": lambda task: task.reason or "",
+}
+
+
+def hosts(
+    context: typer.Context,
+    gpus: Annotated[bool, typer.Option("--gpus", help="A row for each GPU, with who uses it.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List the hosts and what is free on each."""
+    found = connect(context).hosts()
+    if gpus and not as_json:
+        rows = [(host.name, gpu) for host in found for gpu in host.gpu_devices]
+        report(rows, GPU_COLUMNS, as_json=False, if_empty="No host has a GPU.")
+    else:
+        report(found, HOST_COLUMNS, as_json=as_json, if_empty="No hosts.")
+    for line in dict.fromkeys(line for host in found for line in host.notes):
+        note(line)
+
+
+def offers(context: typer.Context, all: All = False, as_json: Json = False) -> None:
+    """List the offers: free resources, and who took or declined them."""
+    client = connect(context)
+    report(client.offers(all=all), OFFER_COLUMNS, as_json=as_json, if_empty=_nothing("offers", all))
+    _note_simulated(client, as_json)
+
+
+def leases(context: typer.Context, all: All = False, as_json: Json = False) -> None:
+    """List the leases: who holds which resources, and until when."""
+    client = connect(context)
+    found = client.leases(all=all)
+    # Each task of an array has a lease, and hundreds that have ended would bury the bookings.
+    spent = [each.id for each in found if each.kind == "best-effort" and each.state in ("done", "cancelled")]
+    hidden = set() if all or as_json else set(spent[:-SPENT_LEASES_SHOWN])
+    shown = [each for each in found if each.id not in hidden]
+    report(shown, LEASE_COLUMNS, as_json=as_json, if_empty=_nothing("leases", all))
+    if hidden:
+        note(f"--all lists {counted(len(hidden), 'more lease')} of tasks that have ended.")
+    _note_simulated(client, as_json)
+
+
+def jobs(context: typer.Context, all: All = False, as_json: Json = False) -> None:
+    """List the jobs.
+
+    Examples:
+      workbench jobs
+      workbench jobs --all --json
+    """
+    client = connect(context)
+    report(client.jobs(all=all), JOB_COLUMNS, as_json=as_json, if_empty=_nothing("jobs", all))
+    _note_simulated(client, as_json)
+
+
+def tasks(
+    context: typer.Context,
+    job: Annotated[str | None, typer.Argument(metavar="[JOB]", autocompletion=complete_jobs)] = None,
+    all: All = False,
+    as_json: Json = False,
+) -> None:
+    """List the tasks of one job, or of all."""
+    wanted = None if job is None else job_id(job)
+    report(connect(context).tasks(wanted, all=all), TASK_COLUMNS, as_json=as_json, if_empty=_nothing("tasks", all))
+
+
+def _note_simulated(client: Client, as_json: bool) -> None:
+    if not as_json and (status := client.status()).simulated:
+        note(f"Simulated hosts, which run nothing: {status.simulated} of {status.hosts}.")
+
+
+def _nothing(things: str, all: bool) -> str:
+    return f"No {things}." if all else f"No live or recent {things}. --all lists older ones too."

@@ -1,0 +1,76 @@
+"""`sbatch`, which reads its command line as Slurm's does."""
+
+import sys
+
+import typer
+from typer import _click
+
+from workbench.cli import output
+from workbench.cli.commands.submit import exit_status, print_dry_run
+from workbench.cli.options import connect
+from workbench.cli.registry import Command
+from workbench.client.output.status_line import StatusLine
+from workbench.formats.slurm.sbatch_options import read_options
+from workbench.formats.text.textfile import MAX_TEXT_BYTES, decode_text
+from workbench.model.errors import InputError
+from workbench.version import __version__
+
+_WORDS = "workbench.words"
+
+
+class _UnparsedCommand(Command):
+    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+        return ["[OPTIONS]", "[SCRIPT [ARGUMENT...]]"]
+
+    def parse_args(self, ctx: _click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_WORDS] = list(args)
+        return super().parse_args(ctx, [])
+
+
+def sbatch(context: typer.Context) -> None:
+    """Queue a Slurm batch script.
+
+    It takes Slurm's options, on the command line, in SBATCH_* variables and in #SBATCH lines, and also --dry-run and
+    --json. Without a script or --wrap, it reads the script from standard input.
+
+    Examples:
+      workbench sbatch train.sbatch --epochs 10
+      workbench sbatch -J fit -t 2:00:00 -c 4 --mem 8G --gres gpu:1 -a 0-9 -o 'logs/%x-%a.out' fit.sh
+      workbench sbatch --parsable -d afterok:12 --wrap 'python report.py'
+    """
+    from workbench.client.staging.submission import prepare_batch
+
+    options, words = read_options(context.meta[_WORDS])
+    names = {option.name for option in options}
+    if names & {"help", "usage", "version"}:
+        print(f"workbench {__version__}" if "version" in names else context.get_help())
+        return
+    text = None if words or "wrap" in names else _standard_input()
+    client = connect(context)
+    submission = prepare_batch(words[0] if words else None, words[1:], options, client._cluster, text)
+    switches = submission.switches
+    with StatusLine() as status:
+        job = client._send(submission, "test-only" in switches, status.transfer("Capturing files"))
+    for note in job.notes if "quiet" not in switches else ():
+        output.note(note)
+    if "json" in switches:
+        output.print_json(job)
+    elif job.id is None:
+        print_dry_run(job)
+    elif "parsable" in switches or "quiet" not in switches:
+        print(job.id if "parsable" in switches else f"Submitted batch job {job.id}")
+    if "wait" in switches and job.id is not None:
+        sys.stdout.flush()
+        raise typer.Exit(exit_status(client.wait(job.id)))
+
+
+def _standard_input() -> str:
+    data = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
+    if not data:
+        raise InputError("There is nothing to run. Give a script, pipe one in, or use --wrap 'COMMAND'.")
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(f"The script on standard input is larger than {MAX_TEXT_BYTES // 2**20} MiB.")
+    return decode_text(data, "standard input")
+
+
+vars(sbatch).update(command_class=_UnparsedCommand)

@@ -1,0 +1,118 @@
+"""The flags and the `-- COMMAND` that `submit` and `run` share. The flags come from the table of job fields."""
+
+import inspect
+import keyword
+import os
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar, cast
+
+import typer
+from typer import _click
+from typer._click.exceptions import NoSuchOption
+
+from workbench.cli.options import complete_hosts, complete_jobs
+from workbench.cli.registry import Command
+from workbench.formats.job.changes import CHANGE_FIELDS
+from workbench.formats.job.options import FIELDS, RESERVATION_FIELDS, SHELL_FIELDS, Field
+from workbench.formats.slurm.script import is_batch_script
+from workbench.formats.text.sanitize import quoted
+from workbench.model.errors import InputError
+
+F = TypeVar("F", bound=Callable[..., None])
+
+_WORDS = "workbench.words"
+_TYPES = {"value": str | None, "list": list[str] | None, "switch": bool | None}
+_COMPLETERS = {"host": complete_hosts, "after": complete_jobs}
+_HINT = "To run a command, put -- before it, as in `-- python train.py`."
+
+JobFile = Annotated[list[str] | None, typer.Argument(metavar="JOB.yaml")]
+
+
+class WordsCommand(Command):
+    """Sets aside the words after `--` before parsing, which would mix them with the other arguments."""
+
+    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+        return ["[OPTIONS]", "[JOB.yaml]", "[-- COMMAND...]"]
+
+    def parse_args(self, ctx: _click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            cut = args.index("--")
+            args, ctx.meta[_WORDS] = args[:cut], args[cut + 1 :]
+        try:
+            return super().parse_args(ctx, args)
+        except NoSuchOption as error:
+            if _WORDS in ctx.meta or error.option_name == "--cluster":
+                raise
+            ctx.fail(f"{error.format_message()}\nIf it is your program's, put -- before the program's name.")
+
+
+class ShellCommand(WordsCommand):
+    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+        return ["[OPTIONS]", "[-- COMMAND...]"]
+
+
+def takes_shell_flags(function: F) -> F:
+    vars(function).update(command_class=ShellCommand)
+    return _with_options(function, SHELL_FIELDS)
+
+
+def takes_job_flags(function: F) -> F:
+    """Replace a command's `**flags` by an option for each job field."""
+    vars(function).update(command_class=WordsCommand)
+    return _with_options(function, FIELDS)
+
+
+def takes_reservation_flags(function: F) -> F:
+    return _with_options(function, RESERVATION_FIELDS)
+
+
+def takes_change_flags(function: F) -> F:
+    return _with_options(function, CHANGE_FIELDS)
+
+
+def _with_options(function: F, fields: tuple[Field, ...]) -> F:
+    own = [each for each in inspect.signature(function).parameters.values() if each.kind is not each.VAR_KEYWORD]
+    parameters = [*own, *map(_parameter, fields)]
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    vars(function).update(__signature__=inspect.Signature(parameters))
+    return function
+
+
+def _parameter(field: Field) -> inspect.Parameter:
+    option = typer.Option(
+        *(f"--{name.replace('_', '-')}" for name in (field.name, *field.aliases) if not name.endswith("_")),
+        metavar=field.metavar or None,
+        help=field.help + " Repeatable." * (field.kind == "list"),
+        rich_help_panel=field.section,
+        autocompletion=_COMPLETERS.get(field.name),
+    )
+    annotation = cast(Any, Annotated)[_TYPES[field.kind], option]
+    name = field.name + "_" * keyword.iskeyword(field.name)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def job_arguments(context: typer.Context, files: list[str] | None, flags: Mapping[str, object]) -> dict[str, Any]:
+    """The keywords for `Client.submit`."""
+    words = given_words(context)
+    if not files and not words:
+        raise InputError("There is nothing to run. Give a job file, or a command after --, as in `-- python train.py`.")
+    if files and is_batch_script(files[0]):
+        return {"command": [*files[1:], *(words or ())], "file": files[0], **given_flags(flags)}
+    if files and len(files) > 1:
+        raise InputError(f"Expected one job file, not {quoted(' '.join(files))}. {_HINT}")
+    if files and not files[0].lower().endswith((".yaml", ".yml", ".json")) and _looks_like_program(files[0]):
+        raise InputError(f"{quoted(files[0])} is not a job file. {_HINT}")
+    return {"command": words, "file": files[0] if files else None, **given_flags(flags)}
+
+
+def given_words(context: typer.Context) -> list[str] | None:
+    return context.meta.get(_WORDS) or None
+
+
+def given_flags(flags: Mapping[str, object]) -> dict[str, Any]:
+    """Under the flags' own names, so that errors name what was typed."""
+    return {name.removesuffix("_"): value for name, value in flags.items() if value is not False}
+
+
+def _looks_like_program(path: str) -> bool:
+    return not os.path.exists(path) or path.endswith((".py", ".sh")) or os.access(path, os.X_OK)

@@ -1,0 +1,1 @@
+"""`Client`, which is the only way into the controller."""

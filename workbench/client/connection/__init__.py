@@ -1,0 +1,1 @@
+"""Reaching the controller, here or through `--connect`."""

@@ -1,0 +1,1 @@
+"""Groups of `Client`'s methods."""

@@ -1,0 +1,1 @@
+"""Logs, results and terminals on their way back."""

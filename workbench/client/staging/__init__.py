@@ -1,0 +1,1 @@
+"""From a command and its files to a request and an upload."""

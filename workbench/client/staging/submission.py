@@ -1,0 +1,289 @@
+"""Turning a command, a job file and flags into a request, with the files that go with it."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from workbench.client.connection.connection import Connection
+from workbench.formats.job.options import (
+    SHELL_FIELDS,
+    JobSpec,
+    override,
+    read_job,
+    read_keywords,
+    read_reservation_files,
+)
+from workbench.formats.job.stage import StagePath, is_url
+from workbench.formats.slurm.sbatch_options import Option
+from workbench.formats.slurm.script import is_batch_script
+from workbench.formats.text.located_values import is_utf8
+from workbench.formats.text.sanitize import plain
+from workbench.formats.text.units import format_bytes
+from workbench.model.cluster import Cluster
+from workbench.model.errors import InputError
+from workbench.model.request import JobRequest, Staged
+
+if TYPE_CHECKING:
+    from workbench.client.staging.manifest import Scratch
+    from workbench.client.staging.snapshot import Content, Listing
+
+DEFAULT_STAGING_LIMIT_BYTES = 100 * 2**20
+SHORTEST_TOKEN = 12
+"""A shorter secret, such as a user name, turns up in other variables by chance."""
+LOGIN_SHELL = 'exec "${SHELL:-/bin/sh}" -l'
+
+Progress = Callable[[int, int], None]
+
+
+class Submission(NamedTuple):
+    request: JobRequest
+    notes: list[str]
+    contents: "Sequence[Content]" = ()
+    switches: frozenset[str] = frozenset()
+    """The options that `sbatch` was given, from whichever source."""
+    scratch: "Scratch | None" = None
+    secrets: Mapping[str, str] = {}
+
+    def close(self) -> None:
+        """Remove what was fetched and unpacked."""
+        if self.scratch is not None:
+            self.scratch.close()
+
+    def upload(self, connection: Connection, progress: Progress | None = None, token: str = "") -> None:
+        """`gc` spares the content until the job with this `token` is submitted."""
+        if self.contents:
+            from workbench.client.staging.upload import upload
+
+            upload(connection, self.contents, progress, token)
+
+
+def prepare_submission(
+    command: Sequence[str] | str | None,
+    file: str | os.PathLike[str] | None,
+    flags: Mapping[str, object],
+    *,
+    shared_disk: bool,
+    state_dir: str | None = None,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> Submission:
+    """`state_dir` is never staged, even if it lies in a staged folder. A dry run fetches nothing."""
+    path = None if file is None else os.path.expanduser(file)
+    if path is not None and is_batch_script(path):
+        from workbench.formats.slurm.sbatch import read_batch
+
+        arguments = [command] if isinstance(command, str) else list(map(str, command or ()))
+        batch = read_batch(path, arguments, [], _from_here(JobRequest(command=())))
+        submission = _with_files(override(batch.request, flags), shared_disk, state_dir, dry_run, progress)
+        return submission._replace(notes=batch.notes + submission.notes)
+    spec = read_job(command, path, flags)
+    return _with_files(spec._replace(request=_from_here(spec.request)), shared_disk, state_dir, dry_run, progress)
+
+
+def prepare_shell(command: Sequence[str] | str | None, flags: Mapping[str, object], cluster: Cluster) -> Submission:
+    read_keywords(flags, SHELL_FIELDS)  # Refuses the flags that make no sense for a shell.
+    spec = read_job(command or LOGIN_SHELL, None, flags)
+    request = replace(_from_here(spec.request), terminal=True, name=spec.request.name or "shell", requeue=False)
+    return _with_files(spec._replace(request=request), cluster.shared_disk, cluster.state_dir)
+
+
+def prepare_batch(
+    script: str | None, arguments: Sequence[str], options: Sequence[Option], cluster: Cluster, text: str | None = None
+) -> Submission:
+    """As `sbatch` does it. `text` is a script that came from no file."""
+    from workbench.formats.slurm.sbatch import read_batch
+
+    batch = read_batch(script, arguments, options, _from_here(JobRequest(command=())), text)
+    submission = _with_files(JobSpec(batch.request), cluster.shared_disk, cluster.state_dir)
+    return submission._replace(notes=batch.notes + submission.notes, switches=batch.switches)
+
+
+def prepare_reservation(flags: Mapping[str, object], state_dir: str, progress: Progress | None = None) -> Submission:
+    return _with_files(read_reservation_files(flags), True, state_dir, progress=progress)
+
+
+def prepare_instance(
+    request: JobRequest, stage: Sequence[StagePath], state_dir: str, dry_run: bool, progress: Progress | None
+) -> Submission:
+    """It takes nothing from this folder or environment, so that an app is the same wherever it is applied from."""
+    submission = _with_files(JobSpec(request, tuple(stage)), True, state_dir, dry_run, progress)
+    if (staged := submission.request.staged) is None:
+        return submission
+    # Where a checkout lies must not make its files a new version.
+    sources = tuple(path.shown if is_url(path.source) else path.lands_at or "." for path in stage)
+    return submission._replace(request=replace(submission.request, staged=replace(staged, sources=sources)))
+
+
+def _from_here(request: JobRequest) -> JobRequest:
+    environment = {name: value for name, value in os.environ.items() if is_utf8(name + value)}
+    return replace(request, submit_dir=_submit_dir(), submitter_env=environment)
+
+
+def _with_files(
+    spec: JobSpec, shared_disk: bool, state_dir: str | None, dry_run: bool = False, progress: Progress | None = None
+) -> Submission:
+    spec = spec._replace(request=_without_secrets(spec.request, spec.secrets))
+    if not spec.stage and shared_disk:
+        return Submission(spec.request, list(spec.notes), secrets=spec.secrets)
+    from workbench.client.staging.manifest import Scratch
+
+    scratch = Scratch()
+    try:
+        return _Staging(spec, shared_disk, state_dir, scratch).prepare(dry_run, progress)._replace(secrets=spec.secrets)
+    except BaseException:
+        scratch.close()
+        raise
+
+
+def _without_secrets(request: JobRequest, secrets: Mapping[str, str]) -> JobRequest:
+    """The submitter's environment is stored, and may hold a token under a second name, or inside a URL."""
+    tokens = [value for value in secrets.values() if len(value) >= SHORTEST_TOKEN]
+    harmless = {
+        name: value
+        for name, value in request.submitter_env.items()
+        if name not in secrets and not any(token in value for token in tokens)
+    }
+    return replace(request, submitter_env=harmless)
+
+
+def _commands(request: JobRequest) -> list[Sequence[str] | str]:
+    """All that may name a file of the submit folder."""
+    if request.script is None:
+        return [request.command, request.setup or ""]
+    words = ["sbatch", str(request.slurm.get("std_in", ""))]
+    if not isinstance(request.command, str):
+        words += [os.path.relpath(request.command[0]), *request.command[1:]]
+    return [list(filter(None, words)), request.script, request.setup or ""]
+
+
+def _submit_dir() -> str | None:
+    """As the shell spells it: /home/ada is often valid on every host where the path behind the link is not."""
+    try:
+        folder = os.getcwd()
+    except FileNotFoundError:
+        return None
+    spelt = os.environ.get("PWD", "")
+    if spelt == os.path.abspath(spelt) and os.path.realpath(spelt) == folder:
+        folder = spelt
+    return folder if is_utf8(folder) else None
+
+
+class _Staging:
+    """Decides what is staged, and says so wherever the submitter might be surprised."""
+
+    def __init__(self, spec: JobSpec, shared_disk: bool, state_dir: str | None, scratch: "Scratch") -> None:
+        from workbench.client.staging.referenced_files import find_mentions
+
+        self._spec, request = spec, spec.request
+        self._state_dir = state_dir
+        self._scratch = scratch
+        self._notes = list(spec.notes)
+        self._folder = request.submit_dir and os.path.realpath(request.submit_dir)
+        self._named: list[str] = []
+        if request.submit_dir is not None and request.workdir is None:
+            self._named, absolute = find_mentions(_commands(request), request.submit_dir)
+            if absolute and not shared_disk:
+                self._notes.append(
+                    f"{_some(absolute)} is an absolute path, which the hosts may not have. "
+                    "A relative path finds the staged copy."
+                )
+
+    def prepare(self, dry_run: bool, progress: Progress | None) -> Submission:
+        from workbench.client.staging.manifest import gather
+        from workbench.client.staging.snapshot import Listing, capture
+
+        stage, request = self._spec.stage, self._spec.request
+        unfetched = [path for path in stage if dry_run and is_url(path.source)]
+        if unfetched:
+            self._notes.append(f"A dry run does not fetch or count {_some([path.shown for path in unfetched])}.")
+        listing = Listing(self._folder, self._state_dir, self._spec.secret_files)
+        gather([path for path in stage if path not in unfetched], listing, self._scratch, progress)
+        sources = [path.shown for path in stage]
+        if (
+            self._folder
+            and self._lacks_the_script(listing)
+            and not unfetched
+            and self._add_folder(listing, self._folder)
+        ):
+            sources.insert(0, self._folder)
+        if not sources:
+            return Submission(request, self._notes)
+        contents = capture(listing.items)
+        staged = Staged(contents[-1].hash, *_count(listing), tuple(sources))
+        self._note_gaps(listing)
+        return Submission(replace(request, staged=staged), self._notes, contents, scratch=self._scratch)
+
+    def _lacks_the_script(self, listing: "Listing") -> bool:
+        """The first path that a command names is its script. Later ones may well be outputs of an earlier run."""
+        has_folder = any(
+            not path.lands_at and os.path.realpath(path.source) == self._folder for path in self._spec.stage
+        )
+        return bool(self._named) and self._named[0] not in listing.items and not has_folder
+
+    def _add_folder(self, listing: "Listing", folder: str) -> bool:
+        from workbench.client.staging.snapshot import Listing, TooLarge
+
+        home, script = os.path.realpath(os.path.expanduser("~")), _some(self._named[:1])
+        if os.path.commonpath([home, folder]) == folder:
+            self._notes.append(
+                f"The command names {script}, but this folder is not staged, because it "
+                f"{'is' if home == folder else 'holds'} your home folder. Name what the job needs with --stage."
+            )
+            return False
+        code = Listing(folder, self._state_dir, self._spec.secret_files, DEFAULT_STAGING_LIMIT_BYTES, listing.items)
+        try:
+            code.add(StagePath(folder, ""))
+        except TooLarge:
+            cause = f"this folder holds 100 MB or more that Git does not ignore, such as {_heaviest(code)}"
+            advice = "List that in .gitignore, name what the job needs with --stage, or take it all with `--stage .`"
+            if not self._spec.stage:
+                raise InputError(f"The command names {script}, but {cause}. {advice}") from None
+            self._notes.append(f"The command names {script}, which is not staged, because {cause}. {advice}")
+            return False
+        files, size = _count(code)
+        self._notes.append(
+            f"Staging this folder ({files:,} file{'s' * (files != 1)}, {format_bytes(size)}), "
+            f"because the command names {script}."
+        )
+        listing.items = code.items | listing.items
+        listing.special += code.special
+        listing.secret += code.secret
+        return True
+
+    def _note_gaps(self, listing: "Listing") -> None:
+        if missing := [path for path in self._named if path not in listing.items]:
+            self._notes.append(
+                f"Named by the command, but not staged: {_some(missing)}. Add it with --stage if needed."
+            )
+        if ignored := [path for path in listing.ignored if path not in listing.items]:
+            self._notes.append(f"Left out by .gitignore: {_some(ignored)}.")
+        if listing.secret:
+            self._notes.append(f"Left out, as it holds a secret: {_some(listing.secret)}. The job has its variables.")
+        if listing.special:
+            self._notes.append(f"Left out, as sockets, pipes and devices cannot be staged: {_some(listing.special)}.")
+        if links := listing.links_leading_out():
+            self._notes.append(f"Staged as links, without what they point to: {_some(links)}.")
+
+
+def _count(listing: "Listing") -> tuple[int, int]:
+    sizes = [item.size for item in listing.items.values() if item.kind == "file"]
+    return len(sizes), sum(sizes)
+
+
+def _heaviest(listing: "Listing") -> str:
+    """The file that makes up most of the listing, or else its largest folder."""
+    path, item = max(listing.items.items(), key=lambda each: each[1].size)
+    if 2 * item.size >= _count(listing)[1]:
+        return f"{plain(path)} ({format_bytes(item.size)})"
+    sizes = Counter[str]()
+    for path, item in listing.items.items():
+        sizes["".join(path.partition("/")[:2])] += item.size
+    [(path, size)] = sizes.most_common(1)
+    return f"{plain(path)} ({format_bytes(size)}{' or more' * path.endswith('/')})"
+
+
+def _some(paths: Sequence[str]) -> str:
+    return ", ".join(map(plain, paths[:3])) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")

@@ -1,0 +1,76 @@
+"""Stream changes to clients, as a call that waits until there are some."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ANYONE
+from workbench.controller.calls import queries
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.registry import operation
+from workbench.controller.calls.services import service_views
+from workbench.controller.change_feed import Touched, deadline_in
+from workbench.protocol import views
+
+Kind = Literal["hosts", "jobs", "leases", "offers", "services", "events"]
+FIRST_EVENTS = 200
+
+
+@operation(ANYONE)
+async def changes(
+    controller: Controller,
+    caller: Caller,
+    kinds: frozenset[Kind],
+    cursor: str | None = None,
+    tasks_of: int | None = None,
+    wait_s: float = 0,
+) -> views.Changes:
+    journal, deadline = controller.engine.journal, deadline_in(wait_s)
+    run, *numbers = (cursor or "").split(":")
+    touched, last_event = Touched(everything=True), None
+    if run == journal.run and len(numbers) == 2 and all(number.isdecimal() and len(number) < 19 for number in numbers):
+        revision, last_event = map(int, numbers)
+        while journal.revision == revision and await journal.wait(deadline):
+            pass
+        _ = controller.engine.state  # Finishes a round in progress, which may add to the journal.
+        touched = journal.since(revision)
+    reply = await _rows(controller, caller, kinds, tasks_of, touched)
+    if "events" in kinds:
+        after = None if reply.complete else last_event
+        reply.events = await queries.events(
+            controller, caller, after=after, limit=FIRST_EVENTS if reply.complete else 100_000
+        )
+    reply.cursor = f"{journal.run}:{journal.revision}:{controller.engine.store.last_event_id()}"
+    return reply
+
+
+async def _rows(
+    controller: Controller, caller: Caller, kinds: Collection[Kind], tasks_of: int | None, touched: Touched
+) -> views.Changes:
+    """Nothing here really waits, so the rows are all of one moment."""
+    records, present = controller.records, controller.present()
+    leases = [records.lease(lease_id) for lease_id in sorted(touched.leases)] if "leases" in kinds else []
+    complete = touched.everything or None in leases  # A lease that never held anything leaves no record.
+    reply = views.Changes(cursor="", complete=complete, status=queries.status_now(controller, caller))
+    if "hosts" in kinds:
+        reply.hosts = present.hosts()
+    if "services" in kinds:
+        reply.services = service_views(controller)
+    if "offers" in kinds:
+        reply.offers = present.offers()
+    if "leases" in kinds:
+        reply.leases = (
+            await queries.leases(controller, caller)
+            if complete
+            else [present.lease(each) for each in leases if each and not each.shape.delegated]
+        )
+    if "jobs" in kinds and complete:
+        reply.jobs = await queries.jobs(controller, caller)
+    elif "jobs" in kinds:
+        reply.jobs = [present.job(job) for job in map(records.job, sorted(touched.jobs)) if not job.shape.service]
+    if tasks_of is not None:
+        job = records.job(tasks_of)
+        indexes = sorted(index for job_id, index in touched.tasks if job_id == tasks_of)
+        tasks = records.all_tasks(job) if complete or tasks_of in touched.whole_jobs else records.tasks(job, indexes)
+        reply.tasks = [present.task(job, task) for task in tasks]
+    return reply

@@ -1,0 +1,52 @@
+"""The parts of a running controller, as its handlers reach them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from workbench.controller.calls.subscribers import Subscribers
+from workbench.controller.dispatch.checkpoint_transfer import Migrations
+from workbench.controller.dispatch.gc import Sweeper
+from workbench.controller.dispatch.gpu_monitor import GpuWatch
+from workbench.controller.dispatch.host_reports import News
+from workbench.controller.dispatch.links import LinkPool
+from workbench.controller.dispatch.output_copyback import Returns
+from workbench.controller.engine import Engine
+from workbench.controller.lookup import Records
+from workbench.controller.notifier import Notifier
+from workbench.controller.policy.gate import Gate
+from workbench.controller.store.blob_owners import Holdings
+from workbench.controller.store.blobs import Content
+from workbench.controller.views.presenter import Presenter
+
+
+@dataclass(kw_only=True)
+class Controller:
+    engine: Engine
+    records: Records
+    content: Content
+    holdings: Holdings
+    links: LinkPool
+    reports: News
+    gpus: GpuWatch
+    checkpoints: Migrations
+    copyback: Returns
+    sweeper: Sweeper
+    gate: Gate
+    notifier: Notifier
+    subscribers: Subscribers
+    socket_path: str
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    stop_wanted: asyncio.Event = field(default_factory=asyncio.Event)
+    stopped: asyncio.Event = field(default_factory=asyncio.Event)
+    closing: bool = False
+    """Set by `down --cancel`, so that no new job slips in behind it."""
+    shell_timers: dict[int, asyncio.TimerHandle] = field(default_factory=dict)
+    """By job: each cancels a shell whose client has gone silent."""
+    sharing_fault: str | None = None
+    """Why members cannot reach the controller."""
+    on_reloaded: Callable[[], Awaitable[None]] | None = None
+
+    def present(self) -> Presenter:
+        return Presenter(self.engine.state, self.links, self.reports, self.gpus, self.checkpoints, self.copyback)

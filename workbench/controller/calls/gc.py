@@ -1,0 +1,36 @@
+"""Clearing old files, and noting the results that need not be kept any longer."""
+
+from contextlib import suppress
+
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ADMIN, owner_of
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.jobs import FIRST_CONTACT_S
+from workbench.controller.calls.registry import operation
+from workbench.model.errors import InputError, Unavailable
+from workbench.model.request import Count
+from workbench.model.wording import span
+from workbench.protocol import views
+
+
+@operation(ADMIN)
+async def gc(
+    controller: Controller, caller: Caller, older_than_s: Count | None = None, dry_run: bool = False
+) -> views.Clearing:
+    if older_than_s is None:
+        older_than_s = controller.engine.cluster.retention_s
+    if older_than_s is None:
+        raise InputError("The cluster file says `retention: off`. Say what is old, such as --older-than 30d.")
+    await controller.links.first_contact(FIRST_CONTACT_S)
+    if not dry_run:
+        with suppress(Unavailable):  # On a full disk, clearing matters more than its record.
+            with controller.engine.changing() as state:
+                state.note("cluster.cleared", f"files older than {span(older_than_s)} are cleared", user=caller.user)
+            await controller.engine.committed()
+    return await controller.sweeper.sweep(older_than_s, dry_run=dry_run, every_host=True)
+
+
+@operation(owner_of("job", "attempts"))
+async def mark_collected(controller: Controller, caller: Caller, attempts: list[tuple[Count, Count, Count]]) -> bool:
+    controller.engine.store.retention.mark_collected(attempts)
+    return True

@@ -1,0 +1,167 @@
+"""Lists and details."""
+
+import os
+from itertools import islice
+from typing import Annotated
+
+from msgspec import Meta
+
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ANYONE
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.registry import operation
+from workbench.controller.change_feed import deadline_in
+from workbench.controller.views.presenter import event_view, instant, resources
+from workbench.core.scheduler import explain
+from workbench.model.cluster import Amounts
+from workbench.protocol import views
+from workbench.version import __version__
+
+Limit = Annotated[int, Meta(ge=0, le=100_000)]
+After = Annotated[str, Meta(pattern=r"\A\d{1,18}(\.\d{1,18})?\Z")]
+OFFERS_LATELY = 50
+
+
+@operation(ANYONE)
+async def status(controller: Controller, caller: Caller) -> views.Status:
+    await controller.links.first_contact(wait_s=1)
+    await controller.gate.keeper.refresh()
+    return status_now(controller, caller)
+
+
+def status_now(controller: Controller, caller: Caller) -> views.Status:
+    state = controller.engine.state
+    up = [space for space in state.ledger.calendar.spaces.values() if space.host.link == "up"]
+    waiting = sum(job.counts.get("waiting", 0) for job in state.jobs.values() if not job.held and not job.shape.service)
+    return views.Status(
+        pid=os.getpid(),
+        version=__version__,
+        state_dir=state.cluster.state_dir,
+        socket=controller.socket_path,
+        cluster=state.cluster.name,
+        cluster_file=state.cluster.path,
+        started_at=controller.started_at,
+        hosts=len(state.hosts),
+        hosts_up=len(up),
+        total=_summed([space.free(0) for space in up]),
+        free=_summed([space.free(space.in_use) for space in up]),
+        tasks_running=sum(task.order is not None for tasks in state.tasks.values() for task in tasks.values()),
+        tasks_waiting=waiting,
+        simulated=sum(host.config.transport == "simulated" for host in state.hosts.values()),
+        warnings=list(
+            filter(None, [controller.engine.fault, controller.sharing_fault, controller.gate.keeper.warning])
+        ),
+        user=caller.user,
+        is_admin=caller.is_admin,
+        admins=list(caller.admins),
+    )
+
+
+def _summed(parts: list[Amounts]) -> views.Resources:
+    cpus, mem, gpus = (sum(getattr(part, name) for part in parts) for name in Amounts.__struct_fields__)
+    return resources(Amounts(cpus, mem, gpus))
+
+
+@operation(ANYONE)
+async def hosts(controller: Controller, caller: Caller) -> list[views.Host]:
+    await controller.links.first_contact(wait_s=2)
+    return controller.present().hosts()
+
+
+@operation(ANYONE)
+async def offers(controller: Controller, caller: Caller, all: bool = False) -> list[views.Offer]:
+    await controller.links.first_contact(wait_s=2)
+    found = controller.present().offers()
+    decided = [offer for offer in found if offer.state != "open"]
+    return found if all else [offer for offer in found if offer.state == "open"] + decided[-OFFERS_LATELY:]
+
+
+@operation(ANYONE)
+async def leases(
+    controller: Controller, caller: Caller, all: bool = False, after: After | None = None, limit: Limit = 100_000
+) -> list[views.Lease]:
+    records, present = controller.records, controller.present()
+    ids = records.listed_ids("leases", everything=all, after=_position(after)[0], limit=limit)
+    return [
+        present.lease(lease) for lease in map(records.lease, ids) if lease is not None and not lease.shape.delegated
+    ]
+
+
+@operation(ANYONE)
+async def jobs(
+    controller: Controller, caller: Caller, all: bool = False, after: After | None = None, limit: Limit = 100_000
+) -> list[views.Job]:
+    records, present = controller.records, controller.present()
+    ids = records.listed_ids("jobs", everything=all, after=_position(after)[0], limit=limit)
+    return [present.job(records.job(job_id)) for job_id in ids]
+
+
+@operation(ANYONE)
+async def tasks(
+    controller: Controller,
+    caller: Caller,
+    job: int | None = None,
+    all: bool = False,
+    after: After | None = None,
+    limit: Limit = 100_000,
+) -> list[views.Task]:
+    records, present = controller.records, controller.present()
+    last_job, last_index = _position(after)
+    ids = [job] if job is not None else records.listed_ids("jobs", everything=all, after=last_job - 1, limit=limit + 1)
+    rows = (
+        present.task(found, task)
+        for found in map(records.job, ids)
+        for task in records.all_tasks(found, last_index if found.id == last_job else -1)
+    )
+    return list(islice(rows, limit))
+
+
+def _position(after: str | None) -> tuple[int, int]:
+    number, _, index = (after or "0").partition(".")
+    return int(number), int(index or -1)
+
+
+@operation(ANYONE)
+async def show(controller: Controller, caller: Caller, job: int, wait_s: float = 0) -> views.Job:
+    """Waits up to `wait_s` for the job to end."""
+    deadline = deadline_in(wait_s)
+    engine, returns = controller.engine, controller.copyback
+    while (job in engine.state.jobs or returns.is_busy(job)) and await engine.journal.wait(deadline):
+        pass
+    return controller.present().job(controller.records.job(job))
+
+
+@operation(ANYONE)
+async def why(controller: Controller, caller: Caller, job: int) -> views.Why:
+    controller.engine.wake()  # So that the answer is for this second, not for that of the last event.
+    found, present = controller.records.job(job), controller.present()
+    is_live = found.id in present.state.jobs
+    lease = present.waiting_lease(found) if is_live else None
+    ledger, waits = present.state.ledger, is_live and "waiting" in found.counts
+    obstacles = explain.obstacles(ledger, lease) if lease is not None and not lease.is_firm else {}
+    return views.Why(
+        job=found.id,
+        state=found.state,
+        reason=present.waiting_reason(found) if waits else present.job_reason(found),
+        obstacles=[views.Obstacle(reason=reason, hosts=names) for reason, names in obstacles.items()],
+        expected_start=instant(start)
+        if lease and (start := explain.expected_start(ledger, lease)) is not None
+        else present.resumption(found),
+    )
+
+
+@operation(ANYONE)
+async def events(
+    controller: Controller,
+    caller: Caller,
+    job: int | None = None,
+    limit: Limit = 100,
+    after: Annotated[int, Meta(ge=0, le=2**62)] | None = None,
+    wait_s: float = 0,
+) -> list[views.Event]:
+    engine, deadline = controller.engine, deadline_in(wait_s)
+    if job is not None:
+        controller.records.job(job)
+    while not (found := engine.store.events(job=job, after=after, limit=limit)) and await engine.journal.wait(deadline):
+        pass
+    return [event_view(number, event) for number, event in found]

@@ -1,0 +1,151 @@
+"""The calls of a user's own scheduler."""
+
+from contextlib import AsyncExitStack
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from workbench.controller.access import request_rules
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.permissions import ANYONE, owner_of
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.jobs import Token, as_submitted, await_policy_hosts, check_not_closing, submitted_before
+from workbench.controller.calls.registry import operation
+from workbench.controller.calls.subscribers import Subscriber
+from workbench.controller.change_feed import deadline_in
+from workbench.core import subscriptions
+from workbench.core.jobs import accept_offer as acceptance
+from workbench.model.errors import Refused
+from workbench.model.request import JobRequest
+from workbench.protocol import views
+
+Filter = Annotated[int, Meta(ge=0, le=views.LONGEST_FILTER_S)]
+OfferTimeout = Annotated[int, Meta(ge=views.OFFER_TIMEOUTS_S[0], le=views.OFFER_TIMEOUTS_S[1])]
+LONGEST_WAIT_S = 2
+"""A client's death is noticed only when it is answered."""
+
+
+@operation(ANYONE)
+async def subscribe(
+    controller: Controller, caller: Caller, role: str | None, timeout_s: OfferTimeout, suppressed: bool = False
+) -> str:
+    request_rules.check_role(controller.engine.cluster, caller, role)
+    role = role or request_rules.default_role(controller.engine.cluster, caller.user)
+    with controller.engine.changing() as state:
+        subscription = subscriptions.subscribe(state, role, caller.user, "scheduler", timeout_s)
+        if suppressed:
+            subscriptions.suppress(state, subscription, keep=())
+    return controller.subscribers.add(subscription, caller.connection)
+
+
+@operation(owner_of("subscription", "key"))
+async def unsubscribe(controller: Controller, caller: Caller, key: str) -> bool:
+    controller.subscribers.end(key)
+    await controller.engine.committed()
+    return True
+
+
+@operation(owner_of("subscription", "key"))
+async def scheduler_news(
+    controller: Controller,
+    caller: Caller,
+    key: str,
+    offers: set[int],
+    tasks: list[tuple[int, tuple[str, int]]],
+    wait_s: float = 0,
+) -> views.SchedulerNews:
+    """Wait until something differs from what the client knows: its open `offers`, and each job's state and attempt."""
+    engine, deadline = controller.engine, deadline_in(min(wait_s, LONGEST_WAIT_S))
+    known = dict(tasks)
+    doubtful = set(known)
+    while (subscriber := controller.subscribers.heard_from(key)) is not None:
+        revision = engine.journal.revision
+        news = _offer_news(controller, subscriber, offers)
+        records, present = controller.records, controller.present()
+        for job in map(records.job, sorted(doubtful)):
+            task = present.task(job, records.tasks(job, [0])[0])
+            if (task.state, task.attempt) != known[job.id]:
+                news.tasks.append(task)
+        if news.offers or news.tasks or not await engine.journal.wait(deadline):
+            return news
+        _ = engine.state  # Finishes a round in progress, which may add to the journal.
+        touched = engine.journal.since(revision)
+        doubtful = set(known) if touched.everything else touched.jobs & known.keys()
+    return views.SchedulerNews(ended=True)
+
+
+def _offer_news(controller: Controller, subscriber: Subscriber, known: set[int]) -> views.SchedulerNews:
+    present = controller.present()
+    still_open = {number: offer for number, (offer, _) in subscriber.subscription.open.items()}
+    subscriber.told = {number: offer for number, offer in subscriber.told.items() if number in known} | still_open
+    changed = (offer for number, offer in subscriber.told.items() if (number in known) != (number in still_open))
+    return views.SchedulerNews(offers=[present.offer(offer) for offer in changed])
+
+
+@operation(owner_of("subscription", "key"))
+async def accept_offer(
+    controller: Controller,
+    caller: Caller,
+    key: str,
+    offer: int,
+    tasks: Annotated[list[tuple[JobRequest, Token]], Meta(min_length=1)],
+    filter_s: Filter,
+) -> list[views.Job]:
+    tasks = [(request, caller.own_token(token)) for request, token in tasks]
+    engine = controller.engine
+    await await_policy_hosts(controller)
+    # The jobs of one acceptance are stored together, so these are all of them or none.
+    if earlier := [job for _, token in tasks if (job := submitted_before(controller, token))]:
+        return earlier
+    role = _subscriber(controller, key).subscription.bid.role
+    admitted, notes = [], []
+    async with AsyncExitStack() as gates:
+        for request, token in tasks:
+            request = replace(as_submitted(controller, request), role=request.role or role)
+            request, told = await gates.enter_async_context(
+                controller.gate.admitting(request, caller.user, token, "job")
+            )
+            admitted.append((request, token))
+            notes.append(told)
+        check_not_closing(controller)
+        subscription = _subscriber(controller, key).subscription
+        with engine.changing() as state:
+            jobs = acceptance.accept_offer(state, subscription, offer, admitted, filter_s)
+    await engine.committed()
+    present = controller.present()
+    return [replace(present.job(job), notes=told) for job, told in zip(jobs, notes, strict=True)]
+
+
+def _subscriber(controller: Controller, key: str) -> Subscriber:
+    if (subscriber := controller.subscribers.heard_from(key)) is None:
+        raise Refused("The subscription has ended, and its offers were rescinded.")
+    return subscriber
+
+
+@operation(owner_of("subscription", "key"))
+async def decline_offer(
+    controller: Controller, caller: Caller, key: str, offer: int, reason: str | None, filter_s: Filter
+) -> bool:
+    """An offer that has gone needs no answer."""
+    if (subscriber := controller.subscribers.heard_from(key)) is not None:
+        with controller.engine.changing() as state:
+            if offer in subscriber.subscription.open:
+                subscriptions.decline(state, subscriber.subscription, offer, reason, filter_s)
+    return True
+
+
+@operation(owner_of("subscription", "key"))
+async def suppress_offers(controller: Controller, caller: Caller, key: str, keep: set[int]) -> bool:
+    if (subscriber := controller.subscribers.heard_from(key)) is not None:
+        with controller.engine.changing() as state:
+            subscriptions.suppress(state, subscriber.subscription, keep)
+    return True
+
+
+@operation(owner_of("subscription", "key"))
+async def revive_offers(controller: Controller, caller: Caller, key: str) -> bool:
+    if (subscriber := controller.subscribers.heard_from(key)) is not None:
+        with controller.engine.changing() as state:
+            subscriptions.revive(state, subscriber.subscription)
+    return True

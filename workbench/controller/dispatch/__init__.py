@@ -1,0 +1,1 @@
+"""Effects out to hosts, and reports back."""

@@ -1,0 +1,139 @@
+"""What Slurm would give a batch script: its variables and the names of its output files."""
+
+import os
+import re
+from itertools import groupby
+
+from workbench.core.state import State
+from workbench.formats.slurm import task_layout
+from workbench.formats.slurm.job_desc import NO_VAL
+from workbench.formats.text import hostnames
+from workbench.model.effects import Launch
+from workbench.model.job import Job
+from workbench.model.lease import node_slots
+from workbench.runner import messages
+
+_ARRAY_ID_STEP = 10**7
+
+
+def slurm_job_id(job: Job, index: int) -> int:
+    """Scripts name scratch files by it, so each task of an array needs one of its own, as it has in Slurm."""
+    return job.id * _ARRAY_ID_STEP + index if job.request.array else job.id
+
+
+def output_files(job: Job, index: int, host: str) -> dict[str, str]:
+    """By stream. Without one for stderr, it goes where stdout does."""
+    request = job.request
+    default = None if request.script is None else "slurm-%A_%a.out" if request.array else "slurm-%j.out"
+    patterns = {"stdout": request.slurm.get("std_out", default), "stderr": request.slurm.get("std_err")}
+    files = {stream: _file_name(str(each), job, index, host) for stream, each in patterns.items() if each}
+    if files.get("stderr") == files.get("stdout"):
+        files.pop("stderr", None)
+    return files
+
+
+def appends(job: Job, attempt: int) -> bool:
+    """A later attempt keeps what the earlier ones wrote."""
+    return attempt > 1 or job.request.slurm.get("open_mode") == "append"
+
+
+def _file_name(pattern: str, job: Job, index: int, host: str) -> str:
+    if pattern.lower() == "none":
+        return os.devnull
+    if "\\" in pattern:
+        return pattern.replace("\\", "")
+    own_id, is_array = slurm_job_id(job, index), job.request.array is not None
+    rank = 0 if is_array else index
+    numbers = {"A": job.id, "a": index if is_array else NO_VAL, "j": own_id, "J": own_id, "n": rank, "t": rank}
+    numbers["b"] = numbers["a"] % 10
+    words = {"x": job.name, "u": job.user, "N": host, "s": "batch", "%": "%"}
+
+    def fill(found: re.Match[str]) -> str:
+        if found[2] in numbers:
+            return str(numbers[found[2]]).zfill(min(int(found[1] or 0), 10))
+        return words.get(found[2], found[0])
+
+    return os.path.normpath(re.sub(r"%([0-9]{0,9})(.)", fill, pattern))
+
+
+def batch_message(state: State, launch: Launch) -> messages.Batch:
+    job, task, slurm = launch.job, launch.task, launch.job.request.slurm
+    batch: messages.Batch = {
+        "script": job.request.script,
+        "files": output_files(job, task.index, task.host),
+        "append": appends(job, task.attempt),
+        "shared_disk": state.cluster.shared_disk,
+    }
+    if "std_in" in slurm:
+        batch["stdin"] = _file_name(str(slurm["std_in"]), job, task.index, task.host)
+    if warning := re.fullmatch(r"(B:)?([0-9]{1,2})@([0-9]+)", str(slurm.get("signal"))):
+        batch["warning"] = {"signal": int(warning[2]), "before_s": int(warning[3]), "to_script": bool(warning[1])}
+    return batch
+
+
+def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
+    job, task, request = launch.job, launch.task, launch.job.request
+    slots, fields = node_slots(launch.lease.slots), task_layout.stated_fields(request)
+    nodes, gpus = len(slots), slots[launch.lease.tasks.index(task.index)].gpus
+    gpu_indexes = {gpu.id: str(gpu.index) for gpu in state.hosts[task.host].inventory().gpus}
+    tasks = task_layout.task_count(fields, nodes)
+    cpus = [
+        -(-(state.hosts[slot.host].inventory() if job.shape.exclusive else job.shape).cpus_milli // 1000)
+        for slot in slots
+    ]
+    counts_tasks = not fields.keys().isdisjoint(("num_tasks", "ntasks_per_node", "ntasks_per_tres"))
+    values = {
+        "JOB_ID JOBID": slurm_job_id(job, task.index),
+        "JOB_NAME": job.name,
+        "JOB_PARTITION": job.shape.partition or "",
+        "JOB_USER": job.user,
+        "JOB_ACCOUNT": request.role,
+        "JOB_QOS": request.slurm.get("qos"),
+        "JOB_RESERVATION": request.within,
+        "JOB_NODELIST NODELIST": hostnames.compress(slot.host for slot in slots),
+        "JOB_NUM_NODES NNODES": nodes,
+        "CPUS_ON_NODE": cpus[0],
+        "JOB_CPUS_PER_NODE": _runs(cpus),
+        "TASKS_PER_NODE": _runs([tasks // nodes + (rank < tasks % nodes) for rank in range(nodes)]),
+        "NTASKS NPROCS": tasks if counts_tasks else None,
+        "NTASKS_PER_NODE": fields.get("ntasks_per_node"),
+        "CPUS_PER_TASK": fields.get("cpus_per_task"),
+        "MEM_PER_NODE": fields.get("min_mem_per_node"),
+        "MEM_PER_CPU": fields.get("min_mem_per_cpu"),
+        "JOB_GPUS": ",".join(gpu_indexes.get(share.id, share.id) for share in gpus) or None,
+        "GPUS_ON_NODE": len(gpus) or None,
+        "SUBMIT_DIR": request.submit_dir,
+        "SUBMIT_HOST": request.slurm.get("submit_host"),
+        "CLUSTER_NAME": state.cluster.name,
+        "PROCID LOCALID NODEID": 0,
+        "RESTART_COUNT": task.attempt - 1 or None,
+        **_gpu_values(fields),
+        **_array_values(job, task.index),
+    }
+    env = {f"SLURM_{name}": str(each) for names, each in values.items() if each is not None for name in names.split()}
+    return env | {"SLURMD_NODENAME": task.host}
+
+
+def _gpu_values(fields: task_layout.Fields) -> dict[str, object]:
+    names = {"GPUS": "tres_per_job", "GPUS_PER_NODE": "tres_per_node", "GPUS_PER_TASK": "tres_per_task"}
+    return {name: task_layout.parse_gpus(fields.get(field, "")).number or None for name, field in names.items()}
+
+
+def _array_values(job: Job, index: int) -> dict[str, object]:
+    if job.request.array is None:
+        return {}
+    spans = [range(*each) for each in job.request.array.ranges if each[0] < each[1]]
+    return {
+        "ARRAY_JOB_ID": job.id,
+        "ARRAY_TASK_ID": index,
+        "ARRAY_TASK_COUNT": sum(map(len, spans)),
+        "ARRAY_TASK_MIN": spans[0][0],
+        "ARRAY_TASK_MAX": spans[-1][-1],
+        "ARRAY_TASK_STEP": spans[0].step if len(spans) == 1 else 1,
+    }
+
+
+def _runs(counts: list[int]) -> str:
+    """Such as `4(x2),3`."""
+    runs = [(count, len(list(same))) for count, same in groupby(counts)]
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)

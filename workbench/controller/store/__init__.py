@@ -1,0 +1,1 @@
+"""All that is on the controller's disk."""

@@ -1,0 +1,53 @@
+"""Which staged content each member has sent. A hash gives a member nothing that they did not upload themselves."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote
+
+from workbench.controller.store.blobs import Content, Piece
+from workbench.model.errors import Refused
+
+
+class Holdings:
+    """An empty file for each member and hash. All of it touches the disk, so call it in a thread."""
+
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        self._folder = content.folder.with_name("holdings")
+
+    def missing(self, user: str, digests: Iterable[str]) -> list[str]:
+        own = self._own(user)
+        return [each for each in digests if not ((own / each).exists() and self._content.path(each).exists())]
+
+    def put(self, user: str, sender: int, pieces: list[Piece], blob: bytes) -> None:
+        verified = self._content.put(sender, pieces, blob)
+        try:
+            self._own(user).mkdir(parents=True, exist_ok=True)
+            for digest in verified:
+                (self._own(user) / digest).touch()
+        except OSError as error:
+            raise Refused(f"The controller cannot store staged files in {self._folder}: {error.strerror}.") from None
+
+    def check_sent(self, user: str, manifest: str) -> None:
+        if self.missing(user, [manifest]) or self.missing(user, self._listed_in(manifest)):
+            raise Refused("The staged files did not reach the controller. Submit again.")
+
+    def forget_cleared(self) -> None:
+        for mark in self._folder.glob("*/*"):
+            if not self._content.path(mark.name).exists():
+                mark.unlink(missing_ok=True)
+
+    def _listed_in(self, manifest: str) -> list[str]:
+        try:
+            entries = json.loads(self._content.path(manifest).read_bytes())
+            digests = [entry["hash"] for entry in entries if "hash" in entry]
+            if all(len(bytes.fromhex(each)) == 32 and len(each) == 64 for each in digests):
+                return digests
+        except (OSError, ValueError, TypeError, RecursionError):
+            pass
+        raise Refused("The list of staged files is damaged. Submit again.")
+
+    def _own(self, user: str) -> Path:
+        return self._folder / quote(os.fsencode(user), safe="")

@@ -1,0 +1,1 @@
+"""The core's records as clients see them."""

@@ -1,0 +1,1 @@
+"""What is taken on which host, over time."""

@@ -1,0 +1,100 @@
+"""How much of one host is taken over time."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+
+from workbench.core.calendar.packed_resources import LANE_BITS, guards_of_used_lanes
+from workbench.model.lease import FOREVER, HORIZON
+
+
+class Timeline:
+    """A step function: `used[i]` is taken from `times[i]` until the next time. Ranges exclude their end."""
+
+    __slots__ = ("capacity", "guards", "times", "used")
+
+    def __init__(self, capacity: int, guards: int, origin: int) -> None:
+        self.capacity = capacity
+        self.guards = guards
+        self.times = [origin]
+        self.used = [0]
+
+    def add(self, start: int, end: int, vector: int) -> None:
+        """Take `vector` over a range; a negative one gives it back. The part before the origin is ignored."""
+        times, used = self.times, self.used
+        if start < times[0]:
+            start = times[0]
+        if start >= end or not vector:
+            return
+        first = bisect_left(times, start)
+        if first == len(times) or times[first] != start:
+            times.insert(first, start)
+            used.insert(first, used[first - 1])
+        last = bisect_left(times, end, first)
+        if end < FOREVER and (last == len(times) or times[last] != end):
+            times.insert(last, end)
+            used.insert(last, used[last - 1])
+        for step in range(first, last):
+            used[step] += vector
+        if last < len(times) and used[last] == used[last - 1]:
+            del times[last], used[last]
+        if first and used[first] == used[first - 1]:
+            del times[first], used[first]
+
+    def forget_before(self, now: int) -> None:
+        if now > self.times[0]:
+            current = bisect_right(self.times, now) - 1
+            del self.times[:current], self.used[:current]
+            self.times[0] = now
+
+    def at(self, time: int) -> int:
+        return self.used[bisect_right(self.times, time) - 1]
+
+    def peak(self, start: int, end: int) -> int:
+        """The most that is taken of each resource at any instant of a range."""
+        first = bisect_right(self.times, start)
+        peak, guards = self.used[first - 1], self.guards
+        if first == len(self.times):
+            return peak
+        for other in self.used[first : bisect_left(self.times, end, first)]:
+            wins = ((peak | guards) - other) & guards  # `vectors.larger`, spelt out in the scheduler's hottest loop.
+            peak = other ^ ((peak ^ other) & (wins - (wins >> (LANE_BITS - 1))))
+        return peak
+
+    def fits(self, vector: int, used: int) -> bool:
+        needed = guards_of_used_lanes(vector, self.guards)
+        return ((self.capacity | self.guards) - used - vector) & needed == needed
+
+    def free_until(self, vector: int, start: int) -> int:
+        """The first instant from `start` on at which `vector` does not fit."""
+        needed = guards_of_used_lanes(vector, self.guards)
+        spare = (self.capacity | self.guards) - vector
+        for step in range(bisect_right(self.times, start) - 1, len(self.times)):
+            if (spare - self.used[step]) & needed != needed:
+                return max(start, self.times[step])
+        return FOREVER
+
+    def first_fit(self, vector: int, start: int, length: int) -> int:
+        """The first instant from `start` on at which `vector` fits for `length`."""
+        needed = guards_of_used_lanes(vector, self.guards)
+        spare, times, used = (self.capacity | self.guards) - vector, self.times, self.used
+        for step in range(bisect_right(times, start) - 1, len(times)):
+            if times[step] >= start + length:
+                break
+            if (spare - used[step]) & needed != needed:
+                start = times[step + 1] if step + 1 < len(times) else FOREVER
+        return start
+
+    def drops_after(self, time: int) -> Iterator[int]:
+        """The instants at which some resource becomes free."""
+        guards, used = self.guards, self.used
+        for step in range(bisect_right(self.times, time), len(used)):
+            if ((used[step] | guards) - used[step - 1]) & guards != guards and self.times[step] < HORIZON:
+                yield self.times[step]
+
+    def next_rise(self, time: int) -> int:
+        """The first instant after `time` at which more is taken of some resource than is taken at `time`."""
+        guards, current = self.guards, self.at(time) | self.guards
+        for step in range(bisect_right(self.times, time), len(self.used)):
+            if (current - self.used[step]) & guards != guards:
+                return self.times[step]
+        return FOREVER

@@ -1,0 +1,1 @@
+"""Jobs and tasks, from admission to their end."""

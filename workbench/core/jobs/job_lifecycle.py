@@ -1,0 +1,195 @@
+"""Move a job on: keep a lease in the queue for its waiting tasks, and end it when none are left."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from workbench.core.jobs.dependencies import in_vain, reconsider
+from workbench.core.scheduler.lease_lifecycle import release
+from workbench.core.state import State
+from workbench.model.job import Job, Task
+from workbench.model.lease import ENDLESS_S, Image, Kind, Lease, Shape
+from workbench.model.request import Dependency
+
+
+def new_lease(state: State, job: Job, kind: Kind = "best-effort") -> Lease:
+    """Not yet in the ledger. It is bound to tasks when it starts."""
+    staged = job.request.staged
+    lease = Lease(
+        id=state.ledger.last_id + 1,
+        kind=kind,
+        shape=job.shape,
+        duration_s=job.time_s,
+        preempt=job.request.preempt or "never",
+        image=Image.of(staged) if staged else None,
+        name=job.name,
+        user=job.user,
+        role=job.role,
+        nice=job.rank,
+        order=job.id,
+        job=job.id,
+    )
+    if job.shape.delegated:
+        lease.shape = Shape(
+            cpus_milli=0, nodes=job.shape.nodes, pack=True, partition=job.shape.partition, delegated=True
+        )
+        lease.duration_s, lease.preempt, lease.image = ENDLESS_S, "never", None
+    return lease
+
+
+def move_on(state: State, job: Job) -> None:
+    state.changes.jobs[job.id] = job
+    leases = state.job_leases[job.id]
+    if not job.pending:
+        withdraw(state, job)
+        if not leases and not job.gated and not job.is_kept:
+            _end(state, job)
+        return
+    if job.held or job.awaiting or job.begin_at is not None:
+        return
+    while job.pinned and job.pending:  # Each task waits for a host of its own, so each needs a lease of its own.
+        index, lease = job.pending.pop_lowest(), new_lease(state, job)
+        lease.shape, lease.tasks = replace(job.shape, hosts=(job.pinned[index],)), [index]
+        task = state.tasks[job.id].setdefault(index, Task(job.id, index))
+        task.lease = lease.id
+        state.touch(task)
+        state.adopt_lease(lease)
+    if job.pending and job.next_lease is None and not job.is_throttled(len(leases)):
+        lease = new_lease(state, job)
+        job.next_lease = lease.id
+        state.adopt_lease(lease)
+
+
+def queue_retry(state: State, job: Job, tasks: list[Task]) -> None:
+    """Under a lease of its own, which knows where they have failed."""
+    lease = new_lease(state, job)
+    lease.tasks = [task.index for task in tasks]
+    lease.failed_on, lease.paused = sorted({host for task in tasks for host in task.failed_on}), job.held
+    for task in tasks:
+        task.lease = lease.id
+    state.adopt_lease(lease)
+    state.jobs_to_steer.add(job.id)
+
+
+def withdraw(state: State, job: Job) -> None:
+    """Take the lease that stands for the waiting tasks out of the queue or the calendar."""
+    if job.next_lease is not None:
+        end_lease(state, state.ledger.leases[job.next_lease], cancelled=True)
+
+
+def end_lease(state: State, lease: Lease, *, cancelled: bool = False) -> None:
+    forget_lease(state, lease)
+    release(state.ledger, lease, state="cancelled" if cancelled else "done")
+    if lease.shape.within is not None and (reservation := state.ledger.leases.get(lease.shape.within)):
+        release_if_vacated(state, reservation)
+
+
+def forget_lease(state: State, lease: Lease) -> None:
+    if lease.job is not None:
+        del state.job_leases[lease.job][lease.id]
+        if state.jobs[lease.job].next_lease == lease.id:
+            state.jobs[lease.job].next_lease = None
+
+
+def release_if_vacated(state: State, reservation: Lease) -> None:
+    """A reservation that is over frees its resources once the last job in it has gone."""
+    spaces = state.ledger.calendar.inner.get(reservation.id, {}).values()
+    if reservation.phase == "shutdown" and not any(space.leases for space in spaces):
+        release(state.ledger, reservation, state="cancelled" if reservation.reason else "done")
+
+
+def drop_waiting_tasks(state: State, job: Job, reason: str) -> None:
+    """Cancel every task that holds nothing on a host. The caller moves the job on."""
+    tasks = state.tasks[job.id]
+    state.changes.whole_jobs.add(job.id)
+    job.pending.take_all(job.gated)
+    for task in tasks.values():
+        if task.lease is None:
+            job.pending.remove(task.index)
+    if job.pending:
+        job.recount("waiting", "cancelled", len(job.pending))
+        job.skipped.take_all(job.pending)
+        job.reason = job.reason or reason
+    for task in list(tasks.values()):
+        if task.lease is None:
+            drop_task(state, job, task.index, reason)
+    for lease in list(state.job_leases[job.id].values()):
+        if not lease.has_started:
+            drop_lease(state, job, lease, reason)
+
+
+def drop_lease(state: State, job: Job, lease: Lease, reason: str) -> None:
+    for index in lease.tasks:
+        drop_task(state, job, index, reason)
+    end_lease(state, lease, cancelled=True)
+
+
+def drop_task(state: State, job: Job, index: int, reason: str) -> None:
+    task = state.tasks[job.id].pop(index)
+    task.reason, task.ended_at, task.lease = reason, state.clock, None
+    task.checkpoint_on = None  # A retry runs from the start.
+    state.move(task, "cancelled")
+    job.unsuccessful.add(index)
+    job.reason = job.reason or reason
+
+
+def on_task_over(state: State, job: Job, index: int, *, succeeded: bool) -> None:
+    """Let the tasks that follow this one by its index go, or cancel them."""
+    for follower in _followers(state, job):
+        if follower.paired_with == job.id and index in follower.gated:
+            follower.gated.remove(index)
+            (follower.pending if succeeded else follower.skipped).add(index)
+            if not succeeded:
+                follower.recount("waiting", "cancelled")
+                follower.reason = follower.reason or f"task {job.id}.{index}, which it had to follow, did not succeed"
+                state.changes.whole_jobs.add(follower.id)
+            move_on(state, follower)
+
+
+def on_job_started(state: State, job: Job) -> None:
+    for follower in _followers(state, job):
+        reconsider(follower, job)
+        state.watch_dependencies(follower)
+        move_on(state, follower)
+
+
+def _followers(state: State, job: Job) -> Iterator[Job]:
+    for follower_id in sorted(state.dependents.get(job.id, ())):
+        if (follower := state.jobs.get(follower_id)) is not None and job.id in follower.follows:
+            yield follower
+
+
+def _end(state: State, first: Job) -> None:
+    """End a job, and those that waited for it in vain. A loop, since a chain of jobs may be long."""
+    ending = [first]
+    while ending:
+        job = ending.pop()
+        job.ended_at, job.held = state.clock, False
+        if job.shape.avoid or job.strikes:  # A retry tries every host afresh.
+            job.shape, job.strikes, job.failing_hosts = replace(job.shape, avoid=()), {}, []
+        state.proven_hosts.pop(job.id, None)
+        if job.state == "succeeded":
+            job.exit_code, job.reason = 0, None
+        state.changes.jobs[job.id] = job
+        if job.shape.service:
+            state.service_jobs[job.name].remove(job.id)
+            state.changes.services[job.name] = state.services[job.name]
+        else:
+            state.note(f"job.{job.state}", f"{job.name}: {job.reason or 'succeeded'}", job=job.id)
+        del state.jobs[job.id], state.tasks[job.id], state.job_leases[job.id]
+        for follower in _followers(state, job):
+            if follower.paired_with == job.id and follower.gated:  # Their counterparts were cancelled unlaunched.
+                follower.recount("waiting", "cancelled", len(follower.gated))
+                follower.skipped.take_all(follower.gated)
+                follower.reason = follower.reason or in_vain(Dependency(job.id))
+                state.changes.whole_jobs.add(follower.id)
+            if failure := reconsider(follower, job):
+                follower.awaiting = []
+                drop_waiting_tasks(state, follower, failure)
+            state.watch_dependencies(follower)
+            if follower.pending or follower.gated or state.job_leases[follower.id]:
+                move_on(state, follower)
+            else:
+                follower.awaiting = []
+                ending.append(follower)
+        state.dependents.pop(job.id, None)

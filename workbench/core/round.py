@@ -1,0 +1,77 @@
+"""The core's round: `tick`, then any commands and news from hosts, then `decide`."""
+
+from collections.abc import Iterable
+from heapq import heappop
+
+from workbench.core.jobs import failing_hosts, overflow, reservations
+from workbench.core.jobs.executor import Executor
+from workbench.core.jobs.host_events import configure, drop_removed_hosts
+from workbench.core.jobs.job_lifecycle import move_on
+from workbench.core.scheduler import lease_lifecycle, scheduling_pass
+from workbench.core.services import deployment, per_host
+from workbench.core.state import Changes, State
+from workbench.model.cluster import Cluster
+from workbench.model.effects import is_outdated
+from workbench.model.host import Host
+from workbench.model.job import Job, Task
+from workbench.model.lease import Lease
+from workbench.model.service import Service
+
+
+def restore(
+    cluster: Cluster,
+    clock: float,
+    hosts: Iterable[Host] = (),
+    jobs: Iterable[Job] = (),
+    tasks: Iterable[Task] = (),
+    leases: Iterable[Lease] = (),
+    services: Iterable[Service] = (),
+) -> State:
+    """Build the state from stored records. The calendar, queue and timers all follow from the leases."""
+    state = State(Executor)
+    state.clock, state.ledger.calendar.now = clock, int(clock)
+    for host in hosts:
+        host.link, host.link_reason = "connecting", None
+        state.hosts[host.name] = host
+        state.ledger.calendar.set_host(host)
+    for job in jobs:
+        state.adopt_job(job)
+    for task in tasks:
+        state.tasks[task.job][task.index] = task
+    for lease in sorted(leases, key=lambda lease: lease.shape.within is not None):
+        state.adopt_lease(lease)
+    state.ledger.calendar.allow_for_shrunken_hosts()
+    state.services = {service.id: service for service in services}
+    state.take_changes()
+    configure(state, cluster)
+    return state
+
+
+def tick(state: State, clock: float) -> None:
+    state.clock = clock
+    lease_lifecycle.advance(state.ledger, int(clock))
+    while state.begins and state.begins[0][0] <= state.ledger.now:
+        at, job_id = heappop(state.begins)
+        if (job := state.jobs.get(job_id)) is not None and job.begin_at == at:
+            job.begin_at = None
+            move_on(state, job)
+
+
+def next_wake(state: State) -> int | None:
+    """When `tick` next has something to do."""
+    times = [lease_lifecycle.next_wake(state.ledger), state.begins[0][0] if state.begins else None]
+    return min((time for time in times if time is not None), default=None)
+
+
+def decide(state: State) -> Changes:
+    reservations.rescue(state)
+    deployment.reconcile(state)
+    failing_hosts.steer(state)
+    scheduling_pass.schedule(state.ledger)
+    if state.may_overflow and overflow.overflow(state):
+        scheduling_pass.schedule(state.ledger)
+    if state.services and per_host.make_room(state):
+        scheduling_pass.schedule(state.ledger)
+    drop_removed_hosts(state)
+    state.changes.effects = [effect for effect in state.changes.effects if not is_outdated(effect)]
+    return state.take_changes()

@@ -1,0 +1,1 @@
+"""Which lease gets which hosts, and when. It knows no jobs."""

@@ -1,0 +1,327 @@
+"""Decide on reservations, immediate leases and deadline leases. Each is booked at once or refused for good."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+from workbench.core.calendar.host_capacity import Space
+from workbench.core.scheduler.explain import never_fits
+from workbench.core.scheduler.host_search import Search, Timelines
+from workbench.core.scheduler.ledger import Ledger
+from workbench.core.scheduler.placement import find_plan, plan_at
+from workbench.core.scheduler.preemption import (
+    Force,
+    Outlook,
+    in_the_way,
+    may_preempt,
+    no_force,
+    notice_s,
+    outlook_without,
+    preempt_for,
+)
+from workbench.core.scheduler.quotas import broken_cap
+from workbench.core.scheduler.replanning import apply_plan, displace_bookings, restore_victims, stretch
+from workbench.core.scheduler.scheduling_pass import settle
+from workbench.core.scheduler.segment_plans import Plan, wanted_s
+from workbench.core.scheduler.transfers import has_image, latest_copies, needs_transfer
+from workbench.model.errors import Conflict, Refused
+from workbench.model.lease import FOREVER, PREPARING, Lease, Segment
+from workbench.model.wording import listed, span
+
+TIGHT_SLACK = 2
+"""A deadline lease whose window is at most this many times its length may preempt."""
+
+
+def book(ledger: Ledger, lease: Lease, force: Force = no_force) -> None:
+    """Take a new firm lease into the ledger, or raise the reason why not and leave the calendar as it was."""
+    settle(ledger)
+    if obstacle := never_fits(ledger, lease.shape, lease.role):
+        raise Refused(f"This could never run: {obstacle}.")
+    start = max(ledger.now, lease.not_before or 0)
+    if lease.kind == "reservation" and start != lease.not_before:
+        raise Refused(f"The start, {ledger.show_time(lease.not_before or 0)}, has passed.")
+    if lease.deadline is not None and start + (lease.duration_s or 0) > lease.deadline:
+        raise Refused(f"It could not end by {ledger.show_time(lease.deadline)} even if it started at once.")
+    end = start + wanted_s(ledger, lease, start)
+    if lease.kind != "deadline" and (cap := broken_cap(ledger, lease, start, end)):
+        raise Refused(f"At that time {cap}, counting its other leases.")
+    lease.state = "booked"
+    if lease.kind == "reservation":
+        booked = _book_at(ledger, lease, start, force)
+        if not booked and start > ledger.now:  # Outside processes may be gone by then. Until they are, it is at risk.
+            booked = _take(ledger, lease, _plan_exactly(ledger, lease, start, _views(ledger)[1], foreign=False))
+            ledger.rescued_layout = -1
+    else:
+        booked = (
+            _book_by_deadline(ledger, lease, start, force) if lease.kind == "deadline" else _book_now(ledger, lease)
+        )
+    if not booked:
+        ledger.forget(lease)
+        raise _conflict(ledger, lease, start, end, force)
+    ledger.adopt(lease)
+    displace_bookings(ledger, ledger.calendar.claims[lease.id])
+
+
+def promise(ledger: Ledger, lease: Lease, start: int) -> None:
+    """Turn a service's lease, which is off the calendar, into a reservation if victims can make room by `start`."""
+    lease.kind, lease.state = "reservation", "booked"
+    if _book_at(ledger, lease, start, no_force):
+        ledger.revoke_booking(lease)
+        ledger.firm[lease.id] = lease
+        displace_bookings(ledger, ledger.calendar.claims[lease.id])
+    else:
+        ledger.requeue(lease)
+
+
+def longest_notice_s(ledger: Ledger) -> int:
+    """Enough for every running lease to make room, one after the other."""
+    return 1 + sum(notice_s(ledger, lease) for lease in ledger.leases.values() if lease.has_started)
+
+
+def _views(ledger: Ledger) -> tuple[Timelines, Timelines]:
+    """First leave every booking alone; then let those of open-ended work, whose times are guesses, give way."""
+    calendar = ledger.calendar
+    return (
+        lambda space, _: (space.timeline, calendar.outlook(space, bookings=True)),
+        lambda space, _: (calendar.outlook(space, bookings=True),),
+    )
+
+
+def _eligible(ledger: Ledger, lease: Lease) -> Collection[Space]:
+    return ledger.calendar.eligible(lease.shape, lease.role)
+
+
+def _take(ledger: Ledger, lease: Lease, plan: Plan | None) -> bool:
+    if plan is not None:
+        apply_plan(ledger, lease, plan)
+    return plan is not None
+
+
+def _plan_exactly(
+    ledger: Ledger, lease: Lease, start: int, timelines: Timelines, *, held: bool = True, foreign: bool = True
+) -> Plan | None:
+    choices = [_eligible(ledger, lease)]
+    if needs_transfer(ledger, lease):
+        choices.insert(0, [space for space in choices[0] if has_image(ledger, lease, space.name)])
+    for spaces in choices:
+        plan = plan_at(ledger, Search(ledger.calendar, lease, spaces, timelines, held=held, foreign=foreign), start)
+        if plan is not None and (copies := latest_copies(ledger, lease, plan.slots, start)) is not None:
+            plan.segments[:0] = copies
+            return None if broken_cap(ledger, lease, start, plan.segments[-1].end, plan.slots) else plan
+    return None
+
+
+def _book_at(ledger: Ledger, lease: Lease, start: int, force: Force) -> bool:
+    if any(_take(ledger, lease, _plan_exactly(ledger, lease, start, view)) for view in _views(ledger)):
+        return True
+
+    def fit(outlook: Outlook) -> Plan | None:
+        return _plan_exactly(ledger, lease, start, lambda space, _: (outlook(space),), held=False)
+
+    end = start + wanted_s(ledger, lease, start)
+    return preempt_for(ledger, lease, _eligible(ledger, lease), start, end, fit, force)
+
+
+def _book_now(ledger: Ledger, lease: Lease) -> bool:
+    plans = (find_plan(ledger, lease, _eligible(ledger, lease), later=False, timelines=view) for view in _views(ledger))
+    return any(_take(ledger, lease, plan) for plan in plans)
+
+
+def _book_by_deadline(ledger: Ledger, lease: Lease, start: int, force: Force) -> bool:
+    assert lease.deadline is not None and lease.duration_s is not None
+    if lease.deadline - start <= TIGHT_SLACK * lease.duration_s and _book_at(ledger, lease, start, force):
+        return True
+    if _take(ledger, lease, _plan_in_time(ledger, lease)):
+        return True
+    # Other deadline leases may have slack to spare. All are booked again, the tightest first.
+    others = [other for other in ledger.firm.values() if other.kind == "deadline" and other is not lease]
+    before = {other: Plan(other.slots, other.plan) for other in others if other.phase is None}
+    for other in before:
+        ledger.set_plan(other, [], [])
+    by_slack = sorted((*before, lease), key=lambda each: ((each.deadline or 0) - ledger.now) / (each.duration_s or 1))
+    if before and all(_take(ledger, each, _plan_in_time(ledger, each)) for each in by_slack):
+        for other, former in before.items():
+            displace_bookings(ledger, ledger.calendar.claims[other.id])
+            restore_victims(
+                ledger, ledger.calendar.vectors(other, former.slots), former.segments[0].start, former.segments[-1].end
+            )
+        ledger.must_slide = True
+        return True
+    ledger.set_plan(lease, [], [])
+    for other, former in before.items():
+        apply_plan(ledger, other, former)
+    return False
+
+
+def _plan_in_time(ledger: Ledger, lease: Lease) -> Plan | None:
+    spaces, first = _eligible(ledger, lease), lease.not_before or 0
+    plan = find_plan(ledger, lease, spaces, later=True, timelines=_views(ledger)[1], not_before=first)
+    if plan is None:
+        return None
+    run = plan.segments[-2]
+    in_time = run.end <= (lease.deadline or FOREVER)
+    return plan if in_time and not broken_cap(ledger, lease, run.start, run.end, plan.slots) else None
+
+
+def extend(ledger: Ledger, lease: Lease, more_s: int, force: Force = no_force) -> None:
+    """Lengthen a lease that is booked or running on the slots that it has, or raise the reason why not."""
+    settle(ledger)
+    assert lease.duration_s is not None
+    if not lease.is_firm and not lease.has_started:
+        with ledger.out_of_line(lease):
+            lease.duration_s += more_s
+        return
+    if lease.phase == "shutdown" or lease.cut is not None or lease.will_suspend or lease.phase == "parked":
+        raise Refused(f"Lease {lease.id} is ending, or making room for a booking, so it cannot be extended now.")
+    *head, run, shutdown = lease.plan
+    if lease.deadline is not None and run.end + more_s > lease.deadline:
+        raise Refused(f"Lease {lease.id} would then end after its deadline, {ledger.show_time(lease.deadline)}.")
+    start, end = shutdown.end, shutdown.end + more_s
+    if lease.shape.within is not None and run.end + more_s > ledger.leases[lease.shape.within].run.end:
+        raise Refused(f"Lease {lease.id} would then outlast reservation {lease.shape.within}. Extend that first.")
+    if cap := broken_cap(ledger, lease, start, end, lease.slots):
+        raise Refused(f"At that time {cap}, counting its other leases.")
+    longer = Plan(
+        lease.slots, [*head, Segment("run", run.start, run.end + more_s), Segment("shutdown", run.end + more_s, end)]
+    )
+    vectors = ledger.calendar.vectors(lease, lease.slots)
+
+    def fit(outlook: Outlook) -> Plan | None:
+        return (
+            longer
+            if all(outlook(space).free_until(vector, start) >= end for space, vector in vectors.items())
+            else None
+        )
+
+    fitted = _take(ledger, lease, fit(outlook_without(ledger, (), end, {})))
+    if not fitted and not (lease.is_firm and preempt_for(ledger, lease, vectors, start, end, fit, force)):
+        blockers = [other for other in in_the_way(ledger, vectors, start, end) if other is not lease]
+        free = min(ledger.calendar.outlook(space, bookings=True).free_until(v, start) for space, v in vectors.items())
+        room = f"It can grow by {span(free - start)} at most." if free > start else "It cannot grow at all."
+        raise Conflict(f"{_blocked_by(ledger, blockers, force)} {room}", [other.id for other in blockers], None)
+    lease.duration_s += more_s
+    displace_bookings(ledger, vectors)
+    for space in ledger.calendar.inner.get(lease.id, {}).values():
+        for inner in list(space.leases.values()):
+            if inner.phase == "run":
+                stretch(ledger, inner)
+    ledger.must_slide = True
+
+
+def rescue(ledger: Ledger) -> list[tuple[Lease, bool]]:
+    """Move the firm leases that are booked on a drained or silent host, or flag them. Return those that changed."""
+    changed = []
+    for lease in [lease for lease in ledger.firm.values() if not lease.shape.service]:
+        spaces = list(ledger.calendar.claims[lease.id])
+        lost = [space for space in spaces if not space.host.can_book]
+        shrunk = [] if lease.has_started else [space for space in spaces if not _still_fits(ledger, lease, space)]
+        taken = [
+            space
+            for space, vector in ledger.calendar.vectors(lease, lease.slots).items()
+            if not lease.has_started and space.foreign and not space.timeline.fits(vector, space.foreign)
+        ]
+        if (lost or shrunk or taken) and not lease.has_started and lease.phase is None and _move(ledger, lease):
+            changed.append((lease, True))
+            lost = shrunk = taken = []
+        causes = [
+            f"{space.name} is {'unreachable' if space.host.link == 'unreachable' else 'drained'}" for space in lost
+        ]
+        causes += [f"{space.name} has become too small" for space in shrunk]
+        causes += [f"its GPUs on {space.name} are in use outside Workbench" for space in taken]
+        reason = f"at risk: {listed(causes)}" if causes and (lease.is_bare or not lease.has_started) else None
+        if reason != lease.reason and lease.phase != "shutdown":
+            lease.reason = reason
+            ledger.changed[lease.id] = lease
+            if reason is not None:
+                changed.append((lease, False))
+    return changed
+
+
+def _still_fits(ledger: Ledger, lease: Lease, space: Space) -> bool:
+    gpus_exist = all(
+        share.id in space.gpu_lanes for slot in lease.slots if slot.host == space.name for share in slot.gpus
+    )
+    start, end, vector = ledger.calendar.claims[lease.id][space][0]
+    others = ledger.calendar.outlook(space).peak(max(start, ledger.now), end) - vector if end > ledger.now else 0
+    return gpus_exist and (start <= ledger.now or space.timeline.fits(vector, others))
+
+
+def _move(ledger: Ledger, lease: Lease) -> bool:
+    former, spaces = Plan(lease.slots, lease.plan), list(ledger.calendar.claims[lease.id])
+    start, run_end, duration_s = max(lease.start, ledger.now), lease.run.end, lease.duration_s
+    if run_end <= start:
+        return False
+    ledger.set_plan(lease, [], [])
+    lease.duration_s = duration_s and run_end - start  # One that is overdue keeps its end.
+    moved = _book_at(ledger, lease, start, no_force) or (
+        lease.kind == "deadline" and _take(ledger, lease, _plan_in_time(ledger, lease))
+    )
+    if not moved:
+        lease.duration_s = duration_s
+        apply_plan(ledger, lease, former)
+        return False
+    displace_bookings(ledger, ledger.calendar.claims[lease.id])
+    restore_victims(ledger, spaces, start, former.segments[-1].end)
+    ledger.must_slide = True
+    return True
+
+
+def earliest_start(ledger: Ledger, lease: Lease, start: int, force: Force) -> int | None:
+    """The first time from `start` on at which the lease would be accepted as a reservation."""
+    spaces = _eligible(ledger, lease)
+    victims = [other for other in in_the_way(ledger, spaces, start, FOREVER) if may_preempt(ledger, other, force)]
+    tries: list[tuple[list[Lease], int]] = [([], start)]
+    if victims:
+        # The victims on a host may have to take turns, and a timed one cannot be cut in its shutdown.
+        notice = max(
+            sum(notice_s(ledger, victim) for victim in victims if victim.id in space.leases) for space in spaces
+        )
+        if ledger.settings.suspendresume_exclusion == "global":
+            notice = sum(notice_s(ledger, victim) for victim in victims)
+        tries.append((victims, max(start, ledger.now + max(1, notice))))
+
+    def first_start(without: list[Lease], first: int) -> int | None:
+        outlook = outlook_without(ledger, without, FOREVER, {})
+        plan = find_plan(
+            ledger, lease, spaces, later=True, timelines=lambda space, _: (outlook(space),), not_before=first
+        )
+        return None if plan is None else next(each.start for each in plan.segments if each.kind not in PREPARING)
+
+    return min((found for each in tries if (found := first_start(*each)) is not None), default=None)
+
+
+def _conflict(ledger: Ledger, lease: Lease, start: int, end: int, force: Force) -> Conflict:
+    spaces = [space for space in _eligible(ledger, lease) if space.host.can_book]
+    blockers = in_the_way(ledger, spaces, start, lease.deadline or end)
+    if lease.shape.exclusive:  # It shares its hosts with per-host services, so they count only as a last resort.
+        blockers = [other for other in blockers if not other.shape.background] or blockers
+    earliest = earliest_start(ledger, lease, start, force)
+    if blockers:
+        cause = _blocked_by(ledger, blockers, force)
+    elif needs_transfer(ledger, lease) and earliest is not None:
+        cause = "Its files cannot be copied to the hosts in time."
+    else:
+        cause = "Too few of the hosts that fit are up and undrained."
+    advice = "No later start would work as things stand."
+    if earliest is not None:
+        advice = f"The earliest start that would work is {ledger.show_time(earliest)}."
+    when = None if earliest is None else datetime.fromtimestamp(earliest, UTC)
+    return Conflict(f"{cause} {advice}", [other.id for other in blockers], when)
+
+
+def _blocked_by(ledger: Ledger, blockers: list[Lease], force: Force) -> str:
+    """Those that cannot be preempted are named first."""
+    names = []
+    for other in sorted(blockers, key=lambda other: (may_preempt(ledger, other, force), other.id)):
+        if other.shape.service:
+            names.append(f"lease {other.id} (service {other.name})")
+            continue
+        what = f"job {other.job}" if other.job is not None else other.kind
+        until = "no time limit" if ledger.calendar.may_go_on(other) else f"until {ledger.show_time(other.plan[-1].end)}"
+        names.append(
+            f"lease {other.id} ({', '.join(filter(None, (f'{what} {other.name}'.strip(), other.user, until)))})"
+        )
+    forceable = ledger.settings.preemption and any(
+        ledger.calendar.may_go_on(other) and not may_preempt(ledger, other, force) for other in blockers
+    )
+    hint = " Jobs with no time limit are requeued only with --force, by their owner or an admin." if forceable else ""
+    return f"In the way: {listed(names)}.{hint}"

@@ -1,0 +1,1 @@
+"""Marathon's app definitions."""

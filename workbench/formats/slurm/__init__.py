@@ -1,0 +1,1 @@
+"""Slurm's batch scripts, options and `job_desc`."""

@@ -1,0 +1,1 @@
+"""Reading files and words safely, with their places."""

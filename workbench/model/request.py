@@ -1,0 +1,119 @@
+"""A job as it was asked for. What was not asked for stays unset; defaults apply on admission."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from workbench.model.constraints import Constraint
+from workbench.model.service_instance import Instance
+
+LARGEST = 2**40
+"""Above any real quantity, and small enough that sums of them fit the calendar's lanes."""
+LAST_INSTANT = 253_370_000_000
+"""In the year 9998, so that any time zone can still show it."""
+
+Positive = Annotated[int, Meta(gt=0, le=LARGEST)]
+Count = Annotated[int, Meta(ge=0, le=LARGEST)]
+Instant = Annotated[int, Meta(ge=0, le=LAST_INSTANT)]
+"""Seconds since the epoch."""
+
+
+class Array(Struct, frozen=True, omit_defaults=True):
+    text: str
+    """As typed, such as `0-99%8`."""
+    ranges: Annotated[tuple[tuple[Count, Count, Positive], ...], Meta(min_length=1)]
+    """Arguments for `range`, ascending, with no index in two of them."""
+    throttle: Positive | None = None
+
+
+class Dependency(Struct, frozen=True):
+    job: int
+    kind: Literal["ok", "not_ok", "ended", "started", "same_index"] = "ok"
+    """With `same_index`, each task of an array follows the success of the other array's task of that index."""
+    delay_s: Count = 0
+    """Counted from the other job's start."""
+
+
+class Staged(Struct, frozen=True):
+    """Files captured at submission. The manifest lists them and is itself stored content."""
+
+    manifest: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+    files: Count
+    size_bytes: Count
+    sources: tuple[str, ...] = ()
+
+
+class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    command: tuple[str, ...] | str
+    """Words that reach the program unchanged, or one string for the shell. Empty for a reservation."""
+    script: str | None = None
+    """A batch script's text, which runs in place of the command's first word, or of its line for the shell."""
+    terminal: bool = False
+    """It is a `workbench shell`: the command's streams go to the client, and it ends if the client does."""
+    name: str | None = None
+
+    cpus_milli: Count | None = None
+    """0 only with `each_host`, for an operator's command that takes nothing."""
+    mem_mb: Positive | None = None
+    gpus_milli: Count | None = None
+    gpu_mem_mb: Positive | None = None
+    exclusive: bool = False
+    nodes: Annotated[int, Meta(gt=0, le=100_000)] | None = None
+    pack: bool = False
+    array: Array | None = None
+    each_host: bool = False
+    time_s: Positive | None = None
+    preempt: Literal["never", "suspend", "checkpoint", "requeue"] | None = None
+    at: Instant | None = None
+    now: bool = False
+    until: Instant | None = None
+    """For a reservation, in place of `time_s`."""
+    deadline: Instant | None = None
+    within: Positive | None = None
+    """The reservation to run in."""
+    force: bool = False
+
+    hosts: tuple[str, ...] = ()
+    """The hosts that it may use. Empty means any."""
+    exclude: tuple[str, ...] = ()
+    partition: str | None = None
+    constraints: tuple[Constraint, ...] = ()
+
+    role: str | None = None
+    nice: Annotated[int, Meta(ge=-(2**31), le=2**31)] | None = None
+    comment: str | None = None
+    after: tuple[Dependency, ...] = ()
+    after_any_one: bool = False
+    """One of `after` is enough."""
+    singleton: bool = False
+    """Wait for the user's earlier jobs of the same name."""
+    begin: Instant | None = None
+    """Queue no sooner than this. Unlike `at`, it books nothing."""
+    priority: Count | None = None
+    """Counts against `nice`."""
+    requeue: bool | None = None
+    """True: run again after a host failure, whatever `retries` says. False: never run again after being requeued."""
+    retries: Count | None = None
+    hold: bool = False
+
+    env: dict[str, str] = {}
+    secret: tuple[str, ...] = ()
+    """The names of more variables. Their values are kept apart, and only while the job is live."""
+    export: bool = False
+    submitter_env: dict[str, str] = {}
+    """Given to the task with `export`, and on `local` hosts."""
+    setup: str | None = None
+    workdir: str | None = None
+    submit_dir: str | None = None
+    staged: Staged | None = None
+    collect: tuple[str, ...] = ()
+
+    instance: Instance | None = None
+    """Set for a version of a service."""
+
+    slurm: dict[str, str | int] = {}
+    """Slurm's fields that nothing here schedules by, under their `job_desc` names. They are kept and shown."""
+
+    @property
+    def has_output_files(self) -> bool:
+        return self.script is not None or "std_out" in self.slurm or "std_err" in self.slurm

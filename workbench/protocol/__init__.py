@@ -1,0 +1,1 @@
+"""All that crosses the controller's socket, and where that socket is."""

@@ -1,0 +1,111 @@
+"""Sets a batch script up to run: its copy on this host, its interpreter, `srun` and `module`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import sys
+
+from .. import processes
+from ..messages import Launch
+from ..records import Folder, Record
+from ..sockets import socket_name
+from ..spawn import shell_words
+
+_USES_MODULES = re.compile(r"^[^#\n]*\b(module|ml)[ \t]", re.MULTILINE)
+# Run in a login shell, this hands the script the functions that the profile defined for `module`.
+_EXPORT_MODULES = (
+    "for workbench_name in $(compgen -A function); do "
+    'case $workbench_name in *module*|ml|_ml*) export -f "$workbench_name";; esac; done'
+)
+
+
+def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str, str]) -> Launch:
+    """The launch that runs the script, or the same one if it has none."""
+    if launch.get("hold"):
+        return _holder(launch, record["key"], folder)
+    if launch.get("terminal"):
+        return _terminal(launch, record["key"], folder, login_env)
+    script = launch["batch"].get("script") if "batch" in launch else None
+    if script is None:
+        return launch
+    place = folder.attempt(record["key"], "batch")
+    os.makedirs(f"{place}/bin")
+    _write_program(f"{place}/script", script)
+    has_real_srun = launch["batch"].get("has_real_srun", False)
+    if not has_real_srun:
+        srun = shlex.join([sys.executable, "-IS", os.path.abspath(sys.argv[0]), "srun", place])
+        _write_program(f"{place}/bin/srun", f'#!/bin/sh\nexec {srun} "$@"\n')
+    # The line is split as the kernel does it, but here, so that the folder need not allow programs to run.
+    interpreter = script.partition("\n")[0][2:].strip().split(None, 1)
+    setup, bash = launch.get("setup"), shutil.which("bash", path=f"{login_env.get('PATH', '')}:/usr/bin:/bin")
+    if bash and _USES_MODULES.search(script):
+        setup = f"{_EXPORT_MODULES}\n{setup or ''}"
+        if interpreter[0] in ("/bin/sh", "/usr/bin/sh"):  # Other shells cannot inherit a function.
+            interpreter[:1] = [bash, "--posix"]
+    arguments = [] if isinstance(launch["command"], str) else launch["command"][1:]
+    prepared = launch.copy()
+    prepared["command"], prepared["setup"] = [*interpreter, f"{place}/script", *arguments], setup
+    prepared["env"] = _environment(launch.get("env") or {}, record, place, login_env)
+    if has_real_srun:
+        del prepared["env"]["BASH_FUNC_srun%%"]
+    else:
+        prepared["env"]["WORKBENCH_RELAY"] = f"{_socket_name(folder)} {record['key']}"
+    return prepared
+
+
+def _holder(launch: Launch, key: str, folder: Folder) -> Launch:
+    place = folder.attempt(key, "batch")
+    os.mkdir(place)
+    prepared = launch.copy()
+    prepared["command"] = [
+        sys.executable,
+        "-IS",
+        os.path.abspath(sys.argv[0]),
+        "hold",
+        place,
+        _socket_name(folder, key),
+    ]
+    return prepared
+
+
+def _terminal(launch: Launch, key: str, folder: Folder, login_env: dict[str, str]) -> Launch:
+    command, prepared = launch["command"], launch.copy()
+    words = shell_words(command, login_env) if isinstance(command, str) else command
+    attendant = [sys.executable, "-IS", os.path.abspath(sys.argv[0]), "terminal", _socket_name(folder, key)]
+    prepared["command"] = [*attendant, *words]
+    return prepared
+
+
+def _socket_name(folder: Folder, key: str = "") -> str:
+
+    return socket_name(folder.root, key)
+
+
+def _write_program(path: str, text: str) -> None:
+    with open(path, "x", encoding="utf-8") as file:
+        file.write(text)
+    os.chmod(path, 0o700)
+
+
+def _environment(given: dict[str, str], record: Record, place: str, login_env: dict[str, str]) -> dict[str, str]:
+    env = dict(given)
+    folders = f"{place}/bin:{env.get('PATH', '')}:{login_env.get('PATH', os.defpath)}".split(":")
+    env["PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
+    # `#!/bin/bash -l` may set PATH afresh. A function outlasts that.
+    env["BASH_FUNC_srun%%"] = f'() {{ {shlex.quote(f"{place}/bin/srun")} "$@"\n}}'
+    for name, fallback in (("TMPDIR", "/tmp"), ("HOME", "/")):
+        if not os.path.isdir(env.get(name, "")):
+            env[name] = login_env.get(name, fallback)
+    if record["workdir"] == record["sandbox"]:  # So that `cd $SLURM_SUBMIT_DIR` finds the staged files.
+        env["SLURM_SUBMIT_DIR"] = record["sandbox"]
+    return env
+
+
+def running_sruns(folder: Folder, key: str) -> list[int]:
+    marker = os.fsencode(f"\0srun\0{folder.attempt(key, 'batch')}\0")
+    return [
+        int(pid) for pid in os.listdir("/proc") if pid.isdigit() and marker in processes.read_proc(f"{pid}/cmdline")
+    ]

@@ -1,0 +1,1 @@
+"""Content, sandboxes, checkpoints and results on the disk of a host."""

@@ -1,0 +1,127 @@
+"""Removes what the controller no longer needs from a host's folder. These calls may block, so they run in threads."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+import sys
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from typing import Callable
+
+from ..loop import in_background
+from ..messages import Cleared, Survey
+from ..records import Folder, explain, job_of
+from .content import ContentStore
+
+INSTANCES_KEPT = 10
+
+
+class Trimmer:
+    """Leaves only the record of all but the latest ended instances of a version, so a crash loop fills no disk."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._turn = threading.Lock()
+
+    def begin(self, key: str) -> None:
+        in_background(lambda: self._trim(job_of(key)))
+
+    def _trim(self, job: str) -> None:
+        with self._turn, suppress(OSError, ValueError, RecursionError):  # gc tries again, and reports what is wrong.
+            paths = _paths_by_owner(self._folder)
+            keys = (os.path.basename(path).rpartition(".")[0] for path in paths[job] if path.endswith(".sandbox"))
+            ended = [record for record in map(self._folder.read, keys) if record and record["state"] == "ended"]
+            for record in sorted(ended, key=lambda record: record["ended"])[:-INSTANCES_KEPT]:
+                for path in paths[_task_of(record["key"])]:
+                    if not path.endswith(".record"):
+                        remove(path)
+
+
+def survey(folder: Folder, content: ContentStore, services: list[str]) -> Survey:
+    """`services` are the jobs whose instances are to be listed."""
+    owners = sorted(_paths_by_owner(folder))
+    jobs, tasks = [name for name in owners if "." not in name], [name for name in owners if "." in name]
+    wanted = set(services)
+    return {"content": content.survey(), "jobs": jobs, "instances": [name for name in tasks if job_of(name) in wanted]}
+
+
+def clear(folder: Folder, content: ContentStore, jobs: list[str], digests: list[str], dry_run: bool) -> Cleared:
+    """`jobs` may name single instances too. One thing that cannot be removed does not keep the rest."""
+    cleared: Cleared = {"freed_bytes": 0, "problems": []}
+
+    def attempt(removal: Callable[..., int], *arguments: object) -> None:
+        try:
+            cleared["freed_bytes"] += removal(*arguments, dry_run)
+        except (OSError, ValueError, RecursionError) as error:
+            cleared["problems"].append(explain(error))
+
+    for digest in digests:  # First, because marking a job as cleared takes a little room on a disk that may be full.
+        attempt(content.remove, digest)
+    paths = _paths_by_owner(folder)
+    for job in jobs:
+        attempt(_clear_job, folder, job, paths.get(job, []))
+    for path in _unused_runners(folder):
+        attempt(remove, path)
+    return cleared
+
+
+def _task_of(name: str) -> str:
+    return ".".join(name.split(".")[:2])
+
+
+def _paths_by_owner(folder: Folder) -> dict[str, list[str]]:
+    """Each path is under both its job and its task."""
+    paths: dict[str, list[str]] = defaultdict(list)
+    for parent in (f"{folder.root}/attempts", f"{folder.root}/checkpoints"):
+        for name in os.listdir(parent):
+            for owner in {job_of(name), _task_of(name)}:
+                paths[owner].append(f"{parent}/{name}")
+    return paths
+
+
+def _clear_job(folder: Folder, job: str, paths: list[str], dry_run: bool) -> int:
+    records = {path for path in paths if path.endswith(".record")}
+    for path in records:
+        record = folder.read(os.path.basename(path)[: -len(".record")])
+        if record and record["state"] != "ended":
+            raise ValueError(f"the attempt {record['key']} has not been seen to end")
+    freed = sum(remove(path, dry_run) for path in paths if path not in records)
+    if not dry_run and job == job_of(job):  # An instance that has ended is never launched again.
+        folder.mark_cleared(job)
+    return freed + sum(remove(path, dry_run) for path in records)
+
+
+def remove(path: str, dry_run: bool = False) -> int:
+    """Return the bytes that it held. Links are removed, never followed, and read-only folders are no obstacle."""
+    size, pending = 0, [path]
+    while pending:
+        place = pending.pop()
+        with suppress(FileNotFoundError, PermissionError):
+            found = os.lstat(place)
+            if not stat.S_ISDIR(found.st_mode):
+                size += found.st_size
+                continue
+            if not dry_run and found.st_mode & 0o700 != 0o700:
+                os.chmod(place, 0o700)
+            pending += [f"{place}/{name}" for name in os.listdir(place)]
+    if not dry_run:
+        with suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(path).st_mode):
+                shutil.rmtree(path)
+            else:
+                os.unlink(path)
+    return size
+
+
+def _unused_runners(folder: Folder) -> list[str]:
+    """The supervisor of a long task still imports from the runner that started it."""
+    names = {name for name in os.listdir(folder.root) if name.startswith("workbench-") and name.endswith(".pyz")}
+    names.discard(os.path.basename(sys.argv[0]))
+    for pid in filter(str.isdigit, os.listdir("/proc") if names else ()):
+        with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            command = file.read()
+            names = {name for name in names if os.fsencode(name) not in command}
+    return [f"{folder.root}/{name}" for name in names]

@@ -1,0 +1,1 @@
+"""The checks and logs of services' instances."""

@@ -1,0 +1,1 @@
+"""The runner's roles on a Slurm cluster."""

@@ -1,0 +1,277 @@
+"""One attempt, from its record to the end of its last process, as its supervisor sees it."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+import signal
+import time
+from typing import Callable, Iterator
+
+from .. import processes
+from ..batch import script
+from ..batch.mirror import Mirror
+from ..files import sandbox
+from ..frames import Message
+from ..messages import Launch
+from ..records import Folder, Record, ending, explain, folder_fault
+from ..services.rotation import RotatingLog
+from ..spawn import CannotRun, choose_workdir, missing_program_hint, own_environment, spawn, with_home_environment
+
+_MEMORY_CHECK_S = 0.25
+_MEMORY_GRACE_S = 2.0  # A task that is eating the host's memory gets little time to go on.
+_DEFAULT_GRACE_S = 10.0
+_FLUSH_AFTER_S = 0.25
+_START_NEWS_S = 0.025
+"""A task that ends sooner is reported once, not twice, which spares the controller a commit."""
+
+
+class Attempt:
+    """Every descendant of this process belongs to the attempt, since a supervisor runs one at a time."""
+
+    def __init__(self, launch: Launch, folder: Folder, login_env: dict[str, str], tell: Callable[[], None]) -> None:
+        self.record: Record = {"key": launch["key"], "state": "starting"}
+        self.recorded = True
+        """False if the disk would not take the end."""
+        self._launch = with_home_environment(launch, login_env)
+        self._folder = folder
+        self._login_env = login_env
+        self._send_news = tell
+        self._grace_s = launch.get("grace_s", _DEFAULT_GRACE_S)
+        self._limit_s = launch.get("time_s")
+        self._filling: Iterator[None] | None = None
+        self._pid: int | None = None
+        self._exit_code: int | None = None
+        self._signalled = self._is_flushed = False
+        self._cause: str | None = None
+        self._detail: str | None = None
+        self._used_s = 0.0
+        self._running_since: float | None = None
+        self._terminated = False
+        self._tell_at = self._flush_at = self._check_memory_at = self._terminate_at = self._kill_at = math.inf
+        self._kill_pause_s = 0.02
+        self._mirror: Mirror | None = None
+        self._logs: list[RotatingLog] = []
+        self._warning = launch.get("batch", {}).get("warning")
+
+    @property
+    def ended(self) -> bool:
+        return bool(self.record["state"] == "ended")
+
+    def begin(self, owner: Record) -> bool:
+        """Claim the attempt and start it. False means that it has another owner."""
+        record, manifest = self.record, self._launch.get("manifest")
+        try:
+            place = self._folder.attempt(record["key"], "sandbox")
+            record.update(owner, sandbox=place, workdir=choose_workdir(self._launch, place), claimed=time.time())
+            if manifest:
+                record.update(manifest=manifest, staged_mtime=int(time.time()) - 2)
+            if "checks" in self._launch:
+                record["checks"] = self._launch["checks"]
+                record["check_env"] = own_environment(self._launch, record, self._folder) if record["checks"] else {}
+            try:
+                self._folder.claim(record)
+            except FileExistsError:
+                return False
+            if not self._launch.get("is_one_of_many"):
+                self._flush()
+            os.mkdir(place)
+        except OSError as error:
+            self._end("launch_failed", f"cannot write to the host's folder: {explain(error)}", folder_fault(error))
+            return True
+        if manifest:
+            self._filling = sandbox.fill(self._folder, manifest, place, record["staged_mtime"])
+        else:
+            self._spawn()
+        return True
+
+    def wait_s(self) -> float:
+        """How long until `advance` has something to do, unless a child exits first."""
+        if self._filling:
+            return math.inf if self.record["state"] == "suspended" else 0
+        timers = self._tell_at, self._flush_at, self._check_memory_at, self._terminate_at, self._kill_at
+        return max(0.0, min(self._limit_at(), self._warn_at(), *timers) - time.monotonic())
+
+    def advance(self) -> None:
+        if self._filling:
+            self._fill(self._filling)
+        elif not self.ended and self._reap():
+            self._enforce(time.monotonic())
+
+    def obey(self, order: Message) -> None:
+        if self.ended or (self._pid and not self._reap()):
+            return
+        kind = order["op"]
+        if kind == "limit":
+            self._limit_s = order["time_s"]
+        elif kind in ("stop", "checkpoint") and self._filling:
+            self._end("stopped" if kind == "stop" else "checkpointed")
+        elif kind == "stop":
+            if not self._terminated:
+                self._cause = "stopped"
+            self._terminate(order["grace_s"])
+        elif self._cause:
+            return  # It is on its way out.
+        elif kind == "checkpoint":
+            self._checkpoint(order["wait_s"], order["grace_s"])
+        elif kind == "suspend":
+            self._suspend()
+            self._tell()
+        elif kind == "resume":
+            self._resume()
+            self._tell()
+
+    def _fill(self, steps: Iterator[None]) -> None:
+        if self.record["state"] == "suspended":
+            return
+        try:
+            next(steps)
+        except StopIteration:
+            self._filling = None
+            self._spawn()
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            shutil.rmtree(self.record["sandbox"], ignore_errors=True)  # Half a copy would only take others' room.
+            self._end("launch_failed", f"cannot stage the task's files: {explain(error)}")
+
+    def _spawn(self) -> None:
+        self.record["started"] = time.time()
+        try:
+            if "batch" in self._launch and os.path.isdir(self.record["workdir"]):
+                self._mirror = Mirror(self._launch["batch"], self.record, self._folder)
+            launch = script.prepare(self._launch, self.record, self._folder, self._login_env)
+            for stream in ("stdout", "stderr") if "checks" in launch else ():
+                self._logs.append(RotatingLog(self._folder.attempt(launch["key"], stream)))
+            self._pid = spawn(launch, self.record, self._folder, self._login_env, [log.inlet for log in self._logs])
+        except CannotRun as failure:
+            self._exit_code = failure.exit_code
+            self._end("exited", str(failure), "program")
+        except (OSError, ValueError) as error:
+            self.record["started"] = None
+            self._end("launch_failed", explain(error))
+        else:
+            self._running_since = time.monotonic()
+            if self._launch.get("mem_mb"):
+                self._check_memory_at = self._running_since + _MEMORY_CHECK_S
+            self.record["state"] = "running"
+            self._tell_at = self._running_since + _START_NEWS_S
+            self._flush_at = math.inf if self._is_flushed else self._running_since + _FLUSH_AFTER_S
+
+    def _flush(self) -> None:
+        self._is_flushed = True
+        self._folder.flush(self.record["key"])
+
+    def _tell(self) -> None:
+        self._tell_at = math.inf
+        self._send_news()
+
+    def _reap(self) -> bool:
+        """Collect the children that have exited, and say whether any is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                self._end(self._cause or "exited", self._detail)
+                return False
+            if pid == 0:
+                break
+            if pid == self._pid and self._exit_code is None:
+                self._signalled = os.WIFSIGNALED(status)
+                self._exit_code = 128 + os.WTERMSIG(status) if self._signalled else os.WEXITSTATUS(status)
+                if self._exit_code == 127 and self._detail is None:
+                    self._detail = missing_program_hint(self._launch, self._login_env)
+        if self._exit_code is not None and not self._terminated:
+            self._cause = self._cause or "exited"
+            self._terminate(self._grace_s)
+        return True
+
+    def _limit_at(self) -> float:
+        if self._cause or self._limit_s is None or self._running_since is None:
+            return math.inf
+        return self._running_since + self._limit_s - self._used_s
+
+    def _warn_at(self) -> float:
+        return self._limit_at() - self._warning["before_s"] if self._warning else math.inf
+
+    def _enforce(self, now: float) -> None:
+        if now >= self._tell_at:
+            self._tell()
+        if now >= self._flush_at:
+            self._flush_at = math.inf
+            self._flush()
+        if self._warning and self._pid and now >= self._warn_at():
+            warning, self._warning = self._warning, None
+            pids = [self._pid] if warning["to_script"] else script.running_sruns(self._folder, self.record["key"])
+            processes.send(pids, warning["signal"])
+        if now >= self._limit_at():
+            self._cause = "time_limit"
+            self._terminate(self._grace_s)
+        if now >= self._terminate_at:
+            self._terminate(self._grace_s)
+        if now >= self._check_memory_at:
+            self._check_memory(now)
+        if now >= self._kill_at:
+            processes.signal_descendants(signal.SIGKILL)
+            self._kill_at = time.monotonic() + self._kill_pause_s
+            self._kill_pause_s = min(self._kill_pause_s * 2, 2)
+
+    def _check_memory(self, now: float) -> None:
+        limit_mb = self._launch["mem_mb"] or 0
+        cpu_before = time.process_time()
+        used = processes.memory_over(limit_mb << 20)
+        # On a host with many processes, look less often rather than take more than 2% of a CPU.
+        self._check_memory_at = now + min(10.0, max(_MEMORY_CHECK_S, 50 * (time.process_time() - cpu_before)))
+        if used is not None:
+            self._cause = "memory_limit"
+            self._detail = f"used {math.ceil(used / (1 << 20))} MiB of memory, over its limit of {limit_mb} MiB"
+            self._terminate(min(self._grace_s, _MEMORY_GRACE_S))
+
+    def _terminate(self, grace_s: float) -> None:
+        if not self._terminated:
+            self._terminated = True
+            self._terminate_at = self._check_memory_at = math.inf
+            processes.signal_descendants(signal.SIGTERM, signal.SIGCONT)
+        self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
+
+    def _checkpoint(self, wait_s: float, grace_s: float) -> None:
+        self._resume()
+        self._cause = "checkpointed"
+        self._grace_s = grace_s
+        self._terminate_at = time.monotonic() + wait_s
+        if self._pid:
+            processes.send([self._pid], signal.SIGUSR1)
+
+    def _suspend(self) -> None:
+        processes.freeze_descendants()
+        if self._running_since is not None:
+            self._used_s += time.monotonic() - self._running_since
+            self._running_since = None
+        self.record["state"] = "suspended"
+
+    def _resume(self) -> None:
+        if self.record["state"] != "suspended":
+            return
+        self.record["state"] = "running" if self._pid else "starting"
+        if self._pid:
+            processes.signal_descendants(signal.SIGCONT)
+            self._running_since = time.monotonic()
+
+    def _end(self, cause: str, detail: str | None = None, fault: str | None = None) -> None:
+        self._filling = None
+        while self._logs:
+            self._logs.pop().finish()
+        if self._mirror:
+            problem = self._mirror.finish()
+            detail = detail or problem
+        end = {**ending(cause, self._exit_code, detail), "started": self.record.get("started")}
+        if fault:
+            end["fault"] = fault
+        if self._signalled:
+            end["signalled"] = True
+        self.record.update(end)
+        self.recorded = self._folder.write_end(self.record["key"], end)
+        self._tell()
+        if (
+            self._is_flushed
+        ):  # The controller may be away, and a power cut must not turn a finished task into a lost one.
+            self._flush()

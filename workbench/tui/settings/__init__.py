@@ -1,0 +1,1 @@
+"""Themes and keys, as the user has set them."""
