@@ -189,16 +189,16 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
         **flags: Any,
     ) -> views.Job:
         """Run a SINGA job as `run` does, and return it ended. `flags` are `submit`'s, but for what job.conf decides."""
-        from workbench.client.output.follow import attend
+        from workbench.client.output.follow import follow_job
         from workbench.client.singa.launch import SingaLaunch
 
         launch = SingaLaunch(self._cluster, job_conf, scheduler_conf, singa_conf, program, flags)
-        return attend(self, launch.submit(self, dry_run))
+        return follow_job(self, launch.submit(self, dry_run))
 
     def _send(self, submission: "Submission", dry_run: bool, progress: Progress | None) -> views.Job:
         arguments: dict[str, Any] = {"request": submission.request, "token": new_token()}
         if dry_run or submission.request.staged:  # A refusal should come before a long upload.
-            job = self._call("submit", views.Job, **arguments, dry_run=True, rehearsal=not dry_run)
+            job = self._call("submit", views.Job, **arguments, dry_run=True, preflight=not dry_run)
         if not dry_run:
             submission.upload(self._connection, progress, arguments["token"])
             if submission.secrets:
@@ -216,9 +216,9 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
 
     def run(self, command: Sequence[str] | str | None = None, **flags: Any) -> views.Job:
         """Submit, copy the output to this process's, collect, and return the ended job. Ctrl-C cancels it."""
-        from workbench.client.output.follow import attend
+        from workbench.client.output.follow import follow_job
 
-        return attend(self, self.submit(command, **flags))
+        return follow_job(self, self.submit(command, **flags))
 
     def shell(
         self, command: Sequence[str] | str | None = None, *, patience: float | str | None = None, **flags: Any
@@ -237,7 +237,7 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
         assert job.id is not None
         for note in job.notes:
             StatusLine().say(note)
-        return Shell(self._connection, job.id, patience_s, has_command=bool(command)).attend()
+        return Shell(self._connection, job.id, patience_s, has_command=bool(command)).follow_job()
 
     def wait(self, job: int, *, timeout: float | str | None = None) -> views.Job:
         """Return the job once it has ended, however it did. Raises `TimeoutError` if `timeout` passes first."""
@@ -328,16 +328,16 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
     ) -> list[views.HostResult]:
         """Run a command on every host at once, full and drained ones too. With `echo`, print its output as it comes."""
         from workbench.client.output.exec_results import host_results
-        from workbench.client.output.follow import attend
+        from workbench.client.output.follow import follow_job
         from workbench.client.staging.submission import prepare_submission
 
         flags = {"each_host": True, "hosts": hosts or None, "time": time}
         submission = prepare_submission(command, None, flags, shared_disk=True)
-        weightless = msgspec.structs.replace(submission.request, cpus_milli=0)
-        job = self._send(submission._replace(request=weightless), False, None)
+        without_resources = msgspec.structs.replace(submission.request, cpus_milli=0)
+        job = self._send(submission._replace(request=without_resources), False, None)
         assert job.id is not None
         try:
-            ended = attend(self, job) if echo else self.wait(job.id)
+            ended = follow_job(self, job) if echo else self.wait(job.id)
         except KeyboardInterrupt:
             with suppress(Refused):  # It has ended already.
                 self.cancel(job.id)

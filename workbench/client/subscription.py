@@ -21,11 +21,11 @@ T = TypeVar("T")
 Duration = float | str | timedelta
 TaskSpec = Mapping[str, Any] | Sequence[str] | str
 """The keywords of `submit`, with `command` among them, or only a command."""
-News = views.Offer | views.Task
+Update = views.Offer | views.Task
 
 DEFAULT_FILTER_S = 5
 FRESH_S = 0.5
-"""News that has waited longer is checked again before it is handed out."""
+"""An update that has waited longer is checked again before it is handed out."""
 
 
 class Subscription:
@@ -46,7 +46,7 @@ class Subscription:
         self._open: dict[int, views.Offer] = {}
         self._tasks: dict[int, tuple[str, int]] = {}
         """The state and attempt last heard of, for each job that has not ended."""
-        self._unread: list[News] = []
+        self._unread: list[Update] = []
         self._asked_at = 0.0
         self._subscribe()
 
@@ -64,19 +64,19 @@ class Subscription:
                 if self._connection.is_running():
                     self._connection.call("unsubscribe", {"key": self._key}, repeatable=False)
 
-    def __iter__(self) -> Iterator[News]:
+    def __iter__(self) -> Iterator[Update]:
         while not self._closed:
-            self._await(lambda news: True, None)
+            self._await(lambda update: True, None)
             yield self._unread.pop(0)
 
     def offers(self, timeout: float | None = None) -> list[views.Offer]:
         """Wait for new open offers. Returns none if `timeout` passes first. Rescinds are passed over."""
-        self._await(lambda news: isinstance(news, views.Offer) and news.state == "open", timeout)
+        self._await(lambda update: isinstance(update, views.Offer) and update.state == "open", timeout)
         return [offer for offer in self._take(views.Offer) if offer.state == "open"]
 
     def updates(self, timeout: float | None = 0) -> list[views.Task]:
         """The changes of state since the last call, waiting up to `timeout` for there to be any."""
-        self._await(lambda news: isinstance(news, views.Task), timeout)
+        self._await(lambda update: isinstance(update, views.Task), timeout)
         return self._take(views.Task)
 
     def accept(
@@ -121,7 +121,7 @@ class Subscription:
     def suppress(self) -> None:
         """Get no more offers until `revive`. Those that you have already read stay open."""
         self._suppressed = True
-        for offer in [news for news in self._unread if isinstance(news, views.Offer) and news.state == "open"]:
+        for offer in [update for update in self._unread if isinstance(update, views.Offer) and update.state == "open"]:
             self._forget(offer)
         self._call("suppress_offers", bool, keep=list(self._open))
 
@@ -143,7 +143,7 @@ class Subscription:
         arguments = {"role": self._role, "timeout_s": self._timeout_s, "suppressed": self._suppressed}
         self._key = msgspec.json.decode(self._connection.call("subscribe", arguments, repeatable=True)[0], type=str)
 
-    def _await(self, is_wanted: Callable[[News], bool], timeout_s: float | None) -> None:
+    def _await(self, is_wanted: Callable[[Update], bool], timeout_s: float | None) -> None:
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         if time.monotonic() - self._asked_at > FRESH_S or not any(map(is_wanted, self._unread)):
             self._ask(wait_s=0)
@@ -151,22 +151,22 @@ class Subscription:
             self._ask(min(left_s, 60))
 
     def _take(self, kind: type[T]) -> list[T]:
-        taken: list[T] = [news for news in self._unread if isinstance(news, kind)]
-        self._unread = [news for news in self._unread if not isinstance(news, kind)]
+        taken: list[T] = [update for update in self._unread if isinstance(update, kind)]
+        self._unread = [update for update in self._unread if not isinstance(update, kind)]
         return taken
 
     def _ask(self, wait_s: float) -> None:
         known = {"offers": list(self._open), "tasks": list(self._tasks.items())}
-        news = self._call("scheduler_news", views.SchedulerNews, **known, wait_s=wait_s)
+        update = self._call("scheduler_news", views.SchedulerUpdates, **known, wait_s=wait_s)
         self._asked_at = time.monotonic()
-        if news.ended:
+        if update.ended:
             for offer in list(self._open.values()):
                 self._note_offer(replace(offer, state="rescinded", reason="the subscription was interrupted"))
             self._subscribe()
             self._ask(wait_s=0)
-        for task in news.tasks:
+        for task in update.tasks:
             self._note_task(task)
-        for offer in news.offers:
+        for offer in update.offers:
             self._note_offer(offer)
 
     def _note_offer(self, offer: views.Offer) -> None:
@@ -190,7 +190,7 @@ class Subscription:
 
     def _forget(self, offer: views.Offer) -> None:
         del self._open[offer.id]
-        self._unread = [news for news in self._unread if news != offer]
+        self._unread = [update for update in self._unread if update != offer]
 
     def _check_open(self, offer: views.Offer) -> None:
         # The whole offer is compared, since a controller that has restarted gives out the same ids again.

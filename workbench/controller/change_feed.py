@@ -32,7 +32,7 @@ class Touched:
         return total
 
 
-class Journal:
+class ChangeFeed:
     def __init__(self) -> None:
         self.run = os.urandom(4).hex()
         """Tells this controller's cursors from those of the one before."""

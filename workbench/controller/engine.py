@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from workbench.controller.change_feed import Journal, Touched
+from workbench.controller.change_feed import ChangeFeed, Touched
 from workbench.controller.host_readdressing import postpone_moves
 from workbench.controller.store.database import Store
 from workbench.controller.store.database_file import is_disk_trouble
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 class Engine:
     def __init__(self, cluster: Cluster, store: Store) -> None:
         self.store = store
-        self.journal = Journal()
+        self.change_feed = ChangeFeed()
 
         self.on_committed: list[Callable[[Changes], None]] = []
         self.on_reloaded: list[Callable[[], None]] = []
@@ -113,7 +113,7 @@ class Engine:
             or changes.has_offers
         ):
             jobs = {*changes.jobs, *(lease.job for lease in changes.leases.values() if lease.job is not None)}
-            self.journal.add(
+            self.change_feed.add(
                 Touched(jobs, changes.whole_jobs, set(changes.tasks), set(changes.leases), bool(changes.hosts))
             )
         wake_at = round.next_wake(self._state)
@@ -125,7 +125,7 @@ class Engine:
         self._timer = None if delay_s is None else self._loop.call_later(delay_s, callback)
 
     def _fall_back(self, error: Exception) -> WorkbenchError:
-        """Forget all that is not stored. Hosts tell their news again, and clients hear that nothing was done."""
+        """Forget all that is not stored. Hosts send their reports again, and clients hear that nothing was done."""
         self._note_fault(error)
         if self._round is not None:
             self._round.cancel()
@@ -133,7 +133,7 @@ class Engine:
         self._state = self._load(self._cluster)
         failure = Unavailable(f"{self.fault} Nothing was changed.")
         self._tell_waiters(failure)
-        self.journal.add(Touched(everything=True))
+        self.change_feed.add(Touched(everything=True))
         self._recovery = self._recovery or self._loop.call_later(RECOVERY_PAUSE_S, self._recover)
         return failure
 
@@ -156,7 +156,7 @@ class Engine:
             log.error("going back to the stored state: %s", self.fault, exc_info=trace)
 
     def _recover(self) -> None:
-        """Hosts are asked for their news only once it can be stored."""
+        """Hosts are asked for their reports only once those can be stored."""
         self._recovery = None
         if self.store.has_room():
             for listener in self.on_reloaded:

@@ -12,7 +12,7 @@ from workbench.protocol import paths
 
 PATIENCE_S = 30
 REBIND_AFTER_S = 2
-HOLDER_BYTES = 400
+LOCK_OWNER_BYTES = 400
 
 
 class AlreadyRunning(Refused):
@@ -46,10 +46,10 @@ class Lock:
 
     def _write(self, holder: str) -> None:
         """The file keeps its size, so that a controller can start on a full disk."""
-        os.pwrite(self._file, holder.encode().ljust(HOLDER_BYTES - 1) + b"\n", 0)
+        os.pwrite(self._file, holder.encode().ljust(LOCK_OWNER_BYTES - 1) + b"\n", 0)
 
     def _holder(self) -> tuple[str, int]:
-        machine, _, pid = os.pread(self._file, HOLDER_BYTES, 0).decode(errors="replace").strip().partition(" ")
+        machine, _, pid = os.pread(self._file, LOCK_OWNER_BYTES, 0).decode(errors="replace").strip().partition(" ")
         return machine, int(pid) if pid.isdecimal() else 0
 
     def _acquire(self) -> None:

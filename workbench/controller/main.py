@@ -11,20 +11,20 @@ from pathlib import Path
 
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.subscribers import Subscribers
-from workbench.controller.dispatch.checkpoint_transfer import Migrations
-from workbench.controller.dispatch.effects import Dispatch
-from workbench.controller.dispatch.gc import Sweeper
-from workbench.controller.dispatch.gpu_monitor import GpuWatch
-from workbench.controller.dispatch.host_reports import News
+from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
+from workbench.controller.dispatch.effects import EffectRunner
+from workbench.controller.dispatch.gc import GarbageCollector
+from workbench.controller.dispatch.gpu_monitor import GpuMonitor
+from workbench.controller.dispatch.host_reports import HostReports
 from workbench.controller.dispatch.links import LinkPool
-from workbench.controller.dispatch.output_copyback import Returns
+from workbench.controller.dispatch.output_copyback import OutputCopyback
 from workbench.controller.engine import Engine
 from workbench.controller.lock import AlreadyRunning, Lock
 from workbench.controller.lookup import Records
 from workbench.controller.notifier import Notifier
 from workbench.controller.policy.gate import Gate
 from workbench.controller.server.server import Server
-from workbench.controller.store.blob_owners import Holdings
+from workbench.controller.store.blob_owners import BlobOwners
 from workbench.controller.store.blobs import Content
 from workbench.controller.store.database import Store
 from workbench.core.state import Changes
@@ -89,18 +89,18 @@ def _run(cluster: Cluster, take_over: bool, on_ready: Callable[[], None]) -> Non
 def _assemble(cluster: Cluster) -> Controller:
     folder = Path(cluster.state_dir)
     engine, content = Engine(cluster, Store(folder / "store.db")), Content(folder / "content")
-    links, holdings, gpus = LinkPool(engine, content), Holdings(content), GpuWatch()
+    links, blob_owners, gpus = LinkPool(engine, content), BlobOwners(content), GpuMonitor()
     return Controller(
         engine=engine,
         records=Records(engine),
         content=content,
-        holdings=holdings,
+        blob_owners=blob_owners,
         links=links,
-        reports=News(engine, links, gpus),
+        reports=HostReports(engine, links, gpus),
         gpus=gpus,
-        checkpoints=Migrations(engine, links.to),
-        copyback=Returns(engine, links.to),
-        sweeper=Sweeper(engine, links, content, holdings),
+        checkpoints=CheckpointTransfers(engine, links.to),
+        copyback=OutputCopyback(engine, links.to),
+        collector=GarbageCollector(engine, links, content, blob_owners),
         gate=Gate(engine),
         notifier=Notifier(engine),
         subscribers=Subscribers(engine),
@@ -108,7 +108,7 @@ def _assemble(cluster: Cluster) -> Controller:
     )
 
 
-def _start_acting(controller: Controller, effects: Dispatch) -> None:
+def _start_acting(controller: Controller, effects: EffectRunner) -> None:
     engine, links = controller.engine, controller.links
 
     def follow_hosts(changes: Changes) -> None:
@@ -125,7 +125,7 @@ def _start_acting(controller: Controller, effects: Dispatch) -> None:
 async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callable[[], None]) -> None:
     controller, loop = _assemble(cluster), asyncio.get_running_loop()
     engine, links = controller.engine, controller.links
-    effects = Dispatch(engine, links, controller.reports, controller.checkpoints)
+    effects = EffectRunner(engine, links, controller.reports, controller.checkpoints)
     server = Server(controller)
     _start_acting(controller, effects)
     await server.listen()
@@ -134,8 +134,8 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
         loop.add_signal_handler(number, controller.stop_wanted.set)
     on_ready()
     log.info("Workbench %s serves %s as process %d", __version__, cluster.name, os.getpid())
-    links.in_background(controller.gate.keeper.refresh())
-    tidying = loop.create_task(controller.sweeper.keep_tidy())
+    links.in_background(controller.gate.loader.refresh())
+    tidying = loop.create_task(controller.collector.keep_tidy())
 
     await controller.stop_wanted.wait()
     loop.add_signal_handler(signal.SIGUSR1, lambda: None)
@@ -145,7 +145,7 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     for part in (effects, controller.checkpoints, controller.copyback):
         part.close()
     await links.close()
-    await controller.gate.keeper.close()
+    await controller.gate.loader.close()
     engine.on_committed = []
     await controller.notifier.close()
     engine.stop()

@@ -1,12 +1,12 @@
-"""The core's round: `tick`, then any commands and news from hosts, then `decide`."""
+"""The core's round: `tick`, then any commands and reports from hosts, then `decide`."""
 
 from collections.abc import Iterable
 from heapq import heappop
 
 from workbench.core.jobs import failing_hosts, overflow, reservations
-from workbench.core.jobs.executor import Executor
+from workbench.core.jobs.executor import JobExecutor
 from workbench.core.jobs.host_events import configure, drop_removed_hosts
-from workbench.core.jobs.job_lifecycle import move_on
+from workbench.core.jobs.job_lifecycle import reconcile_job
 from workbench.core.scheduler import lease_lifecycle, scheduling_pass
 from workbench.core.services import deployment, per_host
 from workbench.core.state import Changes, State
@@ -28,7 +28,7 @@ def restore(
     services: Iterable[Service] = (),
 ) -> State:
     """Build the state from stored records. The calendar, queue and timers all follow from the leases."""
-    state = State(Executor)
+    state = State(JobExecutor)
     state.clock, state.ledger.calendar.now = clock, int(clock)
     for host in hosts:
         host.link, host.link_reason = "connecting", None
@@ -54,7 +54,7 @@ def tick(state: State, clock: float) -> None:
         at, job_id = heappop(state.begins)
         if (job := state.jobs.get(job_id)) is not None and job.begin_at == at:
             job.begin_at = None
-            move_on(state, job)
+            reconcile_job(state, job)
 
 
 def next_wake(state: State) -> int | None:

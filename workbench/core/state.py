@@ -5,7 +5,7 @@ from heapq import heappush
 
 from msgspec import Struct
 
-from workbench.core.scheduler.ledger import Holder, Ledger
+from workbench.core.scheduler.ledger import Executor, Ledger
 from workbench.core.scheduler.offer_log import Offer
 from workbench.model.cluster import Amounts, Cluster, Scheduling
 from workbench.model.effects import Effect, Event
@@ -55,9 +55,9 @@ class Changes:
 class State:
     """Only live work is here. What has ended is in the store."""
 
-    def __init__(self, make_holder: Callable[["State"], Holder]) -> None:
+    def __init__(self, make_executor: Callable[["State"], Executor]) -> None:
         self.cluster = Cluster(name="", state_dir="")
-        self.ledger = Ledger(Scheduling(), make_holder(self))
+        self.ledger = Ledger(Scheduling(), make_executor(self))
         self.clock = 0.0
         """The time of the event in hand. The calendar counts its whole seconds."""
         self.hosts: dict[str, Host] = {}
@@ -126,8 +126,10 @@ class State:
     def tasks_on(self, host: str) -> list[Task]:
         """Those with an attempt that may be alive there."""
         calendar = self.ledger.calendar
-        spaces = (spaces[host] for spaces in (calendar.spaces, *calendar.inner.values()) if host in spaces)
-        leases = (lease for space in spaces for lease in space.leases.values() if lease.has_started)
+        capacities = (
+            capacities[host] for capacities in (calendar.capacities, *calendar.inner.values()) if host in capacities
+        )
+        leases = (lease for capacity in capacities for lease in capacity.leases.values() if lease.has_started)
         return [task for lease in leases for task in self.tasks_under(lease) if task.order and task.host == host]
 
     def move(self, task: Task, new: TaskState) -> None:

@@ -7,7 +7,7 @@ to it is a short lease, so that what is offered stays locked and counts towards 
 from collections.abc import Collection, Sequence
 from heapq import heappush
 
-from workbench.core.calendar.host_capacity import Space
+from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.scheduler.host_search import Search
 from workbench.core.scheduler.lease_lifecycle import release
 from workbench.core.scheduler.offer_log import Offer, OfferState
@@ -35,7 +35,7 @@ def subscribe(state: State, role: str, user: str, name: str, timeout_s: int) -> 
         offered=True,
     )
     subscription = state.subscriptions[bid.id] = Subscription(bid, timeout_s)
-    ledger.bidders[bid.id] = lambda spaces: _make_offer(state, subscription, spaces)
+    ledger.bidders[bid.id] = lambda capacities: _make_offer(state, subscription, capacities)
     ledger.adopt(bid)
     return subscription
 
@@ -60,26 +60,26 @@ def revive(state: State, subscription: Subscription) -> None:
     state.ledger.queue.add(subscription.bid)
 
 
-def _make_offer(state: State, subscription: Subscription, spaces: Collection[Space]) -> bool:
+def _make_offer(state: State, subscription: Subscription, capacities: Collection[HostCapacity]) -> bool:
     """Offer one host. The next has to wait for the subscription's next turn."""
     ledger, bid = state.ledger, subscription.bid
     assert ledger.offers is not None
     now, end = ledger.now, ledger.now + subscription.timeout_s
-    search = Search(ledger.calendar, bid, spaces)
-    for space in spaces:
-        if not space.host.can_start:
+    search = Search(ledger.calendar, bid, capacities)
+    for capacity in capacities:
+        if not capacity.host.can_start:
             continue
-        slot = space.all_that_is_free(bid.role, search.used(space, now, end), ledger.shares.headroom(bid.role))
+        slot = capacity.all_that_is_free(bid.role, search.used(capacity, now, end), ledger.shares.headroom(bid.role))
         free = Amounts(slot.cpus_milli, slot.mem_mb, sum(share.milli for share in slot.gpus))
-        until, declined = subscription.filters.get(space.name, (0, free))
+        until, declined = subscription.filters.get(capacity.name, (0, free))
         if free.cpus_milli < SMALLEST.cpus_milli or (until > now and fits_inside(free, declined)):
             continue
         offer = Offer(
             ledger.offers.next_id(),
-            space.name,
+            capacity.name,
             bid.role,
             free,
-            ledger.calendar.free_until(space),
+            ledger.calendar.free_until(capacity),
             now,
             "open",
             expires_at=end,

@@ -34,7 +34,7 @@ def train_then_evaluate(client: Client) -> None:
     client.submit(evaluation, name="evaluate", role="vision", cpus=2, mem="4G", time="1m", after=training.id)
 
 
-def sweep(client: Client) -> None:
+def remove_unused(client: Client) -> None:
     trial = (
         'i=$WORKBENCH_TASK_INDEX; echo "trial $i: learning rate 0.00$((i % 9 + 1))"; '
         'sleep $((4 + i % 5)); echo "word error rate $((9 + i * 7 % 11))%"'
@@ -123,7 +123,7 @@ SCENES = (
     Scene(train_then_evaluate, pause_s=0),
     Scene(two_that_need_the_big_host, pause_s=0),
     Scene(gang, pause_s=0),
-    Scene(sweep, pause_s=0),
+    Scene(remove_unused, pause_s=0),
     Scene(policy_refuses_one_and_amends_another, pause_s=2),
     Scene(flaky_download, pause_s=3),
     Scene(failing_tests, pause_s=15),

@@ -72,17 +72,17 @@ def start_runner(stream: Stream, config: HostConfig, store_id: str) -> tuple[Fac
         2 * GREETING_S,
     )
     greeting = _Greeting(stream)
-    news = greeting.exchange(f"exec({_sources()['bootstrap.py']!a});boot(*{arguments!a})\n".encode())
-    if news["step"] == "send":
-        news = greeting.exchange(archive)
-    if news["step"] == "old":
-        raise LinkFailure(f"python3 there is {news['version']}: put Python 3.8 or newer first on the host's PATH")
-    if news["step"] == "unwritable":
+    message = greeting.exchange(f"exec({_sources()['bootstrap.py']!a});boot(*{arguments!a})\n".encode())
+    if message["step"] == "send":
+        message = greeting.exchange(archive)
+    if message["step"] == "old":
+        raise LinkFailure(f"python3 there is {message['version']}: put Python 3.8 or newer first on the host's PATH")
+    if message["step"] == "unwritable":
         raise LinkFailure(
-            f"cannot write to {news['folder']} ({news['why']}): set work_dir for this host to a writable folder"
+            f"cannot write to {message['folder']} ({message['why']}): set work_dir for this host to a writable folder"
         )
-    news["facts"]["warnings"] += clock_warnings(news["facts"].get("clock", time.time()))
-    return news["facts"], greeting.unread
+    message["facts"]["warnings"] += clock_warnings(message["facts"].get("clock", time.time()))
+    return message["facts"], greeting.unread
 
 
 def clock_warnings(hosts_clock: float) -> list[str]:
@@ -109,8 +109,8 @@ class _Greeting:
             line, newline, rest = self.unread.partition(MARKER)[2].partition(b"\n")
             if newline:
                 self.unread = rest
-                news: Message = json.loads(line)
-                return news
+                message: Message = json.loads(line)
+                return message
             self.unread = self.unread[-(1 << 16) :] + self._read()
 
     def _read(self) -> bytes:

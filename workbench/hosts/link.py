@@ -144,11 +144,11 @@ class HostLink:
             raise self._unreachable()
         return self._facts
 
-    async def free_port(self, promised: list[int]) -> int:
-        port, _ = await self._call({"op": "free_port", "promised": promised})
+    async def free_port(self, taken: list[int]) -> int:
+        port, _ = await self._call({"op": "free_port", "taken": taken})
         return int(port)
 
-    async def ask_holder(self, key: str, call: Message) -> tuple[Message, bytes]:
+    async def ask_rank(self, key: str, call: Message) -> tuple[Message, bytes]:
         return await self._call({"op": "ask_holder", "key": key, "call": call})
 
     def relayed(self, ticket: str, answer: Message, blob: bytes) -> None:
@@ -182,7 +182,7 @@ class HostLink:
     async def reports(self, keys: list[str]) -> list[Report]:
         """One for each key. Later changes are pushed to the listener."""
         staging = self._orders.staging.keys() & keys if self._orders else set()
-        # News may reach the listener before this call returns, and the answer must not be older than that news.
+        # A report may reach the listener before this call returns, and the answer must not be older than it.
         overheard: list[Report] = []
         self._overheard.append(overheard)
         try:
@@ -290,7 +290,7 @@ class HostLink:
                 overheard.append(message["report"])
             self._listener.reported(self.config.name, message["report"])
         elif message["op"] == "checked":
-            self._listener.checked(self.config.name, message["news"])
+            self._listener.checked(self.config.name, message["verdict"])
         elif message["op"] == "sample":
             self._listener.sampled(self.config.name, message["sample"])
         elif message["op"] == "gpus":
@@ -329,7 +329,9 @@ class HostLink:
         """Return why the link broke."""
         name = self.config.name
         session = self._session = Session(name, stream, self._heard)
-        orders = self._orders = Orders(session, self._content_path, lambda *news: self._listener.staging(name, *news))
+        orders = self._orders = Orders(
+            session, self._content_path, lambda *message: self._listener.staging(name, *message)
+        )
         self.unknown_key, self.failure, self.warnings, self._facts = None, None, facts["warnings"], facts
         self._retry.clear()
         try:
@@ -358,9 +360,9 @@ class HostLink:
         self._outcome.set()
         self._outcome = asyncio.Event()
 
-    def _tell(self, news: Callable[[], None]) -> None:
+    def _tell(self, message: Callable[[], None]) -> None:
         try:
-            news()
+            message()
         except Exception:  # A fault in the listener must not leave the host without a link for good.
             _log.exception("the listener for %s failed", self.config.name)
 

@@ -1,4 +1,4 @@
-"""One connection to one runner: orders, calls and news, until it breaks."""
+"""One connection to one runner: orders, calls and reports, until it breaks."""
 
 import asyncio
 import itertools
@@ -99,7 +99,7 @@ class Session:
             try:
                 self._heard(message)
             except Exception as error:  # One bad report must not swallow the ends that came with it.
-                self._loop.call_exception_handler({"message": f"news from {self._host} failed", "exception": error})
+                self._loop.call_exception_handler({"message": f"a report from {self._host} failed", "exception": error})
 
     def _settle(self, message: Message, blob: bytes) -> None:
         reply = self._calls.get(message["id"])

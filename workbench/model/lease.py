@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from workbench.model.cluster import Amounts
 from workbench.model.constraints import Constraint
@@ -48,7 +48,7 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
     """Another scheduler places it."""
     service: bool = False
     """An instance of a service: it is placed before any job."""
-    background: bool = False
+    per_host: bool = field(default=False, name="background")
     """An instance of a per-host service: exclusive work shares its host with it."""
     ports: tuple[int, ...] = ()
     """The fixed ports that it binds."""
@@ -56,10 +56,10 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
     @cached_property
     def is_special(self) -> bool:
         """False for the common shape, of CPUs and memory alone, which has a quicker test."""
-        return bool(self.gpus_milli or self.exclusive or self.counters or self.background or not self.cpus_milli)
+        return bool(self.gpus_milli or self.exclusive or self.counters or self.per_host or not self.cpus_milli)
 
     @property
-    def is_weightless(self) -> bool:
+    def needs_no_resources(self) -> bool:
         """An operator's command, which takes nothing and so runs on full and drained hosts too."""
         return not (self.cpus_milli or self.mem_mb or self.gpus_milli or self.exclusive)
 
@@ -148,7 +148,7 @@ class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
     parked_at_end: bool = False
     """It is shutting down from a parked segment, so its CPUs are no longer its own."""
     done_s: int = 0
-    """Run time that earlier stints got through and saved."""
+    """Run time that earlier runs got through and saved."""
     late_s: int = 0
     """How much later than planned this run really began, as when staging took long."""
     saved_on: list[Slot] = []
@@ -174,7 +174,7 @@ class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
     """What it counted for in its role's share when it last ran."""
 
     @property
-    def is_firm(self) -> bool:
+    def is_guaranteed(self) -> bool:
         return self.kind != "best-effort"
 
     @property
@@ -186,9 +186,9 @@ class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
         return self.duration_s is None and self.shape.within is None
 
     @property
-    def is_bare(self) -> bool:
+    def is_reservation(self) -> bool:
         """A reservation that jobs can be submitted into, as opposed to a job's own lease."""
-        return self.job is None and self.is_firm
+        return self.job is None and self.is_guaranteed
 
     @property
     def hosts(self) -> list[str]:

@@ -80,7 +80,7 @@ def _call(state: State, desc: Fields, record: Record | None, user: str, kind: st
 
 
 def _partition_record(state: State, name: str) -> Record:
-    partition, spaces = state.cluster.partitions[name], state.ledger.calendar.spaces
+    partition, capacities = state.cluster.partitions[name], state.ledger.calendar.capacities
     return _UNLIMITED_PARTITION | {
         "name": name,
         "nodes": compress(partition.hosts),
@@ -89,14 +89,15 @@ def _partition_record(state: State, name: str) -> Record:
         "flag_default": int(partition.default),
         "flags": int(partition.default),
         "total_nodes": len(partition.hosts),
-        "total_cpus": sum(spaces[host].inventory.cpus_milli for host in partition.hosts if host in spaces) // 1000,
+        "total_cpus": sum(capacities[host].inventory.cpus_milli for host in partition.hosts if host in capacities)
+        // 1000,
     }
 
 
 def table(state: State, which: Table, *, before: float = float("inf")) -> dict[str, Record]:
     """`slurm.jobs` or `slurm.reservations`, by id. A replay leaves out the jobs that came later."""
     if which == "reservations":
-        leases = (lease for lease in state.ledger.firm.values() if lease.is_bare)
+        leases = (lease for lease in state.ledger.guaranteed.values() if lease.is_reservation)
         return {str(lease.id): _reservation_record(state, lease) for lease in leases}
     jobs = [job for job in state.jobs.values() if job.submitted_at < before]
     ids = {user: ids_of(user) for user in {job.user for job in jobs}}

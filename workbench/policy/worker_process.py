@@ -27,7 +27,7 @@ Tables = Callable[[Table], dict[str, Record]]
 _decode = msgspec.json.Decoder(messages.Report).decode
 
 
-class Sandbox:
+class WorkerProcess:
     """One Lua state. Make one call at a time."""
 
     def __init__(self, script: Script, cluster_name: str, log: Log = lambda level, message: None) -> None:

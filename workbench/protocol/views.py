@@ -162,7 +162,7 @@ class Usage(View, kw_only=True):
     share: float
     """The largest fraction of any of the cluster's resources that `held` is."""
     weight: float | None
-    """The role's, as are the caps. None for a user with several roles."""
+    """The role's, as are the quotas. None for a user with several roles."""
     max_cpus: Number | None
     max_mem_mb: int | None
     max_gpus: Number | None
@@ -415,7 +415,7 @@ class Changes(View, kw_only=True):
     events: list[Event] = []
 
 
-class SchedulerNews(View, kw_only=True):
+class SchedulerUpdates(View, kw_only=True):
     """What differs from what a subscription's client knows."""
 
     ended: bool = False

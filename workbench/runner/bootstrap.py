@@ -9,8 +9,8 @@ import signal
 import sys
 
 
-def say(marker: str, **news: str) -> None:
-    os.write(1, (marker + json.dumps(news) + "\n").encode())
+def say(marker: str, **message: str) -> None:
+    os.write(1, (marker + json.dumps(message) + "\n").encode())
 
 
 def install(path: bytes, data: bytes) -> None:

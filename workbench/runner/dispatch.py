@@ -111,7 +111,7 @@ class Dispatcher:
         self._announce(record)
         return True
 
-    def expects_news(self) -> bool:
+    def expects_updates(self) -> bool:
         """Whether a launch has yet to bring its first word."""
         return any(live.launch is not None for live in self._live.values())
 
@@ -126,9 +126,9 @@ class Dispatcher:
             if self._folder.write_end(key, record):
                 del self._unrecorded[key]
 
-    def _heard(self, handle: Handle, news: Message) -> None:
+    def _heard(self, handle: Handle, message: Message) -> None:
         handle.answered = True
-        record = news["record"]
+        record = message["record"]
         if record is None:
             key = handle.key
             self.pool.release(handle)
@@ -138,7 +138,7 @@ class Dispatcher:
         key = record["key"]
         if record["state"] == "ended":
             self._live.pop(key, None)
-            if not news["recorded"]:
+            if not message["recorded"]:
                 self._unrecorded[key] = record
                 handle.peer.send({"op": "forget"})
             self.pool.release(handle)

@@ -16,14 +16,14 @@ def main() -> None:
         guard_command()
         return
     if sys.argv[1] == "terminal":
-        from .tasks.terminal import attend
+        from .tasks.terminal import serve_terminal
 
-        sys.exit(attend(sys.argv[2], sys.argv[3:]))
-    if sys.argv[1] in ("guest", "meeting_point"):
-        from .slurm.slurm_wrapper import guest, print_meeting_point
+        sys.exit(serve_terminal(sys.argv[2], sys.argv[3:]))
+    if sys.argv[1] in ("wrap", "meeting_point"):
+        from .slurm.slurm_wrapper import print_meeting_point, run_wrapped
 
-        if sys.argv[1] == "guest":
-            sys.exit(guest(*sys.argv[2:]))
+        if sys.argv[1] == "wrap":
+            sys.exit(run_wrapped(*sys.argv[2:]))
         print_meeting_point()
         return
     role, folder, argument = sys.argv[1:]

@@ -125,7 +125,7 @@ class Launch(TypedDict, total=False):
 
 
 class Report(TypedDict, total=False):
-    """The state of one attempt. The same news may arrive more than once."""
+    """The state of one attempt. The same report may arrive more than once."""
 
     key: str
     state: str  # unknown (never launched here), starting, running, suspended or ended.

@@ -31,7 +31,7 @@ class Handle:
         self.idle_since = time.monotonic()
         reading = connection.detach()
         self.peer = Peer(
-            pool.loop, reading, os.dup(reading), lambda news, _: pool.heard(self, news), lambda: pool.lose(self)
+            pool.loop, reading, os.dup(reading), lambda message, _: pool.heard(self, message), lambda: pool.lose(self)
         )
 
 

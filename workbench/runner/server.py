@@ -55,9 +55,9 @@ def serve(root: str, server: type[Server], use_login_shell: bool) -> None:
     os._exit(0)  # Threads may be stuck on a dead disk.
 
 
-def greet(news: Message) -> None:
+def greet(message: Message) -> None:
     signal.alarm(0)  # The bootstrap set it.
-    sys.stdout.buffer.write(MARKER + json.dumps(news).encode() + b"\n")
+    sys.stdout.buffer.write(MARKER + json.dumps(message).encode() + b"\n")
     sys.stdout.buffer.flush()
 
 
@@ -97,7 +97,9 @@ class Server:
         self._checkpoints = Checkpoints(folder)
         self._loop = Loop()
         self._dispatcher = Dispatcher(self._loop, folder, login_env, self._announce)
-        self._health = Health(self._loop, folder, login_env, lambda news: self._send({"op": "checked", "news": news}))
+        self._health = Health(
+            self._loop, folder, login_env, lambda message: self._send({"op": "checked", "verdict": message})
+        )
         self._trimmer = gc.Trimmer(folder)
         self._probe = Probe(folder.root, login_env, lambda: self._post({"op": "gpus", "survey": self._probe.latest}))
         self._switchboard = relay.Switchboard(folder.root, self._post)
@@ -154,7 +156,7 @@ class Server:
 
     def _announce(self, record: Record) -> None:
         report = {"op": "report", "report": to_report(record)}
-        if self._link and self._link.held_back + 1 < _GATHERED and self._dispatcher.expects_news():
+        if self._link and self._link.held_back + 1 < _GATHERED and self._dispatcher.expects_updates():
             self._link.send_soon(report, _GATHERING_S)
         else:
             self._send(report)
@@ -222,7 +224,7 @@ class Server:
         if kind == "ask_holder":
             return lambda: relay.ask(socket_name(self._folder.root, call["key"]), call["call"], 2 * relay.POLL_S)
         if kind == "free_port":
-            return lambda: (network.free_port(call["promised"]), b"")
+            return lambda: (network.free_port(call["taken"]), b"")
         if kind == "runs_nothing":
             return lambda: (processes.runs_nothing(call["account"]), b"")
         if kind == "sees_file":

@@ -23,7 +23,7 @@ class Engine:
     def __init__(
         self, site: Sequence[Inventory], settings: Scheduling, overrides: Overrides, *, admits_reservations: bool = True
     ) -> None:
-        self.ledger = Ledger(settings, self, traced=True)
+        self.ledger = Ledger(settings, self, simulated=True)
         self.ledger.overheads.overrides = overrides
         for number, inventory in enumerate(site, 1):
             self.ledger.calendar.set_host(Host(HostConfig(name=f"host{number}"), inventory, link="up"))
@@ -31,11 +31,11 @@ class Engine:
         self.admits_reservations = admits_reservations
         self.leases: dict[int, Lease] = {}
         self.rejections: dict[int, str] = {}
-        self.stints: dict[int, list[list[Slot]]] = {}
+        self.run_plans: dict[int, list[list[Slot]]] = {}
         """Where each lease was, every time that it started."""
         self._real_s: dict[int, int] = {}
         self._real_ends: list[tuple[int, int, int]] = []
-        """When the work would be done, the lease, and which of its stints that holds for."""
+        """When the work would be done, the lease, and which of its runs that holds for."""
         self._answers: list[tuple[int, int]] = []
         """When a shutdown or suspension is over, and the lease."""
 
@@ -70,9 +70,9 @@ class Engine:
 
     def _end_early(self) -> None:
         while self._real_ends and self._real_ends[0][0] <= self.ledger.now:
-            _, lease_id, stint = heappop(self._real_ends)
+            _, lease_id, run_plan = heappop(self._real_ends)
             lease = self.leases[lease_id]
-            if lease.phase == "run" and stint == len(self.stints[lease_id]):
+            if lease.phase == "run" and run_plan == len(self.run_plans[lease_id]):
                 lease_lifecycle.begin_shutdown(self.ledger, lease)
                 self.stop(lease)
 
@@ -85,10 +85,10 @@ class Engine:
                 lease_lifecycle.release(self.ledger, lease, again=lease.cut == "requeue")
 
     def _admit(self, arrivals: list[Request]) -> None:
-        """Firm requests are decided first, on a calendar that is up to date."""
+        """Guaranteed requests are decided first, on a calendar that is up to date."""
         scheduling_pass.settle(self.ledger)
         leases = [self._new_lease(request) for request in arrivals]
-        for lease in sorted(leases, key=lambda lease: not lease.is_firm):
+        for lease in sorted(leases, key=lambda lease: not lease.is_guaranteed):
             try:
                 self._submit(lease)
             except Refused as refusal:
@@ -114,22 +114,22 @@ class Engine:
     def _submit(self, lease: Lease) -> None:
         if lease.kind == "reservation" and not self.admits_reservations:
             raise Refused("The admission policy is no-ARs.")
-        if lease.is_firm:
+        if lease.is_guaranteed:
             guaranteed.book(self.ledger, lease)
         elif obstacle := never_fits(self.ledger, lease.shape, lease.role):
             raise Refused(f"This could never run: {obstacle}.")
         else:
             self.ledger.adopt(lease)
 
-    # The ledger's holder
+    # The ledger's executor
 
     def start(self, lease: Lease) -> None:
         lease_lifecycle.confirm_start(self.ledger, lease, self.ledger.now)
-        stints = self.stints.setdefault(lease.id, [])
-        stints.append(lease.slots)
+        run_plans = self.run_plans.setdefault(lease.id, [])
+        run_plans.append(lease.slots)
         real_s = self._real_s[lease.id]
         if real_s < (lease.duration_s or 0):
-            heappush(self._real_ends, (lease.run.start + real_s - lease.done_s, lease.id, len(stints)))
+            heappush(self._real_ends, (lease.run.start + real_s - lease.done_s, lease.id, len(run_plans)))
 
     def stop(self, lease: Lease) -> None:
         heappush(self._answers, (lease.plan[0].end, lease.id))

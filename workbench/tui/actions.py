@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from textual.binding import Binding
 
 from workbench.client.client import Client
-from workbench.tui.context import Shell
+from workbench.tui.context import AppContext
 from workbench.tui.dialogs.confirm import Confirm, Question
 
 R = TypeVar("R")
@@ -25,7 +25,7 @@ class Action(Generic[R]):
     def binding(self) -> Binding:
         return Binding(self.key, f"act({self.id!r})", self.label, tooltip=self.help, id=self.id)
 
-    def start(self, shell: Shell, rows: Sequence[R], done: Callable[[], None]) -> None:
+    def start(self, context: AppContext, rows: Sequence[R], done: Callable[[], None]) -> None:
         """The rows are fixed now, whatever the table does meanwhile."""
         raise NotImplementedError
 
@@ -34,11 +34,11 @@ class Action(Generic[R]):
 class DialogAction(Action[R]):
     """It needs more than a yes or no: it opens a form, or a shell."""
 
-    opens: Callable[[Shell, Sequence[R], Callable[[], None]], object]
+    opens: Callable[[AppContext, Sequence[R], Callable[[], None]], object]
     """Takes the rows that the action applies to, and what to call once it has acted on them."""
 
-    def start(self, shell: Shell, rows: Sequence[R], done: Callable[[], None]) -> None:
-        self.opens(shell, rows, done)
+    def start(self, context: AppContext, rows: Sequence[R], done: Callable[[], None]) -> None:
+        self.opens(context, rows, done)
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,17 @@ class RowAction(Action[R]):
     question: Callable[[Sequence[R]], Question] | None = None
     """For an action that must be confirmed."""
 
-    def start(self, shell: Shell, rows: Sequence[R], done: Callable[[], None]) -> None:
+    def start(self, context: AppContext, rows: Sequence[R], done: Callable[[], None]) -> None:
 
         def succeeded(message: str) -> None:
-            shell.toast(message)
+            context.toast(message)
             done()
 
         def answered(confirmed: bool | None) -> None:
             if confirmed:
-                shell.background.call(shell, lambda client: self.perform(client, rows), succeeded, shell.complain)
+                context.background.call(context, lambda client: self.perform(client, rows), succeeded, context.complain)
 
         if self.question:
-            shell.push_screen(Confirm(self.question(rows)), answered)
+            context.push_screen(Confirm(self.question(rows)), answered)
         else:
             answered(True)

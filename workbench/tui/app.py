@@ -25,7 +25,7 @@ from workbench.tui import commands
 from workbench.tui.alerts import Alerts
 from workbench.tui.background import Background
 from workbench.tui.cells import to_content
-from workbench.tui.context import Shell
+from workbench.tui.context import AppContext
 from workbench.tui.dialogs.confirm import Confirm, Question
 from workbench.tui.dialogs.events import KEPT_EVENTS, EventFeed
 from workbench.tui.dialogs.help import Help
@@ -48,7 +48,7 @@ from workbench.tui.widgets.table import Table
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class WorkbenchApp(Shell, inherit_bindings=False):
+class WorkbenchApp(AppContext, inherit_bindings=False):
     TITLE = "Workbench"
     CSS_PATH = Path(__file__).with_name("app.tcss")
     AUTO_FOCUS = None
@@ -150,12 +150,12 @@ class WorkbenchApp(Shell, inherit_bindings=False):
     def _hear_events(self, events: list[Event]) -> None:
         """Each fresh subscription repeats the latest events. Those from before the launch raise no toast."""
         last = self._events[-1].id if self._events else 0
-        news = [event for event in events if event.id > last]
-        self._events.extend(news)
-        if news and self._heard_events:
-            self._alerts.hear(news, time.monotonic())
+        notice = [event for event in events if event.id > last]
+        self._events.extend(notice)
+        if notice and self._heard_events:
+            self._alerts.hear(notice, time.monotonic())
         self._heard_events = True
-        if news and isinstance(self.screen, EventFeed):
+        if notice and isinstance(self.screen, EventFeed):
             self.screen.show(self._events)
 
     def _lose(self, error: Exception) -> None:

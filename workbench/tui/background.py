@@ -17,7 +17,7 @@ T = TypeVar("T")
 FAILURES = (WorkbenchError, OSError)
 """What a call may raise through no fault of this program's."""
 WAIT_S = 5.0
-"""The longest that a call waits for news, and so the longest that an abandoned one keeps its thread."""
+"""The longest that a call waits for changes, and so the longest that an abandoned one keeps its thread."""
 REPAINT_S = 0.25
 
 
@@ -104,7 +104,7 @@ class Watch:
         return not self._stopped.wait(seconds) and not self._background.closed
 
     def report(self, callback: Callable[[T], object], value: T) -> None:
-        self._background.deliver(self._owner, lambda news: self._stopped.is_set() or callback(news), value)
+        self._background.deliver(self._owner, lambda notice: self._stopped.is_set() or callback(notice), value)
 
 
 def _raise(error: Exception) -> None:

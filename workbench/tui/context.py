@@ -26,7 +26,7 @@ class TakesTyping:
         raise NotImplementedError
 
 
-class Shell(App[None], inherit_bindings=False):
+class AppContext(App[None], inherit_bindings=False):
     background: Background
     read_only = False
     status: Status | None = None
@@ -116,6 +116,6 @@ class Shell(App[None], inherit_bindings=False):
         raise NotImplementedError
 
 
-def shell_of(node: DOMNode) -> Shell:
-    assert isinstance(node.app, Shell)
+def context_of(node: DOMNode) -> AppContext:
+    assert isinstance(node.app, AppContext)
     return node.app

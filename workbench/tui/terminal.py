@@ -9,15 +9,15 @@ from textual.app import SuspendNotSupported
 
 from workbench.client.client import Client
 from workbench.protocol.views import Status
-from workbench.tui.context import Shell
+from workbench.tui.context import AppContext
 
 
-def open_shell(app: Shell, *flags: str) -> None:
+def open_shell(app: AppContext, *flags: str) -> None:
     def hand_over(status: Status) -> None:
         cluster = ["-c", status.cluster_file] if status.cluster_file else []
         try:
             with app.suspend():
-                trouble = _attend([sys.executable, "-P", "-m", "workbench", *cluster, "shell", *flags])
+                trouble = _run_shell([sys.executable, "-P", "-m", "workbench", *cluster, "shell", *flags])
         except SuspendNotSupported:
             trouble = f"This terminal cannot be handed to a shell. Run `workbench shell {' '.join(flags)}`."
         if trouble:
@@ -26,7 +26,7 @@ def open_shell(app: Shell, *flags: str) -> None:
     app.background.call(app, Client.status, hand_over, app.complain)
 
 
-def _attend(command: list[str]) -> str:
+def _run_shell(command: list[str]) -> str:
     """Return any trouble, since Textual does not take the terminal back after an exception."""
     before = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is meant for the shell.
     try:

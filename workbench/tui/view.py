@@ -10,7 +10,7 @@ from textual.widget import Widget
 
 from workbench.protocol.views import Changes
 from workbench.tui.actions import Action
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.details.pane import Details
 from workbench.tui.feed import Subscription
 from workbench.tui.widgets.pane import Pane
@@ -167,10 +167,10 @@ class TableView(View):
         action = self._row_action(action_id)
         rows = list(filter(action.applies, self.targets))
         if rows and self.check_owns(rows):
-            action.start(shell_of(self), rows, self.pane.table.clear_marks)
+            action.start(context_of(self), rows, self.pane.table.clear_marks)
 
     def check_owns(self, rows: Sequence[Any]) -> bool:
-        return shell_of(self).check_owns(rows)
+        return context_of(self).check_owns(rows)
 
     def unmark_if(self, done: object) -> None:
         """For the result of a dialog that acts on the marked rows."""

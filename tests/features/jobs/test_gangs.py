@@ -62,7 +62,7 @@ def test_killing_a_rank_ends_the_whole_gang_and_a_retry_restarts_it(lab):
 
 
 def test_ranks_that_fail_in_one_round_do_not_stop_their_own_retry(make_lab):
-    lab = make_lab(2).up()  # Local hosts, whose news needs no thread to arrive.
+    lab = make_lab(2).up()  # Local hosts, whose reports need no thread to arrive.
     script = f'[ "$WORKBENCH_ATTEMPT" = 2 ] || {{ {lab.gate("crash")}; exit 1; }}'
     job = lab.client.submit(script, nodes=2, retries=1)
     until(lambda: lab.client.show(job.id).counts == {"running": 2})

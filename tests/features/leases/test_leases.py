@@ -23,7 +23,7 @@ def lease_of(lab, lease):
 def test_a_reservation_suspends_a_counter_which_then_goes_on_from_where_it_stopped(lab):
     tally = lab.scratch / "tally"
     count = f"i=0; until [ -e {lab.scratch}/gate ]; do i=$((i+1)); echo $i >> {tally}; sleep 0.05; done"
-    attending = lab.spawn("run", "--time", "5s", "--preempt", "suspend", "--", "sh", "-c", count)
+    following = lab.spawn("run", "--time", "5s", "--preempt", "suspend", "--", "sh", "-c", count)
     until(tally.exists)
     booked = lab.client.reserve(at="+2s", for_="8s")
     assert "will be suspended" in booked.notes[0]
@@ -39,7 +39,7 @@ def test_a_reservation_suspends_a_counter_which_then_goes_on_from_where_it_stopp
 
     until(lambda: len(tally.read_text().split()) > int(after) + 2)
     lab.open_gate()
-    _, said = attending.communicate(timeout=60)
+    _, said = following.communicate(timeout=60)
     counter, numbers = lab.client.show(1), tally.read_text().split()
     assert counter.state == "succeeded"
     assert counter.ended_at - counter.started_at > timedelta(seconds=counter.time_s)

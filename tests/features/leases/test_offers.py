@@ -53,7 +53,7 @@ def test_dominant_shares_come_out_as_in_the_paper(make_lab, how):
     assert {row.name: row.share for row in client.usage(by="role")} == pytest.approx({"a": 2 / 3, "b": 2 / 3})
 
 
-def test_offers_show_weights_caps_reserves_and_rescinding(make_lab):
+def test_offers_show_weights_quotas_reserves_and_rescinding(make_lab):
     roles = {"a": {"weight": 3}, "c": {"max": {"cpus": 1}}}
     lab = make_lab({"n1": {"cpus": 6, "reserved": {"ops": {"cpus": 1}}}}, roles=roles).up()
     client = lab.client

@@ -127,7 +127,7 @@ def test_nobody_invents_a_role_or_takes_one_that_does_not_list_them(lab):
     assert lab.ops.submit(["true"], hold=True, role="vision").role == "vision"
 
 
-def test_a_capped_member_stays_under_the_cap_with_every_kind_of_work(lab):
+def test_a_member_stays_under_the_quota_with_every_kind_of_work(lab):
     lab.configure(roles=ROLES)
     bob = lab.bob
     bob.until_state(bob.submit(["sleep", "600"], host="n1"), "running")

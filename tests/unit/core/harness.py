@@ -67,7 +67,7 @@ class Sim:
         """Whether orders to stop wait until `obey` is called."""
         self.unheeded = []
         self.in_flight = None
-        """If a list, hosts' news waits in it until `deliver` is called."""
+        """If a list, hosts' reports wait in it until `deliver` is called."""
         self._is_gathering = False
         self._tokens = count()
 
@@ -99,8 +99,8 @@ class Sim:
             host_events.on_connected(self.state, host, self.state.hosts[host].found)
             for task in tasks:
                 attempt = self.attempts.get((task.job, task.index, task.attempt))
-                news = self._news(attempt) if attempt else TaskReported(attempt=task.attempt, state="unknown")
-                on_task_reported(self.state, task.job, task.index, news, resync=True)
+                report = self._report_of(attempt) if attempt else TaskReported(attempt=task.attempt, state="unknown")
+                on_task_reported(self.state, task.job, task.index, report, resync=True)
         self.decide()
 
     def declare_dead(self, host):
@@ -370,7 +370,7 @@ class Sim:
             else:
                 self.end(attempt, "stopped" if order.action == "stop" else "checkpointed", 143)
 
-    def _news(self, attempt):
+    def _report_of(self, attempt):
         ago = None if attempt.started_at is None else self.now - attempt.started_at
         cause = attempt.cause or "exited"
         return TaskReported(
@@ -391,7 +391,7 @@ class Sim:
 
     def _tell(self, attempt):
         if attempt.host not in self.silent:
-            on_task_reported(self.state, attempt.job, attempt.index, self._news(attempt))
+            on_task_reported(self.state, attempt.job, attempt.index, self._report_of(attempt))
 
     # Looking
 

@@ -20,7 +20,7 @@ def usage(lease, host, parked):
 
 def takes_shared(lease, host, parked):
     """Whether it uses more of a host than what is reserved there for its role."""
-    return not lease.shape.background and any(
+    return not lease.shape.per_host and any(
         slot.gpus
         or slot.mem_mb > slot.pool_mem_mb
         or (not parked and (lease.shape.exclusive or slot.cpus_milli > slot.pool_cpus_milli))
@@ -29,27 +29,27 @@ def takes_shared(lease, host, parked):
     )
 
 
-def check_within_capacity(space, holders, when):
+def check_within_capacity(capacity, holders, when):
     """`holders` are pairs of a lease and whether it is parked."""
-    inventory = space.inventory
-    capacity = {"cpus": inventory.cpus_milli, "mem": inventory.mem_mb} | {gpu.id: 1000 for gpu in inventory.gpus}
-    used = sum((usage(lease, space.name, parked) for lease, parked in holders), Counter())
+    inventory = capacity.inventory
+    sizes = {"cpus": inventory.cpus_milli, "mem": inventory.mem_mb} | {gpu.id: 1000 for gpu in inventory.gpus}
+    used = sum((usage(lease, capacity.name, parked) for lease, parked in holders), Counter())
     for resource, total in used.items():
-        assert total <= capacity[resource], f"{space.name} has {resource} overcommitted {when}: {holders}"
+        assert total <= sizes[resource], f"{capacity.name} has {resource} overcommitted {when}: {holders}"
     if any(lease.shape.exclusive and not parked for lease, parked in holders):
-        sharing = [lease for lease, parked in holders if takes_shared(lease, space.name, parked)]
-        assert len(sharing) == 1, f"an exclusive lease shares {space.name} {when}: {sharing}"
+        sharing = [lease for lease, parked in holders if takes_shared(lease, capacity.name, parked)]
+        assert len(sharing) == 1, f"an exclusive lease shares {capacity.name} {when}: {sharing}"
 
 
 def check_calendar(ledger):
     calendar = ledger.calendar
-    for within, spaces in [(None, calendar.spaces), *calendar.inner.items()]:
-        for space in spaces.values():
+    for within, capacities in [(None, calendar.capacities), *calendar.inner.items()]:
+        for capacity in capacities.values():
             leases = [
-                each for each in ledger.leases.values() if each.shape.within == within and space.name in each.hosts
+                each for each in ledger.leases.values() if each.shape.within == within and capacity.name in each.hosts
             ]
-            assert {each.id for each in leases} == space.leases.keys()
-            check_within_capacity(space, [(each, each.is_parked) for each in leases if each.has_started], "now")
+            assert {each.id for each in leases} == capacity.leases.keys()
+            check_within_capacity(capacity, [(each, each.is_parked) for each in leases if each.has_started], "now")
             segments = [(each, segment) for each in leases for segment in each.plan if segment.kind not in PREPARING]
             for time in {max(edge, ledger.now) for _, segment in segments for edge in (segment.start, segment.end)}:
                 planned = [
@@ -57,14 +57,14 @@ def check_calendar(ledger):
                     for lease, segment in segments
                     if segment.start <= time < segment.end
                 ]
-                check_within_capacity(space, planned, f"in the plan for {time}")
-                claims = [calendar.vectors(lease, lease.slots, parked=parked)[space] for lease, parked in planned]
-                assert space.timeline.at(time) == sum(claims), f"{space.name}'s timeline differs from the plans"
+                check_within_capacity(capacity, planned, f"in the plan for {time}")
+                claims = [calendar.vectors(lease, lease.slots, parked=parked)[capacity] for lease, parked in planned]
+                assert capacity.timeline.at(time) == sum(claims), f"{capacity.name}'s timeline differs from the plans"
             if not leases:
-                assert space.held == 0 and not any(space.timeline.used)
+                assert capacity.held == 0 and not any(capacity.timeline.used)
     for lease in ledger.leases.values():
         assert (lease.state == "queued") == (not lease.plan), lease
-        assert (lease.id in ledger.queue.group_of) == (
+        assert (lease.id in ledger.queue.class_of) == (
             lease.state == "queued" and not lease.paused and not lease.shape.service
         ), lease
         assert all(segment.start <= segment.end for segment in lease.plan), lease
@@ -88,7 +88,7 @@ def check_jobs(state, attempts):
     alive = Counter((attempt.job, attempt.index) for attempt in attempts)
     assert max(alive.values(), default=0) <= 1, "a task runs twice"
     per_host = Counter(
-        (state.jobs[each.job].name, each.host) for each in attempts if state.jobs[each.job].shape.background
+        (state.jobs[each.job].name, each.host) for each in attempts if state.jobs[each.job].shape.per_host
     )
     assert max(per_host.values(), default=0) <= 1, "a per-host service has two instances on one host"
     ports = Counter(

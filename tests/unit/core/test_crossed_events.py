@@ -1,4 +1,4 @@
-"""Commands and news that cross each other."""
+"""Commands and reports that cross each other."""
 
 import pytest
 
@@ -139,6 +139,6 @@ def test_a_booking_keeps_its_id_when_the_offers_that_it_rescinds_let_an_array_st
     cluster.decide()
     array = cluster.submit(array="0-9", cpus=3, time_s=10)
     book(cluster, at=100, time_s=50)
-    (booking,) = cluster.ledger.firm.values()
+    (booking,) = cluster.ledger.guaranteed.values()
     assert cluster.running(array) == [0]
     assert booking.id not in cluster.state.job_leases[array]

@@ -160,7 +160,7 @@ def test_a_running_task_that_its_host_has_forgotten_is_lost_and_not_sent_again(c
     assert cluster.state_of(job) == "failed" and "lost" in cluster.jobs[job].reason
 
 
-def test_old_news_changes_nothing(cluster):
+def test_an_old_report_changes_nothing(cluster):
     job = cluster.submit(retries=1)
     cluster.finish(job, exit_code=1)
     on_task_reported(cluster.state, job, 0, TaskReported(attempt=1, state="ended", exit_code=1))

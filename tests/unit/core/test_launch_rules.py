@@ -23,8 +23,8 @@ class Troubled(Sim):
         assert task.attempt < 20, "it loops"
         attempt = self.attempts[task.job, task.index, task.attempt] = Attempt(order, self.now)
         attempt.state, fault = "ended", self.faults[task.host]
-        news = TaskReported(attempt=task.attempt, state="ended", cause="launch_failed", detail="no room", fault=fault)
-        return on_task_reported(self.state, task.job, task.index, news)
+        report = TaskReported(attempt=task.attempt, state="ended", cause="launch_failed", detail="no room", fault=fault)
+        return on_task_reported(self.state, task.job, task.index, report)
 
     def drained(self):
         return [name for name, host in self.state.hosts.items() if host.drain_reason]

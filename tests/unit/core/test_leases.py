@@ -97,7 +97,7 @@ def test_a_stream_of_small_jobs_starves_no_wide_one(backfilling, time_s, order):
 
 
 @pytest.mark.parametrize("event", ["early end", "cancel", "new host"])
-def test_bookings_slide_back_in_queue_order(event):
+def test_bookings_move_up_in_queue_order(event):
     sim = lab(backfilling=None)
     first, second, third = (sim.submit(cpus=4, time_s=100) for _ in range(3))
     sim.run_until(10)
@@ -291,7 +291,7 @@ def test_an_extension_into_a_reservation_is_refused_with_what_would_fit():
     assert sim.alive()[0].limit_s == 160
 
 
-def test_a_cap_counts_reservations():
+def test_a_quota_counts_reservations():
     sim = lab(roles={"ada": Role(max_cpus_milli=2000)})
     sim.reserve(at=100, time_s=100, cpus=2)
     with pytest.raises(Refused, match="2 CPUs at most"):

@@ -35,7 +35,7 @@ def test_dominant_shares_come_out_as_in_the_paper():
     assert compete(unmeasured(), cpus=9, mem_mb=18 * 1024) == [3, 2]
 
 
-def test_weights_and_caps_shape_the_shares():
+def test_weights_and_quotas_shape_the_shares():
     sim = unmeasured(roles={"a": Role(weight=3), "c": Role(max_cpus_milli=1000)})
     jobs = [sim.submit(user=user, array="0-99") for user in "abc"]
     sim.add_host("n1", cpus=13)
@@ -116,7 +116,7 @@ def test_a_gang_whose_host_goes_silent_before_the_start_moves_without_running_an
     assert sim.hosts_of(job) == {"n1": 1, "n3": 1, "n4": 1}
 
 
-def test_one_task_runs_on_each_host_as_it_comes_free_and_a_weightless_one_at_once():
+def test_one_task_runs_on_each_host_as_it_comes_free_and_one_without_resources_at_once():
     sim = four_hosts()
     busy = sim.submit()
     sim.drain("n4")

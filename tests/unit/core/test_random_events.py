@@ -1,4 +1,4 @@
-"""Seeded random histories. `Sim` checks the invariants after every step; the promises over time are checked here."""
+"""Seeded random histories. `Sim` checks the invariants after every step; the guarantees over time are checked here."""
 
 import os
 import random
@@ -61,7 +61,7 @@ class History:
     def __init__(self, seed, kind=Sim):
         self.rng = random.Random(seed)
         self.sim = random_cluster(self.rng, kind)
-        self.promised = {}
+        self.guaranteed = {}
 
     def step(self):
         actions = [self.submit] * 6 + [self.wait] * 5 + [self.finish] * 2 + [self.book] * 3
@@ -81,7 +81,7 @@ class History:
         )
         with suppress(Refused, InputError):
             action()
-        for lease_id, start in self.promised.items():
+        for lease_id, start in self.guaranteed.items():
             lease = self.sim.leases[lease_id]
             runs = [segment for segment in lease.past + lease.plan if segment.kind == "run"]
             # It may begin late only if it could not begin on time, and then it is still never moved ahead.
@@ -109,7 +109,7 @@ class History:
             fields["constraints"] = (
                 Constraint("hostname", *rng.choice([("UNIQUE",), ("CLUSTER",), ("MAX_PER", "2")])),
             )
-        reservations = [lease.id for lease in sim.ledger.firm.values() if lease.is_bare]
+        reservations = [lease.id for lease in sim.ledger.guaranteed.values() if lease.is_reservation]
         if reservations and rng.random() < 0.3:
             fields |= {"within": rng.choice(reservations), "cpus": 0.5, "mem_mb": None, "gpus": 0}
         sim.submit(**fields)
@@ -133,7 +133,7 @@ class History:
             assert self.calendar() == before
         else:
             if lease.kind == "reservation":
-                self.promised[lease.id] = lease.not_before
+                self.guaranteed[lease.id] = lease.not_before
 
     def calendar(self):
         return {
@@ -255,7 +255,7 @@ def check_that_all_work_ends(history, steps):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_history_overcommits_a_host_breaks_a_promise_or_leaves_work_behind(seed):
+def test_no_history_overcommits_a_host_breaks_a_guarantee_or_leaves_work_behind(seed):
     check_that_all_work_ends(History(seed), STEPS)
 
 
@@ -275,10 +275,10 @@ def test_no_stream_of_work_keeps_a_wide_job_past_its_first_booking(seed):
     for _ in range(5):
         small_job()
     wide = sim.submit(user="wide", cpus=4, nodes=3, time_s=10)
-    promised = sim.lease_of(wide).start
-    while sim.now < promised:
+    guaranteed = sim.lease_of(wide).start
+    while sim.now < guaranteed:
         small_job()
         if sim.alive() and rng.random() < 0.3:
             sim.end(rng.choice(sim.alive()), "exited", 0)
-        sim.run_until(min(promised, sim.now + rng.randint(1, 9)) - START)
-    assert sim.jobs[wide].started_at <= promised
+        sim.run_until(min(guaranteed, sim.now + rng.randint(1, 9)) - START)
+    assert sim.jobs[wide].started_at <= guaranteed

@@ -1,4 +1,4 @@
-"""Seeded histories in which news comes late, several things fall in one round, and the cluster file changes."""
+"""Seeded histories in which reports come late, several things fall in one round, and the cluster file changes."""
 
 import os
 from contextlib import suppress
@@ -153,7 +153,7 @@ class Rounds(History):
         if jobs := [job for job in sim.state.jobs if job in sim.jobs]:
             changes = [{"time_s": 5}, {"time_s": 150}, {"nice": -1}, {"cpus_milli": 2000}, {"begin": sim.now + 30}]
             changes += [{"nodes": rng.randint(1, 3)}, {"after": ()}, {"after": sim.after(rng.choice(jobs))}]
-            changes += [{"within": rng.choice([None, *sim.ledger.firm])}, {"partition": "part"}]
+            changes += [{"within": rng.choice([None, *sim.ledger.guaranteed])}, {"partition": "part"}]
             sim.modify(rng.choice(jobs), **rng.choice(changes))
 
     def launch(self):

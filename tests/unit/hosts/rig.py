@@ -32,7 +32,7 @@ def process_state(pid):
 
 class Rig:
     def __init__(self, config, folder, work_dir=None):
-        self.facts, self.reasons, self.news, self.samples, self.progress = [], [], [], [], []
+        self.facts, self.reasons, self.reports, self.samples, self.progress = [], [], [], [], []
         self.latest = {}
         self.root = work_dir and Path(work_dir) / "store" / config.name
         self.store = folder / f"content-{next(_keys)}"
@@ -49,7 +49,7 @@ class Rig:
         self.reasons.append(reason)
 
     def reported(self, host, report):
-        self.news.append(report)
+        self.reports.append(report)
         self.latest[report["key"]] = report
 
     def sampled(self, host, sample):

@@ -80,7 +80,7 @@ def test_stop_before_launch_leaves_a_tombstone(rig):
     launch = rig.describe("echo ran")
     assert rig.call("reports", [launch["key"]]) == [{"key": launch["key"], "state": "unknown"}]
     rig.together(("stop", launch["key"], 1), ("launch", launch))
-    until(lambda: [news["key"] for news in rig.news].count(launch["key"]) == 2)
+    until(lambda: [reports["key"] for reports in rig.reports].count(launch["key"]) == 2)
     assert rig.ended(launch["key"]) == ("stopped", None)
     assert rig.log(launch["key"]) == ""
 

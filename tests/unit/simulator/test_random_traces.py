@@ -60,11 +60,11 @@ def random_requests(chance):
 
 
 def held_segments(engine, lease):
-    """Each segment that holds hosts, with the slots of its stint."""
-    stints, previous, slots = iter(engine.stints.get(lease.id, ())), None, None
+    """Each segment that holds hosts, with the slots of its run."""
+    run_plans, previous, slots = iter(engine.run_plans.get(lease.id, ())), None, None
     for segment in lease.past:
         if segment.kind == "resume" or (segment.kind == "run" and previous != "resume"):
-            slots = next(stints)
+            slots = next(run_plans)
         if segment.kind not in PREPARING:
             yield segment, slots
         previous = segment.kind
@@ -111,7 +111,7 @@ def check_lease(request, lease):
         assert request.start <= runs[0].start <= request.deadline - request.duration_s
 
 
-def test_random_traces_keep_every_promise():
+def test_random_traces_keep_every_guarantee():
     seen = set()
     for seed in range(SEEDS):
         chance = random.Random(seed)

@@ -35,7 +35,7 @@ def test_intermediate_backfilling_protects_just_so_many(result_of, backfilling, 
     assert [each.start for each in result.leases] == starts
 
 
-def test_bookings_slide_back_in_queue_order(play):
+def test_bookings_move_up_in_queue_order(play):
     leases = lease(0, 1000, real=100), lease(1, 500), lease(2, 50)
     assert play("1x1", *leases, backfilling="conservative") == ["run 0-100", "run 100-600", "run 600-650"]
 
@@ -46,7 +46,7 @@ def test_fair_order_serves_the_user_who_holds_less(result_of):
     assert [each.start for each in result.leases] == [0, 0, 200, 100]
 
 
-def test_a_firm_request_is_decided_before_best_effort_ones_of_the_same_instant(play):
+def test_a_guaranteed_request_is_decided_before_best_effort_ones_of_the_same_instant(play):
     assert play("1x1", lease(0, 100), lease(0, 50, at="now")) == ["run 50-150", "run 0-50"]
 
 

@@ -73,7 +73,7 @@ def singa(
       workbench singa examples/cifar10/job.conf --stage examples/cifar10 --pack --time 2h
       workbench singa job.conf --dry-run --json
     """
-    from workbench.client.output.follow import attend
+    from workbench.client.output.follow import follow_job
     from workbench.client.singa.launch import SingaLaunch
 
     if as_json and not dry_run:
@@ -83,7 +83,7 @@ def singa(
     with StatusLine() as status:
         job = launch.submit(client, dry_run, status.transfer("Capturing files"))
     if not dry_run:
-        raise typer.Exit(min(exit_status(attend(client, job)), 1))
+        raise typer.Exit(min(exit_status(follow_job(client, job)), 1))
     for note in job.notes:
         output.note(note)
     if as_json:

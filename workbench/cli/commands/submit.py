@@ -55,7 +55,7 @@ def run(context: typer.Context, file: JobFile = None, dry_run: DryRun = False, *
       workbench run -- python train.py
       workbench run --host gpu1 --setup 'conda activate ml' --collect 'out/*' -- python train.py
     """
-    from workbench.client.output.follow import attend
+    from workbench.client.output.follow import follow_job
 
     arguments = job_arguments(context, file, flags)
     client = connect(context)
@@ -65,7 +65,7 @@ def run(context: typer.Context, file: JobFile = None, dry_run: DryRun = False, *
             output.note(note)
         print_dry_run(job)
         return
-    raise typer.Exit(exit_status(attend(client, job)))
+    raise typer.Exit(exit_status(follow_job(client, job)))
 
 
 def exit_status(ended: views.Job) -> int:

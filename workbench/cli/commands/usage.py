@@ -9,9 +9,9 @@ from workbench.cli.output import Columns, amount, report, size
 from workbench.protocol import views
 
 
-def _caps(row: views.Usage) -> str | None:
-    caps = {"cpus": amount(row.max_cpus), "mem": size(row.max_mem_mb), "gpus": amount(row.max_gpus)}
-    return ", ".join(f"{name} {cap}" for name, cap in caps.items() if cap is not None) or None
+def _quotas(row: views.Usage) -> str | None:
+    quotas = {"cpus": amount(row.max_cpus), "mem": size(row.max_mem_mb), "gpus": amount(row.max_gpus)}
+    return ", ".join(f"{name} {quota}" for name, quota in quotas.items() if quota is not None) or None
 
 
 FIGURES: Columns[views.Usage] = {
@@ -22,7 +22,7 @@ FIGURES: Columns[views.Usage] = {
     "GPUS NOW": lambda row: amount(row.held.gpus),
     "SHARE": lambda row: f"{row.share:.0%}",
     "WEIGHT": lambda row: amount(row.weight),
-    "MAX": _caps,
+    "MAX": _quotas,
 }
 
 

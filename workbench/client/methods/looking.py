@@ -1,4 +1,4 @@
-"""Lists, single jobs and news."""
+"""Lists, single jobs and events."""
 
 from collections.abc import Iterable, Iterator
 

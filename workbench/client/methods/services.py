@@ -38,7 +38,7 @@ class ServiceMethods(Base):
             )
 
         if app.stage and not dry_run:  # A refusal should come before a long download.
-            send(app.definition, dry_run=True, rehearsal=True)
+            send(app.definition, dry_run=True, preflight=True)
         submission = prepare_instance(app.definition.request, app.stage, self._cluster.state_dir, dry_run, progress)
         with closing(submission):
             if not dry_run:

@@ -45,7 +45,7 @@ class JobSource(LogSource, Protocol):
     def _new_files(self, task: str) -> list[str]: ...
 
 
-def attend(client: JobSource, job: views.Job) -> views.Job:
+def follow_job(client: JobSource, job: views.Job) -> views.Job:
     """Copy the job's output to ours, collect its results and return it ended.
 
     Ctrl-C or SIGTERM cancels the job, and takes its usual effect once the job has stopped or when it comes again.
@@ -53,22 +53,22 @@ def attend(client: JobSource, job: views.Job) -> views.Job:
     if job.id is None:
         return job
     with StatusLine() as status:
-        attendance = _Attendance(client, job.id, job, status)
-        with _handling_signals(attendance.interrupt):
+        follower = _Follower(client, job.id, job, status)
+        with _handling_signals(follower.interrupt):
             for note in job.notes:
                 status.say(note)
-            attendance.last_said = {f"{job.id}.0": note for note in job.notes[:1]}
-            ended = attendance.run()
-        if attendance.signal_number is not None:
+            follower.last_said = {f"{job.id}.0": note for note in job.notes[:1]}
+            ended = follower.run()
+        if follower.signal_number is not None:
             status.say(f"Job {job.id} {'was cancelled' if ended.state == 'cancelled' else 'had ended already'}.")
-            raise _exit_for(attendance.signal_number)
+            raise _exit_for(follower.signal_number)
         if ended.collect and ended.started_at is not None:
             paths = client.collect(job.id, progress=status.transfer("Collecting"), note=status.say)
             if paths:
                 status.say(f"Collected {paths[0]}" + (f" and {len(paths) - 1:,} more." if paths[1:] else "."))
-        elif attendance.sandboxed_task is not None and not ended.each_host:
-            _point_to_new_files(client, attendance.sandboxed_task, status)
-        if attendance.has_buried_errors:
+        elif follower.sandboxed_task is not None and not ended.each_host:
+            _point_to_new_files(client, follower.sandboxed_task, status)
+        if follower.has_buried_errors:
             for line in last_words(client, ended):
                 status.say(line)
     return ended
@@ -103,11 +103,11 @@ class _Stream(NamedTuple):
     lines: Lines
 
 
-class _Attendance:
+class _Follower:
     def __init__(self, client: JobSource, job: int, view: views.Job, status: StatusLine) -> None:
         self.signal_number: int | None = None
         self.last_said: dict[str, str] = {}
-        """The latest news of preemption that was passed on, by task."""
+        """The latest notice of preemption that was passed on, by task."""
         self.sandboxed_task: views.Task | None = None
         """One that ran in a folder of its own, and not in the submitter's."""
         self._lines_since_error = 0
@@ -184,20 +184,20 @@ class _Attendance:
         reason, before = task.reason or "", self.last_said.get(task.id)
         suspended = f"{subject} is suspended to make room for a booking."
         if task.state == "running" and reason.startswith("will be"):
-            news = f"{subject} {reason}."
+            notice = f"{subject} {reason}."
         elif reason.startswith(("checkpointed", "requeued")):
-            news = f"{subject} was {reason.partition(';')[0]}."
+            notice = f"{subject} was {reason.partition(';')[0]}."
         elif task.state == "suspended":
-            news = suspended
+            notice = suspended
         elif task.state == "running" and before == suspended:
-            news = f"{subject} goes on."
+            notice = f"{subject} goes on."
         elif reason.startswith("still trying"):
-            news = f"{subject} is {reason}."
+            notice = f"{subject} is {reason}."
         else:
             return
-        if news != before:
-            self.last_said[task.id] = news
-            self._status.say(news)
+        if notice != before:
+            self.last_said[task.id] = notice
+            self._status.say(notice)
 
     def _on_new_attempt(self, task: views.Task) -> None:
         if task.id not in self._attempts:

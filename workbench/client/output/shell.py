@@ -47,7 +47,7 @@ class Shell:
         self._over = threading.Event()
         self._say = StatusLine().say
 
-    def attend(self) -> int:
+    def follow_job(self) -> int:
         """Return the exit status. However this ends, the job ends with it."""
         with closing(self._connection), _handling({signal.SIGHUP: _leave, signal.SIGTERM: _leave}):
             try:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 _SHELLS = ("sh", "bash", "dash", "zsh")
 
 
-class Mentions(NamedTuple):
+class References(NamedTuple):
     relative: list[str]
     """Paths inside the folder, as they would be in a sandbox."""
     absolute: list[str]
 
 
-def find_mentions(commands: Sequence[Sequence[str] | str], folder: str) -> Mentions:
-    found = Mentions([], [])
+def find_references(commands: Sequence[Sequence[str] | str], folder: str) -> References:
+    found = References([], [])
     for path in dict.fromkeys(path for command in commands for path in _candidates(command)):
         if path.isdecimal():  # The 2 of `sleep 2` or `2>log`, beside the numbered folders that an array's results make.
             continue

@@ -175,7 +175,7 @@ class _Staging:
     """Decides what is staged, and says so wherever the submitter might be surprised."""
 
     def __init__(self, spec: JobSpec, shared_disk: bool, state_dir: str | None, scratch: "Scratch") -> None:
-        from workbench.client.staging.referenced_files import find_mentions
+        from workbench.client.staging.referenced_files import find_references
 
         self._spec, request = spec, spec.request
         self._state_dir = state_dir
@@ -184,7 +184,7 @@ class _Staging:
         self._folder = request.submit_dir and os.path.realpath(request.submit_dir)
         self._named: list[str] = []
         if request.submit_dir is not None and request.workdir is None:
-            self._named, absolute = find_mentions(_commands(request), request.submit_dir)
+            self._named, absolute = find_references(_commands(request), request.submit_dir)
             if absolute and not shared_disk:
                 self._notes.append(
                     f"{_some(absolute)} is an absolute path, which the hosts may not have. "

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.membership import is_in_group
-from workbench.core.jobs.reservations import firm_kind, start_of
+from workbench.core.jobs.reservations import guaranteed_kind, start_of
 from workbench.core.state import State
 from workbench.model.cluster import Amounts, Cluster, Role
 from workbench.model.errors import Refused
@@ -17,11 +17,11 @@ _BLANK = JobRequest(command="")
 
 
 def usable_roles(cluster: Cluster, user: str) -> list[str]:
-    """The first is the default. Whoever a capped role lists has only the roles that list them."""
+    """The first is the default. Whoever a role with a quota lists has only the roles that list them."""
     listing = [name for name, role in cluster.roles.items() if user in (role.members or ()) or name == user]
     listing = [name for name in listing if user in (cluster.roles[name].members or (user,))]
-    if capped := [name for name in listing if _is_capped(cluster.roles[name])]:
-        return list(dict.fromkeys([*capped, *listing]))
+    if limited := [name for name in listing if _has_quota(cluster.roles[name])]:
+        return list(dict.fromkeys([*limited, *listing]))
     group = cluster.access.group if cluster.access else ""
     # A role that is named after a member is that member's own.
     for_all = [name for name, role in cluster.roles.items() if role.members is None and not is_in_group(name, group)]
@@ -29,8 +29,8 @@ def usable_roles(cluster: Cluster, user: str) -> list[str]:
     return list(dict.fromkeys([*own, *listing, *for_all]))
 
 
-def _is_capped(role: Role) -> bool:
-    return any(cap is not None for cap in (role.max_cpus_milli, role.max_mem_mb, role.max_gpus_milli))
+def _has_quota(role: Role) -> bool:
+    return any(quota is not None for quota in (role.max_cpus_milli, role.max_mem_mb, role.max_gpus_milli))
 
 
 def default_role(cluster: Cluster, user: str) -> str:
@@ -68,7 +68,7 @@ def check_request(state: State, caller: Caller, request: JobRequest, before: Job
         caller.check_owns(f"Reservation {reservation.id}", reservation.user)
     if state.cluster.scheduling.order == "fifo" and _rank(request) < min(0, _rank(before)):
         caller.check_admin("give a negative nice or a priority, which under `order: fifo` pass other users' jobs")
-    if firm_kind(request) is not None and (before is _BLANK or request.time_s != before.time_s):
+    if guaranteed_kind(request) is not None and (before is _BLANK or request.time_s != before.time_s):
         until_s = 0 if request.until is None else request.until - start_of(state, request)
         check_booking(state.cluster, caller, max(request.time_s or 0, until_s))
 

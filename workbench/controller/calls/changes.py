@@ -25,22 +25,26 @@ async def changes(
     tasks_of: int | None = None,
     wait_s: float = 0,
 ) -> views.Changes:
-    journal, deadline = controller.engine.journal, deadline_in(wait_s)
+    change_feed, deadline = controller.engine.change_feed, deadline_in(wait_s)
     run, *numbers = (cursor or "").split(":")
     touched, last_event = Touched(everything=True), None
-    if run == journal.run and len(numbers) == 2 and all(number.isdecimal() and len(number) < 19 for number in numbers):
+    if (
+        run == change_feed.run
+        and len(numbers) == 2
+        and all(number.isdecimal() and len(number) < 19 for number in numbers)
+    ):
         revision, last_event = map(int, numbers)
-        while journal.revision == revision and await journal.wait(deadline):
+        while change_feed.revision == revision and await change_feed.wait(deadline):
             pass
-        _ = controller.engine.state  # Finishes a round in progress, which may add to the journal.
-        touched = journal.since(revision)
+        _ = controller.engine.state  # Finishes a round in progress, which may add to the change feed.
+        touched = change_feed.since(revision)
     reply = await _rows(controller, caller, kinds, tasks_of, touched)
     if "events" in kinds:
         after = None if reply.complete else last_event
         reply.events = await queries.events(
             controller, caller, after=after, limit=FIRST_EVENTS if reply.complete else 100_000
         )
-    reply.cursor = f"{journal.run}:{journal.revision}:{controller.engine.store.last_event_id()}"
+    reply.cursor = f"{change_feed.run}:{change_feed.revision}:{controller.engine.store.last_event_id()}"
     return reply
 
 

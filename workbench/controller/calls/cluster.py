@@ -72,7 +72,7 @@ async def _cancel_everything(controller: Controller, caller: Caller) -> list[str
                 commands.cancel(state, job, None, caller.user)
         state.is_closing = True
         state.changes.services.update(state.services)
-        for lease in [lease for lease in state.ledger.firm.values() if lease.is_bare]:
+        for lease in [lease for lease in state.ledger.guaranteed.values() if lease.is_reservation]:
             reservations.cancel(state, lease, caller.user)
     await engine.committed()
     controller.closing = True
@@ -80,7 +80,7 @@ async def _cancel_everything(controller: Controller, caller: Caller) -> list[str
     deadline = deadline_in(0) + max([engine.state.ledger.settings.shutdown_time_s, *graces]) + CONFIRMATION_S
     while True:
         busy = [host for host in engine.state.hosts.values() if engine.state.tasks_on(host.name)]
-        if all(host.link == "unreachable" for host in busy) or not await engine.journal.wait(deadline):
+        if all(host.link == "unreachable" for host in busy) or not await engine.change_feed.wait(deadline):
             break
     # Runners and their idle supervisors leave with their link, so hosts that are still connecting are waited for.
     await controller.links.first_contact(wait_s=2)
@@ -135,9 +135,9 @@ async def doctor(controller: Controller, caller: Caller, hosts: list[str]) -> li
     findings = [
         views.Finding(host=None, level="error", message=fault) for fault in filter(None, [controller.engine.fault])
     ]
-    await controller.gate.keeper.refresh()
-    if (warning := controller.gate.keeper.warning) is not None:
-        level = "warning" if controller.gate.keeper.current else "error"
+    await controller.gate.loader.refresh()
+    if (warning := controller.gate.loader.warning) is not None:
+        level = "warning" if controller.gate.loader.current else "error"
         findings.append(views.Finding(host=None, level=level, message=warning))
     if (warning := controller.notifier.warning) is not None:
         findings.append(views.Finding(host=None, level="warning", message=warning))
@@ -185,18 +185,20 @@ async def _examine(controller: Controller, name: str, marker: Path | None) -> li
     if link.connected:
         await controller.links.refresh(name)
     await link.attempt()
-    space = controller.engine.state.ledger.calendar.spaces[name]
+    capacity = controller.engine.state.ledger.calendar.capacities[name]
     if not link.connected:
         key = link.unknown_key
         unknown = views.HostKey(host=name, key_type=key.key_type, fingerprint=key.fingerprint) if key else None
         return [
-            views.Finding(host=name, level="error", message=space.host.link_reason or "no answer", unknown_key=unknown)
+            views.Finding(
+                host=name, level="error", message=capacity.host.link_reason or "no answer", unknown_key=unknown
+            )
         ]
     shares_disk = None
     with suppress(WorkbenchError):
         shares_disk = await link.sees_file(str(marker), str(marker)) if marker else None
-    models = space.inventory.attributes.get("gpu_model")
-    summary = space.describe(None) + (f" ({models})" if models else "")
+    models = capacity.inventory.attributes.get("gpu_model")
+    summary = capacity.describe(None) + (f" ({models})" if models else "")
     summary += "; simulated, so it runs nothing" * (link.config.transport == "simulated")
     if (delegate := controller.links.delegate(name)) is not None:
         await delegate.look_at_nodes()
@@ -204,11 +206,11 @@ async def _examine(controller: Controller, name: str, marker: Path | None) -> li
     findings = [views.Finding(host=name, level="ok", message=summary, shares_disk=shares_disk)]
     warnings = [
         *link.warnings,
-        *space.host.config.notes,
-        *controller.gpus.warnings(controller.engine.state, space),
+        *capacity.host.config.notes,
+        *controller.gpus.warnings(controller.engine.state, capacity),
     ]
-    if space.host.drain_reason is not None:
-        warnings.append(f"it takes no new work: {space.host.drain_reason}")
+    if capacity.host.drain_reason is not None:
+        warnings.append(f"it takes no new work: {capacity.host.drain_reason}")
     if shares_disk is False and controller.engine.state.cluster.shared_disk:
         warnings.append("it does not see this machine's home folder; put `shared_disk: false` in the cluster file")
     return findings + [views.Finding(host=name, level="warning", message=warning) for warning in warnings]

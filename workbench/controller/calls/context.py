@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from workbench.controller.calls.subscribers import Subscribers
-from workbench.controller.dispatch.checkpoint_transfer import Migrations
-from workbench.controller.dispatch.gc import Sweeper
-from workbench.controller.dispatch.gpu_monitor import GpuWatch
-from workbench.controller.dispatch.host_reports import News
+from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
+from workbench.controller.dispatch.gc import GarbageCollector
+from workbench.controller.dispatch.gpu_monitor import GpuMonitor
+from workbench.controller.dispatch.host_reports import HostReports
 from workbench.controller.dispatch.links import LinkPool
-from workbench.controller.dispatch.output_copyback import Returns
+from workbench.controller.dispatch.output_copyback import OutputCopyback
 from workbench.controller.engine import Engine
 from workbench.controller.lookup import Records
 from workbench.controller.notifier import Notifier
 from workbench.controller.policy.gate import Gate
-from workbench.controller.store.blob_owners import Holdings
+from workbench.controller.store.blob_owners import BlobOwners
 from workbench.controller.store.blobs import Content
 from workbench.controller.views.presenter import Presenter
 
@@ -26,13 +26,13 @@ class Controller:
     engine: Engine
     records: Records
     content: Content
-    holdings: Holdings
+    blob_owners: BlobOwners
     links: LinkPool
-    reports: News
-    gpus: GpuWatch
-    checkpoints: Migrations
-    copyback: Returns
-    sweeper: Sweeper
+    reports: HostReports
+    gpus: GpuMonitor
+    checkpoints: CheckpointTransfers
+    copyback: OutputCopyback
+    collector: GarbageCollector
     gate: Gate
     notifier: Notifier
     subscribers: Subscribers

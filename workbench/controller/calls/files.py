@@ -27,7 +27,7 @@ LISTINGS_AT_ONCE = 32
 async def missing_content(controller: Controller, caller: Caller, hashes: list[Hash], token: str = "") -> list[str]:
     controller.content.expect(caller.connection, token, hashes, controller.engine.store.has_token)
     if not caller.is_admin:
-        return await asyncio.to_thread(controller.holdings.missing, caller.user, hashes)
+        return await asyncio.to_thread(controller.blob_owners.missing, caller.user, hashes)
     return await asyncio.to_thread(controller.content.missing, list(hashes))
 
 
@@ -37,9 +37,9 @@ async def put_content(controller: Controller, caller: Caller, pieces: list[Piece
         if caller.is_admin:
             await asyncio.to_thread(controller.content.put, caller.connection, pieces, caller.blob)
         else:
-            await asyncio.to_thread(controller.holdings.put, caller.user, caller.connection, pieces, caller.blob)
+            await asyncio.to_thread(controller.blob_owners.put, caller.user, caller.connection, pieces, caller.blob)
     except WorkbenchError:
-        await controller.sweeper.discard_upload(caller.connection)
+        await controller.collector.discard_upload(caller.connection)
         raise
     return True
 
@@ -55,10 +55,10 @@ async def read_log(
     limit: Length = CHUNK_BYTES,
     wait_s: float = 0,
 ) -> views.LogPosition:
-    records, journal, deadline = controller.records, controller.engine.journal, deadline_in(wait_s)
+    records, change_feed, deadline = controller.records, controller.engine.change_feed, deadline_in(wait_s)
     job, task = records.single_task(target)
     controller.engine.store.retention.check_kept(job.id, "its logs are gone")
-    while task.attempt < (attempt or 1) and not _is_over(controller, task) and await journal.wait(deadline):
+    while task.attempt < (attempt or 1) and not _is_over(controller, task) and await change_feed.wait(deadline):
         job, task = records.single_task(target)
     if task.attempt < (attempt or 1):
         is_over = _is_over(controller, task)
@@ -92,7 +92,7 @@ async def read_log(
     soon = deadline_in(5)
     while True:
         job, task = records.single_task(target)
-        if not (piece["ended"] and task.attempt == attempt and task.order is not None and await journal.wait(soon)):
+        if not (piece["ended"] and task.attempt == attempt and task.order is not None and await change_feed.wait(soon)):
             break
     ended = piece["ended"] or not is_alive
     task_ended = ended and task.attempt == attempt and _is_over(controller, task)

@@ -27,7 +27,7 @@ async def gc(
             with controller.engine.changing() as state:
                 state.note("cluster.cleared", f"files older than {span(older_than_s)} are cleared", user=caller.user)
             await controller.engine.committed()
-    return await controller.sweeper.sweep(older_than_s, dry_run=dry_run, every_host=True)
+    return await controller.collector.remove_unused(older_than_s, dry_run=dry_run, every_host=True)
 
 
 @operation(owner_of("job", "attempts"))

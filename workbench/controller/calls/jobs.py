@@ -67,7 +67,7 @@ def as_submitted(controller: Controller, request: JobRequest, *, dry_run: bool =
 
 async def await_policy_hosts(controller: Controller) -> None:
     """The policy reads the partitions' sizes, and the choice among several partitions depends on them."""
-    if controller.gate.keeper.is_wanted:
+    if controller.gate.loader.is_wanted:
         await controller.links.first_contact(wait_s=1)
 
 
@@ -78,17 +78,17 @@ async def submit(
     request: JobRequest,
     token: Token,
     dry_run: bool = False,
-    rehearsal: bool = False,
+    preflight: bool = False,
     secrets: dict[str, str] | None = None,
 ) -> views.Job:
-    """A `rehearsal` is a dry run that the real call follows, with the same token, once the files are uploaded."""
-    engine, books = controller.engine, reservations.firm_kind(request) is not None
+    """A `preflight` is a dry run that the real call follows, with the same token, once the files are uploaded."""
+    engine, books = controller.engine, reservations.guaranteed_kind(request) is not None
     await await_policy_hosts(controller)
     if (earlier := submitted_before(controller, token)) is not None:
         return earlier
     request, gpu_notes = _with_reserved_gpus(engine.state, as_submitted(controller, request, dry_run=dry_run))
     values = {} if dry_run else check_secrets(request, secrets or {})
-    admitting = controller.gate.admitting(request, caller.user, token, "job", dry_run=dry_run, rehearsal=rehearsal)
+    admitting = controller.gate.admitting(request, caller.user, token, "job", dry_run=dry_run, preflight=preflight)
     async with admitting as (request, told):
         await await_hosts(controller, request, books=books)
         if (earlier := submitted_before(controller, token)) is not None:
@@ -100,7 +100,7 @@ async def submit(
             if books:
                 request_rules.check_booked_job(state.cluster, caller, job)
             events = len(state.changes.events)
-            fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not rehearsal else []
+            fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not preflight else []
             if not dry_run:
                 with _keeping_secrets(controller, [job], values):
                     admission.enter(state, job, may_force(caller))
@@ -109,7 +109,7 @@ async def submit(
         await engine.committed()
     except Unavailable:
         if request.staged and not dry_run:  # Its files may be what has filled the disk.
-            await controller.sweeper.discard_upload(caller.connection)
+            await controller.collector.discard_upload(caller.connection)
         raise
     if job.shape.delegated and not dry_run:
         job = await _await_handover(controller, job)
@@ -148,7 +148,7 @@ def _with_reserved_gpus(state: State, request: JobRequest) -> tuple[JobRequest, 
     reservation = state.ledger.leases.get(request.within or 0)
     if request.gpus_milli is not None or request.gpu_mem_mb or request.exclusive or reservation is None:
         return request, []
-    if not reservation.is_bare or not any(slot.gpus for slot in reservation.slots):
+    if not reservation.is_reservation or not any(slot.gpus for slot in reservation.slots):
         return request, []
     if request.terminal and (free := reservations.gpus_free_in(state, reservation)):
         note = f"The shell takes {amount(free, 'GPU')} of reservation {reservation.id}. --gpus 0 leaves them to jobs."
@@ -166,9 +166,11 @@ def _on_real_hosts(state: State, request: JobRequest) -> JobRequest:
 def _simulation_notes(state: State, job: Job) -> list[str]:
     if all(host.config.transport != "simulated" for host in state.hosts.values()):
         return []
-    spaces = state.ledger.calendar.spaces.values()
-    allowed = [space for space in spaces if not state.ledger.calendar.exclusion(job.shape, job.role, space)]
-    simulated = sum(space.host.config.transport == "simulated" for space in allowed)
+    capacities = state.ledger.calendar.capacities.values()
+    allowed = [
+        capacity for capacity in capacities if not state.ledger.calendar.exclusion(job.shape, job.role, capacity)
+    ]
+    simulated = sum(capacity.host.config.transport == "simulated" for capacity in allowed)
     if 0 < simulated < len(allowed):
         return [f"Of its {len(allowed)} possible hosts, {simulated} are simulated and would not run its command."]
     return ["Its hosts are simulated, so its command is not run."] if simulated else []
@@ -186,7 +188,7 @@ async def _await_handover(controller: Controller, job: Job) -> Job:
         if (
             link is None
             or link.is_with_slurm(attempt_key(job, task))
-            or not await controller.engine.journal.wait(deadline)
+            or not await controller.engine.change_feed.wait(deadline)
         ):
             break
     job = controller.records.job(job.id)
@@ -205,10 +207,10 @@ def _notes(controller: Controller, job: Job) -> list[str]:
     leases = state.job_leases.get(job.id, {}).values()
     notes = [f"Job {job.id} {warning}." for lease in leases if (warning := yield_warning(state.ledger, lease))]
     eligible = state.ledger.calendar.eligible(job.shape, job.role)
-    needs_room = job.shape.within is None and not job.shape.delegated and not job.shape.is_weightless
-    if needs_room and not any(space.host.can_book for space in eligible):
+    needs_room = job.shape.within is None and not job.shape.delegated and not job.shape.needs_no_resources
+    if needs_room and not any(capacity.host.can_book for capacity in eligible):
         notes.append("No host that fits is available now, so it waits. `workbench hosts` shows why.")
-    elif needs_room and state.services and all(is_crowded_out(space, job.shape, job.role) for space in eligible):
+    elif needs_room and state.services and all(is_crowded_out(capacity, job.shape, job.role) for capacity in eligible):
         notes.append(
             "Per-host services leave too little on every host that fits, so it waits until they are removed. "
             "Ask for less, or for --exclusive, which takes all that they leave."
@@ -220,7 +222,7 @@ def _notes(controller: Controller, job: Job) -> list[str]:
             notes.append(
                 f"Reservation {reservation.id} leaves it {span(max(0, left_s))} at most, less than its --time."
             )
-    if job.request.preempt not in (None, "never") and any(lease.is_firm for lease in leases):
+    if job.request.preempt not in (None, "never") and any(lease.is_guaranteed for lease in leases):
         notes.append("A job that is booked with --at, --now or --deadline keeps its time, whatever --preempt says.")
     return notes[:1]
 

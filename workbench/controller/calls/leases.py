@@ -46,7 +46,7 @@ async def reserve(controller: Controller, caller: Caller, request: JobRequest, t
 
 def _holding_notes(state: State, request: JobRequest, lease: Lease) -> list[str]:
     """Whoever books only GPUs is thinking of a part of the host to go with them."""
-    shape, host = lease.shape, state.ledger.calendar.spaces[lease.hosts[0]].inventory
+    shape, host = lease.shape, state.ledger.calendar.capacities[lease.hosts[0]].inventory
     if shape.exclusive or not shape.gpus_milli or (request.cpus_milli and request.mem_mb):
         return []
     part = shape.gpus_milli / (1000 * len(host.gpus))
@@ -72,7 +72,7 @@ async def lease_extend(
     with controller.engine.changing() as state:
         if found.id not in state.ledger.leases:
             raise Refused(f"Lease {found.id} has ended, so it cannot be extended.")
-        if found.is_firm and found.duration_s is not None:
+        if found.is_guaranteed and found.duration_s is not None:
             request_rules.check_booking(state.cluster, caller, found.duration_s + duration_s)
         if found.job is not None and found.duration_s is not None:
             admission.time_limit(state, found.shape.partition, found.duration_s + duration_s)

@@ -110,7 +110,7 @@ def _change(controller: Controller, job_id: int, changes: dict[str, Any], permit
 def _modify(state: State, job: Job, request: JobRequest, user: str, ended: dict[int, Job], *, sets_time: bool) -> None:
     asked = job.request
     if sets_time:
-        is_placed = any(lease.tasks or lease.is_firm for lease in state.job_leases.get(job.id, {}).values())
+        is_placed = any(lease.tasks or lease.is_guaranteed for lease in state.job_leases.get(job.id, {}).values())
         if request.time_s is None and job.time_s is not None and is_placed:
             raise Refused(f"Job {job.id} has started or is booked, so it needs a time limit. Give a longer one.")
         job.request = replace(asked, time_s=job.time_s)  # `lease extend` moves the limit and leaves the request.

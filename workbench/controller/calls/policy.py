@@ -22,16 +22,16 @@ Limit = Annotated[int, Meta(ge=0, le=2**31)]
 
 @operation(ANYONE)
 async def policy_show(controller: Controller, caller: Caller, version: int | None = None) -> views.Policy:
-    keeper = controller.gate.keeper
-    await keeper.refresh()
-    shown = keeper.current if version is None else _version(controller, version)
+    loader = controller.gate.loader
+    await loader.refresh()
+    shown = loader.current if version is None else _version(controller, version)
     return views.Policy(
         text=shown.script.text if shown else None,
-        path=keeper.path,
+        path=loader.path,
         version=shown.number if shown else None,
         applied_at=instant(shown.applied_at) if shown else None,
-        warning=keeper.warning,
-        log=list(keeper.log),
+        warning=loader.warning,
+        log=list(loader.log),
         versions=[
             views.PolicyVersion(version=number, applied_at=instant(at), user=user)
             for number, at, user in controller.engine.store.policy_history()
@@ -65,25 +65,25 @@ async def policy_apply(
     if (text is None) == (version is None):
         raise InputError("Give either a script or the number of an earlier version.")
     script = await _script(controller, text, source) if version is None else _version(controller, version).script
-    await controller.gate.keeper.apply(script, caller.user)
+    await controller.gate.loader.apply(script, caller.user)
     return await policy_show(controller, caller)
 
 
 @operation(ADMIN)
 async def policy_remove(controller: Controller, caller: Caller) -> views.Policy:
-    await controller.gate.keeper.remove(caller.user)
+    await controller.gate.loader.remove(caller.user)
     return await policy_show(controller, caller)
 
 
 async def _script(controller: Controller, text: str | None, source: str | None) -> Script:
-    keeper = controller.gate.keeper
+    loader = controller.gate.loader
     if text is not None:
-        return keeper.script(text, source)
-    if (path := keeper.path) is not None:
-        return keeper.script(await in_own_thread(lambda: read_script(path)), None)
-    if keeper.current is None:
+        return loader.script(text, source)
+    if (path := loader.path) is not None:
+        return loader.script(await in_own_thread(lambda: read_script(path)), None)
+    if loader.current is None:
         raise InputError("The cluster has no policy. Name a file.")
-    return keeper.current.script
+    return loader.current.script
 
 
 def _version(controller: Controller, number: int) -> Version:

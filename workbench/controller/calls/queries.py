@@ -25,13 +25,13 @@ OFFERS_LATELY = 50
 @operation(ANYONE)
 async def status(controller: Controller, caller: Caller) -> views.Status:
     await controller.links.first_contact(wait_s=1)
-    await controller.gate.keeper.refresh()
+    await controller.gate.loader.refresh()
     return status_now(controller, caller)
 
 
 def status_now(controller: Controller, caller: Caller) -> views.Status:
     state = controller.engine.state
-    up = [space for space in state.ledger.calendar.spaces.values() if space.host.link == "up"]
+    up = [capacity for capacity in state.ledger.calendar.capacities.values() if capacity.host.link == "up"]
     waiting = sum(job.counts.get("waiting", 0) for job in state.jobs.values() if not job.held and not job.shape.service)
     return views.Status(
         pid=os.getpid(),
@@ -43,13 +43,13 @@ def status_now(controller: Controller, caller: Caller) -> views.Status:
         started_at=controller.started_at,
         hosts=len(state.hosts),
         hosts_up=len(up),
-        total=_summed([space.free(0) for space in up]),
-        free=_summed([space.free(space.in_use) for space in up]),
+        total=_summed([capacity.free(0) for capacity in up]),
+        free=_summed([capacity.free(capacity.in_use) for capacity in up]),
         tasks_running=sum(task.order is not None for tasks in state.tasks.values() for task in tasks.values()),
         tasks_waiting=waiting,
         simulated=sum(host.config.transport == "simulated" for host in state.hosts.values()),
         warnings=list(
-            filter(None, [controller.engine.fault, controller.sharing_fault, controller.gate.keeper.warning])
+            filter(None, [controller.engine.fault, controller.sharing_fault, controller.gate.loader.warning])
         ),
         user=caller.user,
         is_admin=caller.is_admin,
@@ -126,7 +126,7 @@ async def show(controller: Controller, caller: Caller, job: int, wait_s: float =
     """Waits up to `wait_s` for the job to end."""
     deadline = deadline_in(wait_s)
     engine, returns = controller.engine, controller.copyback
-    while (job in engine.state.jobs or returns.is_busy(job)) and await engine.journal.wait(deadline):
+    while (job in engine.state.jobs or returns.is_busy(job)) and await engine.change_feed.wait(deadline):
         pass
     return controller.present().job(controller.records.job(job))
 
@@ -138,7 +138,7 @@ async def why(controller: Controller, caller: Caller, job: int) -> views.Why:
     is_live = found.id in present.state.jobs
     lease = present.waiting_lease(found) if is_live else None
     ledger, waits = present.state.ledger, is_live and "waiting" in found.counts
-    obstacles = explain.obstacles(ledger, lease) if lease is not None and not lease.is_firm else {}
+    obstacles = explain.obstacles(ledger, lease) if lease is not None and not lease.is_guaranteed else {}
     return views.Why(
         job=found.id,
         state=found.state,
@@ -162,6 +162,8 @@ async def events(
     engine, deadline = controller.engine, deadline_in(wait_s)
     if job is not None:
         controller.records.job(job)
-    while not (found := engine.store.events(job=job, after=after, limit=limit)) and await engine.journal.wait(deadline):
+    while not (found := engine.store.events(job=job, after=after, limit=limit)) and await engine.change_feed.wait(
+        deadline
+    ):
         pass
     return [event_view(number, event) for number, event in found]

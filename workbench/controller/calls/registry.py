@@ -73,7 +73,7 @@ async def _check_member(
     """Requests are looked for in every call, so that no way of submitting can leave their checks out."""
     for request in _requests_in(list(arguments.values())):
         if request.staged and not arguments.get("dry_run"):
-            await asyncio.to_thread(controller.holdings.check_sent, caller.user, request.staged.manifest)
+            await asyncio.to_thread(controller.blob_owners.check_sent, caller.user, request.staged.manifest)
         request_rules.check_request(controller.engine.state, caller, request)
     for subject, owner in Owners(controller.engine, controller.records, controller.subscribers.user_of).of(
         permission, arguments

@@ -62,7 +62,7 @@ async def service_apply(
     definition: Definition,
     token: Token,
     dry_run: bool = False,
-    rehearsal: bool = False,
+    preflight: bool = False,
     unfetched: bool = False,
 ) -> views.ServiceChange:
     """Repeating it is harmless, since the same definition changes nothing.
@@ -76,7 +76,7 @@ async def service_apply(
         raise Refused("The fetched files did not reach the controller. Apply it again.")
     await await_hosts(controller, request, books=True)
     request_rules.check_service(controller.engine.state, caller, definition)
-    admitting = controller.gate.admitting(request, caller.user, token, "service", dry_run=dry_run, rehearsal=rehearsal)
+    admitting = controller.gate.admitting(request, caller.user, token, "service", dry_run=dry_run, preflight=preflight)
     async with admitting as (admitted, told):
         definition = replace(definition, request=deployment.as_service(admitted))
         with controller.engine.changing() as state:

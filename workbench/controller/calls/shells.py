@@ -37,7 +37,7 @@ async def shell(
         return {"retry": "it is not running"}
     try:
         link = controller.links.to(task.host, found.account)
-        answer, caller.reply_blob = await link.ask_holder(attempt_key(found, task), call | {"patience_s": patience_s})
+        answer, caller.reply_blob = await link.ask_rank(attempt_key(found, task), call | {"patience_s": patience_s})
     except WorkbenchError as error:
         return {"retry": str(error)}
     return answer

@@ -45,8 +45,8 @@ class Subscribers:
         if subscriber.timer is not None:
             subscriber.timer.cancel()
         # A stalled scheduler is dropped before the offers that it let expire would be made to it again.
-        patience_s = subscriber.subscription.timeout_s + EXPIRY_FILTER_S - 1
-        subscriber.timer = asyncio.get_running_loop().call_later(patience_s, self.end, key)
+        timeout_s = subscriber.subscription.timeout_s + EXPIRY_FILTER_S - 1
+        subscriber.timer = asyncio.get_running_loop().call_later(timeout_s, self.end, key)
         return subscriber
 
     def end(self, key: str) -> None:

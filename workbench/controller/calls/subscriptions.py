@@ -54,33 +54,33 @@ async def scheduler_news(
     offers: set[int],
     tasks: list[tuple[int, tuple[str, int]]],
     wait_s: float = 0,
-) -> views.SchedulerNews:
+) -> views.SchedulerUpdates:
     """Wait until something differs from what the client knows: its open `offers`, and each job's state and attempt."""
     engine, deadline = controller.engine, deadline_in(min(wait_s, LONGEST_WAIT_S))
     known = dict(tasks)
     doubtful = set(known)
     while (subscriber := controller.subscribers.heard_from(key)) is not None:
-        revision = engine.journal.revision
-        news = _offer_news(controller, subscriber, offers)
+        revision = engine.change_feed.revision
+        update = _offer_updates(controller, subscriber, offers)
         records, present = controller.records, controller.present()
         for job in map(records.job, sorted(doubtful)):
             task = present.task(job, records.tasks(job, [0])[0])
             if (task.state, task.attempt) != known[job.id]:
-                news.tasks.append(task)
-        if news.offers or news.tasks or not await engine.journal.wait(deadline):
-            return news
-        _ = engine.state  # Finishes a round in progress, which may add to the journal.
-        touched = engine.journal.since(revision)
+                update.tasks.append(task)
+        if update.offers or update.tasks or not await engine.change_feed.wait(deadline):
+            return update
+        _ = engine.state  # Finishes a round in progress, which may add to the change feed.
+        touched = engine.change_feed.since(revision)
         doubtful = set(known) if touched.everything else touched.jobs & known.keys()
-    return views.SchedulerNews(ended=True)
+    return views.SchedulerUpdates(ended=True)
 
 
-def _offer_news(controller: Controller, subscriber: Subscriber, known: set[int]) -> views.SchedulerNews:
+def _offer_updates(controller: Controller, subscriber: Subscriber, known: set[int]) -> views.SchedulerUpdates:
     present = controller.present()
     still_open = {number: offer for number, (offer, _) in subscriber.subscription.open.items()}
     subscriber.told = {number: offer for number, offer in subscriber.told.items() if number in known} | still_open
     changed = (offer for number, offer in subscriber.told.items() if (number in known) != (number in still_open))
-    return views.SchedulerNews(offers=[present.offer(offer) for offer in changed])
+    return views.SchedulerUpdates(offers=[present.offer(offer) for offer in changed])
 
 
 @operation(owner_of("subscription", "key"))

@@ -22,7 +22,7 @@ PROGRESS_S = 0.5
 
 
 @dataclass
-class Migration:
+class CheckpointTransfer:
     job: Job
     index: int
     source: str
@@ -36,13 +36,13 @@ class Migration:
     work: asyncio.Task[None] | None = None
 
 
-class Migrations:
+class CheckpointTransfers:
     """Nothing here is stored: after a restart the core repeats the launch, and the target knows what it has."""
 
     def __init__(self, engine: Engine, link_to: Callable[[str, str | None], HostLink]) -> None:
         self._engine = engine
         self._link_to = link_to
-        self._under_way: dict[tuple[int, int], Migration] = {}
+        self._under_way: dict[tuple[int, int], CheckpointTransfer] = {}
 
     def reason(self, task: Task) -> str | None:
         migration = self._under_way.get((task.job, task.index))
@@ -88,21 +88,21 @@ class Migrations:
         while self._under_way:
             self.abandon(Task(*next(iter(self._under_way))))
 
-    def _ensure(self, job: Job, task: Task, target: str, after_attempt: int) -> Migration | None:
+    def _ensure(self, job: Job, task: Task, target: str, after_attempt: int) -> CheckpointTransfer | None:
         current = self._under_way.get((job.id, task.index))
         if current is not None and (current.target, current.after_attempt) == (target, after_attempt):
             return current
         self.abandon(task)
         if task.checkpoint_on is None or task.checkpoint_on == target:
             return None
-        new = self._under_way[job.id, task.index] = Migration(
+        new = self._under_way[job.id, task.index] = CheckpointTransfer(
             job, task.index, task.checkpoint_on, target, after_attempt
         )
         new.reason = f"copying its checkpoint from {new.source}"
         new.work = asyncio.create_task(self._migrate(new))
         return new
 
-    async def _migrate(self, migration: Migration) -> None:
+    async def _migrate(self, migration: CheckpointTransfer) -> None:
         pause_s = FIRST_PAUSE_S
         # Resuming without the checkpoint would throw its work away, and so would giving up.
         while not (arrived := await self._try(migration)) and self._waiting_launch(migration) is not None:
@@ -114,7 +114,7 @@ class Migrations:
             if arrived and launch is not None and not is_staging(launch.lease):
                 self._send(launch)
 
-    async def _try(self, migration: Migration) -> bool:
+    async def _try(self, migration: CheckpointTransfer) -> bool:
         job, source = migration.job, migration.source
         stamp = attempt_key(job, Task(job.id, migration.index), migration.after_attempt)
 
@@ -132,11 +132,11 @@ class Migrations:
             return False
         return True
 
-    def _tell(self, migration: Migration, reason: str) -> None:
+    def _tell(self, migration: CheckpointTransfer, reason: str) -> None:
         migration.reason, migration.told_at = reason, time.monotonic()
-        self._engine.journal.add(Touched(jobs={migration.job.id}, tasks={(migration.job.id, migration.index)}))
+        self._engine.change_feed.add(Touched(jobs={migration.job.id}, tasks={(migration.job.id, migration.index)}))
 
-    def _waiting_launch(self, migration: Migration) -> Launch | None:
+    def _waiting_launch(self, migration: CheckpointTransfer) -> Launch | None:
         """From the state as it is now, since the limit may have changed during the copy."""
         state = self._engine.state
         task = state.tasks.get(migration.job.id, {}).get(migration.index)

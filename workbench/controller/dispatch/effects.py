@@ -1,8 +1,8 @@
 """Turn the core's effects into orders for the hosts."""
 
-from workbench.controller.dispatch.checkpoint_transfer import Migrations
+from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
 from workbench.controller.dispatch.gang_barrier import Barriers
-from workbench.controller.dispatch.host_reports import News
+from workbench.controller.dispatch.host_reports import HostReports
 from workbench.controller.dispatch.launch_spec import attempt_key
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.engine import Engine
@@ -11,12 +11,12 @@ from workbench.model.effects import Launch, Prepare, Signal, Stage
 from workbench.model.lease import node_slots
 
 
-class Dispatch:
-    def __init__(self, engine: Engine, links: LinkPool, reports: News, migrations: Migrations) -> None:
+class EffectRunner:
+    def __init__(self, engine: Engine, links: LinkPool, reports: HostReports, checkpoints: CheckpointTransfers) -> None:
         self._engine = engine
         self._links = links
-        self._migrations = migrations
-        self._barriers = Barriers(engine, links.to, migrations, reports.staging, reports.copied)
+        self._checkpoints = checkpoints
+        self._barriers = Barriers(engine, links.to, checkpoints, reports.staging, reports.copied)
 
     def close(self) -> None:
         self._barriers.close()
@@ -25,7 +25,7 @@ class Dispatch:
         state = self._engine.state
         for effect in changes.effects:
             if isinstance(effect, Launch):
-                self._migrations.launch(effect)
+                self._checkpoints.launch(effect)
             elif isinstance(effect, Signal):
                 self._signal(state, effect)
             elif isinstance(effect, Prepare) and effect.lease.state == "booked":
@@ -43,13 +43,13 @@ class Dispatch:
         if job is None:
             return
         for task, slot in zip(state.tasks_under(lease), node_slots(lease.slots), strict=False):
-            self._migrations.prefetch(job, task, slot.host)
+            self._checkpoints.prefetch(job, task, slot.host)
 
     def _signal(self, state: State, signal: Signal) -> None:
         link = self._links.to(signal.task.host, signal.job.account)
         key, settings = attempt_key(signal.job, signal.task), state.ledger.settings
         if signal.action == "stop":
-            self._migrations.abandon(signal.task)
+            self._checkpoints.abandon(signal.task)
             instance = signal.job.request.instance
             link.stop(key, instance.kill_grace_s if instance else settings.shutdown_time_s)
         elif signal.action == "suspend":

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from workbench.controller.dispatch.checkpoint_transfer import Migrations
+from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
 from workbench.controller.dispatch.launch_spec import attempt_key
 from workbench.controller.engine import Engine
 from workbench.core.jobs import gangs
@@ -25,13 +25,13 @@ class Barriers:
         self,
         engine: Engine,
         link_to: Callable[[str, str | None], HostLink],
-        migrations: Migrations,
+        checkpoints: CheckpointTransfers,
         progress: Callable[[str, str, int, int], None],
         copied: Callable[[Task], None],
     ) -> None:
         self._engine = engine
         self._link_to = link_to
-        self._migrations = migrations
+        self._checkpoints = checkpoints
         self._progress = progress
         self._copied = copied
         self._under_way: dict[tuple[int, int], asyncio.Task[None]] = {}
@@ -80,7 +80,7 @@ class Barriers:
             return False
         finally:
             self._copied(task)
-        await self._migrations.bring(job, task)
+        await self._checkpoints.bring(job, task)
         return True
 
     async def _open(self, job: Job, tasks: list[Task], lease_id: int, attempt: int) -> None:
@@ -88,15 +88,15 @@ class Barriers:
         first, facts = links[0], [link.facts() for link in links]
         address = await asyncio.to_thread(gang_address, first.config, facts[0], facts[1:])
         try:
-            port = await first.free_port(self._promised_ports())
+            port = await first.free_port(self._assigned_ports())
         except Refused as error:
             first.fail(attempt_key(job, tasks[0]), str(error))
             return
-        if port in self._promised_ports():
+        if port in self._assigned_ports():
             raise Unavailable("Another gang was given the port meanwhile.")
         with self._engine.changing() as state:
             gangs.on_gang_staged(state, lease_id, attempt, port, address)
 
-    def _promised_ports(self) -> list[int]:
+    def _assigned_ports(self) -> list[int]:
         """A gang may take minutes to bind its port."""
         return [lease.port for lease in self._engine.state.ledger.leases.values() if lease.port is not None]

@@ -14,7 +14,7 @@ from contextlib import suppress
 from workbench.controller.dispatch.launch_spec import job_key
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.engine import Engine
-from workbench.controller.store.blob_owners import Holdings
+from workbench.controller.store.blob_owners import BlobOwners
 from workbench.controller.store.blobs import Content
 from workbench.controller.store.retention import Retention
 from workbench.hosts.link import HostLink
@@ -30,15 +30,15 @@ JOBS_AT_ONCE = 100
 log = logging.getLogger(__name__)
 
 
-class Sweeper:
-    def __init__(self, engine: Engine, links: LinkPool, content: Content, holdings: Holdings) -> None:
-        self._holdings = holdings
+class GarbageCollector:
+    def __init__(self, engine: Engine, links: LinkPool, content: Content, blob_owners: BlobOwners) -> None:
+        self._blob_owners = blob_owners
         self._engine = engine
         self._links = links
         self._content = content
         self._turn = asyncio.Lock()
         self._named: tuple[set[str], set[str]] = set(), set()
-        """The manifests last read in this sweep, and the content that they name."""
+        """The manifests last read in this run, and the content that they name."""
 
     @property
     def _retention(self) -> Retention:
@@ -46,16 +46,16 @@ class Sweeper:
         return self._engine.store.retention
 
     async def keep_tidy(self) -> None:
-        """Apply `retention` for good. With no services, a host is asked only if a job was cleared since its sweep."""
+        """Apply `retention` for good. With no services, a host is asked only if a job was cleared since its last gc."""
         while True:
             await asyncio.sleep(min(LONGEST_PAUSE_S, (self._engine.cluster.retention_s or float("inf")) / 4))
             if (retention_s := self._engine.cluster.retention_s) is not None:
                 try:
-                    await self.sweep(retention_s, dry_run=False, every_host=bool(self._engine.state.services))
+                    await self.remove_unused(retention_s, dry_run=False, every_host=bool(self._engine.state.services))
                 except Exception:  # The next try may well work, and nothing else would make one.
                     log.exception("cannot clear old files")
 
-    async def sweep(self, older_than_s: int, *, dry_run: bool, every_host: bool) -> views.Clearing:
+    async def remove_unused(self, older_than_s: int, *, dry_run: bool, every_host: bool) -> views.Clearing:
         async with self._turn:
             hosts, now = list(self._engine.state.hosts), time.time()  # Reading the state stores what is pending.
             jobs, spared = self._retention.ended_before(now - older_than_s)
@@ -68,14 +68,14 @@ class Sweeper:
 
             async def in_turn(host: str) -> views.HostClearing:
                 async with turns:
-                    return await self._sweep_host(
+                    return await self._clear_host(
                         host, accounts.get(host, set()), set(jobs), now - older_than_s, dry_run
                     )
 
-            self._content.begin_sweep(self._engine.store.has_token)
+            self._content.begin_gc(self._engine.store.has_token)
             needed = await self._needed(set(jobs))
-            freed = await asyncio.to_thread(self._content.sweep, needed, now - older_than_s, dry_run=dry_run)
-            await asyncio.to_thread(self._holdings.forget_cleared)
+            freed = await asyncio.to_thread(self._content.remove_unused, needed, now - older_than_s, dry_run=dry_run)
+            await asyncio.to_thread(self._blob_owners.forget_cleared)
             every_host = every_host or bool(self._retention.unrecorded)
             swept = await asyncio.gather(*map(in_turn, hosts if every_host else self._retention.hosts_behind(hosts)))
             self._named = set(), set()
@@ -94,9 +94,9 @@ class Sweeper:
         """Give back the room that a refused upload took, but for content that other work has come to count on."""
         added = self._content.give_up(sender)
         async with self._turn:
-            self._content.begin_sweep(self._engine.store.has_token)
+            self._content.begin_gc(self._engine.store.has_token)
             needed = await self._needed(set())
-            await asyncio.to_thread(self._content.sweep, needed, math.inf, dry_run=False, among=added)
+            await asyncio.to_thread(self._content.remove_unused, needed, math.inf, dry_run=False, among=added)
             self._named = set(), set()
 
     async def _accounts_by_host(self) -> dict[str, set[str]]:
@@ -115,7 +115,7 @@ class Sweeper:
             self._named = manifests, await asyncio.to_thread(self._content.named_by, manifests)
         return self._named[1]
 
-    async def _sweep_link(
+    async def _clear_link(
         self, link: HostLink, leaving: set[int], before: float, dry_run: bool
     ) -> tuple[Cleared, list[str]]:
         """The host spares what it is asked about after its survey, so what is needed is worked out after that."""
@@ -127,19 +127,19 @@ class Sweeper:
         digests = [digest for digest in survey["content"] if digest not in needed]
         return await link.clear(jobs, digests, dry_run=dry_run), digests
 
-    async def _sweep_host(
+    async def _clear_host(
         self, host: str, accounts: set[str], leaving: set[int], before: float, dry_run: bool
     ) -> views.HostClearing:
         through = self._retention.last_clearing()
         try:
-            cleared, digests = await self._sweep_link(self._links.to(host), leaving, before, dry_run)
+            cleared, digests = await self._clear_link(self._links.to(host), leaving, before, dry_run)
         except WorkbenchError as error:
             return views.HostClearing(host=host, freed_bytes=0, error=str(error))
         problems = cleared["problems"]
         for account in sorted(accounts):
             try:
                 link = await self._links.reach(host, account)
-                theirs, their_digests = await self._sweep_link(link, leaving, before, dry_run)
+                theirs, their_digests = await self._clear_link(link, leaving, before, dry_run)
                 cleared["freed_bytes"] += int(theirs["freed_bytes"])
                 problems += map(str, theirs["problems"])
                 digests += map(str, their_digests)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from workbench.core.calendar.host_capacity import Space
+from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.state import State
 from workbench.formats.text.sanitize import plain
 from workbench.model.cluster import OutsideGpuUse
@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
 
 def inventory(state: State, host: Host, facts: Facts, survey: GpuSurvey) -> Inventory:
     """A GPU leaves only when a sound survey misses it and no lease names it."""
-    leases = state.ledger.calendar.spaces[host.name].leases.values()
+    leases = state.ledger.calendar.capacities[host.name].leases.values()
     leased = {share.id for lease in leases for slot in lease.slots if slot.host == host.name for share in slot.gpus}
     known = {gpu.id: gpu for gpu in (host.found.gpus if host.found else ())}
     gpus = {name: gpu for name, gpu in known.items() if survey["problem"] or name in leased}
@@ -69,7 +69,7 @@ def shares_of(state: State, task: Task) -> tuple[GpuShare, ...]:
     return node_slots(lease.slots)[lease.tasks.index(task.index)].gpus
 
 
-class GpuWatch:
+class GpuMonitor:
     def __init__(self) -> None:
         self.surveys: dict[str, GpuSurvey] = {}
         self._verdicts: dict[str, dict[str, Verdict]] = {}
@@ -112,20 +112,22 @@ class GpuWatch:
         is_unknown = processes is None or (used_mb is None and not needs_no_figure)
         return Verdict("unknown" if is_unknown else None, device, tuple(outside))
 
-    def devices(self, state: State, space: Space) -> list[views.GpuDevice]:
-        if not space.inventory.gpus:
+    def devices(self, state: State, capacity: HostCapacity) -> list[views.GpuDevice]:
+        if not capacity.inventory.gpus:
             return []
-        reserved = dict.fromkeys(space.gpu_lanes, 0)
-        for lease in (lease for lease in space.leases.values() if lease.has_started):
-            for share in (share for slot in node_slots(lease.slots) if slot.host == space.name for share in slot.gpus):
+        reserved = dict.fromkeys(capacity.gpu_lanes, 0)
+        for lease in (lease for lease in capacity.leases.values() if lease.has_started):
+            for share in (
+                share for slot in node_slots(lease.slots) if slot.host == capacity.name for share in slot.gpus
+            ):
                 reserved[share.id] = reserved.get(share.id, 0) + share.milli
         holders: dict[str, dict[int, views.GpuHolder]] = {}
-        for task in state.tasks_on(space.name):
+        for task in state.tasks_on(capacity.name):
             holder = views.GpuHolder(job=task.job, user=state.jobs[task.job].user)
             for share in shares_of(state, task):
                 holders.setdefault(share.id, {})[task.job] = holder
-        is_up = space.host.link == "up"
-        verdicts = self._verdicts.get(space.name, {}) if is_up else {}
+        is_up = capacity.host.link == "up"
+        verdicts = self._verdicts.get(capacity.name, {}) if is_up else {}
         return [
             _view(
                 gpu,
@@ -133,13 +135,13 @@ class GpuWatch:
                 reserved[gpu.id],
                 list(holders.get(gpu.id, {}).values()),
             )
-            for gpu in space.inventory.gpus
+            for gpu in capacity.inventory.gpus
         ]
 
-    def warnings(self, state: State, space: Space) -> list[str]:
-        survey = self.surveys.get(space.name)
+    def warnings(self, state: State, capacity: HostCapacity) -> list[str]:
+        survey = self.surveys.get(capacity.name)
         found = [f"{plain(survey['problem'])}; try it on the host"] if survey and survey["problem"] else []
-        for gpu in self.devices(state, space):
+        for gpu in self.devices(state, capacity):
             why = {
                 "outside": f"is used outside Workbench, by {', '.join(map(str, gpu.outside))}",
                 "unknown": "does not tell nvidia-smi whether it is in use",

@@ -29,7 +29,7 @@ from workbench.model.lease import PREPARING
 from workbench.runner.frames import Message
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
 
-SAMPLE_NEWS_S = 4.0
+SAMPLE_UPDATE_S = 4.0
 """Subscribers hear of measurements at most this often, however many hosts send them."""
 
 log = logging.getLogger(__name__)
@@ -42,10 +42,10 @@ class Contact:
     sample: Sample | None = None
 
 
-class News:
-    """The listener of the controller's own links. A member's link reaches it through an `AccountLink`."""
+class HostReports:
+    """The listener of the controller's own links. A member's link reaches it through an `MemberLink`."""
 
-    def __init__(self, engine: Engine, links: LinkPool, monitor: gpu_monitor.GpuWatch) -> None:
+    def __init__(self, engine: Engine, links: LinkPool, monitor: gpu_monitor.GpuMonitor) -> None:
         self._engine = engine
         self._links = links
         self._sampled_at = 0.0
@@ -121,14 +121,14 @@ class News:
 
     def _take_in(self, report: Report, *, resync: bool) -> None:
         job, index, attempt = parse_key(report["key"])
-        news = msgspec.convert({**report, "attempt": attempt}, TaskReported)
-        if news.state != "starting":
+        reported = msgspec.convert({**report, "attempt": attempt}, TaskReported)
+        if reported.state != "starting":
             self.staging_progress.pop((job, index), None)
         with suppress(Unavailable), self._engine.changing() as state:
             if job in state.jobs and report["key"].startswith(f"{job_key(state.jobs[job])}."):
                 if (task := state.tasks[job].get(index)) is not None:
                     self._gpus.note_held(state, task)
-                on_task_reported(state, job, index, news, resync=resync)
+                on_task_reported(state, job, index, reported, resync=resync)
 
     def checked(self, host: str, verdict: Verdict) -> None:
         job, index, attempt = parse_key(verdict["key"])
@@ -141,9 +141,9 @@ class News:
         if (contact := self.contacts.get(host)) is not None:
             is_first = contact.sample is None
             contact.at, contact.sample = time.time(), sample
-            if is_first or contact.at - self._sampled_at >= SAMPLE_NEWS_S:
+            if is_first or contact.at - self._sampled_at >= SAMPLE_UPDATE_S:
                 self._sampled_at = contact.at
-                self._engine.journal.add(Touched())
+                self._engine.change_feed.add(Touched())
 
     def surveyed(self, name: str, survey: GpuSurvey) -> None:
         contact, state = self.contacts.get(name), self._engine.state
@@ -169,21 +169,21 @@ class News:
     def staging(self, host: str, key: str, sent_bytes: int, total_bytes: int) -> None:
         job, index, _ = parse_key(key)
         self.staging_progress[job, index] = sent_bytes, total_bytes
-        self._engine.journal.add(Touched(jobs={job}, tasks={(job, index)}))
+        self._engine.change_feed.add(Touched(jobs={job}, tasks={(job, index)}))
 
     def changed(self, host: str, keys: list[str]) -> None:
         tasks = {parse_key(key)[:2] for key in keys}
         for task in tasks:
             self.staging_progress.pop(task, None)
-        self._engine.journal.add(Touched(jobs={job for job, _ in tasks}, tasks=tasks))
+        self._engine.change_feed.add(Touched(jobs={job for job, _ in tasks}, tasks=tasks))
 
     def copied(self, task: Task) -> None:
         if self.staging_progress.pop((task.job, task.index), None) is not None:
-            self._engine.journal.add(Touched(jobs={task.job}, tasks={(task.job, task.index)}))
+            self._engine.change_feed.add(Touched(jobs={task.job}, tasks={(task.job, task.index)}))
 
 
 def _prepare_again(state: State, host: str) -> None:
-    for lease in state.ledger.calendar.spaces[host].leases.values():
+    for lease in state.ledger.calendar.capacities[host].leases.values():
         if lease.phase in PREPARING:  # It began while there was no link.
             state.changes.effects.append(Prepare(None if lease.job is None else state.jobs[lease.job], lease))
 

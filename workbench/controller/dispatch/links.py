@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from workbench.controller.change_feed import deadline_in
-from workbench.controller.dispatch.member_links import AccountLink, MemberListener, accounts_on, logged_in_as
+from workbench.controller.dispatch.member_links import MemberLink, MemberListener, accounts_on, logged_in_as
 from workbench.controller.engine import Engine
 from workbench.controller.store.blobs import Content
 from workbench.core.jobs import host_events
@@ -29,7 +29,7 @@ class LinkPool:
         self._content = content
         self.own: dict[str, HostLink] = {}
         """The controller's own link to each host."""
-        self._accounts: dict[str, dict[str, AccountLink]] = {}
+        self._accounts: dict[str, dict[str, MemberLink]] = {}
         """By host, then account."""
         self._background: set[asyncio.Task[None]] = set()
         self._began_connecting = 0.0
@@ -103,7 +103,7 @@ class LinkPool:
         except WorkbenchError:
             return None
 
-    def member(self, host: str, account: str | None) -> AccountLink | None:
+    def member(self, host: str, account: str | None) -> MemberLink | None:
         """None where the controller's own link serves: simulated and local hosts have no logins."""
         known = self._engine.state.hosts.get(host) if account else None
         if not account or known is None or known.config.transport in ("simulated", "local"):
@@ -116,7 +116,7 @@ class LinkPool:
                 config = logged_in_as(self.own[host].config, account)
                 return self._new_link(config, f"{self._engine.store.id}@{account}", listener)
 
-            members[account] = AccountLink(self._engine, self, self._listener, host, account, make)
+            members[account] = MemberLink(self._engine, self, self._listener, host, account, make)
         return members[account]
 
     def _existing(self, host: str, account: str | None) -> HostLink | None:
@@ -145,7 +145,7 @@ class LinkPool:
         while deadline > deadline_in(0) and not until():
             if all(host.link != "connecting" for host in self._engine.state.hosts.values()):
                 return
-            await self._engine.journal.wait(deadline)
+            await self._engine.change_feed.wait(deadline)
 
     async def close(self) -> None:
         state = self._engine.state

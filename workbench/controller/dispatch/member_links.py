@@ -71,7 +71,7 @@ class OwnLinks(Protocol):
     def in_background(self, work: Coroutine[Any, Any, None]) -> None: ...
 
 
-class AccountLink:
+class MemberLink:
     """Listens to a runner that a member controls, so it is believed about that member's attempts and nothing else."""
 
     def __init__(
@@ -215,7 +215,7 @@ class AccountLink:
                 self._look_again()
                 self._fail_unsent()
         tasks = {(task.job, task.index) for task in self._attempts().values()}
-        self._engine.journal.add(Touched(jobs={job for job, _ in tasks}, tasks=tasks))
+        self._engine.change_feed.add(Touched(jobs={job for job, _ in tasks}, tasks=tasks))
 
     def reported(self, host: str, report: Report) -> None:
         self._used_at = time.monotonic()

@@ -33,7 +33,7 @@ COPIES_AT_ONCE = 8
 _CHUNK_BYTES = 1 << 20
 
 
-class Returns:
+class OutputCopyback:
     def __init__(self, engine: Engine, link_to: Callable[[str, str | None], HostLink]) -> None:
         self._engine = engine
         self._records = Records(engine)
@@ -80,7 +80,7 @@ class Returns:
             del self._work[job_id][index]
             if not self._work[job_id]:
                 del self._work[job_id]
-                self._engine.journal.add(Touched(jobs={job_id}, tasks={(job_id, index)}))
+                self._engine.change_feed.add(Touched(jobs={job_id}, tasks={(job_id, index)}))
 
     async def _return_ended_attempts(self, job_id: int, index: int) -> None:
         store = self._engine.store

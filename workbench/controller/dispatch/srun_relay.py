@@ -21,6 +21,6 @@ async def relay(state: State, link_to: Callable[[str, str | None], HostLink], ho
     if (source.host, source.lease, attempt_key(job, source)) != (host, target.lease, call["key"]):
         return {"gone": "it belongs to another job"}, b""
     try:
-        return await link_to(target.host, job.account).ask_holder(attempt_key(job, target), call)
+        return await link_to(target.host, job.account).ask_rank(attempt_key(job, target), call)
     except WorkbenchError as error:
         return {"retry": str(error)}, b""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from workbench.controller.access.request_rules import with_default_role
 from workbench.controller.engine import Engine
-from workbench.controller.policy.loader import Keeper
+from workbench.controller.policy.loader import PolicyLoader
 from workbench.controller.store.policy_records import Submission
 from workbench.core.jobs import admission
 from workbench.core.state import State
@@ -22,7 +22,7 @@ from workbench.policy import records
 from workbench.policy.constants import error_text
 from workbench.policy.messages import Fields, Outcome, Writes
 
-REHEARSALS_KEPT = 256
+PREFLIGHTS_KEPT = 256
 
 
 class Admitted(NamedTuple):
@@ -38,28 +38,28 @@ class Permitted(NamedTuple):
 class Gate:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self.keeper = Keeper(engine)
-        self._rehearsed: dict[str, tuple[object, Outcome]] = {}
+        self.loader = PolicyLoader(engine)
+        self._preflighted: dict[str, tuple[object, Outcome]] = {}
         """By token, so that the call before an upload and the one after it run the hook once between them."""
 
     @asynccontextmanager
     async def admitting(
-        self, request: JobRequest, user: str, token: str, kind: str, *, dry_run: bool = False, rehearsal: bool = False
+        self, request: JobRequest, user: str, token: str, kind: str, *, dry_run: bool = False, preflight: bool = False
     ) -> AsyncIterator[Admitted]:
         """Give the request as the policy admits it, or raise. How the block ends is recorded for the replay.
 
-        A `rehearsal` is the dry run that comes before a real submission with the same token.
+        A `preflight` is the dry run that comes before a real submission with the same token.
         """
         at, outcome, notes, accepted = time.time(), Outcome(), [], None
         try:
-            if self.keeper.is_wanted:
-                outcome = await self._ask(request, user, token, kind, rehearsal)
+            if self.loader.is_wanted:
+                outcome = await self._ask(request, user, token, kind, preflight)
                 notes = self._notes(outcome)
             yield Admitted(with_default_role(self._engine.cluster, user, admitted_request(request, outcome, at)), notes)
             accepted = None if dry_run else True
         except (Refused, InputError) as error:
             # A full calendar says nothing about the request itself.
-            accepted = isinstance(error, Conflict) if rehearsal or not dry_run else None
+            accepted = isinstance(error, Conflict) if preflight or not dry_run else None
             error.args = ("\n".join([*notes, str(error)]),)
             raise
         finally:
@@ -79,30 +79,30 @@ class Gate:
 
     async def permit(self, changes: Callable[[], Fields], subject: Job | Lease, user: str) -> Permitted:
         """Ask `slurm_job_modify`, or raise. Other calls run meanwhile, so look `subject` up again afterwards."""
-        if not self.keeper.is_wanted:
+        if not self.loader.is_wanted:
             return Permitted({}, [])
-        await self.keeper.refresh()
-        outcome = await self.keeper.call(lambda: records.modify_call(self._engine.state, changes(), subject, user))
+        await self.loader.refresh()
+        outcome = await self.loader.call(lambda: records.modify_call(self._engine.state, changes(), subject, user))
         if (reason := refusal(outcome)) is not None:
             raise Refused("\n".join([*self._notes(outcome), reason]))
         return Permitted(outcome.writes, self._notes(outcome))
 
-    async def _ask(self, request: JobRequest, user: str, token: str, kind: str, rehearsal: bool) -> Outcome:
-        await self.keeper.refresh()
-        question, reads = (request, user, self.keeper.current), self.keeper.queue_reads
-        if (earlier := self._rehearsed.pop(token, None)) is not None and earlier[0] == question:
+    async def _ask(self, request: JobRequest, user: str, token: str, kind: str, preflight: bool) -> Outcome:
+        await self.loader.refresh()
+        question, reads = (request, user, self.loader.current), self.loader.queue_reads
+        if (earlier := self._preflighted.pop(token, None)) is not None and earlier[0] == question:
             return earlier[1]
-        outcome = await self.keeper.call(
+        outcome = await self.loader.call(
             lambda: records.submit_call(self._engine.state, request, user, kind, time.time())
         )
-        if rehearsal and reads == self.keeper.queue_reads:  # An answer that rests on the queue goes stale.
-            self._rehearsed[token] = question, outcome
-            if len(self._rehearsed) > REHEARSALS_KEPT:
-                del self._rehearsed[next(iter(self._rehearsed))]
+        if preflight and reads == self.loader.queue_reads:  # An answer that rests on the queue goes stale.
+            self._preflighted[token] = question, outcome
+            if len(self._preflighted) > PREFLIGHTS_KEPT:
+                del self._preflighted[next(iter(self._preflighted))]
         return outcome
 
     def _notes(self, outcome: Outcome) -> list[str]:
-        return [*filter(None, [self.keeper.warning]), *outcome.messages]
+        return [*filter(None, [self.loader.warning]), *outcome.messages]
 
 
 def refusal(outcome: Outcome) -> str | None:

@@ -21,7 +21,7 @@ from workbench.formats.text.lua import read_script
 from workbench.model.errors import InputError, Refused, Unavailable
 from workbench.policy import records
 from workbench.policy.messages import Call, Outcome, Record, Script, Table
-from workbench.policy.worker_process import DEADLINE_S, Sandbox
+from workbench.policy.worker_process import DEADLINE_S, WorkerProcess
 from workbench.protocol import views
 
 LOG_LINES = 500
@@ -31,7 +31,7 @@ RETRY_S = 30.0
 """A script may have failed to load for a reason that lies outside its files."""
 
 
-class Keeper:
+class PolicyLoader:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.log: deque[views.PolicyLogLine] = deque(maxlen=LOG_LINES)
@@ -41,8 +41,8 @@ class Keeper:
         self._failed: tuple[float, dict[str, str | None]] | None = None
         """When the file last failed to load, and what it and its modules held then."""
         self._reading: tuple[str, asyncio.Task[tuple[str, dict[str, str | None]]]] | None = None
-        self._sandbox: Sandbox | None = None
-        self._successor: Sandbox | None = None
+        self._worker: WorkerProcess | None = None
+        self._successor: WorkerProcess | None = None
         """Already loaded. It takes over between two calls."""
         self._calling, self._loading = asyncio.Lock(), asyncio.Lock()
         self.queue_reads = 0
@@ -87,8 +87,8 @@ class Keeper:
                 if self.path is not None:
                     raise Refused(self.warning or "The policy has not been loaded. Try again.")
                 return Outcome()
-            self._sandbox = self._sandbox or self._new_sandbox(self.current.script)
-            outcome = await self._sandbox.call(make_call(), self.tables)
+            self._worker = self._worker or self._new_sandbox(self.current.script)
+            outcome = await self._worker.call(make_call(), self.tables)
         if outcome.error is not None:
             self._note("error", outcome.error)
         return outcome
@@ -96,7 +96,7 @@ class Keeper:
     async def refresh(self) -> None:
         """Take up the named file if it, or a module that it requires, has changed."""
         if self.path is None:
-            if self.current is None and (self._sandbox or self._successor):
+            if self.current is None and (self._worker or self._successor):
                 async with self._calling:
                     await self.close()
             return
@@ -123,10 +123,10 @@ class Keeper:
             return
         if self._failed and time.monotonic() < self._failed[0] + RETRY_S and self._failed[1] == found:
             return
-        sandbox = self._new_sandbox(self.script(text, None))
-        outcome = await sandbox.load(self.tables)
+        worker = self._new_sandbox(self.script(text, None))
+        outcome = await worker.load(self.tables)
         if outcome.error is None:
-            await self._adopt(sandbox, None)
+            await self._adopt(worker, None)
         else:
             self._note("error", outcome.error)
             tried = {module.path: module.text for module in outcome.modules.values()}
@@ -142,16 +142,16 @@ class Keeper:
     async def apply(self, script: Script, user: str) -> None:
         await self.refresh()  # So that a good edit of the file becomes a version before it is replaced.
         async with self._loading:
-            sandbox = self._new_sandbox(script)
-            if (problem := (await sandbox.load(self.tables)).error) is not None:
+            worker = self._new_sandbox(script)
+            if (problem := (await worker.load(self.tables)).error) is not None:
                 raise Refused(f"The policy does not load, so nothing was changed: {problem}")
             try:
                 if self.path is not None:
-                    await in_own_thread(partial(_write_files, self.path, sandbox.script, keep=bool(self._problem)))
+                    await in_own_thread(partial(_write_files, self.path, worker.script, keep=bool(self._problem)))
             except OSError as error:
-                await sandbox.close()
+                await worker.close()
                 raise Refused(f"Cannot write {self.path}: {error.strerror}. Nothing was applied.") from None
-            await self._adopt(sandbox, user)
+            await self._adopt(worker, user)
 
     async def remove(self, user: str) -> None:
         if self.path is not None:
@@ -164,22 +164,22 @@ class Keeper:
         await self.refresh()
 
     async def close(self) -> None:
-        sandboxes, self._sandbox, self._successor = (self._sandbox, self._successor), None, None
-        for sandbox in filter(None, sandboxes):
-            await sandbox.close()
+        sandboxes, self._worker, self._successor = (self._worker, self._successor), None, None
+        for worker in filter(None, sandboxes):
+            await worker.close()
 
-    async def _adopt(self, sandbox: Sandbox, user: str | None) -> None:
+    async def _adopt(self, worker: WorkerProcess, user: str | None) -> None:
         number = self._latest.number + 1 if self._latest else 1
         try:
             self._save(
                 Version(
-                    number=number, script=sandbox.script, applied_at=time.time(), user=user, standalone=not self.path
+                    number=number, script=worker.script, applied_at=time.time(), user=user, standalone=not self.path
                 )
             )
         except Unavailable:
-            await sandbox.close()
+            await worker.close()
             raise
-        unused, self._successor = self._successor, sandbox
+        unused, self._successor = self._successor, worker
         self._problem = self._failed = None
         with self._engine.changing() as state:
             state.note("policy.applied", f"version {number} of the policy is in force", user=user)
@@ -191,7 +191,7 @@ class Keeper:
 
     async def _hand_over(self) -> None:
         while self._successor is not None:
-            former, self._sandbox, self._successor = self._sandbox, self._successor, None
+            former, self._worker, self._successor = self._worker, self._successor, None
             if former is not None:
                 await former.close()
 
@@ -202,8 +202,8 @@ class Keeper:
             raise Unavailable(f"The controller cannot write to {self._engine.store.path}: {error}.") from None
         self._latest = version
 
-    def _new_sandbox(self, script: Script) -> Sandbox:
-        return Sandbox(script, self._engine.cluster.name, self._note)
+    def _new_sandbox(self, script: Script) -> WorkerProcess:
+        return WorkerProcess(script, self._engine.cluster.name, self._note)
 
     def _note(self, level: str, message: str) -> None:
         self.log.append(views.PolicyLogLine(at=instant(time.time()), level=level, message=message[:1000]))

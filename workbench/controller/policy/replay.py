@@ -16,7 +16,7 @@ from workbench.model.errors import InputError, Refused
 from workbench.model.request import JobRequest
 from workbench.policy import records
 from workbench.policy.messages import Outcome, Script
-from workbench.policy.worker_process import Sandbox
+from workbench.policy.worker_process import WorkerProcess
 from workbench.protocol import views
 
 MOST_FAULTS = 2
@@ -26,18 +26,18 @@ _NOT_TRIED = Outcome(error="not tried, since the script kept hanging or running 
 
 
 async def replay(engine: Engine, script: Script, limit: int) -> views.PolicyTrial:
-    sandbox, results, faults = Sandbox(script, engine.cluster.name), [], 0
+    worker, results, faults = WorkerProcess(script, engine.cluster.name), [], 0
     try:
-        loaded = await sandbox.load(lambda which: records.table(engine.state, which))
+        loaded = await worker.load(lambda which: records.table(engine.state, which))
         for job, past in engine.store.submissions(limit) if loaded.error is None else ():
             outcome = _NOT_TRIED
             if faults < MOST_FAULTS:
                 call = records.submit_call(engine.state, past.request, past.user, past.kind, past.at)
-                outcome = await sandbox.call(call, partial(records.table, engine.state, before=past.at))
+                outcome = await worker.call(call, partial(records.table, engine.state, before=past.at))
             faults += outcome.fatal
             results.append(_result(engine, job, past, outcome))
     finally:
-        await sandbox.close()
+        await worker.close()
     check = views.PolicyCheck(ok=loaded.error is None, error=loaded.error, line=loaded.line)
     return views.PolicyTrial(check=check, results=results[::-1])
 

@@ -10,7 +10,7 @@ BYTES_PER_USER = 64 * 2**20
 """Of calls that have not fully arrived, and of replies that have not been read."""
 
 
-class Intake:
+class ConnectionLimits:
     def __init__(self) -> None:
         self._connections: dict[int, dict[asyncio.WriteTransport, None]] = defaultdict(dict)
         """By uid, with the one that was used longest ago first."""

@@ -31,8 +31,8 @@ from workbench.controller.calls import (  # noqa: F401 - importing a handler reg
 )
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.registry import perform
-from workbench.controller.server.connection_limits import Intake
-from workbench.controller.server.shared_socket import LabSocket
+from workbench.controller.server.connection_limits import ConnectionLimits
+from workbench.controller.server.shared_socket import SharedSocket
 from workbench.formats.cluster.access import user_name
 from workbench.model.errors import Conflict, InputError, Refused, WorkbenchError
 from workbench.protocol.frames import LENGTHS, MAX_CALL_BYTES, PROTOCOL, Call, Reply, frame
@@ -47,8 +47,8 @@ class Server:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._listener: asyncio.Server | None = None
-        self._intake = Intake()
-        self._lab_socket = LabSocket(self._accept)
+        self._limits = ConnectionLimits()
+        self._shared_socket = SharedSocket(self._accept)
         self._membership = Membership()
         controller.on_reloaded = self.listen_for_members
         self._numbers = itertools.count(1)
@@ -72,7 +72,7 @@ class Server:
 
     async def listen_for_members(self) -> None:
         access = self._controller.engine.cluster.access
-        self._controller.sharing_fault = await self._lab_socket.listen(access.socket if access else None)
+        self._controller.sharing_fault = await self._shared_socket.listen(access.socket if access else None)
 
     async def stop_listening(self) -> None:
         """Every call in progress is told so, except those of `down`, which are answered last."""
@@ -80,7 +80,7 @@ class Server:
             os.unlink(self._controller.socket_path)
         if self._listener is not None:
             self._listener.close()
-        self._lab_socket.close()
+        self._shared_socket.close()
         others = [task for task, doing in self._sessions.items() if doing != "down"]
         for task in others:
             task.cancel()
@@ -103,12 +103,12 @@ class Server:
         user = user_name(uid)
         try:
             while not self._controller.stopped.is_set():
-                self._intake.touch(uid, writer.transport)
+                self._limits.touch(uid, writer.transport)
                 header_size, blob_size = LENGTHS.unpack(await reader.readexactly(LENGTHS.size))
                 if header_size + blob_size > MAX_CALL_BYTES:
                     writer.write(frame(_failure(InputError(f"A call may be {MAX_CALL_BYTES >> 20} MB at most."))))
                     return
-                with self._intake.holding(uid, writer.transport, header_size + blob_size):
+                with self._limits.holding(uid, writer.transport, header_size + blob_size):
                     call = msgspec.json.decode(await reader.readexactly(header_size), type=Call)
                     blob = await reader.readexactly(blob_size)
                 caller = Caller(user, number, blob)
@@ -117,7 +117,7 @@ class Server:
                 writer.write(frame(await self._answer(call, caller, uid), caller.reply_blob))
                 self._sessions[task] = None
                 del call, caller, blob  # An idle connection must not keep them in memory.
-                with self._intake.holding(uid, writer.transport, writer.transport.get_write_buffer_size()):
+                with self._limits.holding(uid, writer.transport, writer.transport.get_write_buffer_size()):
                     await writer.drain()
                 await asyncio.sleep(0)  # Calls that were sent ahead would otherwise keep the loop to themselves.
         except asyncio.CancelledError:
@@ -126,7 +126,7 @@ class Server:
             pass  # The client has gone, or is no client of ours.
         finally:
             writer.close()
-            self._intake.forget(uid, writer.transport)
+            self._limits.forget(uid, writer.transport)
             self._controller.subscribers.connection_closed(number)
             if uploaded:
                 self._controller.content.discard_partial(number)

@@ -11,7 +11,7 @@ from contextlib import suppress
 Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]
 
 
-class LabSocket:
+class SharedSocket:
     def __init__(self, accept: Accept) -> None:
         self._accept = accept
         self._path: str | None = None

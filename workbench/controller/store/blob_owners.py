@@ -10,7 +10,7 @@ from workbench.controller.store.blobs import Content, Piece
 from workbench.model.errors import Refused
 
 
-class Holdings:
+class BlobOwners:
     """An empty file for each member and hash. All of it touches the disk, so call it in a thread."""
 
     def __init__(self, content: Content) -> None:

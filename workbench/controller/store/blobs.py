@@ -79,12 +79,14 @@ class Content:
             named.update(entry["hash"] for entry in entries if "hash" in entry)
         return named
 
-    def begin_sweep(self, is_submitted: Callable[[str], bool]) -> None:
-        """Call it before working out what is needed. Whatever an upload counts on from now on survives the sweep."""
+    def begin_gc(self, is_submitted: Callable[[str], bool]) -> None:
+        """Call it before working out what is needed. Whatever an upload counts on from now on survives this gc."""
         self._forget_uploads(is_submitted)
         self._spared = {digest for _, digests in self._uploads.values() for digest in digests}
 
-    def sweep(self, needed: set[str], before: float, *, dry_run: bool, among: Container[str] | None = None) -> int:
+    def remove_unused(
+        self, needed: set[str], before: float, *, dry_run: bool, among: Container[str] | None = None
+    ) -> int:
         """Remove what is not needed and came `before` that instant. Return the bytes freed."""
         freed = 0
         for path in self.folder.iterdir():

@@ -173,7 +173,7 @@ class Store:
         kept, unused = [], []
         for lease in changes.leases.values():
             is_live = lease.id in state.ledger.leases
-            if is_live or (lease.past and not lease.shape.delegated) or lease.is_firm:
+            if is_live or (lease.past and not lease.shape.delegated) or lease.is_guaranteed:
                 kept.append((lease.id, None if is_live else state.clock, encode(lease)))
             else:
                 unused.append((lease.id,))

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import overload
 
-from workbench.controller.dispatch.checkpoint_transfer import Migrations
-from workbench.controller.dispatch.gpu_monitor import GpuWatch, shares_of
-from workbench.controller.dispatch.host_reports import News
+from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
+from workbench.controller.dispatch.gpu_monitor import GpuMonitor, shares_of
+from workbench.controller.dispatch.host_reports import HostReports
 from workbench.controller.dispatch.launch_spec import attempt_key
 from workbench.controller.dispatch.links import LinkPool
-from workbench.controller.dispatch.output_copyback import Returns
+from workbench.controller.dispatch.output_copyback import OutputCopyback
 from workbench.controller.dispatch.slurm_partitions import node_views
 from workbench.core.calendar.fair_share import NO_LIMITS
-from workbench.core.calendar.host_capacity import Space
+from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.scheduler import explain
 from workbench.core.scheduler.offer_log import Offer
 from workbench.core.state import State
@@ -62,14 +62,14 @@ class Presenter:
 
     state: State
     links: LinkPool
-    reports: News
-    gpus: GpuWatch
-    checkpoints: Migrations
-    copyback: Returns
+    reports: HostReports
+    gpus: GpuMonitor
+    checkpoints: CheckpointTransfers
+    copyback: OutputCopyback
     _waiting_reasons: dict[int, str | None] = field(default_factory=dict)
 
-    def host(self, space: Space) -> views.Host:
-        host, inventory, contact = space.host, space.inventory, self.reports.contacts.get(space.name)
+    def host(self, capacity: HostCapacity) -> views.Host:
+        host, inventory, contact = capacity.host, capacity.inventory, self.reports.contacts.get(capacity.name)
         tasks = len(self.state.tasks_on(host.name))
         drain_reason = "removed from the cluster file" if host.removed else host.drain_reason
         verdict = "declared dead" if host.name in self.state.dead_hosts else None
@@ -85,8 +85,8 @@ class Presenter:
             cpus=units(inventory.cpus_milli) if host.found or host.config.cpus_milli is not None else None,
             mem_mb=inventory.mem_mb if host.found or host.config.mem_mb is not None else None,
             gpus=len(inventory.gpus) if host.found or host.config.gpus is not None else None,
-            free=resources(space.free(space.in_use) if host.link == "up" else Amounts()),
-            free_until=instant(self.state.ledger.calendar.free_until(space)),
+            free=resources(capacity.free(capacity.in_use) if host.link == "up" else Amounts()),
+            free_until=instant(self.state.ledger.calendar.free_until(capacity)),
             attributes=inventory.attributes,
             transport=host.config.transport,
             partitions=[name for name, each in self.state.cluster.partitions.items() if host.name in each.hosts],
@@ -95,14 +95,14 @@ class Presenter:
             used_mem_mb=sample["used_mem_mb"] if sample else None,
             last_contact=instant(contact.at) if contact else None,
             notes=list(host.config.notes),
-            gpu_devices=self.gpus.devices(self.state, space),
+            gpu_devices=self.gpus.devices(self.state, capacity),
             runner_pid=contact.facts["pid"] if contact and host.link == "up" and not is_simulated else None,
         )
 
     def hosts(self) -> list[views.Host]:
         rows = []
-        for space in sorted(self.state.ledger.calendar.spaces.values(), key=lambda space: space.rank):
-            row, delegate = self.host(space), self.links.delegate(space.name)
+        for capacity in sorted(self.state.ledger.calendar.capacities.values(), key=lambda capacity: capacity.rank):
+            row, delegate = self.host(capacity), self.links.delegate(capacity.name)
             if delegate is None:
                 rows.append(row)
             else:  # Two partitions of one Slurm may share nodes.
@@ -133,10 +133,10 @@ class Presenter:
         ledger = self.state.ledger
         assert ledger.offers is not None
         standing = [
-            ledger.offers.standing(space.name, free, ledger.calendar.free_until(space), ledger.now, role)
-            for space in sorted(ledger.calendar.spaces.values(), key=lambda space: space.rank)
-            if space.host.can_start
-            for role, free in _free_by_role(space).items()
+            ledger.offers.standing(capacity.name, free, ledger.calendar.free_until(capacity), ledger.now, role)
+            for capacity in sorted(ledger.calendar.capacities.values(), key=lambda capacity: capacity.rank)
+            if capacity.host.can_start
+            for role, free in _free_by_role(capacity).items()
         ]
         unanswered = (offer for each in self.state.subscriptions.values() for offer, _ in each.open.values())
         return [self.offer(offer) for offer in (*standing, *unanswered, *ledger.offers.recent)]
@@ -184,7 +184,7 @@ class Presenter:
             return "held"
         if lease.has_started:
             return explain.yield_warning(self.state.ledger, lease)
-        return None if lease.is_bare else explain.waiting_reason(self.state.ledger, lease)
+        return None if lease.is_reservation else explain.waiting_reason(self.state.ledger, lease)
 
     def job(self, job: Job) -> views.Job:
         request, counts = job.request, {str(state): count for state, count in job.counts.items()}
@@ -349,12 +349,12 @@ def _is_reserve(offer: Offer) -> bool:
     return offer.state == "open" and offer.role != "*" and offer.expires_at is None
 
 
-def _free_by_role(space: Space) -> dict[str, Amounts]:
+def _free_by_role(capacity: HostCapacity) -> dict[str, Amounts]:
     """What any role may take, under `*`, and what is left of each role's reserve."""
-    common = space.free(space.in_use, "*")
+    common = capacity.free(capacity.in_use, "*")
     free = {"*": common} if common.cpus_milli else {}
-    for role in space.host.config.reserved:
-        own = space.free(space.in_use, role)
+    for role in capacity.host.config.reserved:
+        own = capacity.free(capacity.in_use, role)
         if own != common:
             free[role] = Amounts(*(getattr(own, name) - getattr(common, name) for name in Amounts.__struct_fields__))
     return free

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Mapping
 
 from workbench.core.calendar.fair_share import Shares
-from workbench.core.calendar.host_capacity import CPUS, Space
+from workbench.core.calendar.host_capacity import CPUS, HostCapacity
 from workbench.core.calendar.packed_resources import guard_bits, lane_of
 from workbench.core.calendar.timeline import Timeline
 from workbench.model.cluster import Amounts, Partition
@@ -21,42 +21,42 @@ class Calendar:
         self.now = 0
         self.siblings: Callable[[Lease], Iterable[Lease]] = lambda lease: ()
         """The leases that its relative constraints count."""
-        self.spaces: dict[str, Space] = {}
-        self.inner: dict[int, dict[str, Space]] = {}
+        self.capacities: dict[str, HostCapacity] = {}
+        self.inner: dict[int, dict[str, HostCapacity]] = {}
         """For each active reservation, its share of each of its hosts."""
         self.partitions: Mapping[str, Partition] = {}
-        self.claims: dict[int, dict[Space, list[Claim]]] = {}
+        self.claims: dict[int, dict[HostCapacity, list[Claim]]] = {}
         self.all_cpus = Timeline(0, guard_bits(1), 0)
         """The CPUs of all hosts as one pool: a quick bound that spares most searches of them one by one."""
         self._cpus_counted: dict[str, int] = {}
         self._cpu_claims: dict[int, list[Claim]] = {}
-        self.holds: dict[int, dict[Space, int]] = {}
-        self.freed: dict[Space, None] = {}
+        self.holds: dict[int, dict[HostCapacity, int]] = {}
+        self.freed: dict[HostCapacity, None] = {}
         """The spaces that gained room since the last pass, in order."""
-        self.kept: dict[Space, int] = {}
+        self.kept: dict[HostCapacity, int] = {}
         """What per-host services wait for. Jobs leave that much alone, so that room adds up as it comes free."""
-        self.with_room: dict[Space, None] = {}
+        self.with_room: dict[HostCapacity, None] = {}
         self.layout = 0
         """Goes up when hosts come, go or change, so that whatever was worked out from them is done again."""
-        self._eligible: dict[tuple[Shape, str], dict[Space, None]] = {}
+        self._eligible: dict[tuple[Shape, str], dict[HostCapacity, None]] = {}
 
     # Hosts
 
     def set_host(self, host: Host) -> None:
         """Add a host, or rebuild its space after its resources changed."""
-        old = self.spaces.get(host.name)
-        rank = old.rank if old else max((space.rank for space in self.spaces.values()), default=-1) + 1
+        old = self.capacities.get(host.name)
+        rank = old.rank if old else max((capacity.rank for capacity in self.capacities.values()), default=-1) + 1
         inventory = host.inventory()
         leases = list(old.leases.values()) if old else []
         holding = {lease.id for lease in leases if lease.id in self.holds}
         for lease in leases:
             self.unbook(lease)
-            self.let_go(lease)
+            self.release_resources(lease)
         if old:
             self._forget(old)
         # Never less than before, since work that started on a host stays there when the host shrinks.
         self._count_at_least(host.name, inventory.cpus_milli)
-        self._open(self.spaces, Space(host, inventory, host.config.reserved, rank, self.now))
+        self._open(self.capacities, HostCapacity(host, inventory, host.config.reserved, rank, self.now))
         for lease in leases:
             self.book(lease)
             if lease.id in holding:
@@ -64,11 +64,11 @@ class Calendar:
 
     def allow_for_shrunken_hosts(self) -> None:
         """After a restart. What stored leases take beyond a host's size must not come out of the other hosts' CPUs."""
-        for space in self.spaces.values():
-            if space.leases:
-                reserved = sum(pool.cpus_milli for pool in space.host.config.reserved.values())
-                planned = lane_of(space.timeline.peak(self.now, FOREVER), CPUS)
-                self._count_at_least(space.name, planned + reserved)
+        for capacity in self.capacities.values():
+            if capacity.leases:
+                reserved = sum(pool.cpus_milli for pool in capacity.host.config.reserved.values())
+                planned = lane_of(capacity.timeline.peak(self.now, FOREVER), CPUS)
+                self._count_at_least(capacity.name, planned + reserved)
 
     def _count_at_least(self, host: str, cpus_milli: int) -> None:
         more = max(0, cpus_milli - self._cpus_counted.setdefault(host, 0))
@@ -76,19 +76,19 @@ class Calendar:
         self.all_cpus.capacity += more
 
     def remove_host(self, name: str) -> None:
-        self._forget(self.spaces.pop(name))
+        self._forget(self.capacities.pop(name))
         self.all_cpus.capacity -= self._cpus_counted.pop(name)
 
     def open_reservation(self, lease: Lease) -> None:
-        spaces = self.inner[lease.id] = {}
-        for space in self.share_of(lease):
-            self._open(spaces, space)
+        capacities = self.inner[lease.id] = {}
+        for capacity in self.share_of(lease):
+            self._open(capacities, capacity)
 
-    def share_of(self, lease: Lease) -> list[Space]:
-        """Empty spaces of the size of a reservation's slots, for the jobs that are submitted into it."""
-        spaces = []
+    def share_of(self, lease: Lease) -> list[HostCapacity]:
+        """Empty capacities of the size of a reservation's slots, for the jobs that are submitted into it."""
+        capacities = []
         for name in lease.hosts:
-            outer, slots = self.spaces[name], [slot for slot in lease.slots if slot.host == name]
+            outer, slots = self.capacities[name], [slot for slot in lease.slots if slot.host == name]
             charges = slots if lease.has_started else [outer.charge(slot, lease.shape) for slot in slots]
             shares = [share for slot in slots for share in slot.gpus]
             inventory = Inventory(
@@ -97,36 +97,36 @@ class Calendar:
                 tuple(gpu for gpu in outer.inventory.gpus if any(share.id == gpu.id for share in shares)),
                 outer.inventory.attributes,
             )
-            spaces.append(Space(outer.host, inventory, {}, outer.rank, self.now))
-            spaces[-1].narrow_gpus(shares)
-        return spaces
+            capacities.append(HostCapacity(outer.host, inventory, {}, outer.rank, self.now))
+            capacities[-1].narrow_gpus(shares)
+        return capacities
 
     def close_reservation(self, lease: Lease) -> None:
-        for space in self.inner.pop(lease.id, {}).values():
-            self._forget(space)
+        for capacity in self.inner.pop(lease.id, {}).values():
+            self._forget(capacity)
 
-    def spaces_of(self, shape: Shape) -> dict[str, Space]:
-        return self.spaces if shape.within is None else self.inner.get(shape.within, {})
+    def capacities_for(self, shape: Shape) -> dict[str, HostCapacity]:
+        return self.capacities if shape.within is None else self.inner.get(shape.within, {})
 
-    def exclusion(self, shape: Shape, role: str, space: Space) -> str | None:
+    def exclusion(self, shape: Shape, role: str, capacity: HostCapacity) -> str | None:
         """Why a request may not use a host at all, however empty."""
-        if shape.delegated != space.host.config.delegated:
+        if shape.delegated != capacity.host.config.delegated:
             return "not in that partition" if shape.delegated else "run by another scheduler"
-        if shape.hosts and space.name not in shape.hosts:
+        if shape.hosts and capacity.name not in shape.hosts:
             return "not among the hosts asked for"
-        if space.name in shape.exclude:
+        if capacity.name in shape.exclude:
             return "excluded by name"
-        if space.name in shape.avoid:
+        if capacity.name in shape.avoid:
             return "the job has failed there"
         for constraint in shape.constraints:
-            if not allows(constraint, space.fields):
+            if not allows(constraint, capacity.fields):
                 return f"fails the constraint {constraint}"
         if shape.partition is not None and shape.within is None:
             partition = self.partitions.get(shape.partition)
-            if partition is None or space.name not in partition.hosts:
+            if partition is None or capacity.name not in partition.hosts:
                 return f"not in partition {shape.partition}"
-        if shape.exclusive and shape.within is None and self.shares.is_capped(role):
-            whole = space.free(0, role)
+        if shape.exclusive and shape.within is None and self.shares.has_quota(role):
+            whole = capacity.free(0, role)
             all_nodes = Amounts(
                 whole.cpus_milli * shape.nodes, whole.mem_mb * shape.nodes, whole.gpus_milli * shape.nodes
             )
@@ -134,48 +134,48 @@ class Calendar:
                 return f"too large to take whole, since {excess}"
         return None
 
-    def eligible(self, shape: Shape, role: str) -> dict[Space, None]:
+    def eligible(self, shape: Shape, role: str) -> dict[HostCapacity, None]:
         """The spaces that could hold a node of this shape if they were empty, whether or not they answer."""
         found = self._eligible.get((shape, role))
         if found is None:
             if len(self._eligible) > 4096:
                 self._eligible.clear()
             found = self._eligible[shape, role] = {
-                space: None
-                for space in self.spaces_of(shape).values()
-                if not self.exclusion(shape, role, space) and space.count(shape, role, 0, 1)
+                capacity: None
+                for capacity in self.capacities_for(shape).values()
+                if not self.exclusion(shape, role, capacity) and capacity.count(shape, role, 0, 1)
             }
         return found
 
     def peers(self, lease: Lease) -> list[Fields]:
         """The host of each node that the rest of the lease's job has placed, oldest first."""
-        spaces = self.spaces_of(lease.shape)
+        capacities = self.capacities_for(lease.shape)
         others = (other for other in self.siblings(lease) if other is not lease and other.plan)
-        return [spaces[slot.host].fields for other in others for slot in node_slots(other.slots)]
+        return [capacities[slot.host].fields for other in others for slot in node_slots(other.slots)]
 
     def layout_changed(self) -> None:
         self.layout += 1
         self._eligible.clear()
 
-    def _open(self, spaces: dict[str, Space], space: Space) -> None:
-        spaces[space.name] = space
-        self.with_room[space] = self.freed[space] = None
+    def _open(self, capacities: dict[str, HostCapacity], capacity: HostCapacity) -> None:
+        capacities[capacity.name] = capacity
+        self.with_room[capacity] = self.freed[capacity] = None
         self.layout_changed()
 
-    def _forget(self, space: Space) -> None:
-        self.with_room.pop(space, None)
-        self.freed.pop(space, None)
-        self.kept.pop(space, None)
+    def _forget(self, capacity: HostCapacity) -> None:
+        self.with_room.pop(capacity, None)
+        self.freed.pop(capacity, None)
+        self.kept.pop(capacity, None)
         self.layout_changed()
 
     # Plans
 
-    def vectors(self, lease: Lease, slots: Iterable[Slot], *, parked: bool = False) -> dict[Space, int]:
-        spaces, shape, role = self.spaces_of(lease.shape), lease.shape, lease.role
-        vectors: dict[Space, int] = {}
+    def vectors(self, lease: Lease, slots: Iterable[Slot], *, parked: bool = False) -> dict[HostCapacity, int]:
+        capacities, shape, role = self.capacities_for(lease.shape), lease.shape, lease.role
+        vectors: dict[HostCapacity, int] = {}
         for slot in slots:
-            space = spaces[slot.host]
-            vectors[space] = vectors.get(space, 0) + space.vector(slot, shape, role, parked=parked)
+            capacity = capacities[slot.host]
+            vectors[capacity] = vectors.get(capacity, 0) + capacity.vector(slot, shape, role, parked=parked)
         return vectors
 
     def book(self, lease: Lease) -> None:
@@ -188,22 +188,22 @@ class Calendar:
                 ranges.append((ranges.pop()[0] if joins else segment.start, segment.end, parked))
         resumes = any(parked for _, _, parked in ranges)
         kept = self.vectors(lease, lease.slots, parked=True) if resumes else {}
-        is_promise = resumes or (lease.is_firm and not lease.has_started)
+        is_guarantee = resumes or (lease.is_guaranteed and not lease.has_started)
         claims, now, is_open_ended = self.claims.setdefault(lease.id, {}), self.now, lease.is_open_ended
-        for space, vector in self.vectors(lease, lease.slots).items():
-            timeline = space.timeline
+        for capacity, vector in self.vectors(lease, lease.slots).items():
+            timeline = capacity.timeline
             timeline.forget_before(now)
-            own = claims[space] = []
+            own = claims[capacity] = []
             for start, end, parked in ranges:
-                own.append((start, end, kept[space] if parked else vector))
+                own.append((start, end, kept[capacity] if parked else vector))
                 timeline.add(start, end, own[-1][2])
-            space.leases[lease.id] = lease
-            if space.outlooks:
-                space.outlooks.clear()
-            if is_promise:
-                space.promises.add(lease.id)
+            capacity.leases[lease.id] = lease
+            if capacity.worst_cases:
+                capacity.worst_cases.clear()
+            if is_guarantee:
+                capacity.guarantees.add(lease.id)
             if is_open_ended:
-                space.open_ended.add(lease.id)
+                capacity.open_ended.add(lease.id)
         if lease.shape.within is None:
             cpus = sum([slot.cpus_milli for slot in lease.slots])
             self._cpu_claims[lease.id] = [(start, end, cpus) for start, end, parked in ranges if not parked]
@@ -214,24 +214,24 @@ class Calendar:
         claimed = self.claims.pop(lease.id, None)
         if claimed is None:
             return
-        for space, claims in claimed.items():
+        for capacity, claims in claimed.items():
             for start, end, vector in claims:
-                space.timeline.add(start, end, -vector)
-            del space.leases[lease.id]
-            if space.outlooks or space.promises or space.open_ended:
-                space.outlooks.clear()
-                space.promises.discard(lease.id)
-                space.open_ended.discard(lease.id)
-            self.freed[space] = None
+                capacity.timeline.add(start, end, -vector)
+            del capacity.leases[lease.id]
+            if capacity.worst_cases or capacity.guarantees or capacity.open_ended:
+                capacity.worst_cases.clear()
+                capacity.guarantees.discard(lease.id)
+                capacity.open_ended.discard(lease.id)
+            self.freed[capacity] = None
         self._count_cpus(lease, -1)
         self._cpu_claims.pop(lease.id, None)
 
     def cut_short(self, lease: Lease, end: int) -> None:
         """Give back what lies after `end` of a running lease's one claim on each space."""
-        for space, claims in self.claims[lease.id].items():
-            self._end_claim(space.timeline, claims, end)
-            space.outlooks.clear()
-            self.freed[space] = None
+        for capacity, claims in self.claims[lease.id].items():
+            self._end_claim(capacity.timeline, claims, end)
+            capacity.worst_cases.clear()
+            self.freed[capacity] = None
         if lease.shape.within is None:
             self._end_claim(self.all_cpus, self._cpu_claims[lease.id], end)
 
@@ -245,7 +245,7 @@ class Calendar:
         for start, end, cpus in self._cpu_claims.get(lease.id, ()):
             self.all_cpus.add(start, end, sign * cpus)
 
-    def soonest_conceivable(self, lease: Lease, start: int, length: int) -> int:
+    def earliest_start_bound(self, lease: Lease, start: int, length: int) -> int:
         """No plan of this length can start earlier, since the cluster as a whole lacks the CPUs."""
         shape = lease.shape
         if shape.within is not None or shape.exclusive:
@@ -259,38 +259,38 @@ class Calendar:
 
     def mark_started(self, lease: Lease) -> None:
         """A booking that begins as planned keeps its claims, but counts differently in outlooks."""
-        for space in self.claims[lease.id]:
-            space.outlooks.clear()
-            if lease.is_firm:
-                space.promises.discard(lease.id)
+        for capacity in self.claims[lease.id]:
+            capacity.worst_cases.clear()
+            if lease.is_guaranteed:
+                capacity.guarantees.discard(lease.id)
 
-    def outlook(self, space: Space, *, bookings: bool = False) -> Timeline:
-        """The worst case: open-ended work goes on until it has to yield. See `worst_case`."""
-        if bookings and not space.open_ended:
-            return space.timeline
-        found = space.outlooks.get(bookings)
+    def worst_case(self, capacity: HostCapacity, *, bookings: bool = False) -> Timeline:
+        """If open-ended work goes on until it has to yield. It caches `build_worst_case`."""
+        if bookings and not capacity.open_ended:
+            return capacity.timeline
+        found = capacity.worst_cases.get(bookings)
         if found is None:
-            found = space.outlooks[bookings] = self.worst_case(space, bookings=bookings)
+            found = capacity.worst_cases[bookings] = self.build_worst_case(capacity, bookings=bookings)
         return found
 
-    def worst_case(self, space: Space, *, bookings: bool, without: Container[int] = ()) -> Timeline:
+    def build_worst_case(self, capacity: HostCapacity, *, bookings: bool, without: Container[int] = ()) -> Timeline:
         """Best-effort bookings count only with `bookings`, and then only those with a time limit."""
-        timeline = Timeline(space.capacity, space.guards, self.now)
-        for lease in space.leases.values():
-            movable = not lease.is_firm and not lease.has_started
+        timeline = Timeline(capacity.total, capacity.guards, self.now)
+        for lease in capacity.leases.values():
+            movable = not lease.is_guaranteed and not lease.has_started
             if lease.id in without or (movable and (lease.is_open_ended or not bookings)):
                 continue
-            claims = self.claims[lease.id][space]
+            claims = self.claims[lease.id][capacity]
             for claim in claims:
                 timeline.add(*claim)
             if self.may_go_on(lease):
                 timeline.add(claims[-1][1], lease.yield_at, claims[-1][2])
         return timeline
 
-    def planned_without(self, space: Space, lease: Lease) -> Timeline:
-        timeline = Timeline(space.capacity, space.guards, self.now)
-        timeline.times, timeline.used = space.timeline.times[:], space.timeline.used[:]
-        for start, end, vector in self.claims.get(lease.id, {}).get(space, ()):
+    def planned_without(self, capacity: HostCapacity, lease: Lease) -> Timeline:
+        timeline = Timeline(capacity.total, capacity.guards, self.now)
+        timeline.times, timeline.used = capacity.timeline.times[:], capacity.timeline.used[:]
+        for start, end, vector in self.claims.get(lease.id, {}).get(capacity, ()):
             timeline.add(start, end, -vector)
         return timeline
 
@@ -303,43 +303,45 @@ class Calendar:
     # What is really in use
 
     def hold(self, lease: Lease) -> None:
-        self.let_go(lease)
+        self.release_resources(lease)
         holds = self.holds[lease.id] = self.vectors(lease, lease.slots, parked=lease.is_parked)
-        for space, vector in holds.items():
-            space.held += vector
-            if not space.has_room:
-                self.with_room.pop(space, None)
+        for capacity, vector in holds.items():
+            capacity.held += vector
+            if not capacity.has_room:
+                self.with_room.pop(capacity, None)
 
-    def let_go(self, lease: Lease) -> None:
-        for space, vector in self.holds.pop(lease.id, {}).items():
-            space.held -= vector
-            self.freed[space] = None
-            if space.has_room:
-                self.with_room[space] = None
+    def release_resources(self, lease: Lease) -> None:
+        for capacity, vector in self.holds.pop(lease.id, {}).items():
+            capacity.held -= vector
+            self.freed[capacity] = None
+            if capacity.has_room:
+                self.with_room[capacity] = None
 
     def keep_room_for(self, lease: Lease) -> None:
-        for space in self.eligible(lease.shape, lease.role):
-            (slot,) = space.take(lease.shape, lease.role, 0, 1)
-            self.kept[space] = self.kept.get(space, 0) + space.vector(slot, lease.shape, lease.role)
+        for capacity in self.eligible(lease.shape, lease.role):
+            (slot,) = capacity.take(lease.shape, lease.role, 0, 1)
+            self.kept[capacity] = self.kept.get(capacity, 0) + capacity.vector(slot, lease.shape, lease.role)
 
     def can_hold(self, lease: Lease) -> bool:
         own = self.holds.get(lease.id, {})
         return all(
-            space.timeline.fits(vector, space.held - own[space] if own else space.in_use if lease.job else space.held)
-            for space, vector in self.vectors(lease, lease.slots).items()
+            capacity.timeline.fits(
+                vector, capacity.held - own[capacity] if own else capacity.in_use if lease.job else capacity.held
+            )
+            for capacity, vector in self.vectors(lease, lease.slots).items()
         )
 
     def charge(self, lease: Lease, slots: Iterable[Slot]) -> Amounts:
-        spaces = self.spaces_of(lease.shape)
+        capacities = self.capacities_for(lease.shape)
         cpus = mem = gpus = 0
         if not lease.shape.exclusive and not lease.shape.gpus_milli and not lease.offered:
             return Amounts(lease.shape.cpus_milli * lease.shape.nodes, lease.shape.mem_mb * lease.shape.nodes)
         for slot in slots:
-            each = spaces[slot.host].charge(slot, lease.shape)
+            each = capacities[slot.host].charge(slot, lease.shape)
             cpus, mem, gpus = cpus + each.cpus_milli, mem + each.mem_mb, gpus + each.gpus_milli
         return Amounts(cpus, mem, gpus)
 
-    def free_until(self, space: Space) -> int | None:
+    def free_until(self, capacity: HostCapacity) -> int | None:
         """When a booking next takes some of what is free now."""
-        rise = space.timeline.next_rise(self.now)
+        rise = capacity.timeline.next_rise(self.now)
         return None if rise >= HORIZON else rise

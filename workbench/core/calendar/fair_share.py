@@ -1,4 +1,4 @@
-"""What each role and user holds, for dominant resource fairness and for caps."""
+"""What each role and user holds, for dominant resource fairness and for quotas."""
 
 from collections.abc import Mapping
 
@@ -49,7 +49,7 @@ class Shares:
         share = max(cpus / (total.cpus_milli or 1), mem / (total.mem_mb or 1), gpus / (total.gpus_milli or 1))
         return share / self.roles.get(role, NO_LIMITS).weight if user is None else share
 
-    def is_capped(self, role: str) -> bool:
+    def has_quota(self, role: str) -> bool:
         limits = self.roles.get(role)
         return limits is not None and (limits.max_cpus_milli, limits.max_mem_mb, limits.max_gpus_milli) != (None,) * 3
 
@@ -64,7 +64,7 @@ class Shares:
         return Amounts(*(LARGEST if limit is None else max(0, limit - held) for limit, held in pairs))
 
     def excess(self, role: str, held: Amounts, more: Amounts) -> str | None:
-        """The cap that `more` would break on top of `held`."""
+        """The quota that `more` would break on top of `held`."""
         limits = self.roles.get(role, NO_LIMITS)
         for limit, has, asks, words in (
             (limits.max_gpus_milli, held.gpus_milli, more.gpus_milli, lambda limit: amount(limit, "GPU")),

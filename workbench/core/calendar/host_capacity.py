@@ -24,7 +24,7 @@ ALL_SEATS = 1 << 30
 ONE_SEAT = in_lane(SEATS, 1)
 
 
-class Space:
+class HostCapacity:
     """Lanes: CPUs, memory and seats; two for each role's pool; share and memory for each GPU; one for each counter."""
 
     def __init__(self, host: Host, inventory: Inventory, reserved: Mapping[str, Amounts], rank: int, now: int) -> None:
@@ -38,20 +38,20 @@ class Space:
         self.gpu_roles: dict[str, str] = {}
         self.counter_lanes: dict[str, int] = {}
         lanes = self._lay_out_lanes(reserved)
-        self.capacity = sum(in_lane(lane, value) for lane, value in enumerate(lanes))
+        self.total = sum(in_lane(lane, value) for lane, value in enumerate(lanes))
         self._cpus, self._mem_mb = lanes[CPUS], lanes[MEM]
         self.guards = guard_bits(len(lanes))
-        self.timeline = Timeline(self.capacity, self.guards, now)
+        self.timeline = Timeline(self.total, self.guards, now)
         self.held = 0
         """What is really in use. Work that outlasts its plan stays in here, so nothing starts on top of it."""
         self.foreign = 0
         """What others use outside Workbench, and is therefore not offered."""
         self.bar_foreign_gpus()
         self.leases: dict[int, Lease] = {}
-        self.promises: set[int] = set()
+        self.guarantees: set[int] = set()
         """The leases that will take more of it later, and cannot be moved to make room."""
         self.open_ended: set[int] = set()
-        self.outlooks: dict[bool, Timeline] = {}
+        self.worst_cases: dict[bool, Timeline] = {}
 
     def _lay_out_lanes(self, reserved: Mapping[str, Amounts]) -> list[int]:
         lanes = [self.inventory.cpus_milli, self.inventory.mem_mb, ALL_SEATS]
@@ -79,7 +79,7 @@ class Space:
     def admits(self, shape: Shape, *, starting: bool) -> bool:
         """A drain keeps out neither operators' commands nor per-host services, which leave by a rule of their own."""
         host = self.host
-        if shape.background or not (shape.cpus_milli or shape.delegated):
+        if shape.per_host or not (shape.cpus_milli or shape.delegated):
             return host.link == "up" if starting else host.link != "unreachable"
         if host.drain_reason is not None or host.removed:
             return False
@@ -95,9 +95,9 @@ class Space:
             milli = sum(share.milli for share in shares if share.id == gpu)
             if milli < WHOLE_GPU:
                 mem_mb = sum(share.mem_mb for share in shares if share.id == gpu)
-                self.capacity -= in_lane(lane, WHOLE_GPU - milli)
-                self.capacity -= in_lane(lane + 1, lane_of(self.capacity, lane + 1) - mem_mb)
-        self.timeline.capacity = self.capacity
+                self.total -= in_lane(lane, WHOLE_GPU - milli)
+                self.total -= in_lane(lane + 1, lane_of(self.total, lane + 1) - mem_mb)
+        self.timeline.capacity = self.total
 
     def vector(self, slot: Slot, shape: Shape, role: str, *, parked: bool = False) -> int:
         """What a slot takes. Parked work keeps all but its CPUs."""
@@ -115,7 +115,7 @@ class Space:
             vector += in_lane(self.counter_lanes[name], each * slot.nodes)
         if shape.exclusive and not parked:
             vector += ALL_SEATS << (SEATS * LANE_BITS)
-        elif vector and not shape.background:  # Work that lives on its role's pool alone is in no exclusive job's way.
+        elif vector and not shape.per_host:  # Work that lives on its role's pool alone is in no exclusive job's way.
             vector += ONE_SEAT
         if pool is not None:
             vector += in_lane(pool, 0 if parked else pool_cpus) + in_lane(pool + 1, pool_mem)
@@ -126,7 +126,7 @@ class Space:
         if not shape.is_special and role not in self.pool_lanes:
             nodes = self.count(shape, role, used, wanted)
             return [Slot(self.name, nodes, nodes * shape.cpus_milli, nodes * shape.mem_mb)] if nodes else []
-        room = remainder(self.capacity, used, self.guards)
+        room = remainder(self.total, used, self.guards)
         slots: list[Slot] = []
         while len(slots) < wanted and isinstance(slot := self._fit_node(shape, role, room), Slot):
             slots.append(slot)
@@ -145,7 +145,7 @@ class Space:
         return nodes if nodes < wanted else wanted
 
     def all_that_is_free(self, role: str, used: int, at_most: Amounts) -> Slot:
-        room, free, pool = remainder(self.capacity, used, self.guards), self.free(used, role), self.pool_lanes.get(role)
+        room, free, pool = remainder(self.total, used, self.guards), self.free(used, role), self.pool_lanes.get(role)
         cpus, mem, gpus_left = (
             min(free.cpus_milli, at_most.cpus_milli),
             min(free.mem_mb, at_most.mem_mb),
@@ -161,7 +161,7 @@ class Space:
 
     def shortfall(self, shape: Shape, role: str, used: int) -> str | None:
         """Why one node does not fit on top of `used`, in words that follow "needs"."""
-        found = self._fit_node(shape, role, remainder(self.capacity, used, self.guards))
+        found = self._fit_node(shape, role, remainder(self.total, used, self.guards))
         if isinstance(found, Slot):
             return None
         if found == "cpus":
@@ -176,7 +176,7 @@ class Space:
 
     def free(self, used: int, role: str | None = None) -> Amounts:
         """What is left for a role, or for all roles together."""
-        room = remainder(self.capacity, used, self.guards)
+        room = remainder(self.total, used, self.guards)
         shared = bool(lane_of(room, SEATS))
         pools = [lane for owner, lane in self.pool_lanes.items() if role in (None, owner)]
         gpus = (gpu for gpu in self.inventory.gpus if role is None or self.gpu_roles.get(gpu.id, role) == role)
@@ -208,7 +208,7 @@ class Space:
         """What a slot counts for in its role's share: exclusive work pays for all that it keeps from others."""
         gpus = sum(share.milli for share in slot.gpus)
         if shape.exclusive:
-            cpus, mem = lane_of(self.capacity, CPUS), lane_of(self.capacity, MEM)
+            cpus, mem = lane_of(self.total, CPUS), lane_of(self.total, MEM)
             return Amounts(cpus + slot.pool_cpus_milli, mem + slot.pool_mem_mb, gpus)
         return Amounts(slot.cpus_milli, slot.mem_mb, gpus)
 
@@ -218,7 +218,7 @@ class Space:
         pool_cpus = 0 if pool is None else min(shape.cpus_milli, lane_of(room, pool))
         pool_mem = 0 if pool is None else min(shape.mem_mb, lane_of(room, pool + 1))
         within_pool = (pool_cpus, pool_mem) == (shape.cpus_milli, shape.mem_mb) and not shape.gpus_milli
-        if lane_of(room, SEATS) < (ALL_SEATS if shape.exclusive else 0 if within_pool or shape.background else 1):
+        if lane_of(room, SEATS) < (ALL_SEATS if shape.exclusive else 0 if within_pool or shape.per_host else 1):
             return "seats"
         gpus = self._choose_gpus(shape, role, room)
         if gpus is None:

@@ -24,11 +24,11 @@ def accept_offer(
     jobs = [admission.admit(state, request, bid.user, token, {}) for request, token in requests]
     _check_fit(state, subscription, offer, jobs)
     subscriptions.close(state, subscription, offer_id, "accepted", None)
-    space = state.ledger.calendar.spaces[offer.host]
+    capacity = state.ledger.calendar.capacities[offer.host]
     for job in jobs:
         job.id = offer.job = state.last_job_id + 1
         admission.enter(state, job)
-        start_now(state, job, [space])
+        start_now(state, job, [capacity])
     taken = subscriptions.total_demand([job.shape for job in jobs])
     left = Amounts(*(getattr(offer.free, name) - getattr(taken, name) for name in Amounts.__struct_fields__))
     subscriptions.keep_back(state, subscription, offer.host, left, filter_s)
@@ -37,12 +37,12 @@ def accept_offer(
 
 def _check_fit(state: State, subscription: Subscription, offer: Offer, jobs: Sequence[Job]) -> None:
     ledger, calendar = state.ledger, state.ledger.calendar
-    space, offer_lease = calendar.spaces[offer.host], subscription.open[offer.id][1]
+    capacity, offer_lease = calendar.capacities[offer.host], subscription.open[offer.id][1]
     if not subscriptions.fits_inside(subscriptions.total_demand([job.shape for job in jobs]), offer.free):
         raise Refused(f"The tasks ask for more than offer {offer.id} holds.")
-    outlook = calendar.worst_case(space, bookings=False, without=(offer_lease.id,))
-    planned = calendar.planned_without(space, offer_lease)
-    held, taken = space.held - calendar.holds[offer_lease.id][space], 0
+    worst_case = calendar.build_worst_case(capacity, bookings=False, without=(offer_lease.id,))
+    planned = calendar.planned_without(capacity, offer_lease)
+    held, taken = capacity.held - calendar.holds[offer_lease.id][capacity], 0
     for job in jobs:
         request = job.request
         if (
@@ -56,14 +56,14 @@ def _check_fit(state: State, subscription: Subscription, offer: Offer, jobs: Seq
             raise InputError("A task for an offer is a single one that starts now: no array, gang, hold or dependency.")
         if request.at or request.now or request.deadline or job.role != offer.role:
             raise InputError(f"A task for an offer takes its time from the offer, and its role, {offer.role}, too.")
-        if obstacle := calendar.exclusion(job.shape, job.role, space):
-            raise Refused(f"{job.name} may not run on {space.name}: {obstacle}.")
+        if obstacle := calendar.exclusion(job.shape, job.role, capacity):
+            raise Refused(f"{job.name} may not run on {capacity.name}: {obstacle}.")
         end = ledger.now + wanted_s(ledger, new_lease(state, job), ledger.now)
-        used = larger(outlook.peak(ledger.now, end), planned.peak(ledger.now, end), space.guards)
-        used = larger(larger(used, held, space.guards), space.foreign, space.guards)
-        if not (slots := space.take(job.shape, job.role, used + taken, 1)):
+        used = larger(worst_case.peak(ledger.now, end), planned.peak(ledger.now, end), capacity.guards)
+        used = larger(larger(used, held, capacity.guards), capacity.foreign, capacity.guards)
+        if not (slots := capacity.take(job.shape, job.role, used + taken, 1)):
             until = (
                 "" if offer.until is None else f" It lasts until {ledger.show_time(offer.until)}; give a time limit."
             )
             raise Refused(f"{job.name} does not fit offer {offer.id}.{until}")
-        taken += space.vector(slots[0], job.shape, job.role)
+        taken += capacity.vector(slots[0], job.shape, job.role)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from workbench.core.jobs import dependencies, reservations
-from workbench.core.jobs.job_lifecycle import move_on, new_lease
+from workbench.core.jobs.job_lifecycle import new_lease, reconcile_job
 from workbench.core.scheduler.explain import never_fits
 from workbench.core.scheduler.preemption import Force, no_force
 from workbench.core.scheduler.quotas import demand
@@ -52,7 +52,7 @@ def admit(
         reservations.refuse_if_delegated(shape, "A shell")
     if request.secret and shape.delegated:
         raise Refused(f"A secret would have to wait in a file on the login node of {shape.partition}. Use --env there.")
-    if reservations.firm_kind(request) or request.each_host or request.preempt not in (None, "never"):
+    if reservations.guaranteed_kind(request) or request.each_host or request.preempt not in (None, "never"):
         reservations.refuse_if_delegated(shape, "A job with --at, --now, --deadline, --preempt or --each-host")
     job = Job(
         id=job_id or state.last_job_id + 1,
@@ -108,7 +108,7 @@ def first_that_fits(
 def _fallback(state: State, request: JobRequest, role: str) -> Fallback | None:
     """In the first delegated partition of the request's list, if it has one and may use it."""
     if (
-        reservations.firm_kind(request)
+        reservations.guaranteed_kind(request)
         or request.each_host
         or request.within
         or request.terminal
@@ -150,13 +150,15 @@ def _gpu_type(state: State, request: JobRequest) -> tuple[Constraint, ...]:
 def _matching_hosts(state: State, shape: Shape, role: str) -> list[str]:
     """Hosts that cannot be used are left out, or the job might never end."""
     calendar = state.ledger.calendar
-    spaces = calendar.spaces.values() if shape.within is None else calendar.share_of(state.ledger.leases[shape.within])
+    capacities = (
+        calendar.capacities.values() if shape.within is None else calendar.share_of(state.ledger.leases[shape.within])
+    )
     hosts = [
-        space.name
-        for space in sorted(spaces, key=lambda space: space.rank)
-        if (space.host.link != "unreachable" if shape.is_weightless else space.host.can_book)
-        and not calendar.exclusion(shape, role, space)
-        and (not space.host.is_measured or space.take(shape, role, 0, 1))
+        capacity.name
+        for capacity in sorted(capacities, key=lambda capacity: capacity.rank)
+        if (capacity.host.link != "unreachable" if shape.needs_no_resources else capacity.host.can_book)
+        and not calendar.exclusion(shape, role, capacity)
+        and (not capacity.host.is_measured or capacity.take(shape, role, 0, 1))
     ]
     if not hosts:
         raise Refused("No host that matches is available now. `workbench hosts` shows why.")
@@ -164,11 +166,11 @@ def _matching_hosts(state: State, shape: Shape, role: str) -> list[str]:
 
 
 def _check_lease_flags(request: JobRequest, time_s: int | None) -> None:
-    if request.each_host and (request.array or (request.nodes or 1) > 1 or reservations.firm_kind(request)):
+    if request.each_host and (request.array or (request.nodes or 1) > 1 or reservations.guaranteed_kind(request)):
         raise InputError("--each-host cannot be combined with --array, --nodes, --at, --now or --deadline.")
     if request.array is not None and (request.nodes or 1) > 1:
         raise InputError("A job is an array or a gang, not both. Submit one gang for each index.")
-    if (kind := reservations.firm_kind(request)) is None:
+    if (kind := reservations.guaranteed_kind(request)) is None:
         if request.force:
             raise InputError("--force goes with --at, --now or --deadline.")
         return
@@ -192,7 +194,7 @@ def _check_lease_flags(request: JobRequest, time_s: int | None) -> None:
 def enter(state: State, job: Job, may_force: Force = no_force) -> None:
     """Queue or book a job that `admit` has just made. If its booking is refused, nothing changes."""
     lease = None
-    if (kind := reservations.firm_kind(job.request)) is not None:
+    if (kind := reservations.guaranteed_kind(job.request)) is not None:
         reservations.prepare_to_book(state)
         lease = new_lease(state, job, kind)
         reservations.book(state, lease, job.request, may_force)
@@ -203,7 +205,7 @@ def enter(state: State, job: Job, may_force: Force = no_force) -> None:
     if lease is not None:
         job.next_lease, state.job_leases[job.id][lease.id] = lease.id, lease
     state.note("job.submitted", f"{job.name} submitted", user=job.user, job=job.id)
-    move_on(state, job)
+    reconcile_job(state, job)
 
 
 def shape_of(state: State, request: JobRequest, former_hosts: Container[str] = ()) -> Shape:
@@ -223,7 +225,7 @@ def shape_of(state: State, request: JobRequest, former_hosts: Container[str] = (
             raise Refused(no_such("host", host, state.hosts))
     if request.within is not None:
         reservation = state.ledger.leases.get(request.within)
-        if reservation is None or not reservation.is_bare or reservation.phase == "shutdown":
+        if reservation is None or not reservation.is_reservation or reservation.phase == "shutdown":
             raise Refused(
                 f"Lease {request.within} is no reservation that is booked or active. `workbench leases` lists them."
             )
@@ -249,10 +251,10 @@ def shape_of(state: State, request: JobRequest, former_hosts: Container[str] = (
 
 def is_decidable(state: State, request: JobRequest) -> bool:
     """False while only hosts that have never answered could run it."""
-    shape, spaces = shape_of(state, request), state.ledger.calendar.spaces.values()
+    shape, capacities = shape_of(state, request), state.ledger.calendar.capacities.values()
     return (
         shape.delegated
-        or all(space.host.found is not None and space.host.has_counted_gpus for space in spaces)
+        or all(capacity.host.found is not None and capacity.host.has_counted_gpus for capacity in capacities)
         or bool(state.ledger.calendar.eligible(shape, request.role or ""))
     )
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from workbench.core.jobs.admission import check_can_ever_run, check_is_no_service
 from workbench.core.jobs.dependencies import bind, check_has_succeeded
 from workbench.core.jobs.executor import stop_job, stop_tasks
-from workbench.core.jobs.job_lifecycle import drop_lease, drop_task, move_on, withdraw
+from workbench.core.jobs.job_lifecycle import drop_lease, drop_task, reconcile_job, withdraw
 from workbench.core.state import State
 from workbench.model.effects import Signal
 from workbench.model.errors import Refused
@@ -39,7 +39,7 @@ def cancel(state: State, job: Job, index: int | None, user: str) -> None:
     else:
         return
     state.note("job.cancelling", f"task {job.id}.{index} of {job.name} {reason}", user=user, job=job.id)
-    move_on(state, job)
+    reconcile_job(state, job)
 
 
 def check_can_hold(state: State, job: Job) -> None:
@@ -49,7 +49,7 @@ def check_can_hold(state: State, job: Job) -> None:
     leases = state.job_leases[job.id].values()
     if "waiting" not in job.counts and all(lease.has_started for lease in leases):
         raise Refused(f"Job {job.id} has no task that waits. To stop what runs, cancel it.")
-    if any(lease.is_firm for lease in leases):
+    if any(lease.is_guaranteed for lease in leases):
         raise Refused(f"Job {job.id} is booked for a fixed time, so it cannot be held. Cancel it instead.")
 
 
@@ -62,7 +62,7 @@ def set_held(state: State, job: Job, held: bool, user: str, *, by_admin: bool = 
         withdraw(state, job)
     for lease in state.job_leases[job.id].values():
         if not lease.has_started:
-            with state.ledger.out_of_line(lease):
+            with state.ledger.dequeued(lease):
                 lease.paused = held
     for task in state.tasks[job.id].values() if job.shape.delegated else ():
         if task.state == "waiting" and task.order == "run":
@@ -70,7 +70,7 @@ def set_held(state: State, job: Job, held: bool, user: str, *, by_admin: bool = 
     verb = "held" if held else "released"
     state.note(f"job.{verb}", f"{job.name} {verb} by {user}", user=user, job=job.id)
     state.changes.whole_jobs.add(job.id)
-    move_on(state, job)
+    reconcile_job(state, job)
 
 
 class Retry(Struct):
@@ -139,4 +139,4 @@ def _queue_again(state: State, retry: Retry, user: str) -> None:
         job.reason = job.exit_code = job.failed_index = None
     state.changes.whole_jobs.add(job.id)
     state.note("job.retried", f"{job.name} queued again by {user}", user=user, job=job.id)
-    move_on(state, job)
+    reconcile_job(state, job)

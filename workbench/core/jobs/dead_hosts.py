@@ -21,8 +21,8 @@ def declare_dead(state: State, name: str, user: str, key_of: Callable[[Job, Task
     _changed(state, name)
     state.note("host.dead", f"{name} was declared dead, with {counted(len(tasks), 'task')}", user=user, host=name)
     for task in tasks:
-        news = TaskReported(attempt=task.attempt, state="ended", cause="lost", detail=f"{user} declared {name} dead")
-        on_task_reported(state, task.job, task.index, news)
+        report = TaskReported(attempt=task.attempt, state="ended", cause="lost", detail=f"{user} declared {name} dead")
+        on_task_reported(state, task.job, task.index, report)
     for lease in resuming_from(state, name):
         _start_afresh(state, lease, f"its checkpoint was lost with {name}, so it starts afresh")
 
@@ -47,7 +47,7 @@ def _start_afresh(state: State, lease: Lease, reason: str) -> None:
         task.checkpoint_on = None
     state.note("job.restarting", f"{lease.name}: {reason}", job=lease.job, lease=lease.id)
     if not lease.has_started:
-        with state.ledger.out_of_line(lease):
+        with state.ledger.dequeued(lease):
             lease.saved_on, lease.done_s = [], 0
         for task in tasks:
             task.reason = reason

@@ -3,7 +3,7 @@
 from workbench.core import subscriptions
 from workbench.core.calendar.ports import assign_ports
 from workbench.core.jobs import gangs
-from workbench.core.jobs.job_lifecycle import drop_waiting_tasks, forget_lease, move_on, release_if_vacated
+from workbench.core.jobs.job_lifecycle import drop_waiting_tasks, forget_lease, reconcile_job, release_if_vacated
 from workbench.core.scheduler.explain import yield_warning
 from workbench.core.scheduler.lease_lifecycle import begin_shutdown
 from workbench.core.state import State
@@ -12,8 +12,8 @@ from workbench.model.job import Fate, Job, Task
 from workbench.model.lease import Lease, node_slots
 
 
-class Executor:
-    """The holder of every lease on real hosts."""
+class JobExecutor:
+    """It runs every lease on real hosts."""
 
     def __init__(self, state: State) -> None:
         self.state = state
@@ -45,7 +45,7 @@ class Executor:
             state.changes.effects.append(Stage(job, lease))
         if warning := yield_warning(state.ledger, lease):
             state.note("job.warned", f"{job.name} {warning}", job=job.id, lease=lease.id)
-        move_on(state, job)
+        reconcile_job(state, job)
 
     def suspend(self, lease: Lease) -> None:
         if lease.shape.nodes > 1 and lease.port is None:
@@ -78,7 +78,7 @@ class Executor:
             stop_tasks(self.state, lease, "timed_out", f"reservation {lease.shape.within} ended")
         elif lease.cut == "window":
             never_ran = all(task.state == "starting" for task in self.state.tasks_under(lease))
-            fate: Fate = "waiting" if never_ran and not lease.is_firm else "timed_out"
+            fate: Fate = "waiting" if never_ran and not lease.is_guaranteed else "timed_out"
             stop_tasks(self.state, lease, fate, "it started late, and a booking needed its resources")
         elif any(task.state == "starting" for task in self.state.tasks_under(lease)):
             stop_tasks(self.state, lease, "timed_out", "its lease ended before it had started")
@@ -94,7 +94,7 @@ class Executor:
         job = state.jobs[lease.job]
         forget_lease(state, lease)
         drop_waiting_tasks(state, job, f"its booking was {lease.reason}")
-        move_on(state, job)
+        reconcile_job(state, job)
 
 
 def _launch(state: State, job: Job, task: Task, lease: Lease, host: str) -> None:
@@ -140,7 +140,7 @@ def stop_job(state: State, job: Job, fate: Fate, reason: str) -> None:
     drop_waiting_tasks(state, job, reason)
     for lease in list(state.job_leases[job.id].values()):
         stop_tasks(state, lease, fate, reason)
-    move_on(state, job)
+    reconcile_job(state, job)
 
 
 def vacate(state: State, reservation: Lease, fate: Fate, reason: str) -> None:

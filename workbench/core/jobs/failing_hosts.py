@@ -26,7 +26,7 @@ USERS_TO_DRAIN = 2
 
 def can_move(job: Job) -> bool:
     shape = job.shape
-    return not (shape.service or shape.delegated or shape.is_weightless or job.pinned or job.request.terminal)
+    return not (shape.service or shape.delegated or shape.needs_no_resources or job.pinned or job.request.terminal)
 
 
 def note_outcome(state: State, job: Job, task: Task) -> None:
@@ -113,10 +113,10 @@ def _has_room_elsewhere(state: State, job: Job, hosts: Collection[str], leaving:
     calendar, shape = state.ledger.calendar, job.shape
     freed = calendar.holds.get(leaving.id, {}) if leaving else {}
     room = sum(
-        space.count(shape, job.role, space.held - freed[space] if space in freed else space.in_use, most)
+        capacity.count(shape, job.role, capacity.held - freed[capacity] if capacity in freed else capacity.in_use, most)
         for most in [shape.nodes if shape.pack else 1]
-        for space in calendar.eligible(shape, job.role)
-        if space.host.can_start and space.name not in hosts
+        for capacity in calendar.eligible(shape, job.role)
+        if capacity.host.can_start and capacity.name not in hosts
     )
     return room >= shape.nodes
 
@@ -130,7 +130,9 @@ def steer(state: State) -> None:
 
 def _steer(state: State, job: Job) -> None:
     suspects, unsuitable = _suspects(state, job), set(job.shape.avoid).difference(job.failing_hosts)
-    waiting = [lease for lease in state.job_leases[job.id].values() if not lease.has_started and not lease.is_firm]
+    waiting = [
+        lease for lease in state.job_leases[job.id].values() if not lease.has_started and not lease.is_guaranteed
+    ]
     is_searching = any(lease.tasks for lease in waiting) and _has_room_elsewhere(state, job, suspects)
     failing = sorted(suspects - unsuitable) if is_searching or _runs_elsewhere(state, job, suspects) else []
     if failing != job.failing_hosts:
@@ -143,5 +145,5 @@ def _steer(state: State, job: Job) -> None:
         # Otherwise a retry merely prefers other hosts, since they may be busy for days.
         own = tuple(sorted(avoid)) if lease.failed_on and _runs_elsewhere(state, job, avoid) else job.shape.avoid
         if lease.shape.avoid != own:
-            with state.ledger.out_of_line(lease):
+            with state.ledger.dequeued(lease):
                 lease.shape = replace(lease.shape, avoid=own)

@@ -24,7 +24,7 @@ def configure(state: State, cluster: Cluster) -> None:
             host.removed = True
             state.changes.hosts[host.name] = host
     for rank, name in enumerate(wanted):
-        ledger.calendar.spaces[name].rank = rank
+        ledger.calendar.capacities[name].rank = rank
     ledger.configure(cluster.scheduling)
     _hosts_changed(state)
 
@@ -79,9 +79,9 @@ def on_gpus_seen(state: State, name: str, foreign: tuple[str, ...], unknown: tup
     if (host.foreign_gpus, host.unknown_gpus) != (foreign, unknown):
         host.foreign_gpus, host.unknown_gpus = foreign, unknown
         state.changes.hosts[name] = host
-        for spaces in (calendar.spaces, *calendar.inner.values()):
-            if name in spaces:
-                spaces[name].bar_foreign_gpus()
+        for capacities in (calendar.capacities, *calendar.inner.values()):
+            if name in capacities:
+                capacities[name].bar_foreign_gpus()
         subscriptions.rescind(state, "its GPUs changed hands", [name])
         _hosts_changed(state)
 
@@ -105,7 +105,7 @@ def set_drained(state: State, name: str, reason: str | None, user: str | None) -
 
 def drop_removed_hosts(state: State) -> None:
     calendar = state.ledger.calendar
-    for name in [name for name in state.leaving if not calendar.spaces[name].leases]:
+    for name in [name for name in state.leaving if not calendar.capacities[name].leases]:
         calendar.remove_host(name)
         del state.hosts[name]
         state.leaving.remove(name)
@@ -114,9 +114,9 @@ def drop_removed_hosts(state: State) -> None:
 
 
 def _rescind_standing(state: State, name: str, reason: str) -> None:
-    ledger, space = state.ledger, state.ledger.calendar.spaces[name]
+    ledger, capacity = state.ledger, state.ledger.calendar.capacities[name]
     if ledger.offers is not None:
-        ledger.offers.rescind_standing(name, space.free(space.in_use), ledger.now, reason)
+        ledger.offers.rescind_standing(name, capacity.free(capacity.in_use), ledger.now, reason)
 
 
 def _hosts_changed(state: State) -> None:
@@ -125,16 +125,20 @@ def _hosts_changed(state: State) -> None:
         state, "its host has gone", {host.name for host in state.hosts.values() if not host.can_start}
     )
     state.leaving = [host.name for host in state.hosts.values() if host.removed]
-    inventories = [space.inventory for space in ledger.calendar.spaces.values() if space.host.link != "unreachable"]
+    inventories = [
+        capacity.inventory for capacity in ledger.calendar.capacities.values() if capacity.host.link != "unreachable"
+    ]
     ledger.shares.total = Amounts(
         sum(each.cpus_milli for each in inventories),
         sum(each.mem_mb for each in inventories),
         sum(1000 * len(each.gpus) for each in inventories),
     )
     ledger.calendar.layout_changed()
-    ledger.must_slide = True
-    for space in ledger.calendar.spaces.values():
-        if not space.host.can_book:
-            for lease in [lease for lease in space.leases.values() if not lease.is_firm and not lease.has_started]:
-                if not space.admits(lease.shape, starting=False):
+    ledger.needs_replan = True
+    for capacity in ledger.calendar.capacities.values():
+        if not capacity.host.can_book:
+            for lease in [
+                lease for lease in capacity.leases.values() if not lease.is_guaranteed and not lease.has_started
+            ]:
+                if not capacity.admits(lease.shape, starting=False):
                     ledger.displace(lease)

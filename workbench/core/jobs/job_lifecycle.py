@@ -37,7 +37,7 @@ def new_lease(state: State, job: Job, kind: Kind = "best-effort") -> Lease:
     return lease
 
 
-def move_on(state: State, job: Job) -> None:
+def reconcile_job(state: State, job: Job) -> None:
     state.changes.jobs[job.id] = job
     leases = state.job_leases[job.id]
     if not job.pending:
@@ -93,8 +93,8 @@ def forget_lease(state: State, lease: Lease) -> None:
 
 def release_if_vacated(state: State, reservation: Lease) -> None:
     """A reservation that is over frees its resources once the last job in it has gone."""
-    spaces = state.ledger.calendar.inner.get(reservation.id, {}).values()
-    if reservation.phase == "shutdown" and not any(space.leases for space in spaces):
+    capacities = state.ledger.calendar.inner.get(reservation.id, {}).values()
+    if reservation.phase == "shutdown" and not any(capacity.leases for capacity in capacities):
         release(state.ledger, reservation, state="cancelled" if reservation.reason else "done")
 
 
@@ -143,14 +143,14 @@ def on_task_over(state: State, job: Job, index: int, *, succeeded: bool) -> None
                 follower.recount("waiting", "cancelled")
                 follower.reason = follower.reason or f"task {job.id}.{index}, which it had to follow, did not succeed"
                 state.changes.whole_jobs.add(follower.id)
-            move_on(state, follower)
+            reconcile_job(state, follower)
 
 
 def on_job_started(state: State, job: Job) -> None:
     for follower in _followers(state, job):
         reconsider(follower, job)
         state.watch_dependencies(follower)
-        move_on(state, follower)
+        reconcile_job(state, follower)
 
 
 def _followers(state: State, job: Job) -> Iterator[Job]:
@@ -188,7 +188,7 @@ def _end(state: State, first: Job) -> None:
                 drop_waiting_tasks(state, follower, failure)
             state.watch_dependencies(follower)
             if follower.pending or follower.gated or state.job_leases[follower.id]:
-                move_on(state, follower)
+                reconcile_job(state, follower)
             else:
                 follower.awaiting = []
                 ending.append(follower)

@@ -20,20 +20,20 @@ def note_start(state: State, name: str) -> None:
         state.changes.hosts[name] = host
 
 
-def note_failure(state: State, task: Task, news: TaskReported) -> None:
+def note_failure(state: State, task: Task, report: TaskReported) -> None:
     """Decide whose trouble it is. Where all tasks share one account, that account's trouble is the host's."""
-    if news.fault == "program":
+    if report.fault == "program":
         task.unstarted = "program"
-    if news.cause != "launch_failed" or news.fault is None:
+    if report.cause != "launch_failed" or report.fault is None:
         return
-    is_everyones = news.fault == "host" or (news.fault == "account" and not state.cluster.runs_as_submitter)
+    is_everyones = report.fault == "host" or (report.fault == "account" and not state.cluster.runs_as_submitter)
     task.unstarted = "host" if is_everyones else "job"
     host = state.hosts[task.host]
     if is_everyones and host.drain_reason is None:
         host.failed_launches += 1
         state.changes.hosts[host.name] = host
         if host.failed_launches >= FAILURES_TO_DRAIN:
-            reason = f"{host.failed_launches} launches in a row failed ({news.detail})"
+            reason = f"{host.failed_launches} launches in a row failed ({report.detail})"
             set_drained(state, host.name, f"{reason}; mend that, then run `workbench undrain {host.name}`", None)
 
 
@@ -69,7 +69,13 @@ def wait_again(state: State, job: Job, lease: Lease, tasks: list[Task]) -> bool:
 
 def _may_wait(job: Job, lease: Lease, tasks: list[Task]) -> bool:
     """Services back off by a rule of their own. Commands, shells and bookings are for now or not at all."""
-    if lease.is_firm or job.shape.service or job.shape.is_weightless or job.shape.delegated or job.request.terminal:
+    if (
+        lease.is_guaranteed
+        or job.shape.service
+        or job.shape.needs_no_resources
+        or job.shape.delegated
+        or job.request.terminal
+    ):
         return False
     if job.request.requeue is False and any(task.started_at is not None and not task.unstarted for task in tasks):
         return False
@@ -82,8 +88,8 @@ def _has_other_hosts(state: State, job: Job, lease: Lease, avoid: tuple[str, ...
         return False
     shape = replace(lease.shape, avoid=avoid)
     room = sum(
-        space.count(shape, lease.role, 0, shape.nodes if shape.pack else 1)
-        for space in state.ledger.calendar.eligible(shape, lease.role)
-        if space.host.can_book or (job.started_at is not None and shape.nodes == 1 and not space.host.removed)
+        capacity.count(shape, lease.role, 0, shape.nodes if shape.pack else 1)
+        for capacity in state.ledger.calendar.eligible(shape, lease.role)
+        if capacity.host.can_book or (job.started_at is not None and shape.nodes == 1 and not capacity.host.removed)
     )
     return room >= shape.nodes

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from workbench.core.jobs import admission, dependencies, reservations
-from workbench.core.jobs.job_lifecycle import move_on, withdraw
-from workbench.core.scheduler.replanning import needed_at, promises_of_others, stretch
+from workbench.core.jobs.job_lifecycle import reconcile_job, withdraw
+from workbench.core.scheduler.replanning import guarantees_of_others, needed_at, stretch
 from workbench.core.state import State
 from workbench.model.effects import Signal
 from workbench.model.errors import Refused
@@ -26,7 +26,7 @@ def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mappin
     if job.id not in state.jobs:
         raise Refused(f"Job {job.id} has ended as {job.state}.")
     changed = {name for name in request.__struct_fields__ if getattr(request, name) != getattr(job.request, name)}
-    leases = [lease for lease in state.job_leases[job.id].values() if lease.tasks or lease.is_firm]
+    leases = [lease for lease in state.job_leases[job.id].values() if lease.tasks or lease.is_guaranteed]
     if changed & FIXED:
         raise Refused(f"A job's {listed(sorted(changed & FIXED))} cannot change. Cancel it and submit it again.")
     if leases and job.shape.delegated and changed - LABELS:
@@ -65,18 +65,18 @@ def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mappin
     state.changes.new_jobs[job.id] = job
     state.changes.whole_jobs.add(job.id)
     state.note("job.modified", f"{job.name}: {listed(sorted(changed)) or 'nothing'} changed", user=user, job=job.id)
-    move_on(state, job)
+    reconcile_job(state, job)
 
 
 def _relabel(state: State, job: Job, *, requeue: bool) -> None:
     for lease in list(state.job_leases[job.id].values()):
         lease.name = job.name
         state.ledger.changed[lease.id] = lease
-        if requeue and not lease.is_firm and not lease.has_started:
+        if requeue and not lease.is_guaranteed and not lease.has_started:
             if lease.id == job.next_lease:
                 withdraw(state, job)
             else:
-                with state.ledger.out_of_line(lease):
+                with state.ledger.dequeued(lease):
                     lease.nice = job.rank
 
 
@@ -104,20 +104,20 @@ def _set_time_limit(state: State, job: Job, lease: Lease, time_s: int, user: str
         raise Refused(f"Job {job.id} is suspended. Change its time limit once it runs again.")
     if lease.has_started and lease.duration_s is None and lease.preempt == "never":
         end = lease.run.start + time_s + ledger.overheads.shutdown_s(lease.shape.nodes)
-        if (limit := needed_at(ledger, lease, promises_of_others(ledger, lease))) < end:
+        if (limit := needed_at(ledger, lease, guarantees_of_others(ledger, lease))) < end:
             raise Refused(f"A booking needs the resources of job {job.id} at {ledger.show_time(limit)}.")
     _replan(state, job, lease, time_s)
 
 
 def _replan(state: State, job: Job, lease: Lease, time_s: int | None) -> None:
     ledger, former = state.ledger, lease.duration_s
-    if not lease.has_started and not lease.is_firm:
-        with ledger.out_of_line(lease):
+    if not lease.has_started and not lease.is_guaranteed:
+        with ledger.dequeued(lease):
             lease.duration_s = time_s
         return
     lease.duration_s = time_s
     stretch(ledger, lease)
-    ledger.must_slide = True
+    ledger.needs_replan = True
     for task in state.tasks_under(lease):
         if task.order is not None:
             # What earlier attempts used, and what loading a checkpoint was allowed, stay as they were.

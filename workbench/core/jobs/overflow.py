@@ -4,7 +4,7 @@ Such a partition is one host that is marked as delegated. Its tasks are handed o
 nothing, and wait there until that host reports them running. Dependencies, retries and holds work as anywhere else.
 """
 
-from workbench.core.jobs.job_lifecycle import move_on, withdraw
+from workbench.core.jobs.job_lifecycle import reconcile_job, withdraw
 from workbench.core.state import State
 
 
@@ -17,12 +17,12 @@ def overflow(state: State) -> bool:
         if job.fallback.shape.partition not in state.cluster.partitions:
             continue
         eligible = state.ledger.calendar.eligible(job.shape, job.role)
-        if any(space.host.link == "connecting" for space in eligible):
+        if any(capacity.host.link == "connecting" for capacity in eligible):
             continue
         withdraw(state, job)
         job.shape, job.time_s, job.fallback = job.fallback.shape, job.fallback.time_s, None
         state.note("job.overflowed", f"{job.name} could not start now, so it goes to {job.shape.partition}", job=job.id)
-        move_on(state, job)
+        reconcile_job(state, job)
         moved = True
     state.may_overflow = {
         number for number in state.may_overflow if number in state.jobs and state.jobs[number].fallback

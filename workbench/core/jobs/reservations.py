@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from workbench.core import subscriptions
 from workbench.core.jobs.executor import stop_tasks, vacate
-from workbench.core.jobs.job_lifecycle import drop_lease, drop_waiting_tasks, move_on
+from workbench.core.jobs.job_lifecycle import drop_lease, drop_waiting_tasks, reconcile_job
 from workbench.core.scheduler import guaranteed
 from workbench.core.scheduler.explain import yield_warning
 from workbench.core.scheduler.lease_lifecycle import begin_shutdown, release
@@ -21,7 +21,7 @@ GRACE_S = 60
 """A start that passed less than this long ago means now, as with `--at 14:00` typed at 14:00."""
 
 
-def firm_kind(request: JobRequest) -> Kind | None:
+def guaranteed_kind(request: JobRequest) -> Kind | None:
     """The kind of lease that a request asks for, or None for best effort."""
     if request.now and (request.at is not None or request.deadline is not None):
         raise InputError("--now cannot be combined with --at or --deadline.")
@@ -49,7 +49,7 @@ def prepare_to_book(state: State) -> None:
 
 
 def book(state: State, lease: Lease, request: JobRequest, may_force: Force) -> None:
-    """Book a firm lease for a request. Victims' owners are told."""
+    """Book a guaranteed lease for a request. Victims' owners are told."""
     ledger, force = state.ledger, may_force if request.force else no_force
     lease.not_before, lease.deadline = start_of(state, request), request.deadline
     try:
@@ -88,7 +88,7 @@ def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_forc
     refuse_if_delegated(shape, "A reservation")
     if request.cpus_milli is None:
         shape = _with_a_cpu_for_each_gpu(state, shape, request.role or user)
-    kind, start = firm_kind(request), start_of(state, request)
+    kind, start = guaranteed_kind(request), start_of(state, request)
     if kind is None or (request.time_s is None) == (request.until is None):
         raise InputError("A reservation needs --at TIME or --now, and either --for DURATION or --until TIME.")
     end = request.until if request.until is not None else min(start, request.at or start) + (request.time_s or 0)
@@ -121,7 +121,7 @@ def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_forc
 
 def _with_a_cpu_for_each_gpu(state: State, shape: Shape, role: str) -> Shape:
     """So that each GPU can have a job of its own, as far as that rules no host out."""
-    sizes = [space.free(0, role).cpus_milli for space in state.ledger.calendar.eligible(shape, role)]
+    sizes = [capacity.free(0, role).cpus_milli for capacity in state.ledger.calendar.eligible(shape, role)]
     cpus_milli = min([shape.gpus_milli // WHOLE_GPU * 1000, *sizes])
     return replace(shape, cpus_milli=cpus_milli) if cpus_milli > shape.cpus_milli and not shape.exclusive else shape
 
@@ -130,12 +130,14 @@ def gpus_free_in(state: State, reservation: Lease) -> int:
     """The most thousandths of GPUs that one task in the reservation could have now, or at its start."""
     calendar = state.ledger.calendar
     inner = calendar.inner.get(reservation.id)
-    spaces = calendar.share_of(reservation) if inner is None else inner.values()
+    capacities = calendar.share_of(reservation) if inner is None else inner.values()
     most = 0
-    for space in spaces:
-        free = space.free(space.in_use).gpus_milli
+    for capacity in capacities:
+        free = capacity.free(capacity.in_use).gpus_milli
         amounts = (*range(free // WHOLE_GPU * WHOLE_GPU, 0, -WHOLE_GPU), free % WHOLE_GPU)
-        fitting = (each for each in amounts if space.count(Shape(cpus_milli=0, gpus_milli=each), "", space.in_use, 1))
+        fitting = (
+            each for each in amounts if capacity.count(Shape(cpus_milli=0, gpus_milli=each), "", capacity.in_use, 1)
+        )
         most = max(most, next(fitting, 0))
     return most
 
@@ -161,7 +163,7 @@ def extend(state: State, lease: Lease, more_s: int, user: str, force: Force = no
 
 def cancel(state: State, lease: Lease, user: str) -> None:
     """The work under a lease is cancelled with it."""
-    if lease.is_bare and lease.phase == "shutdown":
+    if lease.is_reservation and lease.phase == "shutdown":
         return  # It is ending, and its jobs with it.
     reason = f"lease {lease.id} was cancelled by {user}"
     state.note("lease.cancelled", reason, user=user, lease=lease.id, job=lease.job)
@@ -180,13 +182,13 @@ def cancel(state: State, lease: Lease, user: str) -> None:
         drop_waiting_tasks(state, job, reason)
     else:
         drop_lease(state, job, lease, reason)
-    move_on(state, job)
+    reconcile_job(state, job)
 
 
 def rescue(state: State) -> None:
-    """Look after the firm leases when hosts have changed, or room has come free for one that is at risk."""
+    """Look after the guaranteed leases when hosts have changed, or room has come free for one that is at risk."""
     ledger = state.ledger
-    if ledger.rescued_layout == ledger.calendar.layout and not (ledger.must_slide and state.has_leases_at_risk):
+    if ledger.rescued_layout == ledger.calendar.layout and not (ledger.needs_replan and state.has_leases_at_risk):
         return
     ledger.rescued_layout = ledger.calendar.layout
     for lease, moved in guaranteed.rescue(ledger):
@@ -196,5 +198,5 @@ def rescue(state: State) -> None:
             )
         else:
             state.note("lease.at_risk", f"lease {lease.id} is {lease.reason}", lease=lease.id, job=lease.job)
-    state.has_leases_at_risk = any(lease.reason for lease in ledger.firm.values())
+    state.has_leases_at_risk = any(lease.reason for lease in ledger.guaranteed.values())
     warn_victims(state)

@@ -5,7 +5,7 @@ import signal
 from workbench.core.jobs import failing_hosts, launch_failures
 from workbench.core.jobs.executor import send_order, stop_tasks
 from workbench.core.jobs.gangs import is_staging
-from workbench.core.jobs.job_lifecycle import end_lease, move_on, on_job_started, on_task_over, queue_retry
+from workbench.core.jobs.job_lifecycle import end_lease, on_job_started, on_task_over, queue_retry, reconcile_job
 from workbench.core.scheduler.lease_lifecycle import confirm_start, confirm_suspension, release
 from workbench.core.state import State
 from workbench.model.effects import Launch, Signal, Stage, TaskReported
@@ -19,17 +19,19 @@ CLEARLY_S = 2
 """Times from two hosts that lie further apart than this tell which came first."""
 
 
-def on_task_reported(state: State, job_id: int, index: int, news: TaskReported, *, resync: bool = False) -> None:
+def on_task_reported(state: State, job_id: int, index: int, report: TaskReported, *, resync: bool = False) -> None:
     """With `resync`, the host may have missed orders, so they are given again."""
     task = state.tasks.get(job_id, {}).get(index)
-    if task is None or task.order is None or task.lease is None or news.attempt != task.attempt:
-        return  # A host that reconnects may repeat old news.
+    if task is None or task.order is None or task.lease is None or report.attempt != task.attempt:
+        return  # A host that reconnects may repeat an old report.
     job, lease = state.jobs[job_id], state.ledger.leases[task.lease]
-    if news.state == "unknown" and task.started_at is not None:
-        news = TaskReported(attempt=news.attempt, state="ended", cause="lost", detail="its host has no record of it")
-    task.workdir, task.sandbox = news.workdir or task.workdir, news.sandbox or task.sandbox
-    if task.started_at is None and news.started_ago_s is not None and news.state != "starting":
-        task.started_at = state.clock - news.started_ago_s
+    if report.state == "unknown" and task.started_at is not None:
+        report = TaskReported(
+            attempt=report.attempt, state="ended", cause="lost", detail="its host has no record of it"
+        )
+    task.workdir, task.sandbox = report.workdir or task.workdir, report.sandbox or task.sandbox
+    if task.started_at is None and report.started_ago_s is not None and report.state != "starting":
+        task.started_at = state.clock - report.started_ago_s
         launch_failures.note_start(state, task.host)
         if job.started_at is None:
             job.started_at = task.started_at
@@ -37,13 +39,13 @@ def on_task_reported(state: State, job_id: int, index: int, news: TaskReported, 
             on_job_started(state, job)
         state.note("task.started", f"{job.name} started on {task.host}", task=task)
         state.touch(task)
-    if news.state == "ended":
-        _on_ended(state, job, task, lease, news)
+    if report.state == "ended":
+        _on_ended(state, job, task, lease, report)
         return
-    if news.state in ("running", "suspended") and task.order in ("run", "suspend"):
-        _on_alive(state, task, lease, suspended=news.state == "suspended")
+    if report.state in ("running", "suspended") and task.order in ("run", "suspend"):
+        _on_alive(state, task, lease, suspended=report.state == "suspended")
     if resync:
-        _repeat_orders(state, job, task, lease, news)
+        _repeat_orders(state, job, task, lease, report)
 
 
 def _on_alive(state: State, task: Task, lease: Lease, *, suspended: bool) -> None:
@@ -70,13 +72,13 @@ def _confirm_step(state: State, lease: Lease) -> None:
         confirm_start(state.ledger, lease, int(max(task.started_at or 0 for task in alive)))
 
 
-def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, news: TaskReported) -> None:
-    unlaunched = news.state in ("unknown", "starting")
+def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, report: TaskReported) -> None:
+    unlaunched = report.state in ("unknown", "starting")
     if is_staging(lease):
         state.changes.effects.append(Stage(job, lease))
     elif unlaunched and task.order in ("run", "suspend"):
         state.changes.effects.append(Launch(job, task, lease))
-    elif task.order != "run" or news.state == "suspended":
+    elif task.order != "run" or report.state == "suspended":
         send_order(state, task)
     if lease.shape.delegated and task.state == "waiting" and task.order == "run":
         state.changes.effects.append(Signal(job, task, "hold" if job.held else "release"))
@@ -84,19 +86,19 @@ def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, news: TaskR
         state.changes.effects.append(Signal(job, task, "set_time_limit"))
 
 
-def _on_ended(state: State, job: Job, task: Task, lease: Lease, news: TaskReported) -> None:
-    outcome, reason = _outcome(job, task, news)
+def _on_ended(state: State, job: Job, task: Task, lease: Lease, report: TaskReported) -> None:
+    outcome, reason = _outcome(job, task, report)
     if (outcome, task.fate) == ("succeeded", "cancelled") and _has_broken_off(state, lease):
         outcome, reason = "cancelled", task.reason  # It alone still knows that the gang is not to run again.
     task.reason = reason
     if job.shape.service and task.fate != "cancelled":
         state.failed_instances.append((job, task))
-    is_own_end = task.order == "run" and news.cause == "exited"
+    is_own_end = task.order == "run" and report.cause == "exited"
     task.order = task.fate = None
-    task.exit_code, task.ended_at = news.exit_code, max(state.clock - news.ended_ago_s, task.started_at or 0)
+    task.exit_code, task.ended_at = report.exit_code, max(state.clock - report.ended_ago_s, task.started_at or 0)
     state.move(task, outcome)
     job.last_task_ended_at = max(job.last_task_ended_at or 0, task.ended_at)
-    launch_failures.note_failure(state, task, news)
+    launch_failures.note_failure(state, task, report)
     if is_own_end:
         failing_hosts.note_outcome(state, job, task)
     if not any(other.order is not None for other in state.tasks_under(lease)):
@@ -115,39 +117,39 @@ def _has_broken_off(state: State, lease: Lease) -> bool:
     return any(task.order is None and task.state != "succeeded" for task in state.tasks_under(lease))
 
 
-def _outcome(job: Job, task: Task, news: TaskReported) -> tuple[TaskState, str | None]:
-    if news.cause == "exited" and news.exit_code == 0:
+def _outcome(job: Job, task: Task, report: TaskReported) -> tuple[TaskState, str | None]:
+    if report.cause == "exited" and report.exit_code == 0:
         return "succeeded", None
     # A rank may fail because another obeyed the same order a moment sooner.
-    obeyed = news.cause in ("stopped", "checkpointed") or (news.cause == "exited" and job.shape.nodes > 1)
+    obeyed = report.cause in ("stopped", "checkpointed") or (report.cause == "exited" and job.shape.nodes > 1)
     if task.fate == "cancelled" or (task.fate is not None and obeyed):
         if task.fate == "waiting" and job.request.requeue is False and task.started_at is not None:
             return "cancelled", "a booking needed its resources, and it asked not to be requeued"
         return task.fate, task.reason
     if task.order == "checkpoint" and obeyed:
         return "suspended", "checkpointed to make room for a booking"
-    if news.cause == "time_limit":
+    if report.cause == "time_limit":
         limit_s = job.time_s or task.time_s
         words = "reached its time limit" + (f" of {span(limit_s)}" if limit_s else "")
-        return "timed_out", words + (f": {news.detail}" if job.shape.delegated and news.detail else "")
-    if news.cause == "memory_limit":
-        return "failed", f"over its memory limit: {news.detail}"
-    if news.cause == "stopped_elsewhere":
-        return "cancelled", news.detail
-    if news.cause == "failed_elsewhere":
-        return "failed", news.detail
-    if news.cause == "launch_failed":
-        return "failed", f"could not start: {news.detail}"
-    if news.cause == "lost":
-        return "failed", f"{LOST}{news.detail}"
-    return "failed", _exit_in_words(news) + (f" ({news.detail})" if news.detail else "")
+        return "timed_out", words + (f": {report.detail}" if job.shape.delegated and report.detail else "")
+    if report.cause == "memory_limit":
+        return "failed", f"over its memory limit: {report.detail}"
+    if report.cause == "stopped_elsewhere":
+        return "cancelled", report.detail
+    if report.cause == "failed_elsewhere":
+        return "failed", report.detail
+    if report.cause == "launch_failed":
+        return "failed", f"could not start: {report.detail}"
+    if report.cause == "lost":
+        return "failed", f"{LOST}{report.detail}"
+    return "failed", _exit_in_words(report) + (f" ({report.detail})" if report.detail else "")
 
 
-def _exit_in_words(news: TaskReported) -> str:
+def _exit_in_words(report: TaskReported) -> str:
     """A shell turns its child's signal into a status of 128 and more, but a program may also just exit so."""
-    if (name := _SIGNAL_NAMES.get((news.exit_code or 0) - 128)) is None:
-        return f"exit {news.exit_code}"
-    return f"killed by {name}" if news.signalled else f"ended by {name}, going by its status of {news.exit_code}"
+    if (name := _SIGNAL_NAMES.get((report.exit_code or 0) - 128)) is None:
+        return f"exit {report.exit_code}"
+    return f"killed by {name}" if report.signalled else f"ended by {name}, going by its status of {report.exit_code}"
 
 
 def _finish(state: State, job: Job, lease: Lease) -> None:
@@ -198,7 +200,7 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
     end_lease(state, lease, cancelled="cancelled" in outcomes)
     if may_move:
         queue_retry(state, job, tasks)
-    move_on(state, job)
+    reconcile_job(state, job)
     if job.ended_at is not None:  # The controller may have heard of it much later.
         job.ended_at = job.last_task_ended_at
 

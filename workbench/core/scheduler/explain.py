@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from workbench.core.calendar.host_capacity import Space
+from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.calendar.packed_resources import larger
 from workbench.core.calendar.ports import taken_port
 from workbench.core.scheduler.host_search import Search
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.placement import find_plan
-from workbench.core.scheduler.quotas import broken_cap
+from workbench.core.scheduler.quotas import exceeded_quota
 from workbench.core.scheduler.segment_plans import wanted_s
 from workbench.model.constraints import allows, spread
 from workbench.model.lease import FOREVER, PREPARING, Lease, Shape
@@ -17,50 +17,50 @@ from workbench.model.wording import counted, listed
 REASON_LIFE_S = 5
 
 
-def host_obstacle(ledger: Ledger, lease: Lease, space: Space) -> str | None:
+def host_obstacle(ledger: Ledger, lease: Lease, capacity: HostCapacity) -> str | None:
     """Why a node of the lease cannot start on this host now."""
-    calendar, shape, host = ledger.calendar, lease.shape, space.host
-    if exclusion := calendar.exclusion(shape, lease.role, space):
+    calendar, shape, host = ledger.calendar, lease.shape, capacity.host
+    if exclusion := calendar.exclusion(shape, lease.role, capacity):
         return exclusion
-    if not space.admits(shape, starting=True):
+    if not capacity.admits(shape, starting=True):
         return "host is " + (host.link if host.link != "up" else "draining")
-    if lacking := space.shortfall(shape, lease.role, 0):
+    if lacking := capacity.shortfall(shape, lease.role, 0):
         return f"too small for {lacking}"
-    if shape.ports and (port := taken_port(space, lease)) is not None:
+    if shape.ports and (port := taken_port(capacity, lease)) is not None:
         return f"port {port} is taken by another instance"
     for constraint in shape.constraints:
-        if constraint.is_relative and not allows(constraint, space.fields, calendar.peers(lease)):
+        if constraint.is_relative and not allows(constraint, capacity.fields, calendar.peers(lease)):
             return f"{constraint} leaves no place here beside its other tasks"
     if lease.saved_on and not ledger.settings.migration and all(slot.host != host.name for slot in lease.saved_on):
         return "its checkpoint is on another host, and migration is off"
     now, end = ledger.now, ledger.now + wanted_s(ledger, lease, ledger.now)
-    own = lease.id in space.leases
-    planned = calendar.planned_without(space, lease) if own else space.timeline
-    taken = larger(planned.at(now), space.held, space.guards)
-    if lacking := space.shortfall(shape, lease.role, taken):
-        return f"waiting for {lacking}" + (f"; free: {space.describe(lease.role, taken)}" if shape.background else "")
-    if not shape.background and space.shortfall(shape, lease.role, space.held + calendar.kept.get(space, 0)):
+    own = lease.id in capacity.leases
+    planned = calendar.planned_without(capacity, lease) if own else capacity.timeline
+    taken = larger(planned.at(now), capacity.held, capacity.guards)
+    if lacking := capacity.shortfall(shape, lease.role, taken):
+        return f"waiting for {lacking}" + (f"; free: {capacity.describe(lease.role, taken)}" if shape.per_host else "")
+    if not shape.per_host and capacity.shortfall(shape, lease.role, capacity.held + calendar.kept.get(capacity, 0)):
         return "a per-host service is waiting for room here"
-    if space.shortfall(shape, lease.role, larger(planned.at(now), space.in_use, space.guards)):
+    if capacity.shortfall(shape, lease.role, larger(planned.at(now), capacity.in_use, capacity.guards)):
         causes = ["in use outside Workbench"] * (len(host.unknown_gpus) < len(host.foreign_gpus))
         causes += ["split by MIG or not answering nvidia-smi"] * bool(host.unknown_gpus)
         return f"the GPUs that it needs are {', or '.join(causes)}"
-    search = Search(calendar, lease, [space], (lambda *_: (planned,)) if own else None)
-    if space.shortfall(shape, lease.role, search.used(space, now, end)):
-        ahead = [other.id for other in space.leases.values() if other is not lease and _takes_more(other, now, end)]
+    search = Search(calendar, lease, [capacity], (lambda *_: (planned,)) if own else None)
+    if capacity.shortfall(shape, lease.role, search.used(capacity, now, end)):
+        ahead = [other.id for other in capacity.leases.values() if other is not lease and _takes_more(other, now, end)]
         return f"free now, but booked by lease {listed(ahead, 3)} before this would end"
     return None
 
 
-def is_crowded_out(space: Space, shape: Shape, role: str) -> bool:
+def is_crowded_out(capacity: HostCapacity, shape: Shape, role: str) -> bool:
     """Whether the host's per-host services, which never end, leave too little for a node."""
     taken = sum(
-        space.vector(slot, other.shape, other.role)
-        for other in space.leases.values()
-        if other.shape.background and other.has_started
+        capacity.vector(slot, other.shape, other.role)
+        for other in capacity.leases.values()
+        if other.shape.per_host and other.has_started
         for slot in other.slots
     )
-    return bool(taken and space.shortfall(shape, role, taken))
+    return bool(taken and capacity.shortfall(shape, role, taken))
 
 
 def _takes_more(lease: Lease, now: int, end: int) -> bool:
@@ -70,23 +70,25 @@ def _takes_more(lease: Lease, now: int, end: int) -> bool:
 def obstacles(ledger: Ledger, lease: Lease) -> dict[str, list[str]]:
     """The hosts that cannot take a node now, by cause."""
     found: dict[str, list[str]] = {}
-    for space in ledger.calendar.spaces_of(lease.shape).values():
-        if obstacle := host_obstacle(ledger, lease, space):
-            found.setdefault(obstacle, []).append(space.name)
+    for capacity in ledger.calendar.capacities_for(lease.shape).values():
+        if obstacle := host_obstacle(ledger, lease, capacity):
+            found.setdefault(obstacle, []).append(capacity.name)
     return found
 
 
 def hosts_with_room(ledger: Ledger, lease: Lease) -> list[str]:
-    """Where a node could start now. None do if a cap is in the way, or if there is no room for all of the nodes."""
+    """Where a node could start now. None do if a quota is in the way, or if there is no room for all of the nodes."""
     shape, now = lease.shape, ledger.now
     if shape.within is not None and shape.within not in ledger.calendar.inner:
         return []
-    if broken_cap(ledger, lease, now, now + wanted_s(ledger, lease, now)):
+    if exceeded_quota(ledger, lease, now, now + wanted_s(ledger, lease, now)):
         return []
-    spaces = [each for each in ledger.calendar.eligible(shape, lease.role) if not host_obstacle(ledger, lease, each)]
-    if shape.nodes > 1 and find_plan(ledger, lease, spaces, later=False) is None:
+    capacities = [
+        each for each in ledger.calendar.eligible(shape, lease.role) if not host_obstacle(ledger, lease, each)
+    ]
+    if shape.nodes > 1 and find_plan(ledger, lease, capacities, later=False) is None:
         return []
-    return [space.name for space in sorted(spaces, key=lambda space: space.rank)]
+    return [capacity.name for capacity in sorted(capacities, key=lambda capacity: capacity.rank)]
 
 
 def expected_start(ledger: Ledger, lease: Lease) -> int | None:
@@ -103,31 +105,31 @@ def waiting_reason(ledger: Ledger, lease: Lease) -> str:
     """One line. Leases of one group share it for a few seconds, because a long queue is listed often."""
     if lease.reason is not None:
         return lease.reason
-    group, stamp = ledger.queue.group_of.get(lease.id), (ledger.calendar.layout, ledger.now // REASON_LIFE_S)
-    if group is None:
+    shape_class, stamp = ledger.queue.class_of.get(lease.id), (ledger.calendar.layout, ledger.now // REASON_LIFE_S)
+    if shape_class is None:
         return _summary(ledger, lease)
-    if group.reason is None or group.reason[0] != stamp:
-        group.reason = stamp, _summary(ledger, lease)
-    return group.reason[1]
+    if shape_class.reason is None or shape_class.reason[0] != stamp:
+        shape_class.reason = stamp, _summary(ledger, lease)
+    return shape_class.reason[1]
 
 
 def _summary(ledger: Ledger, lease: Lease) -> str:
     shape, now = lease.shape, ledger.now
     if lease.phase is not None:
         return "copying its files" if lease.phase == "transfer" else "moving its checkpoint"
-    if lease.is_firm:
+    if lease.is_guaranteed:
         return f"booked for {ledger.show_time(lease.start)}"
     if lease.not_before is not None and lease.not_before > now:
         return f"backing off until {ledger.show_time(lease.not_before)}"
     if shape.within is not None and shape.within not in ledger.calendar.inner:
         return f"waiting for reservation {shape.within} to start"
-    if cap := broken_cap(ledger, lease, now, now + wanted_s(ledger, lease, now)):
-        return cap
+    if quota := exceeded_quota(ledger, lease, now, now + wanted_s(ledger, lease, now)):
+        return quota
     eligible = ledger.calendar.eligible(shape, lease.role)
     if not eligible:
-        unmeasured = not all(is_known_enough(space, shape) for space in ledger.calendar.spaces.values())
+        unmeasured = not all(is_known_enough(capacity, shape) for capacity in ledger.calendar.capacities.values())
         return "waiting for hosts to connect" if unmeasured else never_fits(ledger, shape, lease.role) or "no host fits"
-    causes = Counter(host_obstacle(ledger, lease, space) for space in eligible)
+    causes = Counter(host_obstacle(ledger, lease, capacity) for capacity in eligible)
     ready = causes.pop(None, 0)
     if not causes or ready >= shape.nodes:
         return "waiting its turn in the queue"
@@ -137,9 +139,9 @@ def _summary(ledger: Ledger, lease: Lease) -> str:
     return f"{cause} ({ready} of {shape.nodes} hosts ready)" if shape.nodes > 1 else str(cause)
 
 
-def is_known_enough(space: Space, shape: Shape) -> bool:
+def is_known_enough(capacity: HostCapacity, shape: Shape) -> bool:
     """Whether it can be said if the host is large enough. One with stated CPUs and memory may still turn up GPUs."""
-    return space.host.is_measured and (not shape.gpus_milli or space.host.has_counted_gpus)
+    return capacity.host.is_measured and (not shape.gpus_milli or capacity.host.has_counted_gpus)
 
 
 def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
@@ -147,18 +149,24 @@ def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
     calendar = ledger.calendar
     if shape.within is None and not shape.is_relative:  # The usual answer, found quickly.
         most, nodes = shape.nodes if shape.pack else 1, 0
-        for space in calendar.eligible(shape, role):
-            nodes += 0 if space.host.removed else space.count(shape, role, 0, most)
+        for capacity in calendar.eligible(shape, role):
+            nodes += 0 if capacity.host.removed else capacity.count(shape, role, 0, most)
             if nodes >= shape.nodes:
                 return None
-    spaces = (
-        calendar.spaces_of(shape).values() if shape.within is None else calendar.share_of(ledger.leases[shape.within])
+    capacities = (
+        calendar.capacities_for(shape).values()
+        if shape.within is None
+        else calendar.share_of(ledger.leases[shape.within])
     )
-    allowed = [space for space in spaces if not calendar.exclusion(shape, role, space) and not space.host.removed]
-    if not all(is_known_enough(space, shape) for space in allowed):
+    allowed = [
+        capacity
+        for capacity in capacities
+        if not calendar.exclusion(shape, role, capacity) and not capacity.host.removed
+    ]
+    if not all(is_known_enough(capacity, shape) for capacity in allowed):
         return None
     most = shape.nodes if shape.pack else 1
-    hosts = [(space.fields, sum(slot.nodes for slot in space.take(shape, role, 0, most))) for space in allowed]
+    hosts = [(capacity.fields, sum(slot.nodes for slot in capacity.take(shape, role, 0, most))) for capacity in allowed]
     nodes = sum(count for _, count in hosts)
     if nodes >= shape.nodes:
         if not shape.is_relative or spread(shape.constraints, (), [host for host in hosts if host[1]], shape.nodes):
@@ -166,17 +174,19 @@ def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
         return f"no {counted(shape.nodes, 'node')} can be placed under {listed(shape.constraints)}"
     where = "" if shape.within is None else f" in reservation {shape.within}"
     if not allowed:
-        causes = dict.fromkeys(calendar.exclusion(shape, role, space) or "leaving the cluster" for space in spaces)
+        causes = dict.fromkeys(
+            calendar.exclusion(shape, role, capacity) or "leaving the cluster" for capacity in capacities
+        )
         return f"no host{where} qualifies" + (f" ({'; '.join(causes)})" if causes else "")
     if nodes:
         return f"it needs {counted(shape.nodes, 'node')}, and the hosts that fit{where} have room for {nodes}"
-    lacking = dict.fromkeys(str(space.shortfall(shape, role, 0)) for space in allowed)
-    largest = max(allowed, key=lambda space: _size_in_lacking_order(space, shape, role))
+    lacking = dict.fromkeys(str(capacity.shortfall(shape, role, 0)) for capacity in allowed)
+    largest = max(allowed, key=lambda capacity: _size_in_lacking_order(capacity, shape, role))
     return f"no host{where} has {' and '.join(lacking)}; the largest, {largest.name}, has {largest.describe(role)}"
 
 
-def _size_in_lacking_order(space: Space, shape: Shape, role: str) -> tuple[float, ...]:
-    free = space.free(0, role)
+def _size_in_lacking_order(capacity: HostCapacity, shape: Shape, role: str) -> tuple[float, ...]:
+    free = capacity.free(0, role)
     pairs = ((free.gpus_milli, shape.gpus_milli), (free.cpus_milli, shape.cpus_milli), (free.mem_mb, shape.mem_mb))
     return tuple(sorted(has / needs for has, needs in pairs if needs))
 

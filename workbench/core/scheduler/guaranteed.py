@@ -3,22 +3,22 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from workbench.core.calendar.host_capacity import Space
+from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.scheduler.explain import never_fits
 from workbench.core.scheduler.host_search import Search, Timelines
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.placement import find_plan, plan_at
 from workbench.core.scheduler.preemption import (
     Force,
-    Outlook,
+    WorstCase,
     in_the_way,
     may_preempt,
     no_force,
     notice_s,
-    outlook_without,
     preempt_for,
+    worst_case_without,
 )
-from workbench.core.scheduler.quotas import broken_cap
+from workbench.core.scheduler.quotas import exceeded_quota
 from workbench.core.scheduler.replanning import apply_plan, displace_bookings, restore_victims, stretch
 from workbench.core.scheduler.scheduling_pass import settle
 from workbench.core.scheduler.segment_plans import Plan, wanted_s
@@ -32,7 +32,7 @@ TIGHT_SLACK = 2
 
 
 def book(ledger: Ledger, lease: Lease, force: Force = no_force) -> None:
-    """Take a new firm lease into the ledger, or raise the reason why not and leave the calendar as it was."""
+    """Take a new guaranteed lease into the ledger, or raise the reason why not and leave the calendar as it was."""
     settle(ledger)
     if obstacle := never_fits(ledger, lease.shape, lease.role):
         raise Refused(f"This could never run: {obstacle}.")
@@ -42,8 +42,8 @@ def book(ledger: Ledger, lease: Lease, force: Force = no_force) -> None:
     if lease.deadline is not None and start + (lease.duration_s or 0) > lease.deadline:
         raise Refused(f"It could not end by {ledger.show_time(lease.deadline)} even if it started at once.")
     end = start + wanted_s(ledger, lease, start)
-    if lease.kind != "deadline" and (cap := broken_cap(ledger, lease, start, end)):
-        raise Refused(f"At that time {cap}, counting its other leases.")
+    if lease.kind != "deadline" and (quota := exceeded_quota(ledger, lease, start, end)):
+        raise Refused(f"At that time {quota}, counting its other leases.")
     lease.state = "booked"
     if lease.kind == "reservation":
         booked = _book_at(ledger, lease, start, force)
@@ -61,12 +61,12 @@ def book(ledger: Ledger, lease: Lease, force: Force = no_force) -> None:
     displace_bookings(ledger, ledger.calendar.claims[lease.id])
 
 
-def promise(ledger: Ledger, lease: Lease, start: int) -> None:
+def guarantee(ledger: Ledger, lease: Lease, start: int) -> None:
     """Turn a service's lease, which is off the calendar, into a reservation if victims can make room by `start`."""
     lease.kind, lease.state = "reservation", "booked"
     if _book_at(ledger, lease, start, no_force):
         ledger.revoke_booking(lease)
-        ledger.firm[lease.id] = lease
+        ledger.guaranteed[lease.id] = lease
         displace_bookings(ledger, ledger.calendar.claims[lease.id])
     else:
         ledger.requeue(lease)
@@ -81,12 +81,12 @@ def _views(ledger: Ledger) -> tuple[Timelines, Timelines]:
     """First leave every booking alone; then let those of open-ended work, whose times are guesses, give way."""
     calendar = ledger.calendar
     return (
-        lambda space, _: (space.timeline, calendar.outlook(space, bookings=True)),
-        lambda space, _: (calendar.outlook(space, bookings=True),),
+        lambda capacity, _: (capacity.timeline, calendar.worst_case(capacity, bookings=True)),
+        lambda capacity, _: (calendar.worst_case(capacity, bookings=True),),
     )
 
 
-def _eligible(ledger: Ledger, lease: Lease) -> Collection[Space]:
+def _eligible(ledger: Ledger, lease: Lease) -> Collection[HostCapacity]:
     return ledger.calendar.eligible(lease.shape, lease.role)
 
 
@@ -101,12 +101,12 @@ def _plan_exactly(
 ) -> Plan | None:
     choices = [_eligible(ledger, lease)]
     if needs_transfer(ledger, lease):
-        choices.insert(0, [space for space in choices[0] if has_image(ledger, lease, space.name)])
-    for spaces in choices:
-        plan = plan_at(ledger, Search(ledger.calendar, lease, spaces, timelines, held=held, foreign=foreign), start)
+        choices.insert(0, [capacity for capacity in choices[0] if has_image(ledger, lease, capacity.name)])
+    for capacities in choices:
+        plan = plan_at(ledger, Search(ledger.calendar, lease, capacities, timelines, held=held, foreign=foreign), start)
         if plan is not None and (copies := latest_copies(ledger, lease, plan.slots, start)) is not None:
             plan.segments[:0] = copies
-            return None if broken_cap(ledger, lease, start, plan.segments[-1].end, plan.slots) else plan
+            return None if exceeded_quota(ledger, lease, start, plan.segments[-1].end, plan.slots) else plan
     return None
 
 
@@ -114,8 +114,8 @@ def _book_at(ledger: Ledger, lease: Lease, start: int, force: Force) -> bool:
     if any(_take(ledger, lease, _plan_exactly(ledger, lease, start, view)) for view in _views(ledger)):
         return True
 
-    def fit(outlook: Outlook) -> Plan | None:
-        return _plan_exactly(ledger, lease, start, lambda space, _: (outlook(space),), held=False)
+    def fit(worst_case: WorstCase) -> Plan | None:
+        return _plan_exactly(ledger, lease, start, lambda capacity, _: (worst_case(capacity),), held=False)
 
     end = start + wanted_s(ledger, lease, start)
     return preempt_for(ledger, lease, _eligible(ledger, lease), start, end, fit, force)
@@ -133,7 +133,7 @@ def _book_by_deadline(ledger: Ledger, lease: Lease, start: int, force: Force) ->
     if _take(ledger, lease, _plan_in_time(ledger, lease)):
         return True
     # Other deadline leases may have slack to spare. All are booked again, the tightest first.
-    others = [other for other in ledger.firm.values() if other.kind == "deadline" and other is not lease]
+    others = [other for other in ledger.guaranteed.values() if other.kind == "deadline" and other is not lease]
     before = {other: Plan(other.slots, other.plan) for other in others if other.phase is None}
     for other in before:
         ledger.set_plan(other, [], [])
@@ -144,7 +144,7 @@ def _book_by_deadline(ledger: Ledger, lease: Lease, start: int, force: Force) ->
             restore_victims(
                 ledger, ledger.calendar.vectors(other, former.slots), former.segments[0].start, former.segments[-1].end
             )
-        ledger.must_slide = True
+        ledger.needs_replan = True
         return True
     ledger.set_plan(lease, [], [])
     for other, former in before.items():
@@ -153,21 +153,21 @@ def _book_by_deadline(ledger: Ledger, lease: Lease, start: int, force: Force) ->
 
 
 def _plan_in_time(ledger: Ledger, lease: Lease) -> Plan | None:
-    spaces, first = _eligible(ledger, lease), lease.not_before or 0
-    plan = find_plan(ledger, lease, spaces, later=True, timelines=_views(ledger)[1], not_before=first)
+    capacities, first = _eligible(ledger, lease), lease.not_before or 0
+    plan = find_plan(ledger, lease, capacities, later=True, timelines=_views(ledger)[1], not_before=first)
     if plan is None:
         return None
     run = plan.segments[-2]
     in_time = run.end <= (lease.deadline or FOREVER)
-    return plan if in_time and not broken_cap(ledger, lease, run.start, run.end, plan.slots) else None
+    return plan if in_time and not exceeded_quota(ledger, lease, run.start, run.end, plan.slots) else None
 
 
 def extend(ledger: Ledger, lease: Lease, more_s: int, force: Force = no_force) -> None:
     """Lengthen a lease that is booked or running on the slots that it has, or raise the reason why not."""
     settle(ledger)
     assert lease.duration_s is not None
-    if not lease.is_firm and not lease.has_started:
-        with ledger.out_of_line(lease):
+    if not lease.is_guaranteed and not lease.has_started:
+        with ledger.dequeued(lease):
             lease.duration_s += more_s
         return
     if lease.phase == "shutdown" or lease.cut is not None or lease.will_suspend or lease.phase == "parked":
@@ -178,56 +178,63 @@ def extend(ledger: Ledger, lease: Lease, more_s: int, force: Force = no_force) -
     start, end = shutdown.end, shutdown.end + more_s
     if lease.shape.within is not None and run.end + more_s > ledger.leases[lease.shape.within].run.end:
         raise Refused(f"Lease {lease.id} would then outlast reservation {lease.shape.within}. Extend that first.")
-    if cap := broken_cap(ledger, lease, start, end, lease.slots):
-        raise Refused(f"At that time {cap}, counting its other leases.")
+    if quota := exceeded_quota(ledger, lease, start, end, lease.slots):
+        raise Refused(f"At that time {quota}, counting its other leases.")
     longer = Plan(
         lease.slots, [*head, Segment("run", run.start, run.end + more_s), Segment("shutdown", run.end + more_s, end)]
     )
     vectors = ledger.calendar.vectors(lease, lease.slots)
 
-    def fit(outlook: Outlook) -> Plan | None:
+    def fit(worst_case: WorstCase) -> Plan | None:
         return (
             longer
-            if all(outlook(space).free_until(vector, start) >= end for space, vector in vectors.items())
+            if all(worst_case(capacity).free_until(vector, start) >= end for capacity, vector in vectors.items())
             else None
         )
 
-    fitted = _take(ledger, lease, fit(outlook_without(ledger, (), end, {})))
-    if not fitted and not (lease.is_firm and preempt_for(ledger, lease, vectors, start, end, fit, force)):
+    fitted = _take(ledger, lease, fit(worst_case_without(ledger, (), end, {})))
+    if not fitted and not (lease.is_guaranteed and preempt_for(ledger, lease, vectors, start, end, fit, force)):
         blockers = [other for other in in_the_way(ledger, vectors, start, end) if other is not lease]
-        free = min(ledger.calendar.outlook(space, bookings=True).free_until(v, start) for space, v in vectors.items())
+        free = min(
+            ledger.calendar.worst_case(capacity, bookings=True).free_until(v, start) for capacity, v in vectors.items()
+        )
         room = f"It can grow by {span(free - start)} at most." if free > start else "It cannot grow at all."
         raise Conflict(f"{_blocked_by(ledger, blockers, force)} {room}", [other.id for other in blockers], None)
     lease.duration_s += more_s
     displace_bookings(ledger, vectors)
-    for space in ledger.calendar.inner.get(lease.id, {}).values():
-        for inner in list(space.leases.values()):
+    for capacity in ledger.calendar.inner.get(lease.id, {}).values():
+        for inner in list(capacity.leases.values()):
             if inner.phase == "run":
                 stretch(ledger, inner)
-    ledger.must_slide = True
+    ledger.needs_replan = True
 
 
 def rescue(ledger: Ledger) -> list[tuple[Lease, bool]]:
-    """Move the firm leases that are booked on a drained or silent host, or flag them. Return those that changed."""
+    """Move the guaranteed leases off a drained or silent host, or flag them. Return those that changed."""
     changed = []
-    for lease in [lease for lease in ledger.firm.values() if not lease.shape.service]:
-        spaces = list(ledger.calendar.claims[lease.id])
-        lost = [space for space in spaces if not space.host.can_book]
-        shrunk = [] if lease.has_started else [space for space in spaces if not _still_fits(ledger, lease, space)]
+    for lease in [lease for lease in ledger.guaranteed.values() if not lease.shape.service]:
+        capacities = list(ledger.calendar.claims[lease.id])
+        lost = [capacity for capacity in capacities if not capacity.host.can_book]
+        shrunk = (
+            []
+            if lease.has_started
+            else [capacity for capacity in capacities if not _still_fits(ledger, lease, capacity)]
+        )
         taken = [
-            space
-            for space, vector in ledger.calendar.vectors(lease, lease.slots).items()
-            if not lease.has_started and space.foreign and not space.timeline.fits(vector, space.foreign)
+            capacity
+            for capacity, vector in ledger.calendar.vectors(lease, lease.slots).items()
+            if not lease.has_started and capacity.foreign and not capacity.timeline.fits(vector, capacity.foreign)
         ]
         if (lost or shrunk or taken) and not lease.has_started and lease.phase is None and _move(ledger, lease):
             changed.append((lease, True))
             lost = shrunk = taken = []
         causes = [
-            f"{space.name} is {'unreachable' if space.host.link == 'unreachable' else 'drained'}" for space in lost
+            f"{capacity.name} is {'unreachable' if capacity.host.link == 'unreachable' else 'drained'}"
+            for capacity in lost
         ]
-        causes += [f"{space.name} has become too small" for space in shrunk]
-        causes += [f"its GPUs on {space.name} are in use outside Workbench" for space in taken]
-        reason = f"at risk: {listed(causes)}" if causes and (lease.is_bare or not lease.has_started) else None
+        causes += [f"{capacity.name} has become too small" for capacity in shrunk]
+        causes += [f"its GPUs on {capacity.name} are in use outside Workbench" for capacity in taken]
+        reason = f"at risk: {listed(causes)}" if causes and (lease.is_reservation or not lease.has_started) else None
         if reason != lease.reason and lease.phase != "shutdown":
             lease.reason = reason
             ledger.changed[lease.id] = lease
@@ -236,17 +243,17 @@ def rescue(ledger: Ledger) -> list[tuple[Lease, bool]]:
     return changed
 
 
-def _still_fits(ledger: Ledger, lease: Lease, space: Space) -> bool:
+def _still_fits(ledger: Ledger, lease: Lease, capacity: HostCapacity) -> bool:
     gpus_exist = all(
-        share.id in space.gpu_lanes for slot in lease.slots if slot.host == space.name for share in slot.gpus
+        share.id in capacity.gpu_lanes for slot in lease.slots if slot.host == capacity.name for share in slot.gpus
     )
-    start, end, vector = ledger.calendar.claims[lease.id][space][0]
-    others = ledger.calendar.outlook(space).peak(max(start, ledger.now), end) - vector if end > ledger.now else 0
-    return gpus_exist and (start <= ledger.now or space.timeline.fits(vector, others))
+    start, end, vector = ledger.calendar.claims[lease.id][capacity][0]
+    others = ledger.calendar.worst_case(capacity).peak(max(start, ledger.now), end) - vector if end > ledger.now else 0
+    return gpus_exist and (start <= ledger.now or capacity.timeline.fits(vector, others))
 
 
 def _move(ledger: Ledger, lease: Lease) -> bool:
-    former, spaces = Plan(lease.slots, lease.plan), list(ledger.calendar.claims[lease.id])
+    former, capacities = Plan(lease.slots, lease.plan), list(ledger.calendar.claims[lease.id])
     start, run_end, duration_s = max(lease.start, ledger.now), lease.run.end, lease.duration_s
     if run_end <= start:
         return False
@@ -260,29 +267,35 @@ def _move(ledger: Ledger, lease: Lease) -> bool:
         apply_plan(ledger, lease, former)
         return False
     displace_bookings(ledger, ledger.calendar.claims[lease.id])
-    restore_victims(ledger, spaces, start, former.segments[-1].end)
-    ledger.must_slide = True
+    restore_victims(ledger, capacities, start, former.segments[-1].end)
+    ledger.needs_replan = True
     return True
 
 
 def earliest_start(ledger: Ledger, lease: Lease, start: int, force: Force) -> int | None:
     """The first time from `start` on at which the lease would be accepted as a reservation."""
-    spaces = _eligible(ledger, lease)
-    victims = [other for other in in_the_way(ledger, spaces, start, FOREVER) if may_preempt(ledger, other, force)]
+    capacities = _eligible(ledger, lease)
+    victims = [other for other in in_the_way(ledger, capacities, start, FOREVER) if may_preempt(ledger, other, force)]
     tries: list[tuple[list[Lease], int]] = [([], start)]
     if victims:
         # The victims on a host may have to take turns, and a timed one cannot be cut in its shutdown.
         notice = max(
-            sum(notice_s(ledger, victim) for victim in victims if victim.id in space.leases) for space in spaces
+            sum(notice_s(ledger, victim) for victim in victims if victim.id in capacity.leases)
+            for capacity in capacities
         )
         if ledger.settings.suspendresume_exclusion == "global":
             notice = sum(notice_s(ledger, victim) for victim in victims)
         tries.append((victims, max(start, ledger.now + max(1, notice))))
 
     def first_start(without: list[Lease], first: int) -> int | None:
-        outlook = outlook_without(ledger, without, FOREVER, {})
+        worst_case = worst_case_without(ledger, without, FOREVER, {})
         plan = find_plan(
-            ledger, lease, spaces, later=True, timelines=lambda space, _: (outlook(space),), not_before=first
+            ledger,
+            lease,
+            capacities,
+            later=True,
+            timelines=lambda capacity, _: (worst_case(capacity),),
+            not_before=first,
         )
         return None if plan is None else next(each.start for each in plan.segments if each.kind not in PREPARING)
 
@@ -290,10 +303,10 @@ def earliest_start(ledger: Ledger, lease: Lease, start: int, force: Force) -> in
 
 
 def _conflict(ledger: Ledger, lease: Lease, start: int, end: int, force: Force) -> Conflict:
-    spaces = [space for space in _eligible(ledger, lease) if space.host.can_book]
-    blockers = in_the_way(ledger, spaces, start, lease.deadline or end)
+    capacities = [capacity for capacity in _eligible(ledger, lease) if capacity.host.can_book]
+    blockers = in_the_way(ledger, capacities, start, lease.deadline or end)
     if lease.shape.exclusive:  # It shares its hosts with per-host services, so they count only as a last resort.
-        blockers = [other for other in blockers if not other.shape.background] or blockers
+        blockers = [other for other in blockers if not other.shape.per_host] or blockers
     earliest = earliest_start(ledger, lease, start, force)
     if blockers:
         cause = _blocked_by(ledger, blockers, force)

@@ -1,4 +1,4 @@
-"""Take leases through their segments, as time passes and as their holder confirms each step."""
+"""Take leases through their segments, as time passes and as the executor confirms each step."""
 
 from heapq import heappop
 
@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from workbench.core.calendar.packed_resources import larger
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.replanning import (
+    guarantees_of_others,
     needed_at,
-    promises_of_others,
     restore,
     restore_victims,
     roll_forward,
@@ -45,13 +45,13 @@ def _cross_boundary(ledger: Ledger, lease: Lease) -> None:
     if lease.phase is None and lease.plan[0].kind in PREPARING:
         lease.phase = lease.plan[0].kind
         ledger.touch(lease)
-        ledger.holder.prepare(lease)
+        ledger.executor.prepare(lease)
     elif lease.phase in (None, "parked"):
         ledger.due[lease.id] = lease
     elif lease.phase in PREPARING:
         if lease.phase == "transfer":
             note_image_arrived(ledger, lease)
-            ledger.must_slide |= lease.booking is not None  # It stayed put while its hosts were being prepared.
+            ledger.needs_replan |= lease.booking is not None  # It stayed put while its hosts were being prepared.
         _enter_next(ledger, lease, None, lease.plan[0].end)
     elif lease.phase == "resume":
         _enter_next(ledger, lease, "run", lease.plan[0].end)
@@ -61,7 +61,7 @@ def _cross_boundary(ledger: Ledger, lease: Lease) -> None:
         lease.state = "suspended"
         _enter_next(ledger, lease, "parked", lease.plan[0].end)
         ledger.hold(lease)
-        ledger.must_slide = True  # The booking that it made room for may have been cancelled meanwhile.
+        ledger.needs_replan = True  # The booking that it made room for may have been cancelled meanwhile.
 
 
 def _enter_next(ledger: Ledger, lease: Lease, phase: SegmentKind | None, ended_at: int) -> None:
@@ -79,21 +79,21 @@ def begin(ledger: Ledger, lease: Lease) -> None:
         _enter_next(ledger, lease, "resume", lease.plan[0].end)
         ledger.hold(lease)
         _note_lateness(ledger, lease, ledger.now - lease.plan[0].start)
-        ledger.holder.resume(lease)
+        ledger.executor.resume(lease)
         return
     ledger.revoke_booking(lease)
-    ledger.must_slide |= lease.shape.background  # The room that was kept for it is now its own.
-    lease.phase, lease.awaited, lease.late_s = lease.plan[0].kind, not lease.is_bare, 0
+    ledger.needs_replan |= lease.shape.per_host  # The room that was kept for it is now its own.
+    lease.phase, lease.awaited, lease.late_s = lease.plan[0].kind, not lease.is_reservation, 0
     ledger.calendar.mark_started(lease)
     note_image_used(ledger, lease)
     ledger.hold(lease)
     ledger.touch(lease)
-    if lease.is_bare and not ledger.overheads.traced:
+    if lease.is_reservation and not ledger.overheads.simulated:
         _take_whole_hosts(ledger, lease)
         ledger.calendar.open_reservation(lease)
     if ledger.calendar.may_go_on(lease) and lease.yield_at < FOREVER and not lease.will_suspend:
         roll_forward(ledger, lease)
-    ledger.holder.start(lease)
+    ledger.executor.start(lease)
 
 
 def _take_whole_hosts(ledger: Ledger, lease: Lease) -> None:
@@ -102,10 +102,10 @@ def _take_whole_hosts(ledger: Ledger, lease: Lease) -> None:
         return
     slots = []
     for slot in lease.slots:
-        space = ledger.calendar.spaces[slot.host]
-        used = ledger.calendar.planned_without(space, lease).peak(ledger.now, lease.plan[-1].end)
-        used = larger(used, space.held - ledger.calendar.holds[lease.id][space], space.guards)
-        whole = space.all_that_is_free(lease.role, used, Amounts(LARGEST, LARGEST, 0))
+        capacity = ledger.calendar.capacities[slot.host]
+        used = ledger.calendar.planned_without(capacity, lease).peak(ledger.now, lease.plan[-1].end)
+        used = larger(used, capacity.held - ledger.calendar.holds[lease.id][capacity], capacity.guards)
+        whole = capacity.all_that_is_free(lease.role, used, Amounts(LARGEST, LARGEST, 0))
         slots.append(replace(whole, gpus=slot.gpus))
     ledger.set_plan(lease, slots, lease.plan)
     ledger.hold(lease)
@@ -137,13 +137,13 @@ def _end_run(ledger: Ledger, lease: Lease) -> None:
     if lease.plan[1].kind == "shutdown":
         lease.preemptions += lease.cut == "requeue"
         _shut_down(ledger, lease, lease.run.end)
-        ledger.holder.stop(lease)
+        ledger.executor.stop(lease)
         return
     lease.preemptions += 1
     lease.done_s += 0 if lease.awaited else max(0, ledger.now - lease.run.start - lease.late_s)
     lease.late_s, lease.awaited = 0, True
     _enter_next(ledger, lease, "suspend", lease.run.end)
-    ledger.holder.suspend(lease)
+    ledger.executor.suspend(lease)
 
 
 def confirm_suspension(ledger: Ledger, lease: Lease) -> None:
@@ -164,8 +164,8 @@ def begin_shutdown(ledger: Ledger, lease: Lease) -> None:
     if lease.phase != "shutdown":
         planned_end, lease.cut = lease.plan[-1].end, None
         _shut_down(ledger, lease, ledger.now)
-        ledger.must_slide |= lease.plan[-1].end < planned_end
-        if lease.is_firm:
+        ledger.needs_replan |= lease.plan[-1].end < planned_end
+        if lease.is_guaranteed:
             restore_victims(ledger, list(ledger.calendar.claims[lease.id]), ledger.now, planned_end)
 
 
@@ -176,7 +176,9 @@ def _shut_down(ledger: Ledger, lease: Lease, at: int) -> None:
     end, planned_end = at + ledger.overheads.shutdown_s(lease.shape.nodes), lease.plan[-1].end
     if end > planned_end:
         # It ended just before a suspension that is quicker than a shutdown. Whoever that was for starts on time.
-        end = min(end, max(at, planned_end, needed_at(ledger, lease, promises_of_others(ledger, lease, bookings=True))))
+        end = min(
+            end, max(at, planned_end, needed_at(ledger, lease, guarantees_of_others(ledger, lease, bookings=True)))
+        )
     shutdown = Segment("shutdown", at, end)
     lease.parked_at_end = lease.phase == "parked"
     lease.phase, lease.awaited = "shutdown", False
@@ -190,10 +192,10 @@ def release(ledger: Ledger, lease: Lease, *, again: bool = False, state: LeaseSt
     else:
         ledger.queue.discard(lease)
         ledger.revoke_booking(lease)
-    plan, spaces = lease.plan, list(ledger.calendar.claims.get(lease.id, ()))
+    plan, capacities = lease.plan, list(ledger.calendar.claims.get(lease.id, ()))
     if not lease.has_started:
-        ledger.lift(lease)
-    ledger.let_go(lease)
+        ledger.unbook(lease)
+    ledger.release_resources(lease)
     if lease.shape.service and plan:  # What could be booked at no time may now find one.
         ledger.queue.try_all_again()
     ledger.calendar.close_reservation(lease)
@@ -206,12 +208,12 @@ def release(ledger: Ledger, lease: Lease, *, again: bool = False, state: LeaseSt
     else:
         lease.state = state
         del ledger.leases[lease.id]
-        ledger.firm.pop(lease.id, None)
+        ledger.guaranteed.pop(lease.id, None)
     # On real hosts a booking may be waiting for this very confirmation, even one that comes on time.
-    if plan and (plan[-1].end != ledger.now or not ledger.overheads.traced):
-        ledger.must_slide = True
-        if lease.is_firm:
-            restore_victims(ledger, spaces, plan[0].start, plan[-1].end)
+    if plan and (plan[-1].end != ledger.now or not ledger.overheads.simulated):
+        ledger.needs_replan = True
+        if lease.is_guaranteed:
+            restore_victims(ledger, capacities, plan[0].start, plan[-1].end)
 
 
 def _close_segment(ledger: Ledger, lease: Lease) -> None:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from workbench.core.calendar.calendar import Calendar
 from workbench.core.calendar.fair_share import Shares
-from workbench.core.calendar.host_capacity import Space
+from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.scheduler.offer_log import OfferLog
 from workbench.core.scheduler.overheads import Overheads
 from workbench.core.scheduler.queue import SERVICES, Domain, Queue, domain
@@ -17,7 +17,7 @@ from workbench.model.lease import ENDLESS_S, PREPARING, Lease, Segment, Slot
 HANDLED = frozenset({"transfer", "suspend", "resume"})
 
 
-class Holder(Protocol):
+class Executor(Protocol):
     """Whoever does the work under leases: jobs on real hosts, or the simulator. It answers through `lifecycle`."""
 
     def prepare(self, lease: Lease) -> None:
@@ -40,14 +40,14 @@ class Holder(Protocol):
 
 
 class Ledger:
-    def __init__(self, settings: Scheduling, holder: Holder, *, traced: bool = False) -> None:
+    def __init__(self, settings: Scheduling, executor: Executor, *, simulated: bool = False) -> None:
         self.settings = settings
-        self.holder = holder
-        self.overheads = Overheads(settings, traced)
+        self.executor = executor
+        self.overheads = Overheads(settings, simulated)
         self.shares = Shares()
         self.calendar = Calendar(self.shares)
         self.queue = Queue(settings.order == "fair")
-        self.offers = None if traced else OfferLog()
+        self.offers = None if simulated else OfferLog()
         self.leases: dict[int, Lease] = {}
         self.last_id = 0
         self.changed: dict[int, Lease] = {}
@@ -55,16 +55,16 @@ class Ledger:
         self.bookings: dict[Domain, dict[int, Lease]] = {}
         """The best-effort leases that hold a future booking."""
         self.last_booking = 0
-        self.must_slide = False
+        self.needs_replan = False
         """Room has come free sooner than planned, so bookings may move up."""
         self.due: dict[int, Lease] = {}
         """Leases whose time to start or go on has come."""
         self.handling: dict[int, Lease] = {}
         """The leases whose plan has a transfer, suspension or resumption. Those exclude each other."""
-        self.firm: dict[int, Lease] = {}
+        self.guaranteed: dict[int, Lease] = {}
         self.image_caches: dict[str, dict[str, int]] = {}
         """For each host, the sizes of the images that it has, least recently used first."""
-        self.bidders: dict[int, Callable[[Collection[Space]], bool]] = {}
+        self.bidders: dict[int, Callable[[Collection[HostCapacity]], bool]] = {}
         """For the queued leases that stand for subscriptions: what makes them an offer of one of the given hosts."""
         self.victims: list[Lease] = []
         """Running leases that were just cut short, and whose owners have yet to be told."""
@@ -82,18 +82,18 @@ class Ledger:
 
     def configure(self, settings: Scheduling) -> None:
         self.settings = self.overheads.settings = settings
-        queued = [self.leases[lease_id] for lease_id in self.queue.group_of]
+        queued = [self.leases[lease_id] for lease_id in self.queue.class_of]
         self.queue = Queue(settings.order == "fair")
         for lease in queued:
             self.queue.add(lease)
-        self.must_slide = True
+        self.needs_replan = True
 
     def adopt(self, lease: Lease) -> None:
         """Take in a new lease that is queued, or a stored one in any live state."""
         self.leases[lease.id] = self.changed[lease.id] = lease
         self.last_id = max(self.last_id, lease.id)
-        if lease.is_firm:
-            self.firm[lease.id] = lease
+        if lease.is_guaranteed:
+            self.guaranteed[lease.id] = lease
         if lease.state == "queued":
             lease.booking = None
             self.requeue(lease)
@@ -104,7 +104,7 @@ class Ledger:
             self.last_booking = max(self.last_booking, lease.booking)
         if lease.has_started:
             self.hold(lease)
-            if lease.is_bare:
+            if lease.is_reservation:
                 self.calendar.open_reservation(lease)
 
     def forget(self, lease: Lease) -> None:
@@ -158,8 +158,8 @@ class Ledger:
             charge = lease.charged = self.calendar.charge(lease, lease.slots)
             self.shares.set_charge(lease, Amounts(0, charge.mem_mb, charge.gpus_milli) if lease.is_parked else charge)
 
-    def let_go(self, lease: Lease) -> None:
-        self.calendar.let_go(lease)
+    def release_resources(self, lease: Lease) -> None:
+        self.calendar.release_resources(lease)
         self.shares.set_charge(lease, None)
 
     def may_book(self, where: Domain) -> bool:
@@ -179,7 +179,7 @@ class Ledger:
             lease.booking = None
             del self.bookings[domain(lease)][lease.id]
 
-    def lift(self, lease: Lease) -> None:
+    def unbook(self, lease: Lease) -> None:
         """Take an unstarted lease off the calendar. It keeps its right to a future booking."""
         if lease.phase in PREPARING:
             lease.past.append(Segment(lease.phase, lease.plan[0].start, self.now, tuple(lease.hosts)))
@@ -188,10 +188,10 @@ class Ledger:
 
     def requeue(self, lease: Lease) -> None:
         """Put a lease that is off the calendar back at its place in the queue."""
-        self.firm.pop(lease.id, None)
+        self.guaranteed.pop(lease.id, None)
         lease.state, lease.kind = "queued", "best-effort"
         if lease.shape.service:
-            self.must_slide |= lease.booking is None
+            self.needs_replan |= lease.booking is None
             self.grant_booking(lease)
         else:
             self.revoke_booking(lease)
@@ -201,18 +201,18 @@ class Ledger:
         self.changed[lease.id] = lease
 
     @contextmanager
-    def out_of_line(self, lease: Lease) -> Iterator[None]:
+    def dequeued(self, lease: Lease) -> Iterator[None]:
         """Change an unstarted best-effort lease. It loses any booking and keeps its age."""
         self.queue.discard(lease)
         self.revoke_booking(lease)
-        self.must_slide |= bool(lease.plan)
-        self.lift(lease)
+        self.needs_replan |= bool(lease.plan)
+        self.unbook(lease)
         yield
         self.requeue(lease)
 
     def displace(self, lease: Lease) -> None:
         """Move a best-effort booking out of the way. The next pass books it again before anything else."""
-        self.lift(lease)
+        self.unbook(lease)
         if lease.booking is None:
             self.requeue(lease)
-        self.must_slide = True
+        self.needs_replan = True

@@ -33,16 +33,16 @@ class Overrides(Struct, frozen=True, kw_only=True):
 
 
 class Overheads:
-    def __init__(self, settings: Scheduling, traced: bool) -> None:
+    def __init__(self, settings: Scheduling, simulated: bool) -> None:
         self.settings = settings
-        self.traced = traced
+        self.simulated = simulated
         self.overrides = Overrides()
 
     def shutdown_s(self, nodes: int) -> int:
         return self.settings.shutdown_time_s + nodes * self.settings.enactment_overhead_s
 
     def can_suspend(self, lease: Lease) -> bool:
-        if lease.preempt not in ("suspend", "checkpoint") or lease.is_firm or lease.shape.within is not None:
+        if lease.preempt not in ("suspend", "checkpoint") or lease.is_guaranteed or lease.shape.within is not None:
             return False
         return self.settings.suspension == "all" or (
             self.settings.suspension == "serial-only" and lease.shape.nodes == 1
@@ -51,7 +51,7 @@ class Overheads:
     def suspend_s(self, lease: Lease, slots: list[Slot] | None = None) -> int:
         """Without `slots`, an estimate that handles one node at a time."""
         by_rate = self._in_turns(lease, slots, self.settings.suspend_rate, self.overrides.suspend_s)
-        if lease.preempt == "checkpoint" and not self.traced:
+        if lease.preempt == "checkpoint" and not self.simulated:
             return max(by_rate, self.settings.checkpoint_time_s + self.shutdown_s(lease.shape.nodes))
         return by_rate
 
@@ -68,9 +68,9 @@ class Overheads:
             overhead += self.resume_s(lease) if forced.resume_s is None else forced.resume_s
         return max(overhead + 1, ceil((1 + self.settings.threshold_factor) * overhead))
 
-    def worth_saving(self, lease: Lease, stint_s: int) -> bool:
+    def worth_saving(self, lease: Lease, run_length_s: int) -> bool:
         """Whether a victim has run long enough to be suspended. A real task always has: its work may be dear."""
-        return not self.traced or stint_s >= self.threshold_s(lease, resuming=False)
+        return not self.simulated or run_length_s >= self.threshold_s(lease, resuming=False)
 
     def transfer_s(self, image: Image) -> int:
         forced = self.overrides.transfer_s
@@ -90,7 +90,7 @@ class Overheads:
                 fitting.update(move)
         bandwidth = self.settings.migration_bandwidth
         # In a trace the image is a virtual machine's disk, which moves with it.
-        disk_mb = lease.image.size_mb if lease.image and self.traced and self.settings.transfer != "none" else 0
+        disk_mb = lease.image.size_mb if lease.image and self.simulated and self.settings.transfer != "none" else 0
         disks_s = sum(copy_s(disk_mb * len(hosts) // 2, bandwidth) for hosts in rounds)
         return disks_s + len(rounds) * copy_s(lease.shape.mem_mb, bandwidth)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
-from workbench.core.calendar.host_capacity import Space
+from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.scheduler.host_search import Search, Timelines
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.overheads import nodes_by_host
-from workbench.core.scheduler.segment_plans import Plan, free_until, new_stint, wanted_s, window_end
+from workbench.core.scheduler.segment_plans import Plan, free_until, plan_run, wanted_s, window_end
 from workbench.core.scheduler.transfers import earliest_copies, has_image, needs_transfer
 from workbench.model.lease import FOREVER, HORIZON, Lease, Segment
 
@@ -18,7 +18,7 @@ def needs_copies(ledger: Ledger, lease: Lease) -> bool:
 def find_plan(
     ledger: Ledger,
     lease: Lease,
-    spaces: Collection[Space],
+    capacities: Collection[HostCapacity],
     *,
     later: bool,
     timelines: Timelines | None = None,
@@ -27,28 +27,37 @@ def find_plan(
     """A plan that starts as soon as its copies allow, or with `later` at the first time that has room."""
     first = max(ledger.now, not_before)
     if timelines is None and not needs_copies(ledger, lease):
-        soonest = ledger.calendar.soonest_conceivable(lease, first, shortest_slot_s(ledger, lease, first))
+        soonest = ledger.calendar.earliest_start_bound(lease, first, shortest_slot_s(ledger, lease, first))
         if soonest > first and (not later or soonest >= HORIZON):
             return None
         first = soonest
     if not needs_copies(ledger, lease):
-        return _first_plan(ledger, Search(ledger.calendar, lease, spaces, timelines), first, later)
-    plans = (_plan_after_copies(ledger, search, first, later) for search in _searches(ledger, lease, spaces, timelines))
+        return _first_plan(ledger, Search(ledger.calendar, lease, capacities, timelines), first, later)
+    plans = (
+        _plan_after_copies(ledger, search, first, later) for search in _searches(ledger, lease, capacities, timelines)
+    )
     return min((plan for plan in plans if plan is not None), key=_run_start, default=None)
 
 
-def _searches(ledger: Ledger, lease: Lease, spaces: Collection[Space], timelines: Timelines | None) -> Iterator[Search]:
+def _searches(
+    ledger: Ledger, lease: Lease, capacities: Collection[HostCapacity], timelines: Timelines | None
+) -> Iterator[Search]:
     """First the hosts that need no copy, then all of them."""
     if lease.saved_on:
         quota = nodes_by_host(lease.saved_on)
-        yield Search(ledger.calendar, lease, [space for space in spaces if space.name in quota], timelines, quota)
+        yield Search(
+            ledger.calendar, lease, [capacity for capacity in capacities if capacity.name in quota], timelines, quota
+        )
         if not ledger.settings.migration:
             return
     else:
         yield Search(
-            ledger.calendar, lease, [space for space in spaces if has_image(ledger, lease, space.name)], timelines
+            ledger.calendar,
+            lease,
+            [capacity for capacity in capacities if has_image(ledger, lease, capacity.name)],
+            timelines,
         )
-    yield Search(ledger.calendar, lease, spaces, timelines)
+    yield Search(ledger.calendar, lease, capacities, timelines)
 
 
 def _plan_after_copies(ledger: Ledger, search: Search, ready: int, later: bool) -> Plan | None:
@@ -103,9 +112,9 @@ def plan_at(ledger: Ledger, search: Search, start: int) -> Plan | None:
         return None
     end = start + wanted_s(ledger, lease, start)
     slots = None
-    wary = lease.is_open_ended and start == ledger.now and any(space.promises for space in search.spaces)
+    wary = lease.is_open_ended and start == ledger.now and any(capacity.guarantees for capacity in search.capacities)
     if wary:
-        slots = search.slots_at(start, end, avoid_promises=True)
+        slots = search.slots_at(start, end, avoid_guarantees=True)
     slots = slots or search.slots_at(start, end)
     limit = end
     if slots is None:
@@ -118,8 +127,10 @@ def plan_at(ledger: Ledger, search: Search, start: int) -> Plan | None:
     elif lease.saved_on:  # Its resumption may have to wait its turn.
         limit = search.free_until(slots, start)
     calendar = ledger.calendar
-    plan = new_stint(ledger, lease, slots, start, limit, lambda space: (space.timeline, calendar.outlook(space)))
+    plan = plan_run(
+        ledger, lease, slots, start, limit, lambda capacity: (capacity.timeline, calendar.worst_case(capacity))
+    )
     if plan is not None and wary and plan.segments[-1].kind == "shutdown" and plan.yield_at == FOREVER:
         final_end = plan.segments[-1].end
-        plan.yield_at = free_until(ledger, lease, slots, lambda space: (calendar.outlook(space),), final_end)
+        plan.yield_at = free_until(ledger, lease, slots, lambda capacity: (calendar.worst_case(capacity),), final_end)
     return plan

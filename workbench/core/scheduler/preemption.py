@@ -1,20 +1,20 @@
-"""Make room for a firm lease: the fewest victims, the newest first, each as late as it can be."""
+"""Make room for a guaranteed lease: the fewest victims, the newest first, each as late as it can be."""
 
 from collections.abc import Callable, Collection, Iterable
 from itertools import combinations, islice
 
-from workbench.core.calendar.host_capacity import Space
+from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.calendar.timeline import Timeline
 from workbench.core.scheduler.ledger import Ledger
-from workbench.core.scheduler.replanning import apply_plan, displace_bookings, needed_at, promises_of_others
+from workbench.core.scheduler.replanning import apply_plan, displace_bookings, guarantees_of_others, needed_at
 from workbench.core.scheduler.segment_plans import Plan, replan_parked, replan_run
 from workbench.model.lease import Lease
 
 Force = Callable[[Lease], bool]
 """Whether the asker may, and wants to, requeue a lease that is open-ended and chose no preempt mode."""
-Outlook = Callable[[Space], Timeline]
-Fit = Callable[[Outlook], Plan | None]
-"""The firm lease's plan, if the hosts' outlooks were as given."""
+WorstCase = Callable[[HostCapacity], Timeline]
+Fit = Callable[[WorstCase], Plan | None]
+"""The guaranteed lease's plan, if the hosts' worst cases were as given."""
 
 MOST_TRIALS = 300
 """Finding the smallest set is exponential, so the search for a better one than the greedy ones is bounded."""
@@ -24,12 +24,12 @@ def no_force(lease: Lease) -> bool:
     return False
 
 
-def in_the_way(ledger: Ledger, spaces: Iterable[Space], start: int, end: int) -> list[Lease]:
+def in_the_way(ledger: Ledger, capacities: Iterable[HostCapacity], start: int, end: int) -> list[Lease]:
     """The leases that may hold something of these spaces in a range and cannot simply be moved. Newest first."""
     calendar, found = ledger.calendar, {}
-    for space in spaces:
-        for lease in space.leases.values():
-            if lease.is_firm or lease.has_started or not lease.is_open_ended:
+    for capacity in capacities:
+        for lease in capacity.leases.values():
+            if lease.is_guaranteed or lease.has_started or not lease.is_open_ended:
                 until = lease.yield_at if calendar.may_go_on(lease) else lease.plan[-1].end
                 if lease.start < end and until > start:
                     found[lease.id] = lease
@@ -39,7 +39,7 @@ def in_the_way(ledger: Ledger, spaces: Iterable[Space], start: int, end: int) ->
 def may_preempt(ledger: Ledger, lease: Lease, force: Force) -> bool:
     if not ledger.settings.preemption or lease.phase == "shutdown":
         return False
-    if lease.preempt != "never" and not lease.is_firm:
+    if lease.preempt != "never" and not lease.is_guaranteed:
         return lease.phase != "suspend" or lease.preempt == "suspend"
     return lease.is_open_ended and force(lease)
 
@@ -64,43 +64,45 @@ def _can_yield_by(ledger: Ledger, lease: Lease, start: int) -> bool:
     if ends_by_itself and start >= lease.run.end:
         return False  # Only its shutdown is in the way, and that is never preempted.
     in_time = start >= ledger.now + notice_s(ledger, lease)
-    if ledger.overheads.worth_saving(lease, start - lease.run.start) and (in_time or not ledger.overheads.traced):
+    if ledger.overheads.worth_saving(lease, start - lease.run.start) and (in_time or not ledger.overheads.simulated):
         return in_time
     return start >= max(ledger.now, lease.run.start) + ledger.overheads.shutdown_s(lease.shape.nodes)
 
 
-def outlook_without(ledger: Ledger, victims: Collection[Lease], until: int, known: dict[object, Timeline]) -> Outlook:
+def worst_case_without(
+    ledger: Ledger, victims: Collection[Lease], until: int, known: dict[object, Timeline]
+) -> WorstCase:
     """As if the victims were gone, but for what those that are suspended in place keep until `until`."""
     calendar, ids = ledger.calendar, {victim.id for victim in victims}
 
-    def outlook(space: Space) -> Timeline:
-        here = frozenset(ids & space.leases.keys())
+    def worst_case(capacity: HostCapacity) -> Timeline:
+        here = frozenset(ids & capacity.leases.keys())
         if not here:
-            return calendar.outlook(space, bookings=True)
-        if (space, here) not in known:
-            timeline = known[space, here] = calendar.worst_case(space, bookings=True, without=here)
-            for victim in map(space.leases.__getitem__, here):
+            return calendar.worst_case(capacity, bookings=True)
+        if (capacity, here) not in known:
+            timeline = known[capacity, here] = calendar.build_worst_case(capacity, bookings=True, without=here)
+            for victim in map(capacity.leases.__getitem__, here):
                 if victim.has_started and victim.preempt == "suspend" and ledger.overheads.can_suspend(victim):
-                    timeline.add(ledger.now, until, calendar.vectors(victim, victim.slots, parked=True)[space])
-        return known[space, here]
+                    timeline.add(ledger.now, until, calendar.vectors(victim, victim.slots, parked=True)[capacity])
+        return known[capacity, here]
 
-    return outlook
+    return worst_case
 
 
 def preempt_for(
-    ledger: Ledger, lease: Lease, spaces: Iterable[Space], start: int, end: int, fit: Fit, force: Force
+    ledger: Ledger, lease: Lease, capacities: Iterable[HostCapacity], start: int, end: int, fit: Fit, force: Force
 ) -> bool:
     """Book the lease at the cost of victims. If that cannot be done, nothing changes."""
     candidates = [
         other
-        for other in in_the_way(ledger, spaces, start, end)
+        for other in in_the_way(ledger, capacities, start, end)
         if other is not lease and may_preempt(ledger, other, force) and _can_yield_by(ledger, other, start)
     ]
     while candidates:
         known: dict[object, Timeline] = {}
 
         def plan_without(victims: Collection[Lease], known: dict[object, Timeline] = known) -> Plan | None:
-            return fit(outlook_without(ledger, victims, end, known))
+            return fit(worst_case_without(ledger, victims, end, known))
 
         if plan_without(candidates) is None:
             return False
@@ -157,7 +159,7 @@ def _evict(ledger: Ledger, lease: Lease, plan: Plan, victims: list[Lease]) -> Le
     apply_plan(ledger, lease, plan)
     started = sorted((victim for victim in victims if victim.has_started), key=lambda v: (v.phase != "run", v.order))
     for victim in started:
-        others = promises_of_others(ledger, victim)
+        others = guarantees_of_others(ledger, victim)
         if victim.phase in ("suspend", "parked"):
             cut = replan_parked(ledger, victim, others)
         else:
@@ -173,5 +175,5 @@ def _evict(ledger: Ledger, lease: Lease, plan: Plan, victims: list[Lease]) -> Le
     for each in (lease, *started):
         displace_bookings(ledger, ledger.calendar.claims[each.id])
     ledger.victims += started
-    ledger.must_slide = True
+    ledger.needs_replan = True
     return None

@@ -5,13 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from workbench.core.calendar.host_capacity import Space
+from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.calendar.timeline import Timeline
 from workbench.core.scheduler.ledger import Ledger
 from workbench.model.lease import FOREVER, Lease, Segment, SegmentKind, Slot
 
-Others = Callable[[Space], Sequence[Timeline]]
-"""What everyone else has of a space."""
+Others = Callable[[HostCapacity], Sequence[Timeline]]
+"""What everyone else has of a host."""
 
 
 class Plan(Struct):
@@ -48,10 +48,12 @@ def free_until(
     ledger: Ledger, lease: Lease, slots: list[Slot], others: Others, start: int, *, parked: bool = False
 ) -> int:
     vectors = ledger.calendar.vectors(lease, slots, parked=parked)
-    return min(timeline.free_until(vector, start) for space, vector in vectors.items() for timeline in others(space))
+    return min(
+        timeline.free_until(vector, start) for capacity, vector in vectors.items() for timeline in others(capacity)
+    )
 
 
-def new_stint(ledger: Ledger, lease: Lease, slots: list[Slot], start: int, limit: int, others: Others) -> Plan | None:
+def plan_run(ledger: Ledger, lease: Lease, slots: list[Slot], start: int, limit: int, others: Others) -> Plan | None:
     """A whole run from `start` if it ends by `limit`, else a partial one that ends in a suspension."""
     head = [_resumption(ledger, lease, slots, start)] if lease.saved_on else []
     run_start = head[0].end if head else start
@@ -93,11 +95,11 @@ def replan_run(ledger: Ledger, lease: Lease, limit: int, others: Others, *, to_t
     earliest = max(now, run.start)
     if can_suspend and overheads.worth_saving(lease, limit - run.start):
         plan = _suspended(ledger, lease, lease.slots, head, run.start, earliest, limit, others)
-        if plan is not None or not overheads.traced:  # In a trace, a victim with no time to be saved is requeued.
+        if plan is not None or not overheads.simulated:  # In a trace, a victim with no time to be saved is requeued.
             return plan
     if limit - shutdown < earliest:
         return None
-    again = lease.is_open_ended or (lease.preempt != "never" and not lease.is_firm)
+    again = lease.is_open_ended or (lease.preempt != "never" and not lease.is_guaranteed)
     return Plan(lease.slots, ending_at(limit - shutdown), limit, "requeue" if again else "window")
 
 
@@ -146,8 +148,8 @@ def _continued(
     shutdown = overheads.shutdown_s(lease.shape.nodes)
     margin = overheads.suspend_s(lease) if lease.is_open_ended else 0
     first = max(parked_since, ledger.now, not_before)
-    spaces = ledger.calendar.vectors(lease, slots)
-    drops = {time for space in spaces for timeline in others(space) for time in timeline.drops_after(first)}
+    capacities = ledger.calendar.vectors(lease, slots)
+    drops = {time for capacity in capacities for timeline in others(capacity) for time in timeline.drops_after(first)}
     for start in sorted({first, *drops}):
         if start < parked_since:
             continue

@@ -52,7 +52,7 @@ def note_image_arrived(ledger: Ledger, lease: Lease) -> None:
     for host in lease.hosts:
         cache = ledger.image_caches.setdefault(host, {})
         cache.pop(image.id, None)
-        in_use = {other.image.id for other in ledger.calendar.spaces[host].leases.values() if other.image}
+        in_use = {other.image.id for other in ledger.calendar.capacities[host].leases.values() if other.image}
         if sum(size for name, size in cache.items() if name in in_use) + image.size_mb > room:
             continue
         for name in [name for name in cache if name not in in_use]:

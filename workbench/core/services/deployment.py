@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from workbench.core.jobs import admission
-from workbench.core.jobs.job_lifecycle import move_on
+from workbench.core.jobs.job_lifecycle import reconcile_job
 from workbench.core.jobs.reservations import refuse_if_delegated
 from workbench.core.scheduler.explain import never_fits
 from workbench.core.services import instances, per_host, replicated
@@ -57,13 +57,13 @@ def shape_of(state: State, definition: Definition) -> Shape:
         if relative := [each for each in constraints if each.is_relative]:
             raise InputError(f'With "instances": "*" a constraint can only choose hosts, and {relative[0]} does not.')
     partition = shape.partition if request.partition else None  # A service is not bound to the default partition.
-    background = definition.instances is None
+    is_per_host = definition.instances is None
     return replace(
         shape,
         constraints=constraints,
         partition=partition,
         ports=instance.fixed_ports,
-        background=background,
+        per_host=is_per_host,
         service=True,
         delegated=False,
     )
@@ -83,9 +83,9 @@ def preview(state: State, definition: Definition, user: str) -> Preview:
         wanted = [*per_host.wanted_hosts(state, shape, role)]
         if not wanted:
             warnings.append("No host matches its constraints, so it has no instance until one does.")
-        for space in map(state.ledger.calendar.spaces.__getitem__, filter(None, wanted)):
-            if space.host.is_measured and (lacking := space.shortfall(shape, role, 0)):
-                warnings.append(f"{space.name} is too small for {lacking}, so its instance will wait.")
+        for capacity in map(state.ledger.calendar.capacities.__getitem__, filter(None, wanted)):
+            if capacity.host.is_measured and (lacking := capacity.shortfall(shape, role, 0)):
+                warnings.append(f"{capacity.name} is too small for {lacking}, so its instance will wait.")
     elif wanted and (obstacle := never_fits(state.ledger, shape, role)):
         warnings.append(f"Its instances will wait: {obstacle}.")
     if change in ("created", "upgraded"):
@@ -174,7 +174,7 @@ def _upgrade(state: State, service: Service, definition: Definition, token: str,
         service.job, service.stable = stable.id, None  # Going back: the instances that never left stay as they are.
     else:
         service.job = _new_version(state, definition, shape, service.user, token).id
-        service.stable = stable.id if stable.shape.background == shape.background else None
+        service.stable = stable.id if stable.shape.per_host == shape.per_host else None
     service.version += 1
     service.backoffs, service.upgraded, service.halted = {}, [], None
 
@@ -224,8 +224,8 @@ def reconcile(state: State) -> None:
     state.services_layout = calendar.layout
     for service in list(state.services.values()):
         is_due = state.service_alarms.get(service.id, state.ledger.now + 1) <= state.ledger.now
-        has_news = service.id in changes.services or not state.service_jobs[service.id].isdisjoint(changes.jobs)
-        if everything or is_due or has_news:
+        has_updates = service.id in changes.services or not state.service_jobs[service.id].isdisjoint(changes.jobs)
+        if everything or is_due or has_updates:
             state.service_alarms.pop(service.id, None)
             _reconcile(state, service)
 
@@ -243,7 +243,7 @@ def _reconcile(state: State, service: Service) -> None:
     for job in [state.jobs[job_id] for job_id in state.service_jobs[service.id]]:
         if job.is_kept and (service.removing or job.id not in (service.job, service.stable)):
             job.is_kept = False
-            move_on(state, job)
+            reconcile_job(state, job)
     if service.removing and not state.service_jobs[service.id]:
         del state.services[service.id], state.service_jobs[service.id]
         state.changes.services[service.id] = None

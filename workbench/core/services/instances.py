@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from workbench.core.jobs.executor import stop_tasks
-from workbench.core.jobs.job_lifecycle import drop_lease, move_on, new_lease
+from workbench.core.jobs.job_lifecycle import drop_lease, new_lease, reconcile_job
 from workbench.core.state import State
 from workbench.model.job import Job, Task
 from workbench.model.lease import ENDLESS_S, Lease
@@ -32,7 +32,7 @@ class Live(Struct):
         """Where it runs, or where it has to."""
         if self.lease.has_started:
             return self.task.host
-        return self.lease.shape.hosts[0] if self.job.shape.background else None
+        return self.lease.shape.hosts[0] if self.job.shape.per_host else None
 
 
 def live_instances(state: State, service: Service) -> list[Live]:
@@ -90,7 +90,7 @@ def start(state: State, service: Service, job: Job, host: str | None = None) -> 
 def stop(state: State, live: Live, reason: str) -> None:
     if not live.lease.has_started:
         drop_lease(state, live.job, live.lease, reason)
-        move_on(state, live.job)
+        reconcile_job(state, live.job)
     elif not live.is_stopping:
         stop_tasks(state, live.lease, "cancelled", reason)
 

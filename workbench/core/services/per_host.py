@@ -1,6 +1,6 @@
 """Keep exactly one instance on each host that matches, and upgrade them one host at a time."""
 
-from workbench.core.calendar.host_capacity import Space
+from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.jobs.reservations import warn_victims
 from workbench.core.scheduler import guaranteed
 from workbench.core.scheduler.preemption import may_preempt, no_force, notice_s
@@ -13,15 +13,15 @@ from workbench.model.service import Service
 
 def wanted_hosts(state: State, shape: Shape, role: str) -> list[str]:
     calendar = state.ledger.calendar
-    matching = (space for space in calendar.spaces.values() if not calendar.exclusion(shape, role, space))
-    return [space.name for space in sorted(matching, key=lambda space: space.rank) if _is_in_use(space)]
+    matching = (capacity for capacity in calendar.capacities.values() if not calendar.exclusion(shape, role, capacity))
+    return [capacity.name for capacity in sorted(matching, key=lambda capacity: capacity.rank) if _is_in_use(capacity)]
 
 
-def _is_in_use(space: Space) -> bool:
+def _is_in_use(capacity: HostCapacity) -> bool:
     """A draining host keeps its per-host services until the other work has left."""
-    if space.host.drain_reason is None and not space.host.removed:
+    if capacity.host.drain_reason is None and not capacity.host.removed:
         return True
-    return any(lease.has_started and not lease.shape.background for lease in space.leases.values())
+    return any(lease.has_started and not lease.shape.per_host for lease in capacity.leases.values())
 
 
 def reconcile(state: State, service: Service) -> None:
@@ -63,20 +63,22 @@ def _step_upgrade(state: State, service: Service, on_host: dict[str, Live], want
 def make_room(state: State) -> bool:
     """Preempt for the instances that wait on full hosts. Return whether any did."""
     ledger, made = state.ledger, False
-    for lease in [lease for lease in ledger.waiting_services() if lease.shape.background and lease.phase is None]:
-        space = ledger.calendar.spaces.get(lease.shape.hosts[0])
+    for lease in [lease for lease in ledger.waiting_services() if lease.shape.per_host and lease.phase is None]:
+        capacity = ledger.calendar.capacities.get(lease.shape.hosts[0])
         running = (
-            [other for other in space.leases.values() if other.has_started] if space and space.host.can_start else []
+            [other for other in capacity.leases.values() if other.has_started]
+            if capacity and capacity.host.can_start
+            else []
         )
         victims = [other for other in running if may_preempt(ledger, other, no_force)]
         first = max(ledger.now, lease.not_before or 0)
         soon = first + sum(notice_s(ledger, victim) for victim in victims)
         if not victims or (lease.plan and lease.start <= soon) or lease.booking is None:
             continue
-        ledger.lift(lease)
-        ledger.must_slide = made = True
+        ledger.unbook(lease)
+        ledger.needs_replan = made = True
         start = guaranteed.earliest_start(ledger, lease, first, no_force)
         if start is not None and start <= soon:
-            guaranteed.promise(ledger, lease, start)
+            guaranteed.guarantee(ledger, lease, start)
     warn_victims(state)
     return made

@@ -64,11 +64,11 @@ def _is_written_off(state: State, service: Service, live: Live) -> bool:
 def _in_order_of_stopping(state: State, service: Service, among: list[Live], count: int) -> list[Live]:
     """First those that do not run, then the unhealthy, then from the fullest group, then by age."""
     left, chosen = list(among), []
-    spaces, sign = state.ledger.calendar.spaces, 1 if service.definition.kill_oldest_first else -1
+    capacities, sign = state.ledger.calendar.capacities, 1 if service.definition.kill_oldest_first else -1
     fields = [each.field for each in service.definition.request.constraints if each.operator in ("GROUP_BY", "MAX_PER")]
 
     def groups(live: Live) -> list[tuple[str, str | None]]:
-        return [(field, spaces[live.task.host].fields.get(field)) for field in fields if live.lease.has_started]
+        return [(field, capacities[live.task.host].fields.get(field)) for field in fields if live.lease.has_started]
 
     def key(live: Live) -> tuple[float, ...]:
         fullness = sum(sizes[group] for group in groups(live))

@@ -37,14 +37,14 @@ _PARTITION_KEYS: dict[str, tuple[str, Reader]] = {
     "default_time": ("default_time_s", positive(Node.duration)),
     "max_time": ("max_time_s", positive(Node.duration)),
 }
-_CAP_KEYS: dict[str, tuple[str, Reader]] = {
+_QUOTA_KEYS: dict[str, tuple[str, Reader]] = {
     "cpus": ("max_cpus_milli", Node.cpus),
     "mem": ("max_mem_mb", Node.size),
     "gpus": ("max_gpus_milli", read_gpus),
 }
 _ROLE_KEYS: dict[str, tuple[str, Reader]] = {
     "weight": ("weight", positive(Node.number)),
-    "max": ("max", lambda node: node.read(_CAP_KEYS)),
+    "max": ("max", lambda node: node.read(_QUOTA_KEYS)),
     "members": ("members", read_users),
 }
 _OUTSIDE_GPU_USE_KEYS: dict[str, tuple[str, Reader]] = {
@@ -211,5 +211,5 @@ def _read_members(node: Node, hosts: list[str]) -> tuple[str, ...]:
 
 def _read_role(node: Node) -> Role:
     stated = node.read(_ROLE_KEYS)
-    caps = stated.pop("max", {})
-    return Role(**stated, **caps)
+    quotas = stated.pop("max", {})
+    return Role(**stated, **quotas)

@@ -151,7 +151,7 @@ def _read_entry(entry: Node, ssh: SshSettings) -> list[HostConfig]:
 
 def _is_number(node: Node) -> bool:
     """A label such as 007 is not one."""
-    return node.is_bare and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", node.text()) is not None
+    return node.is_unquoted and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", node.text()) is not None
 
 
 def _agreed(entry: Node, key: str, *values: Any) -> Any:

@@ -30,7 +30,7 @@ class Node(NamedTuple):
     is_null: bool = False
     is_number: bool = False
     """True for a Python number, which needs no unit."""
-    is_bare: bool = False
+    is_unquoted: bool = False
     """True for a YAML value without quotes."""
 
     def error(self, message: str) -> InputError:

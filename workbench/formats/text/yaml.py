@@ -96,9 +96,9 @@ class _Builder:
         values, characters, deepest = self._values, self._characters, self._deepest
         self._deepest = depth
         if isinstance(event, yaml.ScalarEvent):
-            node = node._replace(value=event.value, is_bare=event.implicit[0])
-            node = node._replace(is_null=node.is_bare and event.value in _NULLS)
-            if node.is_bare and not event.value.isascii():
+            node = node._replace(value=event.value, is_unquoted=event.implicit[0])
+            node = node._replace(is_null=node.is_unquoted and event.value in _NULLS)
+            if node.is_unquoted and not event.value.isascii():
                 _refuse_lookalikes(node)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = node._replace(value=[self._node(item, key, depth + 1) for item in self._members()])

@@ -20,7 +20,7 @@ _UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @dataclass(slots=True)
-class Pretence:
+class FakeLoad:
     """One attempt. Instants are on the event loop's clock."""
 
     length_s: float
@@ -35,7 +35,7 @@ class Pretence:
     running_since: float | None
 
     @classmethod
-    def of(cls, launch: Launch, started_at: float, used_s: float, running_since: float | None) -> "Pretence":
+    def of(cls, launch: Launch, started_at: float, used_s: float, running_since: float | None) -> "FakeLoad":
         length_s, exit_code = _script(launch)
         cpus = launch.get("cpus", 1)
         mem_mb = launch.get("mem_mb") or int(512 * cpus)
@@ -94,18 +94,18 @@ def facts_of(config: HostConfig, pid: int) -> Facts:
     }
 
 
-def sample_of(facts: Facts, attempts: Collection[Pretence]) -> Sample:
+def sample_of(facts: Facts, attempts: Collection[FakeLoad]) -> Sample:
     cpus = sum(attempt.cpus for attempt in attempts if attempt.running_since is not None)
     mem_mb = facts["mem_mb"] // 50 + sum(attempt.mem_mb for attempt in attempts) * random.uniform(0.6, 0.7)
     used_cpus = min(facts["cpus"], 0.02 + cpus * random.uniform(0.75, 0.98))
     return {"used_cpus": round(used_cpus, 2), "used_mem_mb": min(facts["mem_mb"], int(mem_mb))}
 
 
-def gpu_survey(config: HostConfig, attempts: Collection[Pretence]) -> GpuSurvey:
+def gpu_survey(config: HostConfig, attempts: Collection[FakeLoad]) -> GpuSurvey:
     return {"devices": [_gpu(config, index, attempts) for index in range(config.gpus or 0)], "problem": None}
 
 
-def _gpu(config: HostConfig, index: int, attempts: Collection[Pretence]) -> GpuDevice:
+def _gpu(config: HostConfig, index: int, attempts: Collection[FakeLoad]) -> GpuDevice:
     name, mem_mb = f"GPU-{config.name}-{index}", config.gpu_mem_mb or DEFAULT_GPU_MEM_MB
     users = [attempt for attempt in attempts if name in attempt.gpus or str(index) in attempt.gpus]
     used_mb = int(mem_mb * random.uniform(0.65, 0.75)) if users else 0

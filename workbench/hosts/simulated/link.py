@@ -12,7 +12,7 @@ from typing import Any
 from workbench.hosts.link import HostLink
 from workbench.hosts.listener import LinkListener
 from workbench.hosts.session import CALL_S
-from workbench.hosts.simulated.fake_load import Pretence, facts_of, gpu_survey, sample_of
+from workbench.hosts.simulated.fake_load import FakeLoad, facts_of, gpu_survey, sample_of
 from workbench.model.cluster import HostConfig
 from workbench.model.errors import Refused
 from workbench.runner.frames import Message
@@ -38,7 +38,7 @@ class SimulatedLink(HostLink):
     ) -> None:
         super().__init__(config, store_id, listener, content_path)
         self._loop = asyncio.get_running_loop()
-        self._live: dict[str, Pretence] = {}
+        self._live: dict[str, FakeLoad] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._ends: dict[str, asyncio.Event] = {}
         """For each attempt whose log someone is waiting on."""
@@ -73,11 +73,11 @@ class SimulatedLink(HostLink):
         """Take on an attempt that started `age_s` ago and has run for `used_s`, unless it is known."""
         key, now = launch["key"], self._loop.time()
         if key not in self._live:
-            self._live[key] = Pretence.of(launch, now - age_s, used_s, None if suspended else now)
+            self._live[key] = FakeLoad.of(launch, now - age_s, used_s, None if suspended else now)
             self._plan_end(key)
             if "checks" in launch:
                 verdict = {"key": key, "healthy": True if launch["checks"] else None, "ready": True, "failure": None}
-                self._loop.call_later(0.1, self._heard, {"op": "checked", "news": verdict})
+                self._loop.call_later(0.1, self._heard, {"op": "checked", "verdict": verdict})
 
     async def upload(self, manifest: str, progress: Callable[[int, int], None]) -> None:
         """Nothing is copied."""
@@ -164,5 +164,5 @@ class SimulatedLink(HostLink):
         return {"key": key, "state": state, "started_ago_s": self._loop.time() - attempt.started_at}
 
     def _announce(self, report: Report) -> None:
-        # An order comes in the middle of a round, which must end before news of it starts the next.
+        # An order comes in the middle of a round, which must end before its report starts the next.
         self._loop.call_soon(self._heard, {"op": "report", "report": report})

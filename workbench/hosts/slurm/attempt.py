@@ -61,7 +61,7 @@ class Attempt:
             return report if self.order is None or handover.stage in ("unsent", "refused") else None
         if report["cause"] != "stopped" and not (report["cause"] == "exited" and report["exit_code"] in _KILLED):
             return report
-        # A guest that was signalled cannot know why. One rank's death does not end Slurm's job, so that is not awaited.
+        # A signalled wrapper cannot know why. One rank's death does not end Slurm's job, so that is not awaited.
         self.looks_since_end = self.looks_since_end or 0
         goes_on = handover.job["nodes"] > 1 and self.looks_since_end and self.entry and self.entry.state == "RUNNING"
         if verdict is None and not goes_on:

@@ -116,7 +116,7 @@ def sbatch_words(
         "ntasks": job["tasks"] or nodes,
         "cpus-per-task": max(1, cpus // copies),
         **(each_task if job["pack"] else each_node),
-        "time": job["time_s"] and -(-job["time_s"] // 60),  # The guest keeps the limit to the second.
+        "time": job["time_s"] and -(-job["time_s"] // 60),  # The wrapper keeps the limit to the second.
         "nodelist": ",".join(job["hosts"]),
         "exclude": ",".join(job["exclude"]),
         "constraint": "&".join(
@@ -154,9 +154,9 @@ def _spans(places: list[str]) -> str:
 
 
 def batch_script(settings: SlurmSettings, name: str, job: Delegation, where: dict[str, str]) -> str:
-    """Nothing of the user's is in it: the guest reads the command from the handover."""
+    """Nothing of the user's is in it: the wrapper reads the command from the handover."""
     python = shlex.join([settings.python, "-IS", "-Xutf8", where["runner"]])
-    start = f"exec {python} guest {shlex.quote(where['root'])} {name}"
+    start = f"exec {python} wrap {shlex.quote(where['root'])} {name}"
     if job["nodes"] == 1 or job["is_script"]:
         place = "$SLURM_ARRAY_TASK_ID" if job["index"] is not None else "0"
         return f'#!/bin/sh\n{start} "{place}" "$SLURMD_NODENAME"\n'
@@ -167,7 +167,7 @@ def batch_script(settings: SlurmSettings, name: str, job: Delegation, where: dic
         "hosts=$(srun --export=ALL --label printenv SLURMD_NODENAME"
         ' | sort -n | cut -d: -f2 | tr -d " " | paste -sd, -)\n'
         'export WORKBENCH_HOSTS="$hosts"\n'
-        # Only a guest that leaves no record exits badly. The other ranks would wait for it for ever.
+        # Only a wrapper that leaves no record exits badly. The other ranks would wait for it for ever.
         f'exec srun --export=ALL --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=1 --wait=0 '
         f"/bin/sh -c {rank}\n"
     )

@@ -116,7 +116,7 @@ class SlurmLink(HostLink):
 
     def _session_began(self) -> None:
         self._watch, self._new = self._new_watch(), {}
-        self._in_background(self._watch.attend())
+        self._in_background(self._watch.run())
 
     def _session_ended(self) -> None:
         for task in self._work:

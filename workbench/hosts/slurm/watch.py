@@ -61,7 +61,7 @@ class Watch:
             self._finish({"key": key, "state": "ended", "cause": cause, "detail": detail})
         self.stirred.set()
 
-    async def attend(self) -> None:
+    async def run(self) -> None:
         with suppress(WorkbenchError):
             await self._look_at_nodes()
         pause_s = RECORDS_S[0]

@@ -20,10 +20,10 @@ _OF_THIS_HOST = ("WORKBENCH_", "CUDA_VISIBLE_DEVICES", "NODE_RANK", "SLURMD_NODE
 
 
 def hold(name: str, place: str) -> None:
-    holder, asked_to_leave, may_leave = _Holder(place), threading.Event(), threading.Event()
+    server, asked_to_leave, may_leave = _RankServer(place), threading.Event(), threading.Event()
 
     def consider_leaving() -> None:
-        if asked_to_leave.is_set() and not holder.copies:  # Until then `srun` is fetching their last words.
+        if asked_to_leave.is_set() and not server.copies:  # Until then `srun` is fetching their last words.
             may_leave.set()
 
     def leave(*_: object) -> None:
@@ -32,7 +32,7 @@ def hold(name: str, place: str) -> None:
 
     for number in (signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, leave)
-    relay.listen(name, holder.answer, consider_leaving)
+    relay.listen(name, server.answer, consider_leaving)
     while not may_leave.wait(1):
         pass
 
@@ -60,7 +60,7 @@ class _Copy:
             with suppress(OSError):
                 os.killpg(self._child.pid, number)
 
-    def news(self, offsets: list[int]) -> relay.Answer:
+    def message(self, offsets: list[int]) -> relay.Answer:
         deadline = time.monotonic() + relay.POLL_S
         while True:
             status = self.status()  # First, so that no output comes after the end.
@@ -71,7 +71,7 @@ class _Copy:
             time.sleep(_LOOK_S)
 
 
-class _Holder:
+class _RankServer:
     def __init__(self, place: str) -> None:
         self.copies: dict[str, _Copy] = {}
         self._place = place
@@ -96,7 +96,7 @@ class _Holder:
                 self._forgotten.add(name)
                 for path in self.copies.pop(name).paths:
                     os.unlink(path)
-        return copy.news(call["offsets"]) if "offsets" in call else ({}, b"")
+        return copy.message(call["offsets"]) if "offsets" in call else ({}, b"")
 
 
 def _host() -> str:

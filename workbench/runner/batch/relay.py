@@ -17,7 +17,7 @@ from ..loop import in_background
 from ..sockets import address, is_same_user, socket_name
 
 POLL_S = 10.0
-"""How long a holder keeps a call while it has no news. Each hop before it waits longer than the next."""
+"""How long a rank keeps a call while it has nothing to tell. Each hop before it waits longer than the next."""
 
 Answer = Tuple[Message, bytes]
 """With `retry` if a hop failed, and with `gone` if the rank has ended."""

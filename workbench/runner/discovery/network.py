@@ -27,10 +27,10 @@ def ssh_address() -> str | None:
     return words[2] if len(words) == 4 else None
 
 
-def free_port(promised: list[int]) -> int:
+def free_port(taken: list[int]) -> int:
     for port in random.sample(_PORTS, _TRIES):
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("", port))
-            if port not in promised:
+            if port not in taken:
                 return port
     raise OSError(errno.EADDRINUSE, f"no TCP port from {_PORTS[0]} to {_PORTS[-1]} is free")

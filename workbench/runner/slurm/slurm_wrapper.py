@@ -23,7 +23,7 @@ _NOTICE_S = 3.0
 _OF_THE_GANG = ("MASTER_ADDR", "MASTER_PORT", "WORKBENCH_HOSTS")
 
 
-class _GuestAttempt(Attempt):
+class _WrappedAttempt(Attempt):
     """The other scheduler signals the task's processes itself, and this one with them, in no fixed order."""
 
     is_asked_to_stop = False
@@ -52,7 +52,7 @@ class _GuestAttempt(Attempt):
         super()._end("stopped" if self._cause == "stopped" else cause, detail, fault)
 
 
-def guest(root: str, name: str, place: str, node: str) -> int:
+def run_wrapped(root: str, name: str, place: str, node: str) -> int:
     """`place` picks the attempt from the handover. Return its exit code, for the other scheduler's own books.
 
     A rank returns 0 once its end is recorded, so that the other ranks are stopped by us, with time to shut down.
@@ -67,7 +67,7 @@ def guest(root: str, name: str, place: str, node: str) -> int:
     env.update({f"PET_{each}": env[each] for each in ("MASTER_ADDR", "MASTER_PORT") if f"PET_{each}" in env})
     launch = cast(Launch, {**handover["launch"], **own, "env": env})
     become_subreaper()
-    wake, attempt = wake_on_child_exit(), _GuestAttempt(launch, folder, found, lambda: None)
+    wake, attempt = wake_on_child_exit(), _WrappedAttempt(launch, folder, found, lambda: None)
     attempt.heed_signals()
     if not attempt.begin({"node": node}):
         return 0  # It was cancelled, or this is a second start of the same job.

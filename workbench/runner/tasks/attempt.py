@@ -23,7 +23,7 @@ _MEMORY_CHECK_S = 0.25
 _MEMORY_GRACE_S = 2.0  # A task that is eating the host's memory gets little time to go on.
 _DEFAULT_GRACE_S = 10.0
 _FLUSH_AFTER_S = 0.25
-_START_NEWS_S = 0.025
+_START_REPORT_S = 0.025
 """A task that ends sooner is reported once, not twice, which spares the controller a commit."""
 
 
@@ -37,7 +37,7 @@ class Attempt:
         self._launch = with_home_environment(launch, login_env)
         self._folder = folder
         self._login_env = login_env
-        self._send_news = tell
+        self._send_updates = tell
         self._grace_s = launch.get("grace_s", _DEFAULT_GRACE_S)
         self._limit_s = launch.get("time_s")
         self._filling: Iterator[None] | None = None
@@ -154,7 +154,7 @@ class Attempt:
             if self._launch.get("mem_mb"):
                 self._check_memory_at = self._running_since + _MEMORY_CHECK_S
             self.record["state"] = "running"
-            self._tell_at = self._running_since + _START_NEWS_S
+            self._tell_at = self._running_since + _START_REPORT_S
             self._flush_at = math.inf if self._is_flushed else self._running_since + _FLUSH_AFTER_S
 
     def _flush(self) -> None:
@@ -163,7 +163,7 @@ class Attempt:
 
     def _tell(self) -> None:
         self._tell_at = math.inf
-        self._send_news()
+        self._send_updates()
 
     def _reap(self) -> bool:
         """Collect the children that have exited, and say whether any is left."""

@@ -94,6 +94,6 @@ class Supervisor:
         """Send the attempt's state, or None if there is no attempt."""
         attempt = self._attempt
         if self._runner:
-            news = {"record": attempt.record, "recorded": attempt.recorded} if attempt else {"record": None}
+            message = {"record": attempt.record, "recorded": attempt.recorded} if attempt else {"record": None}
             with suppress(OSError):  # The next read finds out that the runner has gone.
-                self._runner.sendall(frames.encode(news))
+                self._runner.sendall(frames.encode(message))

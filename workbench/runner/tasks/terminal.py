@@ -28,7 +28,7 @@ _KEPT_BYTES = 256 << 10
 _LAST_WORDS_S = 0.5
 
 
-def attend(name: str, command: list[str]) -> int:
+def serve_terminal(name: str, command: list[str]) -> int:
     """Return the shell's exit status."""
     session = _Session(command)
     for number in (signal.SIGTERM, signal.SIGHUP):

@@ -48,7 +48,7 @@ def fetch_history(client: Client, work: Job | Task) -> Facts:
 
 
 def describe_events(events: list[Event], *, cut_short: bool) -> Facts:
-    """Newest first, so that the latest news needs no scrolling."""
+    """Newest first, so that the latest needs no scrolling."""
     facts: list[tuple[Cell, Cell | None]] = []
     for event in reversed(events):
         tone = cells.state_look(event.kind.rpartition(".")[2])[1]

@@ -15,7 +15,7 @@ from textual.strip import Strip
 from workbench.formats.text.sanitize import plain
 from workbench.protocol.views import LogPosition
 from workbench.tui.cells import Line
-from workbench.tui.context import TakesTyping, shell_of
+from workbench.tui.context import TakesTyping, context_of
 from workbench.tui.details.log_lines import LogLine, LogLines
 from workbench.tui.details.log_reader import LogReader, Piece, Source, read_earlier
 from workbench.tui.details.log_text import MAX_LINES
@@ -212,7 +212,7 @@ class LogTab(Tab, TakesTyping):
             kept.splice(0, 0, lines)
             self._redraw(self.scroll_offset.y + kept.row_of(len(lines)))
 
-        shell_of(self).background.call(
+        context_of(self).background.call(
             self,
             lambda client: read_earlier(client, source, position.attempt, before),
             answered,

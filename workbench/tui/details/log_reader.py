@@ -10,7 +10,7 @@ from workbench.client.client import Client
 from workbench.model.errors import Refused
 from workbench.protocol.views import LogPosition
 from workbench.tui.background import FAILURES, REPAINT_S, WAIT_S, Watch
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.details.log_lines import LogLine
 from workbench.tui.details.log_text import LogDecoder
 from workbench.tui.details.pane import SETTLE_S
@@ -75,7 +75,7 @@ class LogReader(Watch):
         failed: Callable[[str], None],
         refused: Callable[[str], None],
     ) -> None:
-        super().__init__(shell_of(owner).background, owner)
+        super().__init__(context_of(owner).background, owner)
         self._source = source
         self._extend, self._finish, self._failed, self._refused = extend, finish, failed, refused
         self._splitter = _Splitter(0)

@@ -17,7 +17,7 @@ from textual.visual import Visual
 
 from workbench.client.client import Client
 from workbench.tui.cells import Cell, Line, as_line, clickable, muted, to_content
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 
 SETTLE_S = 0.1
 """How long the selection must rest on a row before anything is fetched for it."""
@@ -142,7 +142,7 @@ class FetchedTab(FactsTab):
         if row is None:
             self._pending = None
         else:
-            shell_of(self).background.call(
+            context_of(self).background.call(
                 self,
                 lambda client: self._fetch(client, row),
                 answered,

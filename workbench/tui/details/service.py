@@ -8,7 +8,7 @@ from workbench.client.client import Client
 from workbench.protocol.views import Event, Replica, Service
 from workbench.tui import cells
 from workbench.tui.cells import NOTHING, Cell, Line
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.details.job import HISTORY_EVENTS, describe_events
 from workbench.tui.details.log import LogTab
 from workbench.tui.details.pane import Facts
@@ -57,7 +57,7 @@ class ReplicaLog(LogTab):
                 self.show(self._row)
 
         self._predecessors = {replica.task: replica.task}
-        shell_of(self).background.call(self, lambda client: last_ended(client, replica), found, self.set_error)
+        context_of(self).background.call(self, lambda client: last_ended(client, replica), found, self.set_error)
 
 
 def describe_state(row: Service | Replica) -> Facts:

@@ -17,7 +17,7 @@ from workbench.formats.text.units import parse_duration
 from workbench.model.errors import Conflict, InputError
 from workbench.protocol.views import Lease
 from workbench.tui import cells
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check_flags, exact_duration, flag_words, flags_of
 from workbench.tui.settings.hints import key_of
@@ -123,7 +123,7 @@ class BookingForm(LeaseForm):
 
     def succeeded(self, lease: Lease) -> None:
         booked = f"Booked lease {lease.id} on {compress(lease.hosts)} from {cells.clock(lease.start)}."
-        shell_of(self).toast("\n".join([booked, *lease.notes]))
+        context_of(self).toast("\n".join([booked, *lease.notes]))
         self.dismiss(lease)
 
     def advise(self, error: Exception) -> list[cells.Line]:
@@ -172,5 +172,5 @@ class ExtendForm(LeaseForm):
 
     def succeeded(self, lease: Lease) -> None:
         outcome = f"now ends {cells.clock(lease.end)}" if lease.end else "is extended"
-        shell_of(self).toast("\n".join([f"Lease {lease.id} {outcome}.", *lease.notes]))
+        context_of(self).toast("\n".join([f"Lease {lease.id} {outcome}.", *lease.notes]))
         self.dismiss(lease)

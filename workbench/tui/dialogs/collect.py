@@ -12,7 +12,7 @@ from workbench.formats.text.units import format_bytes
 from workbench.model.errors import InputError
 from workbench.protocol.views import Job, Task
 from workbench.tui import cells
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check_flags, flag_words, flags_of
 
@@ -28,7 +28,7 @@ class CollectForm(FormScreen[list[str]]):
         )
         self._rows = rows
         self._notes: list[str] = []
-        self._background = shell_of(self).background
+        self._background = context_of(self).background
 
     def groups(self) -> Iterator[Widget]:
         own = {shlex.join(row.collect) for row in self._rows if isinstance(row, Job)}
@@ -65,5 +65,5 @@ class CollectForm(FormScreen[list[str]]):
         return paths
 
     def succeeded(self, paths: list[str]) -> None:
-        shell_of(self).report(f"Collected {cells.count(len(paths), 'file')}.", self._notes[:5])
+        context_of(self).report(f"Collected {cells.count(len(paths), 'file')}.", self._notes[:5])
         self.dismiss(paths)

@@ -16,7 +16,7 @@ from workbench.formats.job.options import Field
 from workbench.formats.text.sanitize import plain
 from workbench.tui.background import FAILURES
 from workbench.tui.cells import Cell, Line, in_a_row, key_hint, muted, short_times, to_content
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.dialogs.job_form import Form
 from workbench.tui.settings.hints import key_of
 
@@ -198,7 +198,7 @@ class FormScreen(ModalScreen[T]):
         self.sending = True
         self._refusal.tell("")
         self.tell([("Submitting…", "busy")])
-        form, background = self.form, shell_of(self).background
+        form, background = self.form, context_of(self).background
 
         def attempt(client: Client) -> None:
             try:

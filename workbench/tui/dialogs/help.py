@@ -9,7 +9,7 @@ from textual.content import Content
 from textual.widgets import Static
 
 from workbench.tui.cells import in_a_row, key_hint, muted, to_content
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.dialogs.popup import Popup
 from workbench.tui.settings.hints import key_of
 
@@ -45,11 +45,11 @@ class Help(Popup[None]):
                             yield Static(self._describe(bindings), classes="meanings")
 
     def _describe(self, bindings: Sequence[BindingType]) -> Content:
-        shell, lines = shell_of(self), []
+        context, lines = context_of(self), []
         room = max(10, (min(self.app.size.width, 120) - 6) // 2 - KEYS_WIDTH - 1)
         for binding in bindings:
-            if isinstance(binding, Binding) and shell.permits(binding):
-                keys = to_content([(" ".join(shell.keys_of(binding)) + " ", "accent")])
+            if isinstance(binding, Binding) and context.permits(binding):
+                keys = to_content([(" ".join(context.keys_of(binding)) + " ", "accent")])
                 keys = keys.pad_right(max(0, KEYS_WIDTH - keys.cell_length))
                 meaning = muted(binding.id or "fixed") if self._showing_ids else binding.tooltip or binding.description
                 for number, piece in enumerate(to_content(meaning).wrap(room)):

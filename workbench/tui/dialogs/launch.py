@@ -12,7 +12,7 @@ from textual.widgets import Button, Static
 from workbench.formats.text.hostnames import compress
 from workbench.protocol.views import Job
 from workbench.tui import cells
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.dialogs.form import Problem, last_line
 from workbench.tui.settings.hints import key_of
 from workbench.tui.widgets.pane import Pane
@@ -99,12 +99,12 @@ class LaunchDialog(ModalScreen[bool]):
             return
         self._sending = True
         self._refusal.tell("")
-        shell_of(self).background.call(
+        context_of(self).background.call(
             self, lambda client: client.launch(job_id, on=self._hosts), self._launched, self._refused
         )
 
     def _launched(self, job: Job) -> None:
-        shell_of(self).report(f"Launched job {job.id}.", job.notes)
+        context_of(self).report(f"Launched job {job.id}.", job.notes)
         self.dismiss(True)
 
     def _refused(self, message: str) -> None:

@@ -11,7 +11,7 @@ from workbench.formats.job.changes import CHANGE_FIELDS
 from workbench.model.errors import InputError
 from workbench.protocol.views import Job
 from workbench.tui import cells
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check_flags, flag_words, flags_of, form_of
 
@@ -90,5 +90,5 @@ class ModifyForm(FormScreen[list[Job]]):
 
     def succeeded(self, jobs: list[Job]) -> None:
         notes = dict.fromkeys(note for job in jobs for note in job.notes)
-        shell_of(self).report(f"Modified {self._what}.", list(notes))
+        context_of(self).report(f"Modified {self._what}.", list(notes))
         self.dismiss(jobs)

@@ -13,7 +13,7 @@ from workbench.formats.text.hostnames import compress
 from workbench.protocol.views import Service, ServiceChange
 from workbench.tui import cells
 from workbench.tui.cells import Line
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.dialogs.confirm import Confirm, Question
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form
@@ -52,7 +52,7 @@ class PreviewedForm(FormScreen[ServiceChange]):
 
     def succeeded(self, preview: ServiceChange) -> None:
         if preview.change == "unchanged":
-            shell_of(self).report(f"{preview.id} is already like that.", preview.notes)
+            context_of(self).report(f"{preview.id} is already like that.", preview.notes)
             self.dismiss(preview)
             return
         title, yes = self.wording(preview)
@@ -63,12 +63,12 @@ class PreviewedForm(FormScreen[ServiceChange]):
 
     def _answered(self, confirmed: bool | None) -> None:
         def done(change: ServiceChange) -> None:
-            shell_of(self).report(f"{change.id} is {change.change}.", change.notes)
+            context_of(self).report(f"{change.id} is {change.change}.", change.notes)
             self.dismiss(change)
 
         if confirmed:
             self.tell([("Submitting…", "busy")])
-            shell_of(self).background.call(
+            context_of(self).background.call(
                 self, lambda client: self.change(client, self._previewed, dry_run=False), done, self.refuse
             )
         else:

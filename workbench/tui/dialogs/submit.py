@@ -16,7 +16,7 @@ from workbench.formats.text.hostnames import compress
 from workbench.formats.text.units import format_bytes, format_duration
 from workbench.protocol.views import Job
 from workbench.tui.cells import Line, muted, resources, short_times, to_content
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check, command_line, command_of, file_of, flags_of
 
@@ -28,7 +28,7 @@ RECHECK_S = 5.0
 TALL = 34
 
 
-def rehearse(client: Client, form: Form) -> list[Line]:
+def preflight(client: Client, form: Form) -> list[Line]:
     """What would become of the form if it were submitted now. Nothing is queued, uploaded or fetched."""
     if not command_of(form) and not file_of(form):
         return [muted("Type a command to see where it fits and what the policy says.")]
@@ -53,10 +53,10 @@ class SubmitForm(FormScreen[Job]):
 
     def __init__(self, form: Form | None = None, title: str = "New job") -> None:
         super().__init__(form or {}, title)
-        self._background = shell_of(self).background
+        self._background = context_of(self).background
         self._verdict = Static(id="verdict")
-        self._next_rehearsal: Timer | None = None
-        self._rehearsing = False
+        self._next_preflight: Timer | None = None
+        self._checking = False
         self.set_class(self.app.size.height < TALL, "short")  # The breakpoints apply only after the first frame.
 
     def groups(self) -> Iterator[Widget]:
@@ -72,37 +72,37 @@ class SubmitForm(FormScreen[Job]):
         yield self._verdict
 
     def on_mount(self) -> None:
-        self._rehearse()
+        self._run_preflight()
 
     def on_input_changed(self, event: object) -> None:
         self.on_checkbox_changed()
 
     def on_checkbox_changed(self) -> None:
         self._verdict.update(to_content(muted("Checking…")))
-        self._rehearse_in(TYPING_PAUSE_S)
+        self._preflight_in(TYPING_PAUSE_S)
 
-    def _rehearse_in(self, seconds: float) -> None:
-        if self._next_rehearsal:
-            self._next_rehearsal.stop()
-        self._next_rehearsal = self.set_timer(seconds, self._rehearse)
+    def _preflight_in(self, seconds: float) -> None:
+        if self._next_preflight:
+            self._next_preflight.stop()
+        self._next_preflight = self.set_timer(seconds, self._run_preflight)
 
-    def _rehearse(self) -> None:
+    def _run_preflight(self) -> None:
         """One at a time, since each may have to read all the files to stage."""
-        if self._rehearsing or self.sending:
-            self._rehearse_in(TYPING_PAUSE_S)
+        if self._checking or self.sending:
+            self._preflight_in(TYPING_PAUSE_S)
             return
-        self._rehearsing, form, began = True, self.form, time.monotonic()
+        self._checking, form, began = True, self.form, time.monotonic()
 
         def answered(lines: list[Line]) -> None:
-            self._rehearsing = False
+            self._checking = False
             if form == self.form:
                 self._verdict.update(Content("\n").join(map(to_content, lines)))
-                self._rehearse_in(max(RECHECK_S, 20 * (time.monotonic() - began)))
+                self._preflight_in(max(RECHECK_S, 20 * (time.monotonic() - began)))
 
         def refused(message: str) -> None:
             answered([[("✗ Would be refused: " + " ".join(short_times(message).split("\n")), "bad")]])
 
-        self._background.call(self, lambda client: rehearse(client, form), answered, refused)
+        self._background.call(self, lambda client: preflight(client, form), answered, refused)
 
     def command_line(self, form: Form) -> str:
         return command_line(form)
@@ -117,7 +117,7 @@ class SubmitForm(FormScreen[Job]):
         return client.submit(command_of(form) or None, file=file_of(form), progress=progress, **flags_of(form))
 
     def succeeded(self, job: Job) -> None:
-        shell = shell_of(self)
-        shell.report(f"Submitted job {job.id}.", job.notes)
+        context = context_of(self)
+        context.report(f"Submitted job {job.id}.", job.notes)
         self.dismiss(job)
-        shell.show_job(job)
+        context.show_job(job)

@@ -11,7 +11,7 @@ from textual.widgets import Static
 from workbench.protocol.views import Policy
 from workbench.tui import cells
 from workbench.tui.cells import Line, to_content
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.policy.editor import LuaEditor
 from workbench.tui.policy.lua import STARTER, Fault, find_syntax_fault
 
@@ -57,10 +57,10 @@ class Draft(Vertical):
     @property
     def _lock(self) -> str | None:
         """Why this user may only read the script."""
-        shell = shell_of(self)
-        if shell.read_only:
+        context = context_of(self)
+        if context.read_only:
             return "read-only"
-        return "admins only" if shell.status and not shell.status.is_admin else None
+        return "admins only" if context.status and not context.status.is_admin else None
 
     def hear(self, policy: Policy) -> None:
         """Follow the policy in force, unless that would lose edits."""

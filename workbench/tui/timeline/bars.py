@@ -117,11 +117,11 @@ def share_lines(wanted: Sequence[int], room: int) -> list[int]:
 
 def horizon_s(leases: Iterable[Lease], now: float) -> float:
     """How far ahead is worth showing: every booking, and most of the other work whose end is known."""
-    firm: list[float] = []
+    guaranteed: list[float] = []
     others: list[float] = []
     for lease in leases:
         if is_live(lease) and lease.segments and not lease.open_ended and not is_endless(lease):
             ahead_s = lease.segments[-1].end.timestamp() - now
-            (others if lease.kind == "best-effort" else firm).append(ahead_s)
+            (others if lease.kind == "best-effort" else guaranteed).append(ahead_s)
     most = sorted(others)[len(others) * 9 // 10 :][:1]
-    return max([*firm, *most], default=6 * HOUR)
+    return max([*guaranteed, *most], default=6 * HOUR)

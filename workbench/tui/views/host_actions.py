@@ -6,7 +6,7 @@ from workbench.client.client import Client
 from workbench.formats.text.hostnames import compress
 from workbench.tui import cells
 from workbench.tui.actions import Action, DialogAction, RowAction
-from workbench.tui.context import Shell
+from workbench.tui.context import AppContext
 from workbench.tui.dialogs.booking import BookingForm, whole_hosts
 from workbench.tui.dialogs.confirm import Question
 from workbench.tui.dialogs.drain import DrainDialog
@@ -21,22 +21,24 @@ def _subject(row: HostRow) -> cells.Line:
     return [(f"{row.name}  ", "text"), (cells.count(row.host.tasks, "task"), "muted"), (booked, "warning")]
 
 
-def _drain(shell: Shell, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
+def _drain(context: AppContext, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
     names = [row.name for row in rows]
     consequence = "Nothing new starts on a drained host. What runs there goes on."
     question = Question(f"Drain {cells.count(len(rows), 'host')}?", list(map(_subject, rows)), consequence, "Drain")
     dialog = DrainDialog(question)
 
     def drained(_: object) -> None:
-        shell.toast(f"Draining {compress(names)}.")
+        context.toast(f"Draining {compress(names)}.")
         done()
 
     def answered(yes: bool | None) -> None:
         reason = dialog.reason
         if yes:
-            shell.background.call(shell, lambda client: client.drain(*names, reason=reason), drained, shell.complain)
+            context.background.call(
+                context, lambda client: client.drain(*names, reason=reason), drained, context.complain
+            )
 
-    shell.push_screen(dialog, answered)
+    context.push_screen(dialog, answered)
 
 
 def _undrain(client: Client, rows: Sequence[HostRow]) -> str:
@@ -60,15 +62,17 @@ def _declare_dead(client: Client, rows: Sequence[HostRow]) -> str:
     return f"Declared {compress(host.name for host in dead)} dead, and gave up {lost}."
 
 
-def _book(shell: Shell, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
-    shell.push_screen(BookingForm(whole_hosts([row.name for row in rows])), lambda lease: done() if lease else None)
+def _book(context: AppContext, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
+    context.push_screen(BookingForm(whole_hosts([row.name for row in rows])), lambda lease: done() if lease else None)
 
 
-def _shell(shell: Shell, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
+def _shell(context: AppContext, rows: Sequence[HostRow], done: Callable[[], None]) -> None:
     if len(rows) > 1:
-        shell.complain(f"A shell opens on one host, not {len(rows):,}. Press {key_of(shell, 'view.back')} to unmark.")
+        context.complain(
+            f"A shell opens on one host, not {len(rows):,}. Press {key_of(context, 'view.back')} to unmark."
+        )
     else:
-        open_shell(shell, "--host", rows[0].name)
+        open_shell(context, "--host", rows[0].name)
 
 
 # A host that does not answer may be drained or not, so both of the first two apply to it.

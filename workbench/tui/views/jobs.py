@@ -6,7 +6,7 @@ from typing import Any
 from textual.binding import Binding
 
 from workbench.protocol.views import Changes, Host, Job, Task
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.details.job import describe_spec, fetch_history, fetch_why, logged_task
 from workbench.tui.details.log import LogTab
 from workbench.tui.details.pane import Details, Facts, FactsTab, FetchedTab
@@ -64,7 +64,7 @@ class JobsView(TableView):
         if self._opened:
             self._tasks.table.update(changes.tasks, complete=changes.complete)
         elif changes.complete:  # Subscribing to the hosts would wake this view at every change of their load.
-            shell_of(self).background.call(self, lambda client: client.hosts(), self._note_partitions, lambda _: None)
+            context_of(self).background.call(self, lambda client: client.hosts(), self._note_partitions, lambda _: None)
 
     def _note_partitions(self, hosts: list[Host]) -> None:
         self._partitions = {name for host in hosts for name in host.partitions}
@@ -99,7 +99,7 @@ class JobsView(TableView):
             self._tasks.set_breadcrumb("Jobs", f"{job.id} {job.name}", "tasks")
         self.pane = self.visible_panes()[0]
         self.zoom_to(None)
-        shell_of(self).resubscribe()
+        context_of(self).resubscribe()
 
     def _describe(self, work: Work) -> Facts:
         if isinstance(work, Task):
@@ -147,6 +147,6 @@ class JobsView(TableView):
 
     def action_clone(self) -> None:
         if job := self._opened or self._jobs.table.selected:
-            status = shell_of(self).status
+            status = context_of(self).status
             form = form_of(job, is_own=status is None or status.user in (None, job.user))
             self.app.push_screen(SubmitForm(form, f"New job like {job.id}"))

@@ -8,7 +8,7 @@ from workbench.protocol.views import Lease, Segment
 from workbench.tui import cells
 from workbench.tui.actions import Action, DialogAction, RowAction
 from workbench.tui.cells import NOTHING, Cell, is_endless, is_live
-from workbench.tui.context import Shell
+from workbench.tui.context import AppContext
 from workbench.tui.details.pane import Facts
 from workbench.tui.dialogs.booking import ExtendForm
 from workbench.tui.dialogs.confirm import Question
@@ -128,19 +128,21 @@ def _on_one(
     label: str,
     help: str,
     applies: Callable[[Lease], bool],
-    opens: Callable[[Shell, Lease], object],
+    opens: Callable[[AppContext, Lease], object],
 ) -> Action[Lease]:
-    def on_the_only(shell: Shell, leases: Sequence[Lease], done: Callable[[], None]) -> None:
+    def on_the_only(context: AppContext, leases: Sequence[Lease], done: Callable[[], None]) -> None:
         if len(leases) > 1:
-            shell.complain(f"This takes one lease, not {len(leases):,}. Press {key_of(shell, 'view.back')} to unmark.")
+            context.complain(
+                f"This takes one lease, not {len(leases):,}. Press {key_of(context, 'view.back')} to unmark."
+            )
         else:
-            opens(shell, leases[0])
+            opens(context, leases[0])
 
     return DialogAction(f"leases.{name}", key, label, help, applies, opens=on_the_only)
 
 
-def _submit_into(shell: Shell, lease: Lease) -> None:
-    shell.push_screen(SubmitForm({"in": str(lease.id)}, f"New job in lease {lease.id} {lease.name}"))
+def _submit_into(context: AppContext, lease: Lease) -> None:
+    context.push_screen(SubmitForm({"in": str(lease.id)}, f"New job in lease {lease.id} {lease.name}"))
 
 
 LEASE_ACTIONS = (
@@ -151,7 +153,7 @@ LEASE_ACTIONS = (
         "shell",
         "open a shell inside the reservation",
         lambda lease: _takes_work(lease) and lease.state == "active",
-        lambda shell, lease: open_shell(shell, "--in", str(lease.id)),
+        lambda context, lease: open_shell(context, "--in", str(lease.id)),
     ),
     _on_one(
         "e",
@@ -159,7 +161,7 @@ LEASE_ACTIONS = (
         "extend",
         "extend the lease",
         lambda lease: _is_changeable(lease) and not lease.open_ended,
-        lambda shell, lease: shell.push_screen(ExtendForm(lease)),
+        lambda context, lease: context.push_screen(ExtendForm(lease)),
     ),
     RowAction[Lease]("leases.cancel", "x", "cancel", "cancel, after asking", _is_changeable, _cancel, _ask_cancel),
 )

@@ -5,7 +5,7 @@ from textual.binding import Binding
 from workbench.protocol.views import Changes, Job, Offer
 from workbench.tui import cells
 from workbench.tui.cells import NOTHING, Cell
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.details.pane import Details, Facts, FactsTab
 from workbench.tui.dialogs.launch import LaunchDialog
 from workbench.tui.feed import Subscription
@@ -142,13 +142,13 @@ class OffersView(TableView):
         return list(dict.fromkeys(offer.host for offer in self.targets if self._transports.get(offer.host) != "slurm"))
 
     def action_launch(self) -> None:
-        shell, hosts = shell_of(self), self._launchable
+        context, hosts = context_of(self), self._launchable
 
         def choose(jobs: list[Job]) -> None:
             if self.screen.is_active:  # The key may have been pressed twice.
-                shell.push_screen(LaunchDialog(hosts, jobs), self.unmark_if)
+                context.push_screen(LaunchDialog(hosts, jobs), self.unmark_if)
 
-        shell.background.call(self, lambda client: client.jobs(), choose, shell.complain)
+        context.background.call(self, lambda client: client.jobs(), choose, context.complain)
 
     def action_pause(self) -> None:
         self._paused = not self._paused

@@ -11,7 +11,7 @@ from workbench.client.client import Client
 from workbench.protocol.views import Changes, Policy, PolicyTrial, PolicyVersion
 from workbench.tui import cells
 from workbench.tui.background import FAILURES
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.details.pane import REFETCH_S, Details, FactsTab
 from workbench.tui.dialogs.confirm import Confirm, Question
 from workbench.tui.feed import Subscription
@@ -97,11 +97,11 @@ class PolicyView(TableView):
 
         if not self._fetching:
             self._fetching = True
-            shell_of(self).background.call(self, Client.policy_show, answered, lambda _: answered(None))
+            context_of(self).background.call(self, Client.policy_show, answered, lambda _: answered(None))
 
     def _hear(self, policy: Policy) -> None:
         self._draft.hear(policy)
-        self._replay.table.say_when_empty(None if shell_of(self).permits(_TRY) else _CANNOT_TRY)
+        self._replay.table.say_when_empty(None if context_of(self).permits(_TRY) else _CANNOT_TRY)
         self._log_tab.set_facts(describe_log(policy))
         versions = (Version(kept, kept.version == policy.version) for kept in policy.versions)
         self._versions.table.update(versions, complete=True)
@@ -111,7 +111,7 @@ class PolicyView(TableView):
         self._replay.set_class(stale, "outdated")
         outdated = with_keys(self.app, "edited since; {policy.try} tries again")
         self._replay.set_remark("trying…" if self._trying else outdated if stale else self._summary)
-        shell_of(self).show_tabs()
+        context_of(self).show_tabs()
         self.refresh_bindings()
 
     # Layout
@@ -184,7 +184,7 @@ class PolicyView(TableView):
         def failed(message: str) -> None:
             self._trying = False
             self.on_draft_changed()
-            shell_of(self).complain(message)
+            context_of(self).complain(message)
 
         if not self._trying:
             self._trying = True
@@ -193,7 +193,7 @@ class PolicyView(TableView):
             if typing:
                 self.action_edit()
             self.on_draft_changed()
-            shell_of(self).background.call(
+            context_of(self).background.call(
                 self, lambda client: client.policy_test(text=text, limit=REPLAYED), answered, failed
             )
 
@@ -211,7 +211,7 @@ class PolicyView(TableView):
 
     def _apply(self, text: str, replacing: str | None) -> None:
         """Put `text` in force, if the policy is still `replacing`. Otherwise ask first."""
-        background = shell_of(self).background
+        background = context_of(self).background
 
         def attempt(client: Client) -> None:
             try:
@@ -248,14 +248,14 @@ class PolicyView(TableView):
 
     def _not_applied(self, message: str) -> None:
         self._applying = False
-        shell_of(self).complain(message)
+        context_of(self).complain(message)
 
     def _applied(self, policy: Policy, text: str) -> None:
         self._applying = False
         self._applications += 1
         self._draft.applied(policy, text)
         self._hear(policy)
-        shell_of(self).toast(f"Version {policy.version} is in force.")
+        context_of(self).toast(f"Version {policy.version} is in force.")
 
     @property
     def _chosen_version(self) -> PolicyVersion:
@@ -264,32 +264,34 @@ class PolicyView(TableView):
         return row.kept
 
     def action_go_back(self) -> None:
-        shell, kept = shell_of(self), self._chosen_version
+        context, kept = context_of(self), self._chosen_version
         version = kept.version
 
         def done(policy: Policy) -> None:
             self._applications += 1
             self._hear(policy)
-            shell.toast(f"The script of version {version} is in force again.")
+            context.toast(f"The script of version {version} is in force again.")
 
         def answered(yes: bool | None) -> None:
             if yes:
-                shell.background.call(self, lambda client: client.policy_apply(version=version), done, shell.complain)
+                context.background.call(
+                    self, lambda client: client.policy_apply(version=version), done, context.complain
+                )
 
         applied = f"Applied at {cells.clock(kept.applied_at)}" + (f" by {kept.user}" if kept.user else "")
         effect = "It judges every request from now on." + " Your edits stay in the editor." * self._draft.edited
-        shell.push_screen(Confirm(Question(f"Go back to version {version}?", [applied], effect, "Go back")), answered)
+        context.push_screen(Confirm(Question(f"Go back to version {version}?", [applied], effect, "Go back")), answered)
 
     # The draft
 
     def action_load_version(self) -> None:
-        shell, version = shell_of(self), self._chosen_version.version
+        context, version = context_of(self), self._chosen_version.version
 
         def fetched(policy: Policy) -> None:
             self._draft.editor.swap_text(policy.text or "")
-            shell.toast(f"Version {version} is in the editor. Ctrl+Z there brings back what it replaced.")
+            context.toast(f"Version {version} is in the editor. Ctrl+Z there brings back what it replaced.")
 
-        shell.background.call(self, lambda client: client.policy_show(version=version), fetched, shell.complain)
+        context.background.call(self, lambda client: client.policy_show(version=version), fetched, context.complain)
 
     def action_discard(self) -> None:
         question = Question(
@@ -311,6 +313,6 @@ class PolicyView(TableView):
         except SuspendNotSupported:
             trouble = "This terminal cannot be handed to an editor. Use `workbench policy edit`."
         if trouble:
-            shell_of(self).complain(trouble)
+            context_of(self).complain(trouble)
         elif text != self._draft.text:
             self._draft.editor.swap_text(text)

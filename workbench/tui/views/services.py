@@ -7,7 +7,7 @@ from textual.binding import Binding
 
 from workbench.client.client import Client
 from workbench.protocol.views import Changes, Replica, Service
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.details.pane import Details, Facts, FactsTab, FetchedTab
 from workbench.tui.details.service import ReplicaLog, describe_spec, describe_state, fetch_history
 from workbench.tui.dialogs.service import ApplyForm, ScaleForm
@@ -131,7 +131,7 @@ class ServicesView(TableView):
         if (service := self._service) is None or not self.check_owns([service]):
             return
         if service.instances == "*":
-            shell_of(self).complain(
+            context_of(self).complain(
                 f"{service.id} runs on every matching host, so it cannot be scaled. "
                 "Change its constraints or instances, and apply it again."
             )

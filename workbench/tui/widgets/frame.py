@@ -10,11 +10,11 @@ from workbench.protocol.views import Status
 from workbench.tui import cells
 from workbench.tui.background import WAIT_S
 from workbench.tui.cells import Line, clickable, to_content
-from workbench.tui.context import shell_of
+from workbench.tui.context import context_of
 from workbench.tui.settings.hints import key_of
 
 SILENCE_S = WAIT_S + 5
-"""A controller that is well answers sooner than this, even with no news."""
+"""A controller that is well answers sooner than this, even with no changes."""
 
 
 class Bar(Static):
@@ -144,7 +144,13 @@ class Footer(Bar):
     def redraw(self) -> None:
         hints: dict[str, Content] = {}
         for _, binding, enabled, _ in self.screen.active_bindings.values():
-            if binding.show and binding.id and enabled and binding.id not in hints and shell_of(self).permits(binding):
+            if (
+                binding.show
+                and binding.id
+                and enabled
+                and binding.id not in hints
+                and context_of(self).permits(binding)
+            ):
                 key, press = self.app.get_key_display(binding), f"app.simulate_key({binding.key!r})"
                 hints[binding.id] = cells.key_hint(key, binding.description, press)
         # Keys that work everywhere come last, and are the first to go.

@@ -19,9 +19,9 @@ def test_a_member_with_connect_is_themselves_and_gets_their_output(lab):
         "WORKBENCH_SSH_OPTIONS": "-F none -i key -o UserKnownHostsFile=known",
         "WORKBENCH_REMOTE_PROGRAM": f"PYTHONPATH={ada._env['PYTHONPATH']} {sys.executable} -m workbench",
     }
-    ended = ada.wb("-c", lab.cluster_file, "sbatch", "-W", "-o", "abroad.out", "--wrap", "id -un", env=env)
+    ended = ada.wb("-c", lab.cluster_file, "sbatch", "-W", "-o", "remote.out", "--wrap", "id -un", env=env)
     assert ended.status == 0, ended.err
-    assert (ada.project / "abroad.out").read_text() == "ada\n"
+    assert (ada.project / "remote.out").read_text() == "ada\n"
     assert "Only an admin" in ada.wb("-c", lab.cluster_file, "drain", "n1", env=env).err
 
 
