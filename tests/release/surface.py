@@ -7,7 +7,7 @@ import typer
 
 import workbench
 from workbench.cli.main import app
-from workbench.formats.job.options import FIELDS
+from workbench.formats.job.options import OPTIONS
 from workbench.simulator.results import Result
 
 
@@ -45,7 +45,7 @@ def methods(owner):
 
 def surface():
     lines = {*commands(typer.main.get_command(app), "workbench"), *fields(msgspec.inspect.type_info(Result))}
-    lines |= {f"job key {name}" for field in FIELDS for name in (field.name, *field.aliases)}
+    lines |= {f"job key {name}" for field in OPTIONS for name in (field.name, *field.aliases)}
     lines |= {*methods(workbench.Client), *methods(workbench.Subscription)}
     for name in workbench.__all__:
         lines.add(f"python {name}")

@@ -7,13 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar, cast
 
 import typer
-from typer import _click
-from typer._click.exceptions import NoSuchOption
 
 from workbench.cli.options import complete_hosts, complete_jobs
-from workbench.cli.registry import Command
-from workbench.formats.job.changes import CHANGE_FIELDS
-from workbench.formats.job.options import FIELDS, RESERVATION_FIELDS, SHELL_FIELDS, Field
+from workbench.cli.registry import Command, unknown_flag
+from workbench.formats.job.options import CHANGE_OPTIONS, OPTIONS, RESERVATION_OPTIONS, SHELL_OPTIONS, JobOption
 from workbench.formats.slurm.script import is_batch_script
 from workbench.formats.text.sanitize import quoted
 from workbench.model.errors import InputError
@@ -31,46 +28,48 @@ JobFile = Annotated[list[str] | None, typer.Argument(metavar="JOB.yaml")]
 class WordsCommand(Command):
     """Sets aside the words after `--` before parsing, which would mix them with the other arguments."""
 
-    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", "[JOB.yaml]", "[-- COMMAND...]"]
 
-    def parse_args(self, ctx: _click.Context, args: list[str]) -> list[str]:
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--" in args:
             cut = args.index("--")
             args, ctx.meta[_WORDS] = args[:cut], args[cut + 1 :]
         try:
             return super().parse_args(ctx, args)
-        except NoSuchOption as error:
-            if _WORDS in ctx.meta or error.option_name == "--cluster":
+        except typer.TyperException as error:
+            if _WORDS in ctx.meta or unknown_flag(error) in (None, "--cluster"):
                 raise
-            ctx.fail(f"{error.format_message()}\nIf it is your program's, put -- before the program's name.")
+            hint = "If it is your program's, put -- before the program's name."
+            context: typer.Context = ctx
+            context.fail(f"{error.format_message()}\n{hint}")
 
 
 class ShellCommand(WordsCommand):
-    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", "[-- COMMAND...]"]
 
 
 def takes_shell_flags(function: F) -> F:
     vars(function).update(command_class=ShellCommand)
-    return _with_options(function, SHELL_FIELDS)
+    return _with_options(function, SHELL_OPTIONS)
 
 
 def takes_job_flags(function: F) -> F:
     """Replace a command's `**flags` by an option for each job field."""
     vars(function).update(command_class=WordsCommand)
-    return _with_options(function, FIELDS)
+    return _with_options(function, OPTIONS)
 
 
 def takes_reservation_flags(function: F) -> F:
-    return _with_options(function, RESERVATION_FIELDS)
+    return _with_options(function, RESERVATION_OPTIONS)
 
 
 def takes_change_flags(function: F) -> F:
-    return _with_options(function, CHANGE_FIELDS)
+    return _with_options(function, CHANGE_OPTIONS)
 
 
-def _with_options(function: F, fields: tuple[Field, ...]) -> F:
+def _with_options(function: F, fields: tuple[JobOption, ...]) -> F:
     own = [each for each in inspect.signature(function).parameters.values() if each.kind is not each.VAR_KEYWORD]
     parameters = [*own, *map(_parameter, fields)]
     function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -78,7 +77,7 @@ def _with_options(function: F, fields: tuple[Field, ...]) -> F:
     return function
 
 
-def _parameter(field: Field) -> inspect.Parameter:
+def _parameter(field: JobOption) -> inspect.Parameter:
     option = typer.Option(
         *(f"--{name.replace('_', '-')}" for name in (field.name, *field.aliases) if not name.endswith("_")),
         metavar=field.metavar or None,

@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import typer
-from typer._click.exceptions import NoSuchOption, UsageError
 
-from workbench.cli.registry import LazyGroup
+from workbench.cli.registry import LazyGroup, unknown_flag
 from workbench.formats.text.sanitize import plain
 from workbench.model.errors import InputError, WorkbenchError
 from workbench.version import __version__
@@ -157,7 +156,7 @@ def execute(arguments: list[str]) -> int:
     try:
         status = typer.main.get_command(app).main(arguments, prog_name=program, standalone_mode=False)
         return status if isinstance(status, int) else 0
-    except UsageError as error:
+    except typer.TyperException as error:
         return _fail(_describe_usage(error, program), 2)
     except WorkbenchError as error:
         return _fail(str(error), error.exit_status)
@@ -180,11 +179,12 @@ def _has_folder() -> bool:
         return False
 
 
-def _describe_usage(error: UsageError, program: str) -> str:
-    if isinstance(error, NoSuchOption) and error.option_name in _BEFORE_THE_COMMAND:
-        example = f"{error.option_name.replace('--cluster', '-c')} {_BEFORE_THE_COMMAND[error.option_name]}"
-        return f"{error.option_name} goes before the command, as in `{program} {example} jobs`."
-    return f"{error.format_message()}\nSee `{error.ctx.command_path if error.ctx else program} --help`."
+def _describe_usage(error: typer.TyperException, program: str) -> str:
+    if (flag := unknown_flag(error)) in _BEFORE_THE_COMMAND:
+        example = f"{flag.replace('--cluster', '-c')} {_BEFORE_THE_COMMAND[flag]}"
+        return f"{flag} goes before the command, as in `{program} {example} jobs`."
+    context = getattr(error, "ctx", None)
+    return f"{error.format_message()}\nSee `{context.command_path if context else program} --help`."
 
 
 def _fail(message: str, status: int) -> int:

@@ -3,13 +3,12 @@
 import inspect
 import signal
 import sys
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import typer
-from typer import _click
-from typer._coercion import RuntimeParam
-from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperCommand, TyperGroup
 
 # Each section of the help lists modules of `commands`, and the commands that each holds under their own names.
 SECTIONS: dict[str, dict[str, str]] = {
@@ -37,35 +36,39 @@ _WITH_HIDDEN = _MODULES | {"bridge": "bridge"}
 BROKEN_PIPE = 128 + signal.SIGPIPE
 
 
-class _AsGiven(RuntimeParam):
-    def _coerce_value(self, value: Any, param: object, ctx: _click.Context) -> Any:
-        return value
+def unknown_flag(error: typer.TyperException) -> str | None:
+    """Typer names no public class for this error."""
+    return getattr(error, "option_name", None) if hasattr(error, "possibilities") else None
 
 
-def _leave_text_alone(parameters: list[_click.Parameter]) -> list[_click.Parameter]:
+def _leave_text_alone(parameters: list[Any]) -> list[Any]:
     """Typer would load pydantic to turn text into text, which takes longer than the rest of most commands."""
     for parameter in parameters:
-        assert isinstance(parameter, TyperArgument | TyperOption)
-        declared = parameter.type_descriptor
-        if declared.annotation in (str, list[str], bool):
-            parameter._runtime_param = _AsGiven(declared.parameter_info, declared.annotation)
+        if getattr(getattr(parameter, "type_descriptor", None), "annotation", None) in (str, list[str], bool):
+            parameter.process_value = partial(_as_given, parameter)
     return parameters
+
+
+def _as_given(parameter: Any, context: typer.Context, value: Any) -> Any:
+    if parameter.required and not value:
+        return type(parameter).process_value(parameter, context, value)
+    return value if parameter.callback is None else parameter.callback(context, parameter, value)
 
 
 class Command(TyperCommand):
     """Help that keeps the lines of its examples and sorts its options under headings."""
 
-    def get_params(self, ctx: _click.Context) -> list[_click.Parameter]:
+    def get_params(self, ctx: Any) -> list[Any]:
         return _leave_text_alone(super().get_params(ctx))
 
-    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (each.metavar for each in self.params if each.param_type_name == "argument" and each.metavar)
         return ["[OPTIONS]", *arguments]
 
-    def format_help_text(self, ctx: _click.Context, formatter: _click.HelpFormatter) -> None:
+    def format_help_text(self, ctx: Any, formatter: Any) -> None:
         _write_description(self, formatter)
 
-    def format_options(self, ctx: _click.Context, formatter: _click.HelpFormatter) -> None:
+    def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             record = parameter.get_help_record(ctx)
@@ -78,20 +81,18 @@ class Command(TyperCommand):
 
 
 class LazyGroup(TyperGroup):
-    def get_params(self, ctx: _click.Context) -> list[_click.Parameter]:
+    def get_params(self, ctx: Any) -> list[Any]:
         return _leave_text_alone(super().get_params(ctx))
 
-    def list_commands(self, ctx: _click.Context) -> list[str]:
+    def list_commands(self, ctx: Any) -> list[str]:
         return list(_MODULES)
 
-    def get_command(self, ctx: _click.Context, cmd_name: str) -> _click.Command | None:
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name in _WITH_HIDDEN and cmd_name not in self.commands:
             self.commands[cmd_name] = _load(cmd_name)
         return self.commands.get(cmd_name)
 
-    def resolve_command(
-        self, ctx: _click.Context, args: list[str]
-    ) -> tuple[str | None, _click.Command | None, list[str]]:
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         if args[0] not in _WITH_HIDDEN and not ctx.resilient_parsing:
             from workbench.formats.text.located_values import suggest
             from workbench.formats.text.sanitize import quoted
@@ -99,7 +100,7 @@ class LazyGroup(TyperGroup):
             ctx.fail(f"There is no command {quoted(args[0])}. {suggest(args[0], _MODULES)}")
         return super().resolve_command(ctx, args)
 
-    def invoke(self, ctx: _click.Context) -> Any:
+    def invoke(self, ctx: Any) -> Any:
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()
@@ -107,10 +108,10 @@ class LazyGroup(TyperGroup):
             raise typer.Exit(BROKEN_PIPE) from None
         return result
 
-    def format_help_text(self, ctx: _click.Context, formatter: _click.HelpFormatter) -> None:
+    def format_help_text(self, ctx: Any, formatter: Any) -> None:
         _write_description(self, formatter)
 
-    def format_commands(self, ctx: _click.Context, formatter: _click.HelpFormatter) -> None:
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, _MODULES))
         for heading, modules in SECTIONS.items():
             names = " ".join(modules.values()).split()
@@ -118,7 +119,7 @@ class LazyGroup(TyperGroup):
                 formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str(100)) for name in names])
 
 
-def _load(name: str) -> _click.Command:
+def _load(name: str) -> Any:
     """A command is a function, or a `Typer` if it has commands of its own. A function may name its `command_class`."""
     found = getattr(import_module(f"workbench.cli.commands.{_WITH_HIDDEN[name]}"), name.replace("-", "_"))
     if isinstance(found, typer.Typer):
@@ -130,7 +131,7 @@ def _load(name: str) -> _click.Command:
     return typer.main.get_command(app)
 
 
-def _write_description(command: _click.Command, formatter: _click.HelpFormatter) -> None:
+def _write_description(command: TyperCommand | TyperGroup, formatter: Any) -> None:
     text, _, examples = inspect.cleandoc(command.help or "").partition("Examples:\n")
     formatter.write_paragraph()
     with formatter.indentation():

@@ -1,33 +1,51 @@
-"""The public Python API, and the only way into the controller."""
+"""The public Python API, and the only way into the controller. What a method needs is imported when it is called."""
 
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
-import msgspec
+from msgspec.structs import replace
 
-from workbench.client.methods.base import LONG_POLL_S, Approval, Note, Path, Progress, Target, new_token
-from workbench.client.methods.controller import ControllerMethods
-from workbench.client.methods.leases import LeaseMethods
-from workbench.client.methods.looking import LookingMethods
-from workbench.client.methods.offers import OfferMethods
-from workbench.client.methods.policy import PolicyMethods
-from workbench.client.methods.services import ServiceMethods
-from workbench.model.errors import InputError, Refused
-from workbench.protocol import views
+from workbench.client.connection.connection import Connection, new_token, start_controller
+from workbench.formats.cluster.file import find_cluster
+from workbench.formats.text.located_values import Node, from_python, positive
+from workbench.formats.text.lua import text_and_source
+from workbench.model.errors import InputError, Refused, Unavailable, WorkbenchError
+from workbench.model.wording import no_such
+from workbench.protocol import calls, views
 from workbench.protocol.frames import CHUNK_BYTES
+from workbench.version import __version__
 
 if TYPE_CHECKING:
+    from workbench.client.output.batch_output import OutputFiles
+    from workbench.client.periods import Bound
     from workbench.client.staging.submission import Submission
+    from workbench.client.subscription import Duration, Subscription
+    from workbench.formats.job.options import JobFlags, ReservationFlags
     from workbench.simulator.results import Result as Simulation
 
+T = TypeVar("T")
+Row = TypeVar("Row", views.Lease, views.Job, views.Task)
+Path = str | os.PathLike[str]
+Target = int | str
+"""A job id, or a task as `JOB.INDEX`."""
+Progress = Callable[[int, int], None]
+"""Called with the bytes done and the bytes in all."""
+Note = Callable[[str], None]
+"""Called with what the command line would say on standard error."""
+Approval = bool | Callable[[views.HostKey], bool]
+"""Whether to trust unknown host keys, or a function that decides for each."""
 
-class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, PolicyMethods, ServiceMethods):
+PAGE_ROWS = 5000
+LONG_POLL_S = 30.0
+
+
+class Client:
     """A method for each command, with its flags as keywords. Safe to share between threads.
 
     `cluster` is a cluster file, found as the command line finds it if left out. The controller starts on the first
@@ -36,6 +54,476 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
     With `connect` or $WORKBENCH_CONNECT, as `[USER@]HOST[:PORT]`, it logs in there at once with the system's `ssh`, and
     `cluster` is a file on that machine. `connect=""` means this machine, whatever the variable says.
     """
+
+    def __init__(
+        self,
+        cluster: Path | None = None,
+        *,
+        start: bool = True,
+        connect: str | None = None,
+        remote_program: str | None = None,
+        ssh_options: str | None = None,
+    ) -> None:
+        file, tunnel = None if cluster is None else os.fspath(cluster), None
+        if connect := os.environ.get("WORKBENCH_CONNECT") if connect is None else connect:
+            from workbench.client.connection.ssh_target import read_destination
+            from workbench.client.connection.tunnel import Tunnel
+
+            tunnel = Tunnel(read_destination(connect, remote_program, ssh_options), file)
+        self._cluster = find_cluster(file) if tunnel is None else tunnel.cluster()
+        self._connection = Connection(self._cluster, start, tunnel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+        if self._connection.tunnel is not None:
+            self._connection.tunnel.close()
+
+    # Jobs
+
+    def submit(
+        self,
+        command: Sequence[str] | str | None = None,
+        *,
+        file: Path | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+        **flags: Unpack["JobFlags"],
+    ) -> views.Job:
+        """Queue a job. `command` is a list of words, or a string for the shell. `flags` override the job `file`."""
+        from workbench.client.staging.submission import prepare_submission
+
+        shared_disk, state_dir = self._cluster.shared_disk, self._cluster.state_dir
+        submission = prepare_submission(
+            command, file, flags, shared_disk=shared_disk, state_dir=state_dir, dry_run=dry_run, progress=progress
+        )
+        with closing(submission):
+            return self._send(submission, dry_run, progress)
+
+    def sbatch(self, script: Path | None = None, *args: str, dry_run: bool = False, **options: Any) -> views.Job:
+        """Queue a Slurm batch script with its arguments. `options` are sbatch's, as in `job_name="fit", hold=True`."""
+        from workbench.client.staging.submission import prepare_batch
+        from workbench.formats.slurm.sbatch import keyword_options
+
+        path = None if script is None else os.path.expanduser(script)
+        submission = prepare_batch(path, list(map(str, args)), keyword_options(options), self._cluster)
+        job = self._send(submission, dry_run or "test-only" in submission.switches, None)
+        if "wait" in submission.switches and job.id is not None:
+            return replace(self.wait(job.id), notes=job.notes)
+        return job
+
+    def singa(
+        self,
+        job_conf: Path,
+        *,
+        scheduler_conf: Path | None = None,
+        singa_conf: Path | None = None,
+        program: Path = "singa",
+        dry_run: bool = False,
+        **flags: Unpack["JobFlags"],
+    ) -> views.Job:
+        """Run a SINGA job as `run` does, and return it ended. `flags` are `submit`'s, but for what job.conf decides."""
+        from workbench.client.output.follow import follow_job
+        from workbench.client.singa.launch import SingaLaunch
+
+        launch = SingaLaunch(self._cluster, job_conf, scheduler_conf, singa_conf, program, flags)
+        return follow_job(self, launch.submit(self, dry_run))
+
+    def run(
+        self,
+        command: Sequence[str] | str | None = None,
+        *,
+        file: Path | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+        **flags: Unpack["JobFlags"],
+    ) -> views.Job:
+        """Submit, copy the output to this process's, collect, and return the ended job. Ctrl-C cancels it."""
+        from workbench.client.output.follow import follow_job
+
+        return follow_job(self, self.submit(command, file=file, dry_run=dry_run, progress=progress, **flags))
+
+    def shell(
+        self,
+        command: Sequence[str] | str | None = None,
+        *,
+        patience: float | str | None = None,
+        **flags: Unpack["JobFlags"],
+    ) -> int:
+        """Run a login shell, or `command`, as a job on this process's terminal or pipes. Return its exit status.
+
+        Its host ends it after `patience`, by default 30 seconds, without word from this process.
+        """
+        from workbench.client.output.shell import Shell, read_patience
+        from workbench.client.output.status_line import StatusLine
+        from workbench.client.staging.submission import prepare_shell
+
+        patience_s = read_patience(patience)
+        with closing(prepare_shell(command, flags, self._cluster)) as submission:
+            job = self._send(submission, False, None)
+        assert job.id is not None
+        for note in job.notes:
+            StatusLine().say(note)
+        return Shell(self._connection, job.id, patience_s, has_command=bool(command)).run()
+
+    def wait(self, job: int, *, timeout: float | str | None = None) -> views.Job:
+        """Return the job once it has ended, however it did. Raises `TimeoutError` if `timeout` passes first."""
+        from workbench.formats.text.units import parse_duration
+
+        timeout_s = parse_duration(timeout) if isinstance(timeout, str) else timeout
+        if not isinstance(timeout_s, int | float | None) or math.isnan(timeout_s or 0):
+            raise InputError("`timeout` is a number of seconds, or a duration such as '90s'.")
+        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        while True:
+            found = self._call(calls.Show(job, max(0, min(LONG_POLL_S, deadline - time.monotonic()))))
+            if found.state in views.ENDED_STATES and not found.returning_output:
+                if self._writes_output:
+                    self._output_files(found).fetch(found.notes.append)
+                return found
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"Job {job} is still {'returning its output' if found.ended_at else found.state}.")
+
+    def cancel(self, *jobs: Target) -> list[views.Job]:
+        return self._call(calls.Cancel(_targets(jobs, "cancel")))
+
+    def hold(self, *jobs: Target) -> list[views.Job]:
+        """Keep the tasks that have not started from starting."""
+        return self._call(calls.Hold(_targets(jobs, "hold")))
+
+    def release(self, *jobs: Target) -> list[views.Job]:
+        return self._call(calls.Release(_targets(jobs, "release")))
+
+    def retry(self, *jobs: Target) -> list[views.Job]:
+        """Queue again the tasks that failed, timed out or were cancelled. Secrets are read from this environment."""
+        ids = {int(word) for job in jobs if (word := str(job).strip().partition(".")[0]).isdecimal() and len(word) < 19}
+        names = {name for job in ids for name in self.show(job).options.get("secret", ())}
+        secrets = {name: os.environ[name] for name in names if name in os.environ}
+        return self._call(calls.Retry(_targets(jobs, "retry"), secrets))
+
+    def modify(self, *jobs: Target, **flags: Unpack["JobFlags"]) -> list[views.Job]:
+        """Change waiting jobs, or a running job's time limit and labels. An empty string clears a field."""
+        from workbench.formats.job.reading import read_changes
+
+        return self._call(calls.Modify(_targets(jobs, "modify"), read_changes(flags)))
+
+    def launch(self, job: int, *, on: str | Sequence[str]) -> views.Job:
+        """Start a held or waiting job on these hosts now. Raises `Refused` with the reason if it cannot."""
+        from workbench.formats.text.hostnames import expand
+
+        hosts = expand(on if isinstance(on, str) else ",".join(on))
+        return self._call(calls.Launch(job, hosts))
+
+    def collect(
+        self,
+        job: Target,
+        dir: Path = ".",
+        *,
+        collect: Sequence[str] = (),
+        progress: Progress | None = None,
+        note: Note | None = None,
+    ) -> list[str]:
+        """Copy results into `dir` and return their paths. The patterns in `collect` replace the job's own."""
+        from workbench.client.output.results import download_results
+
+        number, owed = str(job).strip().partition(".")[0], []
+        if number.isdecimal() and len(number) < 19:
+            owed = self._output_files(self._call(calls.Show(int(number)))).fetch(
+                note or (lambda _: None), os.fspath(dir)
+            )
+        return owed + download_results(self._connection, str(job), os.fspath(dir), collect, progress, note, owed)
+
+    # Looking
+
+    def hosts(self) -> list[views.Host]:
+        return self._call(calls.Hosts())
+
+    def offers(self, *, all: bool = False) -> list[views.Offer]:
+        return self._call(calls.Offers(all))
+
+    def leases(self, *, all: bool = False) -> list[views.Lease]:
+        return self._pages(calls.Leases(all=all))
+
+    def jobs(self, *, all: bool = False) -> list[views.Job]:
+        return self._pages(calls.Jobs(all=all))
+
+    def tasks(self, job: int | None = None, *, all: bool = False) -> list[views.Task]:
+        return self._pages(calls.Tasks(job, all=all))
+
+    def show(self, job: int) -> views.Job:
+        found = self._call(calls.Show(job))
+        if self._writes_output and found.state in views.ENDED_STATES:
+            found.returning_output |= self._output_files(found).are_owed()
+        return found
+
+    def why(self, job: int) -> views.Why:
+        return self._call(calls.Why(job))
+
+    def usage(self, *, by: str = "user", since: "Bound" = None, until: "Bound" = None) -> list[views.Usage]:
+        """CPU- and GPU-hours by `user` or `role`, and what each holds now."""
+        from workbench.client.periods import read_period
+
+        if by not in ("user", "role"):
+            raise InputError(f"Usage is reported by user or by role, not by {by!r}.")
+        return self._call(calls.Usage("user" if by == "user" else "role", *read_period(since, until)))
+
+    def events(self, *, follow: bool = False, job: int | None = None, limit: int = 100) -> Iterator[views.Event]:
+        """The last `limit` events, oldest first, and with `follow` each one after them."""
+        batch = self._call(calls.Events(job, limit))
+        last = batch[-1].id if batch else 0
+        yield from batch
+        while follow:
+            batch = self._call(calls.Events(job, PAGE_ROWS, last, LONG_POLL_S))
+            last = batch[-1].id if batch else last
+            yield from batch
+
+    def changes(
+        self,
+        cursor: str | None = None,
+        *,
+        kinds: Iterable[str] = ("hosts", "jobs"),
+        tasks_of: int | None = None,
+        timeout: float = LONG_POLL_S,
+    ) -> views.Changes:
+        """Wait for rows to change after `cursor`; without one, return them all at once.
+
+        `kinds` holds any of hosts, jobs, leases, offers and events. Start without a cursor when you change it.
+        """
+        return self._call(calls.Changes(cast(frozenset[calls.RowKind], frozenset(kinds)), cursor, tasks_of, timeout))
+
+    def logs(
+        self,
+        job: Target,
+        *,
+        follow: bool = False,
+        stderr: bool = False,
+        attempt: int | None = None,
+        host: str | None = None,
+        tail: int | None = None,
+        note: Note | None = None,
+    ) -> Iterator[bytes]:
+        """A task's output, in pieces. `follow` waits for it to start and end, through retries and broken links.
+
+        The lines of a whole gang or array come with the index in front, and those of an `each_host` job with the host.
+        `tail` starts at that many lines before the end of each task's.
+        `job` may be a service's id. Its lines come with the host in front, and `host` chooses among them.
+        """
+        from workbench.client.output.job_logs import read_job_log
+        from workbench.client.output.service_logs import names_service, read_service_log
+
+        if tail is not None and (not isinstance(tail, int) or tail < 0):
+            raise InputError("`tail` is a number of lines, 0 or more.")
+        if names_service(job):
+            if attempt is not None:
+                raise InputError("`attempt` is for a job's task. For an earlier instance, give its id, such as 12.3.")
+            launched = partial(self._call, calls.ServiceTasks(str(job), host))
+            return read_service_log(
+                self, launched, follow=follow, stderr=stderr, tail=tail, note=note or (lambda _: None)
+            )
+        if host is not None:
+            raise InputError("`host` is for a service. For one task of a job, give its id, such as 12.3.")
+        return read_job_log(self, job, follow=follow, stderr=stderr, attempt=attempt, tail=tail, note=note)
+
+    def read_log(
+        self,
+        job: Target,
+        *,
+        stderr: bool = False,
+        attempt: int | None = None,
+        offset: int = 0,
+        limit: int = CHUNK_BYTES,
+        timeout: float = 0,
+    ) -> tuple[views.LogPosition, bytes]:
+        """One piece of a log; a negative `offset` counts from its end. Waits up to `timeout` for there to be any."""
+        return self._connection.call_for_bytes(calls.ReadLog(str(job), stderr, attempt, offset, limit, timeout))
+
+    # Leases and offers
+
+    def reserve(self, **flags: Unpack["ReservationFlags"]) -> views.Lease:
+        """Book resources from `at` or `now`, for the duration `for_` or `until` a time. Raises `Conflict` if taken.
+
+        The other keywords are cpus, mem, gpus, gpu_mem, exclusive, nodes, pack, host, partition, role, name and force,
+        and stage and unpack for files to copy to its hosts ahead of its jobs.
+        """
+        from workbench.client.staging.submission import prepare_reservation
+
+        with closing(prepare_reservation(flags, self._cluster.state_dir)) as submission:
+            submission.upload(self._connection, token=(token := new_token()))
+        book = partial(self._call, calls.Reserve(submission.request, token))
+        with self._withdrawing("lease", lambda: f"Lease {self.lease_cancel(book().id)[0].id} is cancelled."):
+            lease = book()
+        lease.notes[:0] = submission.notes
+        return lease
+
+    def lease_extend(self, id: int, duration: float | str | timedelta, *, force: bool = False) -> views.Lease:
+        """Make a reservation, or a job's time limit, longer by `duration`."""
+        duration_s = positive(Node.duration)(from_python(duration, "duration"))
+        return self._call(calls.LeaseExtend(id, duration_s, new_token(), force))
+
+    def lease_cancel(self, *ids: int) -> list[views.Lease]:
+        """The jobs under the leases are cancelled too."""
+        if not ids:
+            raise InputError("Name at least one lease to cancel.")
+        return self._call(calls.LeaseCancel(list(ids)))
+
+    def subscribe(self, role: str | None = None, *, offer_timeout: "Duration" = 10) -> "Subscription":
+        """Take offers under `role`, by default your own, as a scheduler of your own."""
+        from workbench.client.subscription import Subscription
+
+        return Subscription(self._connection, self._cluster, role, offer_timeout)
+
+    # Services
+
+    def services(self) -> list[views.Service]:
+        return self._call(calls.Services())
+
+    def service(self, id: str) -> views.Service:
+        """One service. The leading slash of its id is optional."""
+        known, wanted = {service.id: service for service in self.services()}, "/" + id.strip("/")
+        if wanted not in known:
+            raise Refused(no_such("service", wanted, known))
+        return known[wanted]
+
+    def service_apply(
+        self, file: Path | Mapping[str, object], *, dry_run: bool = False, progress: Progress | None = None
+    ) -> views.ServiceChange:
+        """Create or change a service from a Marathon app definition: a JSON or YAML file, or a mapping."""
+        from workbench.client.staging.submission import prepare_instance
+        from workbench.formats.job.stage import is_url
+        from workbench.formats.marathon.app import read_app
+
+        app, token = read_app(file), new_token()
+
+        if app.stage and not dry_run:  # A refusal should come before a long download.
+            self._call(calls.ServiceApply(app.definition, token, dry_run=True, preflight=True))
+        submission = prepare_instance(app.definition.request, app.stage, self._cluster.state_dir, dry_run, progress)
+        with closing(submission):
+            if not dry_run:
+                submission.upload(self._connection, progress, token)
+            unfetched = dry_run and any(is_url(path.source) for path in app.stage)
+            definition = replace(app.definition, request=submission.request)
+            change = self._call(calls.ServiceApply(definition, token, dry_run, unfetched=unfetched))
+        change.notes[:0] = app.notes + submission.notes
+        return change
+
+    def service_scale(self, id: str, instances: int, *, dry_run: bool = False) -> views.ServiceChange:
+        return self._call(calls.ServiceScale(id, instances, new_token(), dry_run))
+
+    def service_restart(self, id: str) -> views.Service:
+        """Replace every instance, as an upgrade would."""
+        return self._call(calls.ServiceRestart(id, new_token()))
+
+    def service_rollback(self, id: str) -> views.Service:
+        """Go back to the version before."""
+        return self._call(calls.ServiceRollback(id, new_token()))
+
+    def service_remove(self, id: str) -> views.Service:
+        """It is listed until its instances have stopped."""
+        return self._call(calls.ServiceRemove(id))
+
+    # The policy
+
+    def policy_show(self, *, version: int | None = None) -> views.Policy:
+        """The policy in force, or an earlier `version` of it."""
+        return self._call(calls.PolicyShow(version))
+
+    def policy_history(self) -> list[views.PolicyVersion]:
+        return self.policy_show().versions
+
+    def policy_check(self, file: Path | None = None, *, text: str | None = None) -> views.PolicyCheck:
+        """Load a script, given as a file or as text, apart from the live one. With neither, the cluster's own."""
+        return self._call(calls.PolicyCheck(*text_and_source(file, text)))
+
+    def policy_test(self, file: Path | None = None, *, text: str | None = None, limit: int = 100) -> views.PolicyTrial:
+        """Replay the last `limit` submissions, as they were made, through a script. Nothing changes."""
+        return self._call(calls.PolicyTest(limit, *text_and_source(file, text)))
+
+    def policy_apply(
+        self, file: Path | None = None, *, text: str | None = None, version: int | None = None
+    ) -> views.Policy:
+        """Put a script, or an earlier `version`, in force. Raises `Refused` if it does not load."""
+        return self._call(calls.PolicyApply(*text_and_source(file, text), version))
+
+    def policy_rollback(self) -> views.Policy:
+        """Apply the version before the one in force."""
+        versions = self.policy_history()
+        if len(versions) < 2:
+            raise Refused("There is no earlier version of the policy.")
+        return self.policy_apply(version=versions[-2].version)
+
+    def policy_remove(self) -> views.Policy:
+        """Stop using a policy that was applied. Its versions are kept."""
+        return self._call(calls.PolicyRemove())
+
+    # Hosts
+
+    def drain(self, *hosts: str, reason: str | None = None) -> list[views.Host]:
+        """Start nothing new on these hosts. What runs there goes on."""
+        return self._call(calls.Drain(list(hosts), reason))
+
+    def undrain(self, *hosts: str) -> list[views.Host]:
+        return self._call(calls.Undrain(list(hosts)))
+
+    def declare_dead(self, *hosts: str, dry_run: bool = False) -> list[views.DeadHost]:
+        """Give up the tasks of these unreachable hosts as lost. If a host does still run them, they may run twice."""
+        return self._call(calls.DeclareDead(list(hosts), dry_run))
+
+    def exec(
+        self,
+        command: Sequence[str] | str,
+        *,
+        hosts: Sequence[str] | str = (),
+        time: float | str | None = None,
+        echo: bool = False,
+    ) -> list[views.HostResult]:
+        """Run a command on every host at once, full and drained ones too. With `echo`, print its output as it comes."""
+        from workbench.client.output.exec_results import host_results
+        from workbench.client.output.follow import follow_job
+        from workbench.client.staging.submission import prepare_submission
+
+        flags = {"each_host": True, "hosts": hosts or None, "time": time}
+        submission = prepare_submission(command, None, flags, shared_disk=True)
+        without_resources = replace(submission.request, cpus_milli=0)
+        job = self._send(submission._replace(request=without_resources), False, None)
+        assert job.id is not None
+        try:
+            ended = follow_job(self, job) if echo else self.wait(job.id)
+        except KeyboardInterrupt:
+            with suppress(Refused):  # It has ended already.
+                self.cancel(job.id)
+            raise
+        return host_results(self, ended, with_output=not echo)
+
+    def doctor(self, *, hosts: Sequence[str] = (), accept_host_keys: Approval = False) -> list[views.Finding]:
+        """Check the hosts. Approving a jump host's key may bring up the keys behind it, which are offered in turn."""
+        seen: set[tuple[str, str]] = set()
+        while True:
+            findings = self._call(calls.Doctor(cast(list[str], hosts)))
+            approved = False
+            for key in (finding.unknown_key for finding in findings):
+                if key is not None and (key.host, key.fingerprint) not in seen:
+                    seen.add((key.host, key.fingerprint))
+                    if accept_host_keys(key) if callable(accept_host_keys) else accept_host_keys:
+                        self.trust(key)
+                        approved = True
+            if not approved:
+                warnings = self._version_warnings(self._call(calls.Status()).version)
+                return [views.Finding(host=None, level="warning", message=each) for each in warnings] + findings
+
+    def trust(self, key: views.HostKey) -> None:
+        """Approve a key that `doctor` reported. Refused if the host shows another key by now."""
+        self._call(calls.Trust(key.host, key.fingerprint))
+
+    def gc(self, *, older_than: float | str | timedelta | None = None, dry_run: bool = False) -> views.Clearing:
+        """Clear the files of jobs that ended more than `older_than` ago, by default the cluster's `retention`."""
+        older_than_s = None if older_than is None else from_python(older_than, "older_than").duration()
+        return self._call(calls.Gc(older_than_s, dry_run))
+
+    # The controller
 
     @classmethod
     def init(
@@ -66,6 +554,56 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
                 client.reload()
         return findings
 
+    def up(
+        self, *, take_over: bool = False, install: bool = False, uninstall: bool = False, note: Note | None = None
+    ) -> views.Status:
+        """Start the controller if need be. `take_over` breaks a lock that a dead machine left.
+
+        `install` adds a systemd user unit that starts it at boot, and `uninstall` removes that.
+        """
+        if install and uninstall:
+            raise InputError("Give --install or --uninstall, not both.")
+        if take_over or install or uninstall:
+            self._refuse_remotely(f"up --{'take-over' if take_over else 'install' if install else 'uninstall'}")
+        if take_over and not self._connection.is_running():
+            start_controller(self._cluster, take_over=True)
+        if install or uninstall:
+            from workbench.client.connection.systemd_unit import Unit
+
+            unit = Unit(self._cluster)
+            if install:
+                notes = unit.install(self.down, self._connection.is_running)
+            else:
+                notes = [f"Removed {unit.path}." if unit.uninstall() else "No unit was installed."]
+            if note is not None:
+                note(" ".join(notes))
+        self._connection.ensure_running()
+        return self.status()
+
+    def status(self) -> views.Status:
+        found = self._call(calls.Status())
+        found.warnings.extend(self._version_warnings(found.version))
+        return found
+
+    def reload(self) -> views.Status:
+        """Reread the cluster file. A bad file changes nothing."""
+        if self._connection.tunnel is None:
+            self._cluster = find_cluster(self._cluster.path)
+        return self._call(calls.Reload(self._cluster.path))
+
+    def down(self, *, cancel: bool = False) -> bool:
+        """Stop the controller; tasks go on unless `cancel`. Return whether there was anything to stop."""
+        if not cancel and not self._connection.is_running():
+            return False
+        stopped = self._call(calls.Down(cancel))
+        self._connection.await_exit()
+        if stopped.silent_hosts:
+            raise Unavailable(
+                f"The controller is down, but tasks may still run on {', '.join(stopped.silent_hosts)}, which did not "
+                "answer. They are stopped when a controller next reaches them."
+            )
+        return True
+
     @staticmethod
     def simulate(
         trace: Path,
@@ -83,6 +621,44 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
         scenario = Scenario(os.fspath(trace), site, config, cluster)
         return scenario.run(scenario.settings(set or {}), progress)
 
+    # Internal
+
+    def _send(self, submission: "Submission", dry_run: bool, progress: Progress | None) -> views.Job:
+        call = calls.Submit(submission.request, new_token())
+        if dry_run or submission.request.staged:  # A refusal should come before a long upload.
+            job = self._call(replace(call, dry_run=True, preflight=not dry_run))
+        if not dry_run:
+            submission.upload(self._connection, progress, call.token)
+            call.secrets = dict(submission.secrets)
+            with self._withdrawing("job", partial(self._withdraw, call)):
+                job = self._call(call)
+            if self._connection.tunnel is not None:
+                self._output_files(job).expect(submission.request)
+        job.notes[:0] = submission.notes
+        return job
+
+    @contextmanager
+    def _withdrawing(self, thing: str, cancel: Callable[[], str]) -> Iterator[None]:
+        """The controller finishes a call whose caller has left. `cancel` repeats it with its token, to learn the id."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            from workbench.client.output.status_line import StatusLine
+
+            say, outcome = StatusLine().say, f"The {thing} may have been submitted. `workbench {thing}s` would list it."
+            try:
+                with suppress(WorkbenchError):
+                    if self._connection.is_running():
+                        say(f"Taking the {thing} back. Press Ctrl-C again to leave without waiting.")
+                        outcome = cancel()
+            finally:
+                say(outcome)
+            raise
+
+    def _withdraw(self, call: calls.Submit) -> str:
+        [job] = self.cancel(str(self._call(call).id))
+        return job.notes[0] if job.notes else f"Job {job.id} is cancelled."
+
     def _retire(self) -> None:
         """Stop a controller that no command will find any more."""
         if not self._connection.is_running():
@@ -95,265 +671,44 @@ class Client(ControllerMethods, LeaseMethods, LookingMethods, OfferMethods, Poli
             )
         self.down()
 
-    # Logs
+    def _version_warnings(self, version: str) -> list[str]:
+        if version == __version__:
+            return []
+        fix = "`workbench down` and then `workbench up` replace it, and tasks go on"
+        if self._connection.tunnel is not None:
+            fix = f"Install the same version here and on {self._connection.tunnel.shown}; there, {fix}"
+        return [f"The controller is version {version}, and this client {__version__}. {fix}."]
 
-    def logs(
-        self,
-        job: Target,
-        *,
-        follow: bool = False,
-        stderr: bool = False,
-        attempt: int | None = None,
-        host: str | None = None,
-        tail: int | None = None,
-        note: Note | None = None,
-    ) -> Iterator[bytes]:
-        """A task's output, in pieces. `follow` waits for it to start and end, through retries and broken links.
+    def _refuse_remotely(self, command: str) -> None:
+        if (tunnel := self._connection.tunnel) is not None:
+            raise InputError(f"`{command}` does not work through --connect. Log in to {tunnel.shown} and run it there.")
 
-        The lines of a whole gang or array come with the index in front, and those of an `each_host` job with the host.
-        `tail` starts at that many lines before the end of each task's.
-        `job` may be a service's id. Its lines come with the host in front, and `host` chooses among them.
-        """
-        from workbench.client.output.job_logs import read_job_log
-        from workbench.client.output.service_logs import names_service, read_service_log
+    @property
+    def _writes_output(self) -> bool:
+        """Whether the controller may leave a job's output files to this client."""
+        return self._connection.tunnel is not None or self._cluster.access is not None
 
-        if tail is not None and (not isinstance(tail, int) or tail < 0):
-            raise InputError("`tail` is a number of lines, 0 or more.")
-        if names_service(job):
-            if attempt is not None:
-                raise InputError("`attempt` is for a job's task. For an earlier instance, give its id, such as 12.3.")
-            launched = partial(self._call, "service_tasks", list[views.Task], id=job, host=host)
-            return read_service_log(
-                self, launched, follow=follow, stderr=stderr, tail=tail, note=note or (lambda _: None)
-            )
-        if host is not None:
-            raise InputError("`host` is for a service. For one task of a job, give its id, such as 12.3.")
-        return read_job_log(self, job, follow=follow, stderr=stderr, attempt=attempt, tail=tail, note=note)
+    def _output_files(self, job: views.Job) -> "OutputFiles":
+        from workbench.client.output.batch_output import OutputFiles
 
-    def read_log(
-        self,
-        job: Target,
-        *,
-        stderr: bool = False,
-        attempt: int | None = None,
-        offset: int = 0,
-        limit: int = CHUNK_BYTES,
-        timeout: float = 0,
-    ) -> tuple[views.LogPosition, bytes]:
-        """One piece of a log; a negative `offset` counts from its end. Waits up to `timeout` for there to be any."""
-        arguments = {"target": str(job), "stderr": stderr, "attempt": attempt, "offset": offset, "limit": limit}
-        result, data = self._connection.call("read_log", arguments | {"wait_s": timeout}, repeatable=True)
-        return msgspec.json.decode(result, type=views.LogPosition), data
-
-    # Jobs
-
-    def submit(
-        self,
-        command: Sequence[str] | str | None = None,
-        *,
-        file: Path | None = None,
-        dry_run: bool = False,
-        progress: Progress | None = None,
-        **flags: Any,
-    ) -> views.Job:
-        """Queue a job. `command` is a list of words, or a string for the shell. `flags` override the job `file`."""
-        from workbench.client.staging.submission import prepare_submission
-
-        shared_disk, state_dir = self._cluster.shared_disk, self._cluster.state_dir
-        submission = prepare_submission(
-            command, file, flags, shared_disk=shared_disk, state_dir=state_dir, dry_run=dry_run, progress=progress
-        )
-        with closing(submission):
-            return self._send(submission, dry_run, progress)
-
-    def sbatch(self, script: Path | None = None, *args: str, dry_run: bool = False, **options: Any) -> views.Job:
-        """Queue a Slurm batch script with its arguments. `options` are sbatch's, as in `job_name="fit", hold=True`."""
-        from workbench.client.staging.submission import prepare_batch
-        from workbench.formats.slurm.sbatch import keyword_options
-
-        path = None if script is None else os.path.expanduser(script)
-        submission = prepare_batch(path, list(map(str, args)), keyword_options(options), self._cluster)
-        job = self._send(submission, dry_run or "test-only" in submission.switches, None)
-        if "wait" in submission.switches and job.id is not None:
-            return msgspec.structs.replace(self.wait(job.id), notes=job.notes)
-        return job
-
-    def singa(
-        self,
-        job_conf: Path,
-        *,
-        scheduler_conf: Path | None = None,
-        singa_conf: Path | None = None,
-        program: Path = "singa",
-        dry_run: bool = False,
-        **flags: Any,
-    ) -> views.Job:
-        """Run a SINGA job as `run` does, and return it ended. `flags` are `submit`'s, but for what job.conf decides."""
-        from workbench.client.output.follow import follow_job
-        from workbench.client.singa.launch import SingaLaunch
-
-        launch = SingaLaunch(self._cluster, job_conf, scheduler_conf, singa_conf, program, flags)
-        return follow_job(self, launch.submit(self, dry_run))
-
-    def _send(self, submission: "Submission", dry_run: bool, progress: Progress | None) -> views.Job:
-        arguments: dict[str, Any] = {"request": submission.request, "token": new_token()}
-        if dry_run or submission.request.staged:  # A refusal should come before a long upload.
-            job = self._call("submit", views.Job, **arguments, dry_run=True, preflight=not dry_run)
-        if not dry_run:
-            submission.upload(self._connection, progress, arguments["token"])
-            if submission.secrets:
-                arguments["secrets"] = submission.secrets
-            with self._withdrawing("job", partial(self._withdraw, arguments)):
-                job = self._call("submit", views.Job, **arguments)
-            if self._connection.tunnel is not None:
-                self._output_files(job).expect(submission.request)
-        job.notes[:0] = submission.notes
-        return job
-
-    def _withdraw(self, arguments: dict[str, Any]) -> str:
-        [job] = self.cancel(str(self._call("submit", views.Job, **arguments).id))
-        return job.notes[0] if job.notes else f"Job {job.id} is cancelled."
-
-    def run(self, command: Sequence[str] | str | None = None, **flags: Any) -> views.Job:
-        """Submit, copy the output to this process's, collect, and return the ended job. Ctrl-C cancels it."""
-        from workbench.client.output.follow import follow_job
-
-        return follow_job(self, self.submit(command, **flags))
-
-    def shell(
-        self, command: Sequence[str] | str | None = None, *, patience: float | str | None = None, **flags: Any
-    ) -> int:
-        """Run a login shell, or `command`, as a job on this process's terminal or pipes. Return its exit status.
-
-        Its host ends it after `patience`, by default 30 seconds, without word from this process.
-        """
-        from workbench.client.output.shell import Shell, read_patience
-        from workbench.client.output.status_line import StatusLine
-        from workbench.client.staging.submission import prepare_shell
-
-        patience_s = read_patience(patience)
-        with closing(prepare_shell(command, flags, self._cluster)) as submission:
-            job = self._send(submission, False, None)
-        assert job.id is not None
-        for note in job.notes:
-            StatusLine().say(note)
-        return Shell(self._connection, job.id, patience_s, has_command=bool(command)).follow_job()
-
-    def wait(self, job: int, *, timeout: float | str | None = None) -> views.Job:
-        """Return the job once it has ended, however it did. Raises `TimeoutError` if `timeout` passes first."""
-        from workbench.formats.text.units import parse_duration
-
-        timeout_s = parse_duration(timeout) if isinstance(timeout, str) else timeout
-        if not isinstance(timeout_s, int | float | None) or math.isnan(timeout_s or 0):
-            raise InputError("`timeout` is a number of seconds, or a duration such as '90s'.")
-        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
-        while True:
-            found = self._call("show", views.Job, job=job, wait_s=max(0, min(LONG_POLL_S, deadline - time.monotonic())))
-            if found.state in views.ENDED_STATES and not found.returning_output:
-                if self._writes_output:
-                    self._output_files(found).fetch(found.notes.append)
-                return found
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"Job {job} is still {'returning its output' if found.ended_at else found.state}.")
-
-    def cancel(self, *jobs: Target) -> list[views.Job]:
-        return self._change_jobs("cancel", jobs)
-
-    def hold(self, *jobs: Target) -> list[views.Job]:
-        """Keep the tasks that have not started from starting."""
-        return self._change_jobs("hold", jobs)
-
-    def release(self, *jobs: Target) -> list[views.Job]:
-        return self._change_jobs("release", jobs)
-
-    def modify(self, *jobs: Target, **flags: Any) -> list[views.Job]:
-        """Change waiting jobs, or a running job's time limit and labels. An empty string clears a field."""
-        from workbench.formats.job.changes import read_changes
-
-        if not jobs:
-            raise InputError("Name at least one job to modify.")
-        return self._call("modify", list[views.Job], targets=[str(job) for job in jobs], changes=read_changes(flags))
-
-    def retry(self, *jobs: Target) -> list[views.Job]:
-        """Queue again the tasks that failed, timed out or were cancelled. Secrets are read from this environment."""
-        ids = {int(word) for job in jobs if (word := str(job).strip().partition(".")[0]).isdecimal() and len(word) < 19}
-        secrets = {name: os.environ[name] for job in ids for name in self.show(job).secret if name in os.environ}
-        return self._change_jobs("retry", jobs, **{"secrets": secrets} if secrets else {})
-
-    def collect(
-        self,
-        job: Target,
-        dir: Path = ".",
-        *,
-        collect: Sequence[str] = (),
-        progress: Progress | None = None,
-        note: Note | None = None,
-    ) -> list[str]:
-        """Copy results into `dir` and return their paths. The patterns in `collect` replace the job's own."""
-        from workbench.client.output.results import download_results
-
-        number, owed = str(job).strip().partition(".")[0], []
-        if number.isdecimal() and len(number) < 19:
-            owed = self._output_files(self._call("show", views.Job, job=int(number))).fetch(
-                note or (lambda _: None), os.fspath(dir)
-            )
-        return owed + download_results(self._connection, str(job), os.fspath(dir), collect, progress, note, owed)
+        return OutputFiles(self._connection, self._cluster, job)
 
     def _new_files(self, task: str) -> list[str]:
-        from workbench.client.output.results import TaskResults
+        return [file.path for results in self._call(calls.ListResults(task, [])) for file in results.files]
 
-        listed = self._call("list_results", list[TaskResults], target=task, patterns=[])
-        return [file.path for results in listed for file in results.files]
+    def _pages(self, call: calls.Paged[list[Row]]) -> list[Row]:
+        rows: list[Row] = []
+        while True:
+            page = self._call(replace(call, after=str(rows[-1].id) if rows else None, limit=PAGE_ROWS))
+            rows += page
+            if len(page) < PAGE_ROWS:
+                return rows
 
-    # Hosts
+    def _call(self, call: calls.Call[T]) -> T:
+        return self._connection.call(call)
 
-    def drain(self, *hosts: str, reason: str | None = None) -> list[views.Host]:
-        """Start nothing new on these hosts. What runs there goes on."""
-        return self._call("drain", list[views.Host], hosts=hosts, reason=reason)
 
-    def undrain(self, *hosts: str) -> list[views.Host]:
-        return self._call("undrain", list[views.Host], hosts=hosts)
-
-    def declare_dead(self, *hosts: str, dry_run: bool = False) -> list[views.DeadHost]:
-        """Give up the tasks of these unreachable hosts as lost. If a host does still run them, they may run twice."""
-        return self._call("declare_dead", list[views.DeadHost], hosts=hosts, dry_run=dry_run)
-
-    def exec(
-        self,
-        command: Sequence[str] | str,
-        *,
-        hosts: Sequence[str] | str = (),
-        time: float | str | None = None,
-        echo: bool = False,
-    ) -> list[views.HostResult]:
-        """Run a command on every host at once, full and drained ones too. With `echo`, print its output as it comes."""
-        from workbench.client.output.exec_results import host_results
-        from workbench.client.output.follow import follow_job
-        from workbench.client.staging.submission import prepare_submission
-
-        flags = {"each_host": True, "hosts": hosts or None, "time": time}
-        submission = prepare_submission(command, None, flags, shared_disk=True)
-        without_resources = msgspec.structs.replace(submission.request, cpus_milli=0)
-        job = self._send(submission._replace(request=without_resources), False, None)
-        assert job.id is not None
-        try:
-            ended = follow_job(self, job) if echo else self.wait(job.id)
-        except KeyboardInterrupt:
-            with suppress(Refused):  # It has ended already.
-                self.cancel(job.id)
-            raise
-        return host_results(self, ended, with_output=not echo)
-
-    def gc(self, *, older_than: float | str | timedelta | None = None, dry_run: bool = False) -> views.Clearing:
-        """Clear the files of jobs that ended more than `older_than` ago, by default the cluster's `retention`."""
-        from workbench.formats.text.located_values import from_python
-
-        older_than_s = None if older_than is None else from_python(older_than, "older_than").duration()
-        return self._call("gc", views.Clearing, older_than_s=older_than_s, dry_run=dry_run)
-
-    def _change_jobs(self, operation: str, jobs: Sequence[Target], **more: Any) -> list[views.Job]:
-        if not jobs:
-            raise InputError(f"Name at least one job to {operation}.")
-        return self._call(
-            operation, list[views.Job], repeatable=operation != "retry", targets=[str(job) for job in jobs], **more
-        )
+def _targets(jobs: Sequence[Target], verb: str) -> list[str]:
+    if not jobs:
+        raise InputError(f"Name at least one job to {verb}.")
+    return list(map(str, jobs))

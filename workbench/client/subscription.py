@@ -1,21 +1,19 @@
 """A scheduler's end of its subscription to offers."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
-from workbench.client.connection.connection import Connection
+from workbench.client.connection.connection import Connection, new_token
 from workbench.client.staging.submission import Submission, prepare_submission
 from workbench.formats.text.located_values import from_python
 from workbench.model.cluster import Cluster
 from workbench.model.errors import InputError, Refused, Rescinded, Unavailable
-from workbench.protocol import views
+from workbench.protocol import calls, views
 
 T = TypeVar("T")
 Duration = float | str | timedelta
@@ -62,7 +60,7 @@ class Subscription:
             self._closed = True
             with suppress(Unavailable):
                 if self._connection.is_running():
-                    self._connection.call("unsubscribe", {"key": self._key}, repeatable=False)
+                    self._connection.call(calls.Unsubscribe(self._key))
 
     def __iter__(self) -> Iterator[Update]:
         while not self._closed:
@@ -95,11 +93,11 @@ class Subscription:
                 self.decline(offer, filter=filter)
                 return []
             self._check_open(offer)
-            requests = [(submission.request, os.urandom(12).hex()) for submission in submissions]
+            requests = [(submission.request, new_token()) for submission in submissions]
             for submission, (_, token) in zip(submissions, requests, strict=True):
                 submission.upload(self._connection, token=token)
         try:
-            jobs = self._call("accept_offer", list[views.Job], offer=offer.id, tasks=requests, filter_s=filter_s)
+            jobs = self._call(calls.AcceptOffer(self._key, offer.id, requests, filter_s))
         except Refused:
             self._ask(wait_s=0)
             self._check_open(offer)
@@ -115,7 +113,7 @@ class Subscription:
         """Hand an offer back. For the duration `filter`, its host is offered again only if it has more to give."""
         filter_s = _seconds(filter, "filter", 0, views.LONGEST_FILTER_S)
         if self._open.get(offer.id) == offer:
-            self._call("decline_offer", bool, offer=offer.id, reason=reason, filter_s=filter_s)
+            self._call(calls.DeclineOffer(self._key, offer.id, reason, filter_s))
             self._forget(offer)
 
     def suppress(self) -> None:
@@ -123,12 +121,12 @@ class Subscription:
         self._suppressed = True
         for offer in [update for update in self._unread if isinstance(update, views.Offer) and update.state == "open"]:
             self._forget(offer)
-        self._call("suppress_offers", bool, keep=list(self._open))
+        self._call(calls.SuppressOffers(self._key, set(self._open)))
 
     def revive(self) -> None:
         """Get offers again, and drop every filter."""
         self._suppressed = False
-        self._call("revive_offers", bool)
+        self._call(calls.ReviveOffers(self._key))
 
     def _prepare(self, spec: TaskSpec) -> Submission:
         flags: dict[str, Any] = dict(spec) if isinstance(spec, Mapping) else {"command": spec}
@@ -140,8 +138,7 @@ class Subscription:
         return task
 
     def _subscribe(self) -> None:
-        arguments = {"role": self._role, "timeout_s": self._timeout_s, "suppressed": self._suppressed}
-        self._key = msgspec.json.decode(self._connection.call("subscribe", arguments, repeatable=True)[0], type=str)
+        self._key = self._connection.call(calls.Subscribe(self._role, self._timeout_s, self._suppressed))
 
     def _await(self, is_wanted: Callable[[Update], bool], timeout_s: float | None) -> None:
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
@@ -156,8 +153,7 @@ class Subscription:
         return taken
 
     def _ask(self, wait_s: float) -> None:
-        known = {"offers": list(self._open), "tasks": list(self._tasks.items())}
-        update = self._call("scheduler_news", views.SchedulerUpdates, **known, wait_s=wait_s)
+        update = self._call(calls.SchedulerUpdates(self._key, set(self._open), list(self._tasks.items()), wait_s))
         self._asked_at = time.monotonic()
         if update.ended:
             for offer in list(self._open.values()):
@@ -197,11 +193,10 @@ class Subscription:
         if self._open.get(offer.id) != offer:
             raise Rescinded(f"Offer {offer.id} is no longer open, so nothing was started. Wait for the next one.")
 
-    def _call(self, operation: str, returns: type[T], **arguments: Any) -> T:
+    def _call(self, call: calls.Call[T]) -> T:
         if self._closed:
             raise Unavailable("This subscription has been closed.")
-        result, _ = self._connection.call(operation, {"key": self._key, **arguments}, repeatable=True)
-        return msgspec.json.decode(result, type=returns)
+        return self._connection.call(call)
 
 
 def _seconds(duration: Duration, name: str, shortest_s: int, longest_s: int) -> int:

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -47,11 +48,16 @@ class Engine:
         self._round: asyncio.Handle | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._waiters: list[asyncio.Future[None]] = []
+        self._changes_open = 0
+        self._authors: set[object] = set()
+        """The asyncio tasks that have made the changes of this round."""
+        self._unheard_failures = WeakKeyDictionary[object, WorkbenchError]()
+        """By author. A round may fail before its author has begun to wait for it."""
 
     @property
     def state(self) -> State:
-        """For reading. It shows nothing that is not stored yet."""
-        if self._round is not None:
+        """For reading. It shows nothing that is not stored yet, except to a change that is under way."""
+        if self._round is not None and not self._changes_open:
             self._run_round()
         return self._state
 
@@ -63,6 +69,10 @@ class Engine:
     def changing(self) -> Iterator[State]:
         """Change the state; the round follows by itself. A `WorkbenchError` must come before any change."""
         self._round = self._round or self._loop.call_soon(self._run_round)
+        if (author := asyncio.current_task()) is not None:
+            self._authors.add(author)
+            self._unheard_failures.pop(author, None)
+        self._changes_open += 1
         try:
             round.tick(self._state, time.time())
             yield self._state
@@ -70,12 +80,19 @@ class Engine:
             raise
         except Exception as error:
             raise self._fall_back(error) from None
+        finally:
+            self._changes_open -= 1
 
     async def committed(self) -> None:
         """Wait until the changes made so far are on disk. Raises if they had to be dropped."""
+        if (failure := self._unheard_failures.pop(asyncio.current_task(), None)) is not None:
+            raise failure
         if self._round is not None:
             self._waiters.append(waiter := self._loop.create_future())
-            await waiter
+            try:
+                await waiter
+            finally:
+                self._unheard_failures.pop(asyncio.current_task(), None)
 
     def wake(self) -> None:
         with self.changing():
@@ -101,8 +118,7 @@ class Engine:
         if changes.jobs or changes.leases or changes.hosts or changes.events:
             self.fault = None
         self._tell_waiters(None)
-        for listener in self.on_committed:
-            listener(changes)
+        _call_each(self.on_committed, changes)
         if (
             changes.jobs
             or changes.tasks
@@ -159,13 +175,14 @@ class Engine:
         """Hosts are asked for their reports only once those can be stored."""
         self._recovery = None
         if self.store.has_room():
-            for listener in self.on_reloaded:
-                listener()
+            _call_each(self.on_reloaded)
         else:
             self._recovery = self._loop.call_later(RECOVERY_PAUSE_S, self._recover)
 
     def _tell_waiters(self, failure: WorkbenchError | None) -> None:
-        waiters, self._waiters = self._waiters, []
+        if failure is not None:
+            self._unheard_failures.update(dict.fromkeys(self._authors, failure))
+        waiters, self._waiters, self._authors = self._waiters, [], set()
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None) if failure is None else waiter.set_exception(failure)
@@ -188,6 +205,15 @@ class Engine:
         store.secrets.erase_all_but({job.token for job in jobs})
         state.ledger.show_time = _local_time
         return state
+
+
+def _call_each(listeners: Iterable[Callable[..., None]], *arguments: object) -> None:
+    """What is stored must reach all of them, whichever fails."""
+    for listener in listeners:
+        try:
+            listener(*arguments)
+        except Exception:
+            log.exception("%s failed", listener)
 
 
 def _local_time(at: int) -> str:

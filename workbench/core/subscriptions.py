@@ -16,6 +16,7 @@ from workbench.core.state import State, Subscription
 from workbench.model.cluster import Amounts
 from workbench.model.errors import Refused
 from workbench.model.lease import Lease, Segment, Shape
+from workbench.model.reasons import Reason
 
 SMALLEST = Shape(cpus_milli=10)
 """Less than this is not worth offering."""
@@ -119,7 +120,8 @@ def open_offer(state: State, subscription: Subscription, offer_id: int) -> Offer
 
 def close(state: State, subscription: Subscription, offer_id: int, outcome: OfferState, reason: str | None) -> None:
     offer, lease = subscription.open.pop(offer_id)
-    offer.state, offer.reason = outcome, reason
+    offer.state = outcome
+    offer.why = None if reason is None else Reason("declined" if outcome == "declined" else "rescinded", reason)
     assert state.ledger.offers is not None
     state.ledger.offers.recent.append(offer)
     release(state.ledger, lease)

@@ -5,16 +5,11 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from workbench.formats.job import options
 from workbench.formats.text.located_values import suggest
 from workbench.formats.text.prototext import Entry, only, parse_prototext, walk
 from workbench.formats.text.sanitize import plain, quoted
 from workbench.formats.text.textfile import MAX_TEXT_BYTES, decode_text, read_bytes
 from workbench.model.errors import InputError
-
-_NOT_FLAGS = ("cpus", "gpus", "nodes", "array", "each_host", "workdir")
-SINGA_FIELDS = tuple(field for field in options.FIELDS if field.name not in _NOT_FLAGS)
-"""The flags of `submit` that job.conf does not decide."""
 
 _LEAST = {
     "nworker_groups": 1,

@@ -1,5 +1,6 @@
 """Turns a stream to a bare Python into a stream to a runner. It blocks, so it runs in a thread."""
 
+import errno
 import functools
 import hashlib
 import io
@@ -15,7 +16,7 @@ from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 from workbench import runner
-from workbench.hosts.transports.stream import LinkFailure, Stream, last_line
+from workbench.hosts.transports.stream import LinkFailure, Stream, Unwritable, last_line
 from workbench.model.cluster import HostConfig
 from workbench.runner.frames import MARKER, Message
 from workbench.runner.messages import Facts
@@ -78,9 +79,7 @@ def start_runner(stream: Stream, config: HostConfig, store_id: str) -> tuple[Fac
     if message["step"] == "old":
         raise LinkFailure(f"python3 there is {message['version']}: put Python 3.8 or newer first on the host's PATH")
     if message["step"] == "unwritable":
-        raise LinkFailure(
-            f"cannot write to {message['folder']} ({message['why']}): set work_dir for this host to a writable folder"
-        )
+        raise Unwritable(message["folder"], message["why"], is_denied=message["errno"] == errno.EACCES)
     message["facts"]["warnings"] += clock_warnings(message["facts"].get("clock", time.time()))
     return message["facts"], greeting.unread
 

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from workbench.model.index_ranges import Indexes
 from workbench.model.lease import Shape
+from workbench.model.reasons import Code, Explained
 from workbench.model.request import Dependency, JobRequest
 
 TaskState = Literal[
@@ -18,7 +19,7 @@ UNSUCCESSFUL: tuple[TaskState, ...] = ("failed", "timed_out", "cancelled")
 ENDED: tuple[TaskState, ...] = ("succeeded", *UNSUCCESSFUL)
 
 
-class Task(Struct, eq=False, omit_defaults=True, gc=False):
+class Task(Explained, Struct, eq=False, omit_defaults=True, gc=False):
     """It has a record only from its first launch on. Until then it is an index in its job."""
 
     job: int
@@ -37,6 +38,7 @@ class Task(Struct, eq=False, omit_defaults=True, gc=False):
     failed_on: list[str] = []
     """The hosts of the attempts that used a retry."""
     reason: str | None = None
+    reason_code: Code | None = None
     exit_code: int | None = None
     started_at: float | None = None
     ended_at: float | None = None
@@ -69,7 +71,7 @@ class Fallback(Struct, frozen=True):
     time_s: int | None
 
 
-class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
+class Job(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     id: int
     token: str
     """Chosen by the client. It makes a repeated submission harmless, and tells this job's attempts from any other's."""
@@ -115,6 +117,7 @@ class Job(Struct, eq=False, omit_defaults=True, kw_only=True):
     exit_code: int | None = None
     reason: str | None = None
     """Why it did not succeed."""
+    reason_code: Code | None = None
     failed_index: int | None = None
     """The task that `reason` is about."""
     last_task_ended_at: float | None = None

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from workbench.model.cluster import Amounts
 from workbench.model.constraints import Constraint
+from workbench.model.reasons import Code, Explained
 from workbench.model.request import Staged
 
 Kind = Literal["best-effort", "reservation", "immediate", "deadline"]
@@ -106,7 +107,7 @@ class Image(Struct, frozen=True):
         return cls(staged.manifest, -(-staged.size_bytes // 2**20))
 
 
-class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
+class Lease(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     id: int
     kind: Kind = "best-effort"
     shape: Shape
@@ -138,6 +139,7 @@ class Lease(Struct, eq=False, omit_defaults=True, kw_only=True):
     phase: SegmentKind | None = None
     """The kind of the segment in progress."""
     reason: str | None = None
+    reason_code: Code | None = None
 
     booking: int | None = None
     """While it holds one of the future bookings that backfilling allows: its rank among them."""

@@ -1,6 +1,6 @@
 """A job as it was asked for. What was not asked for stays unset; defaults apply on admission."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -41,6 +41,14 @@ class Staged(Struct, frozen=True):
     files: Count
     size_bytes: Count
     sources: tuple[str, ...] = ()
+
+
+class ChangeRules(NamedTuple):
+    """By attribute of `JobRequest`. The time limit can always change, and the others while the job waits."""
+
+    labels: frozenset[str]
+    """What can change at any time."""
+    fixed: frozenset[str]
 
 
 class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):

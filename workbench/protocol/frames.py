@@ -22,10 +22,11 @@ class Gone(Unavailable):
 ERRORS: dict[str, type[WorkbenchError]] = {kind.__name__: kind for kind in (InputError, Refused, Unavailable, Gone)}
 
 
-class Call(msgspec.Struct, omit_defaults=True):
+class Request(msgspec.Struct, omit_defaults=True):
     protocol: int
     operation: str
     arguments: dict[str, Any] = {}
+    """The fields of one of `calls`."""
     agent: str | None = None
     """The caller's SSH agent socket. The one that the controller started with dies at logout."""
 
@@ -39,7 +40,7 @@ class Reply(msgspec.Struct, omit_defaults=True):
     """What a `Conflict` carries besides its message."""
 
 
-def frame(header: Call | Reply, blob: bytes = b"") -> bytes:
+def frame(header: Request | Reply, blob: bytes = b"") -> bytes:
     encoded = msgspec.json.encode(header)
     return b"".join((LENGTHS.pack(len(encoded), len(blob)), encoded, blob))
 

@@ -1,8 +1,16 @@
 """What the controller reports. These are the objects of `--json` and of `Client`, so fields are only ever added."""
 
 from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+
+from workbench.model.reasons import Explained
+
+if TYPE_CHECKING:
+    from workbench.model.reasons import Code
+else:
+    Code = str  # A newer controller may know more codes.
 
 Number = int | float
 
@@ -130,7 +138,7 @@ class DeadHost(View, kw_only=True):
     """The ids of the tasks that were given up with it."""
 
 
-class Offer(View, kw_only=True):
+class Offer(Explained, View, kw_only=True):
     id: int
     host: str
     role: str
@@ -141,6 +149,7 @@ class Offer(View, kw_only=True):
     state: str
     """open, accepted, declined or rescinded. An open offer to the role `*` is what is free now."""
     reason: str | None
+    reason_code: Code | None = None
     job: int | None
     made_at: datetime
     expires_at: datetime | None = None
@@ -176,7 +185,7 @@ class Segment(View, kw_only=True):
     """Where it took place or is planned. A lease that has moved has other hosts in its earlier segments."""
 
 
-class Lease(View, kw_only=True):
+class Lease(Explained, View, kw_only=True):
     id: int
     kind: str
     state: str
@@ -199,6 +208,7 @@ class Lease(View, kw_only=True):
     segments: list[Segment]
     reason: str | None = None
     """Why it waits, is at risk, will have to make room, or was cancelled."""
+    reason_code: Code | None = None
     exclusive: bool = False
     preempt: str = "never"
     within: int | None = None
@@ -212,7 +222,7 @@ class Lease(View, kw_only=True):
     """What whoever booked or changed it should be told."""
 
 
-class Job(View, kw_only=True):
+class Job(Explained, View, kw_only=True):
     id: int | None
     """None only from a dry run."""
     name: str
@@ -221,6 +231,7 @@ class Job(View, kw_only=True):
     partition: str | None
     state: str
     reason: str | None
+    reason_code: Code | None = None
     cpus: Number
     mem_mb: int | None
     gpus: Number
@@ -244,14 +255,14 @@ class Job(View, kw_only=True):
     after: list[int]
     hosts: list[str]
     """The hosts that it may use. Empty means any."""
-    env: dict[str, str]
+    env: dict[str, str] = {}
     export: bool
-    setup: str | None
+    setup: str | None = None
     workdir: str | None
     submit_dir: str | None
     starts_in: str
     """In words, the folder that its tasks start in."""
-    stage: list[str]
+    stage: list[str] = []
     stage_bytes: int
     collect: list[str]
     gpu_mem_mb: int | None = None
@@ -277,8 +288,8 @@ class Job(View, kw_only=True):
     priority: int | None = None
     slurm: dict[str, str | int] = {}
     """Slurm's fields that are kept but not scheduled by, under their `job_desc` names."""
-    secret: list[str] = []
-    """The names of its secret variables."""
+    options: dict[str, Any] = {}
+    """The options that are set and have no field here, by their keys in a job file. `secret` holds only names."""
     failed_task: str | None = None
     """The first of its tasks that failed or timed out."""
     fits_now: list[str] = []
@@ -287,7 +298,7 @@ class Job(View, kw_only=True):
     """What the submitter should be told."""
 
 
-class Task(View, kw_only=True):
+class Task(Explained, View, kw_only=True):
     id: str
     job: int
     index: int
@@ -296,6 +307,7 @@ class Task(View, kw_only=True):
     state: str
     host: str | None = None
     reason: str | None = None
+    reason_code: Code | None = None
     exit_code: int | None = None
     """128 + N for a task that signal N ended."""
     started_at: datetime | None = None
@@ -311,7 +323,7 @@ class Task(View, kw_only=True):
     """Its host is simulated, so its command is not run."""
 
 
-class Replica(View, kw_only=True):
+class Replica(Explained, View, kw_only=True):
     """One instance of a service, also one that waits."""
 
     task: str
@@ -319,6 +331,7 @@ class Replica(View, kw_only=True):
     state: str
     """waiting, backing_off, starting, checking, healthy, unhealthy, unreachable or stopping."""
     reason: str | None
+    reason_code: Code | None = None
     is_current: bool
     """False for an instance of an earlier version."""
     ports: list[int]
@@ -385,13 +398,15 @@ class Event(View, kw_only=True):
 
 class Obstacle(View, kw_only=True):
     reason: str
+    reason_code: Code = "other"
     hosts: list[str]
 
 
-class Why(View, kw_only=True):
+class Why(Explained, View, kw_only=True):
     job: int
     state: str
     reason: str | None
+    reason_code: Code | None = None
     obstacles: list[Obstacle]
     """The hosts that cannot take it now, grouped by cause."""
     expected_start: datetime | None
@@ -564,3 +579,12 @@ class OwedOutput(Struct):
     names: dict[str, str]
     """By stream, and counted from the submit folder."""
     append: bool
+
+
+class TaskResults(Struct):
+    task: str
+    folder: str
+    files: list[ResultFile]
+    error: str | None = None
+    ended_attempt: int | None = None
+    """Set if the attempt was over when its files were listed."""

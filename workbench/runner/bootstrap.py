@@ -9,7 +9,7 @@ import signal
 import sys
 
 
-def say(marker: str, **message: str) -> None:
+def say(marker: str, **message: object) -> None:
     os.write(1, (marker + json.dumps(message) + "\n").encode())
 
 
@@ -57,7 +57,13 @@ def boot(marker: str, work_dir: str, subfolder: str, archive: str, size: int, en
                 return
             install(path, data)
     except OSError as error:
-        say(marker, step="unwritable", folder=folder.decode(errors="replace"), why=str(error.strerror))
+        say(
+            marker,
+            step="unwritable",
+            folder=folder.decode(errors="replace"),
+            why=str(error.strerror),
+            errno=error.errno,
+        )
         return
     # Python may have added LC_CTYPE to os.environ. Tasks should get what the host gave.
     with open("/proc/self/environ", "rb") as file:

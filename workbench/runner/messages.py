@@ -101,17 +101,22 @@ class Outcome(TypedDict):
     status: int | None
 
 
-class Launch(TypedDict, total=False):
-    key: str  # Names one attempt of one task. However often it is sent, it starts once.
-    task: str  # The same for every attempt of a task. They share a checkpoint folder.
+class RunSpec(TypedDict, total=False):
+    """The fields of a job's request that reach the host as they are. Naming one here is enough to send it."""
+
     command: list[str] | str
     setup: str | None
+    workdir: str | None
+    submit_dir: str | None
+
+
+class Launch(RunSpec, total=False):
+    key: str  # Names one attempt of one task. However often it is sent, it starts once.
+    task: str  # The same for every attempt of a task. They share a checkpoint folder.
     env: dict[str, str]  # Laid over the login environment. The runner adds the variables that name its folders.
     home_env: dict[str, str]  # The submitter's HOME, PATH and the like, for a host that has the same home folder.
     secrets: dict[str, str]  # More variables, which nothing may write down.
     is_one_of_many: bool  # A task of an array, whose record is not worth a flush unless it runs for a while.
-    workdir: str | None
-    submit_dir: str | None
     manifest: str | None
     time_s: float | None  # Time spent suspended does not count.
     cpus: float  # What is booked. Nothing enforces it.

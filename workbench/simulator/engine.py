@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
 from operator import attrgetter
 
-from workbench.core.scheduler import guaranteed, lease_lifecycle, scheduling_pass
+from workbench.core.scheduler import bookings, guaranteed, lease_lifecycle, scheduling_pass
 from workbench.core.scheduler.explain import never_fits
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.overheads import Overrides
@@ -86,7 +86,7 @@ class Engine:
 
     def _admit(self, arrivals: list[Request]) -> None:
         """Guaranteed requests are decided first, on a calendar that is up to date."""
-        scheduling_pass.settle(self.ledger)
+        bookings.settle(self.ledger)
         leases = [self._new_lease(request) for request in arrivals]
         for lease in sorted(leases, key=lambda lease: not lease.is_guaranteed):
             try:

@@ -8,13 +8,14 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.filter import LineFilter, Monochrome, NoColor
 from textual.widgets import Static
 
 from workbench.bundled import bundled_folder
@@ -36,6 +37,7 @@ from workbench.tui.hangup import surviving_hang_up
 from workbench.tui.policy.outside import save_draft
 from workbench.tui.readonly import ReadOnlyClient
 from workbench.tui.settings.keymap import class_scopes, load_keymap, own_bindings
+from workbench.tui.settings.monochrome import WithoutColour
 from workbench.tui.settings.themes import config_folder, dress, remember_theme
 from workbench.tui.view import TableView, View
 from workbench.tui.views import OPENING_VIEW, VIEWS
@@ -116,6 +118,7 @@ class WorkbenchApp(AppContext, inherit_bindings=False):
         views = [[*everywhere, *own_bindings(view), *own] for view, own in zip(VIEWS, parts, strict=True)]
         keymap, notes = load_keymap(config_folder() / "keys.yaml", [*views, *class_scopes()])
         self.set_keymap(keymap)
+        self.remapped_keys = keymap
         self.show_tabs()
         for note in self._notes + notes:
             self.toast(note, "warning")
@@ -255,6 +258,15 @@ class WorkbenchApp(AppContext, inherit_bindings=False):
     def show_row(self, title: str, row_id: Hashable) -> None:
         self.action_show_view([view.TITLE for view in VIEWS].index(title))
         self._wanted_row = row_id  # The view has its rows only once the feed answers.
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        """Textual's own answer to NO_COLOR is shades of grey, which are still colours to the terminal."""
+        kept = [each for each in super().get_line_filters() if not isinstance(each, Monochrome | NoColor)]
+        return [*kept, self._without_colour] if os.environ.get("NO_COLOR") else kept
+
+    @cached_property
+    def _without_colour(self) -> LineFilter:
+        return WithoutColour(lambda: self.current_theme)
 
     def action_events(self) -> None:
         def chosen(event: Event | None) -> None:

@@ -1,6 +1,6 @@
 """What the app offers to the views, details and dialogs inside it."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from textual import events
@@ -29,6 +29,8 @@ class TakesTyping:
 class AppContext(App[None], inherit_bindings=False):
     background: Background
     read_only = False
+    remapped_keys: Mapping[str, str] = {}
+    """By the id of their binding."""
     status: Status | None = None
     """The latest, which also says who the user is."""
 
@@ -57,7 +59,7 @@ class AppContext(App[None], inherit_bindings=False):
 
     def keys_of(self, binding: Binding) -> list[str]:
         """As shown to the user, after their own remapping."""
-        keys = self._keymap.get(binding.id or "", binding.key)
+        keys = self.remapped_keys.get(binding.id or "", binding.key)
         return [self.get_key_display(binding.with_key(key)) for key in keys.split(",")]
 
     async def on_event(self, event: events.Event) -> None:

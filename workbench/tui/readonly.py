@@ -1,23 +1,18 @@
 """`--read-only`. The connection is what refuses changes; hiding their keys is only a courtesy."""
 
 import re
-from typing import Any
+from typing import TypeVar
 
 from textual.binding import Binding
 
 from workbench.client.client import Client
 from workbench.client.connection.connection import Connection
 from workbench.model.errors import Refused
+from workbench.protocol.calls import Call, Query
 
 REFUSAL = "This is read-only, so nothing was changed. To make changes, start workbench without --read-only."
 
-READS = frozenset(
-    {
-        *("status", "changes", "events", "hosts", "offers", "leases", "jobs", "tasks", "services", "service_tasks"),
-        *("show", "why", "usage", "read_log", "policy_show"),
-    }
-)
-"""Any other operation is refused, so a new one is safe until it is listed. Trying a policy runs it, so it is not."""
+R = TypeVar("R")
 
 _CHANGING_ID = re.compile(
     r"(submit|controller)\..*|policy\.(edit|try|outside|fill|go_back|load|discard)"
@@ -31,12 +26,10 @@ def makes_changes(binding: Binding) -> bool:
 
 
 class _ReadOnlyConnection(Connection):
-    def call(
-        self, operation: str, arguments: dict[str, Any], blob: bytes = b"", *, repeatable: bool
-    ) -> tuple[bytes, bytes]:
-        if operation not in READS:
+    def call_for_bytes(self, call: Call[R], blob: bytes = b"") -> tuple[R, bytes]:
+        if not isinstance(call, Query):
             raise Refused(REFUSAL)
-        return super().call(operation, arguments, blob, repeatable=repeatable)
+        return super().call_for_bytes(call, blob)
 
     def ensure_running(self) -> None:
         """A controller that starts launches waiting jobs, which is a change."""

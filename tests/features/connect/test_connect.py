@@ -69,7 +69,7 @@ def test_sbatch_output_comes_back(client, laptop):
 
 def test_output_is_appended_once_even_if_the_link_breaks_before_that_is_recorded(client, laptop, monkeypatch):
     (laptop / "all.out").write_text("before\n")
-    job, call = client.sbatch(wrap="echo out", output="all.out", open_mode="append"), client._connection.call
+    job, call = client.sbatch(wrap="echo out", output="all.out", open_mode="append"), client._connection.send
 
     def breaking(operation, *arguments, **options):
         if operation == "settle_output":
@@ -77,7 +77,7 @@ def test_output_is_appended_once_even_if_the_link_breaks_before_that_is_recorded
         return call(operation, *arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr(client._connection, "call", breaking)
+        patch.setattr(client._connection, "send", breaking)
         client.wait(job.id)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(client.wait, [job.id] * 4))

@@ -15,7 +15,7 @@ from tests.lab import Lab, until
 from workbench import WorkbenchError
 from workbench.controller.server.connection_limits import CONNECTIONS_PER_USER
 from workbench.model.request import JobRequest
-from workbench.protocol.frames import LENGTHS, PROTOCOL, Call, frame
+from workbench.protocol.frames import LENGTHS, PROTOCOL, Request, frame
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +54,8 @@ def test_half_frames_take_bounded_memory(lab, dial):
 def test_a_flood_of_output_and_of_calls_whose_replies_nobody_reads(lab, dial):
     before, job = peak_mb(lab), lab.wait(lab.client.submit("head -c 50000000 /dev/zero"))
     for _ in range(5):
-        dial(frame(Call(PROTOCOL, "read_log", {"target": str(job.id)})) * 200)
-    dial(frame(Call(PROTOCOL, "status")) * 100_000, wait_s=0.3)
+        dial(frame(Request(PROTOCOL, "read_log", {"target": str(job.id)})) * 200)
+    dial(frame(Request(PROTOCOL, "status")) * 100_000, wait_s=0.3)
     assert lab.wait(lab.client.submit(["true"])).state == "succeeded"
     assert peak_mb(lab) - before < 100
 
@@ -78,7 +78,7 @@ def test_too_many_connections_cost_the_stalest(lab, dial):
 
 def test_a_newer_client_works_until_it_asks_for_something_new(lab):
     def call(operation, **arguments):
-        return lab.client._connection.call(operation, arguments, repeatable=False)
+        return lab.client._connection.send(operation, arguments, repeatable=False)
 
     request = msgspec.to_builtins(JobRequest(command=("true",)))
     assert call("submit", request=request | {"novel": None}, token="a" * 24, dry_run=True, novel=False)
@@ -93,14 +93,14 @@ def test_a_newer_client_works_until_it_asks_for_something_new(lab):
 
 
 def test_status_and_doctor_point_out_another_version(lab, monkeypatch):
-    monkeypatch.setattr("workbench.client.methods.controller.__version__", "99.0")
+    monkeypatch.setattr("workbench.client.client.__version__", "99.0")
     assert "this client 99.0" in lab.client.status().warnings[-1]
     assert "this client 99.0" in lab.client.doctor()[0].message
 
 
 def test_any_client_can_stop_the_controller_and_a_changed_runner_adopts_its_task(lab, dial):
     job = lab.until_state(lab.client.submit(f"{lab.gate()}; echo done"), "running")
-    stopping = dial(frame(Call(PROTOCOL + 1, "down", {"novel": 1})))
+    stopping = dial(frame(Request(PROTOCOL + 1, "down", {"novel": 1})))
     assert b"error" not in stopping.makefile("rb").read()
     changed = "from workbench.hosts import handshake as h; h._sources()['main.py'] += '# newer'"
     program = (sys.executable, "-c", f"{changed}; from workbench.cli.main import main; main()")

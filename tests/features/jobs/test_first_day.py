@@ -137,7 +137,7 @@ def test_a_secret_reaches_its_task_and_is_gone_afterwards(lab, monkeypatch):
     until(lambda: lab.log(job.id) == f"{TOKEN[::-1]}\nseen\n")
     assert TOKEN not in "".join(lab.wb("show", job.id, *flags).out for flags in ([], ["--json"]))
     lab.open_gate()
-    assert lab.wait(job).secret == ["TOKEN"]
+    assert lab.wait(job).options == {"secret": ["TOKEN"]}
 
     kept = [path for folder in (lab.state_dir, lab.ssh.folder / "homes") for path in folder.rglob("*")]
     until(

@@ -135,7 +135,7 @@ def test_staged_files_reach_the_host_when_the_transfer_segment_begins(tmp_path):
 
 
 def test_a_repeated_reservation_call_books_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("workbench.client.methods.leases.new_token", lambda: "ab" * 12)
+    monkeypatch.setattr("workbench.client.client.new_token", lambda: "ab" * 12)
     with Lab(tmp_path) as lab:
         first = lab.client.reserve(at="+1h", for_="1h")
         lab.kill_controller()

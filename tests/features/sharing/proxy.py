@@ -1,5 +1,6 @@
 """Run as one user: call that user's `Client` for the test, which saves starting Python for every call."""
 
+import json
 import os
 import pickle
 import sys
@@ -10,7 +11,7 @@ from workbench import Client, WorkbenchError
 
 def answer(client, method, arguments, keywords):
     if method == "call":
-        return client._call(arguments[0], object, repeatable=False, **keywords)
+        return json.loads(client._connection.send(arguments[0], keywords, repeatable=False)[0])
     if method == "subscribe":
         client.subscribe(*arguments).close()
         return None

@@ -10,7 +10,7 @@ import pytest
 from tests.features.sharing.sharedlab import ACCESS
 from tests.lab import until
 from workbench import Refused, Unavailable, WorkbenchError
-from workbench.protocol.frames import PROTOCOL, Call, frame
+from workbench.protocol.frames import PROTOCOL, Request, frame
 
 SAYS_WHO_IT_IS = """
 import json, socket, struct, sys
@@ -58,7 +58,7 @@ def test_a_primary_group_counts_and_the_private_folder_stays_closed(lab):
 def test_root_is_no_member(lab):
     with socket.socket(socket.AF_UNIX) as sock:
         sock.connect(str(lab.machine.seen(lab.socket)))
-        sock.sendall(frame(Call(PROTOCOL, "jobs")))
+        sock.sendall(frame(Request(PROTOCOL, "jobs")))
         assert b"root is not in it" in sock.recv(4096)
 
 

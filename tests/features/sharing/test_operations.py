@@ -3,9 +3,8 @@
 import pytest
 
 from workbench import Refused
-from workbench.controller import calls  # noqa: F401 - registers the operations
 from workbench.controller.calls.registry import OPERATIONS
-from workbench.controller.server import server  # noqa: F401
+from workbench.controller.server import server  # noqa: F401 - registers the handlers
 
 TOKEN = "0" * 32
 FOR_MEMBERS = {

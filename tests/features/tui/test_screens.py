@@ -121,13 +121,13 @@ async def test_a_log_moves_on_to_the_next_attempt(lab, client):
 @asynchronous
 async def test_hosts_offers_and_leases_show_one_running_job(lab, client, monkeypatch):
     client.submit(FOREVER, name="train", mem="1G", host="n1", time="1h", role="vision")
-    callers, call = set(), Connection.call
+    callers, call = set(), Connection.send
 
     def recording(*arguments, **keywords):
         callers.add(threading.current_thread())
         return call(*arguments, **keywords)
 
-    monkeypatch.setattr(Connection, "call", recording)
+    monkeypatch.setattr(Connection, "send", recording)
     async with open_tui(lab) as tui:
         await tui.see("train +● running")
         await tui.press("3", "t")

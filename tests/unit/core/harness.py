@@ -6,13 +6,14 @@ from itertools import count
 
 import msgspec
 
-from tests.unit.core.invariants import check_invariants
+from tests.unit.core.invariants import check_invariants, check_nothing_queued_fits
 from workbench.core import round
 from workbench.core.jobs import admission, commands, dead_hosts, gangs, host_events, manual_launch, reservations
-from workbench.core.jobs import modify as modification
+from workbench.core.jobs.modify import modify
 from workbench.core.jobs.task_reports import on_task_reported
 from workbench.core.services import deployment, instances
 from workbench.formats.job.arrays import parse_array
+from workbench.formats.job.options import CHANGE_RULES
 from workbench.model.cluster import Cluster, HostConfig, Scheduling
 from workbench.model.effects import Launch, Signal, Stage, TaskReported
 from workbench.model.host import Gpu, Host, Inventory
@@ -63,6 +64,7 @@ class Sim:
         self.state = round.restore(self.cluster, self.now)
         self.jobs, self.tasks, self.leases, self.attempts, self.events = {}, {}, {}, {}, []
         self.silent = set()
+        self.prunes = True
         self.slow = False
         """Whether orders to stop wait until `obey` is called."""
         self.unheeded = []
@@ -133,6 +135,7 @@ class Sim:
             stored(old.services.values(), Service),
         )
         self.state.last_job_id, self.ledger.last_id = old.last_job_id, old.ledger.last_id
+        self.ledger.prunes = self.prunes
         self.jobs |= self.state.jobs
         self.leases |= self.ledger.leases
         self.tasks |= {(task.job, task.index): task for tasks in self.state.tasks.values() for task in tasks.values()}
@@ -206,9 +209,8 @@ class Sim:
 
     def modify(self, job, **changes):
         try:
-            modification.modify(
-                self.state, self.jobs[job], msgspec.structs.replace(self.jobs[job].request, **changes), "ada", self.jobs
-            )
+            request = msgspec.structs.replace(self.jobs[job].request, **changes)
+            modify(self.state, self.jobs[job], request, "ada", self.jobs, CHANGE_RULES)
         finally:
             self.decide()
 
@@ -322,6 +324,7 @@ class Sim:
         self.leases |= changes.leases
         self.events += changes.events
         self.check_round(changes)
+        check_nothing_queued_fits(self.ledger)
 
     def check_round(self, changes):
         check_invariants(self.state, self.alive())

@@ -3,8 +3,27 @@
 from collections import Counter
 from itertools import pairwise
 
+from workbench.core.scheduler.bookings import quota_in_the_way
+from workbench.core.scheduler.placement import find_plan
 from workbench.core.scheduler.queue import SERVICES
+from workbench.core.scheduler.quotas import exceeded_quota
 from workbench.model.lease import PREPARING
+
+
+def check_nothing_queued_fits(ledger):
+    """The pass's shortcuts must hide no start. Without backfilling, work that fits does wait for its turn."""
+    if ledger.settings.backfilling == 0:
+        return
+    prunes, ledger.prunes = ledger.prunes, False
+    for shape_class in set(ledger.queue.class_of.values()):
+        lease = shape_class.leases[0][1]
+        if lease.offered or quota_in_the_way(ledger, lease):
+            continue
+        plan = find_plan(ledger, lease, ledger.calendar.eligible(lease.shape, lease.role), later=False)
+        if plan is not None:
+            is_over_quota = exceeded_quota(ledger, lease, ledger.now, plan.segments[-1].end, plan.slots)
+            assert lease.shape.exclusive and is_over_quota, f"lease {lease.id} waits, though {plan} fits"
+    ledger.prunes = prunes
 
 
 def usage(lease, host, parked):

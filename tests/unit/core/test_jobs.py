@@ -16,7 +16,9 @@ def waiting_lease(cluster, job):
 def test_a_job_declines_an_offer_that_is_too_small_and_accepts_the_next(cluster):
     first = cluster.submit(mem_mb=6144)
     second = cluster.submit(mem_mb=4096)
-    assert explain.obstacles(cluster.ledger, waiting_lease(cluster, second)) == {"waiting for 4G of memory": ["n1"]}
+    assert explain.obstacles(cluster.ledger, waiting_lease(cluster, second)) == {
+        ("resources", "waiting for 4G of memory"): ["n1"]
+    }
 
     cluster.finish(first)
 
@@ -180,7 +182,10 @@ def test_a_removed_host_stays_until_its_work_has_ended(cluster):
 def test_a_drained_host_takes_nothing_new(cluster):
     cluster.drain("n1")
     job = cluster.submit()
-    assert explain.waiting_reason(cluster.ledger, waiting_lease(cluster, job)) == "host is draining"
+    assert explain.waiting_reason(cluster.ledger, waiting_lease(cluster, job)) == (
+        "host_unavailable",
+        "host is draining",
+    )
     host_events.set_drained(cluster.state, "n1", None, "ops")
     cluster.decide()
     assert cluster.running(job) == [0]

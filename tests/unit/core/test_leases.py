@@ -156,7 +156,7 @@ def test_victims_carry_on_untouched_if_the_reservation_is_cancelled_first(mode, 
     sim = lab(shutdown_time_s=5, checkpoint_time_s=10)
     job = sim.submit(cpus=4, time_s=time_s, preempt=mode)
     booking = sim.reserve(at=100, time_s=50, cpus=4)
-    assert "to make room" in explain.yield_warning(sim.ledger, sim.lease_of(job))
+    assert "to make room" in explain.yield_warning(sim.ledger, sim.lease_of(job)).text
     sim.run_until(50)
     sim.cancel_lease(booking)
     sim.run_until(999)

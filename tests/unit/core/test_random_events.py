@@ -259,6 +259,13 @@ def test_no_history_overcommits_a_host_breaks_a_guarantee_or_leaves_work_behind(
     check_that_all_work_ends(History(seed), STEPS)
 
 
+@pytest.mark.parametrize("seed", SEEDS[::5])
+def test_the_pass_is_right_without_its_shortcuts(seed):
+    history = History(seed)
+    history.sim.prunes = history.sim.ledger.prunes = False
+    check_that_all_work_ends(history, STEPS)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_no_stream_of_work_keeps_a_wide_job_past_its_first_booking(seed):
     rng = random.Random(seed)

@@ -81,7 +81,7 @@ def test_it_gets_a_new_host_and_the_next_free_room_before_waiting_jobs():
     job = sim.submit(array="0-99")
     sim.apply(count=None, cpus=2)
     (lease,) = sim.ledger.waiting_services()
-    assert explain.waiting_reason(sim.ledger, lease).startswith("waiting for 2 CPUs; free: 0 CPUs")
+    assert explain.waiting_reason(sim.ledger, lease).text.startswith("waiting for 2 CPUs; free: 0 CPUs")
     sim.add_host("n2")
     assert sim.instances() == [("n2", "v1")] and sim.hosts_of(job) == {"n1": 4, "n2": 2}
     sim.finish(job, 0)
@@ -201,7 +201,7 @@ def test_a_fixed_port_is_one_to_a_host():
     sim = lab(hosts=2)
     sim.apply(count=3, instance={"ports": (Port(8080),), "require_ports": True})
     (lease,) = sim.ledger.waiting_services()
-    assert len(sim.alive()) == 2 and "port 8080" in explain.waiting_reason(sim.ledger, lease)
+    assert len(sim.alive()) == 2 and "port 8080" in explain.waiting_reason(sim.ledger, lease).text
 
 
 def test_an_instance_on_a_silent_host_is_replaced_when_its_strategy_says_so():

@@ -12,7 +12,7 @@ from workbench.formats import singa
 from workbench.formats.cluster import hosts
 from workbench.formats.cluster.file import load_cluster
 from workbench.formats.job import arrays
-from workbench.formats.job.options import read_job
+from workbench.formats.job.reading import read_job
 from workbench.formats.marathon.app import read_app
 from workbench.formats.slurm import syntax, task_layout
 from workbench.formats.slurm.sbatch import read_batch

@@ -4,7 +4,7 @@ import pytest
 
 from workbench import InputError
 from workbench.formats.cluster.file import find_cluster
-from workbench.formats.job.options import read_job, read_reservation
+from workbench.formats.job.reading import read_job, read_reservation
 from workbench.formats.marathon.app import read_app
 from workbench.model.constraints import Constraint, fields_of
 

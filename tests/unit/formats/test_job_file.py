@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from workbench.formats.cluster.file import load_cluster
-from workbench.formats.job.options import StagePath, read_job
+from workbench.formats.job.reading import read_job
+from workbench.formats.job.stage import StagePath
 from workbench.model.errors import InputError
 from workbench.model.request import Dependency, JobRequest
 

@@ -3,7 +3,7 @@
 import pytest
 
 from workbench.formats.cluster.file import load_cluster
-from workbench.formats.job.options import read_job
+from workbench.formats.job.reading import read_job
 
 
 def notes_of(tmp_path, text, **flags):

@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 from tests.unit.formats.samples import FORMATS, WORDS
-from workbench.formats.job.options import read_job
+from workbench.formats.job.reading import read_job
 from workbench.model.constraints import Constraint
 from workbench.model.errors import InputError
 from workbench.model.request import Dependency, JobRequest

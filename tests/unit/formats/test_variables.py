@@ -1,6 +1,6 @@
 import pytest
 
-from workbench.formats.job.options import read_job
+from workbench.formats.job.reading import read_job
 from workbench.model.errors import InputError
 
 DOTENV = "# Keys\nexport A=1\n\nB = \"two words\" # why\nC='a\nb'\nEMPTY=\nURL=x#y\n"

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.unit.formats.samples import FORMATS, WORDS
-from workbench.formats.job.options import read_job
+from workbench.formats.job.reading import read_job
 from workbench.formats.text import textfile
 from workbench.model.errors import InputError
 

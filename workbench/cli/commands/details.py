@@ -1,6 +1,7 @@
 """The commands that look closely at one job, or at what has happened."""
 
 import sys
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -11,9 +12,10 @@ from workbench.client.output.exit_status import standing
 from workbench.client.output.job_logs import last_words
 from workbench.client.output.service_logs import names_service
 from workbench.client.output.streams import write_whole
+from workbench.formats.job.options import OPTIONS, JobOption
 from workbench.formats.text.hostnames import compress
 from workbench.formats.text.sanitize import plain
-from workbench.formats.text.units import format_bytes, format_duration
+from workbench.formats.text.units import format_bytes
 from workbench.protocol import views
 
 
@@ -31,55 +33,44 @@ def show(context: typer.Context, job: Job, as_json: Json = False) -> None:
 
 
 def print_job(job: views.Job, tasks: list[views.Task]) -> None:
-    output.print_fields(
-        {
-            "Job": job.id,
-            "Name": job.name,
-            "State": job.id and job.state,
-            "Reason": job.reason,
-            "Exit code": job.exit_code,
-            "Command": output.command_line(job),
-            "User": job.user,
-            "Role": job.role,
-            "Partition": job.partition,
-            "Array": job.array,
-            "Tasks": output.counts(job.counts) if job.array or job.nodes > 1 else None,
-            "CPUs": "a whole host" if job.exclusive else output.amount(job.cpus),
-            "Memory": output.size(job.mem_mb),
-            "GPUs": output.amount(job.gpus or None),
-            "GPU memory": output.size(job.gpu_mem_mb),
-            "Nodes": f"{job.nodes}{', packed' * job.pack}" if job.nodes > 1 else None,
-            "Time limit": format_duration(job.time_s) if job.time_s else "none",
-            "Preempt": job.preempt,
-            "Lease": job.lease and f"{job.lease} ({job.lease_kind})",
-            "In reservation": job.within,
-            "Start at": output.when(job.at),
-            "Deadline": output.when(job.deadline),
-            "Expected start": output.when(job.expected_start),
-            "May use": compress(job.hosts),
-            "May not use": compress(job.exclude),
-            "Constraints": " ".join(job.constraints),
-            "Begin": output.when(job.begin),
-            "After": ", ".join(map(str, job.after)),
-            "Retries": job.retries or None,
-            "Nice": job.nice or None,
-            "Priority": job.priority,
-            "Comment": job.comment,
-            "Slurm fields": " ".join(f"{name}={value}" for name, value in sorted(job.slurm.items())),
-            "Environment": " ".join(["yours"] * job.export + [f"{name}={value}" for name, value in job.env.items()]),
-            "Secrets": " ".join(job.secret),
-            "Setup": job.setup,
-            "Starts in": job.starts_in,
-            "Staged": f"{', '.join(job.stage)} ({format_bytes(job.stage_bytes)})" if job.stage else None,
-            "Collect": ", ".join(job.collect),
-            "Submitted": job.id and output.when(job.submitted_at),
-            "Started": output.when(job.started_at),
-            "Ended": output.when(job.ended_at),
-            "Elapsed": output.elapsed(job.started_at, job.ended_at),
-            "Host": compress(task.host for task in tasks if task.host),
-            "Folder": tasks[0].workdir if tasks else None,
-        }
-    )
+    heading = {
+        "Job": job.id,
+        "Name": job.name,
+        "State": job.id and job.state,
+        "Reason": job.reason,
+        "Exit code": job.exit_code,
+        "Command": output.command_line(job),
+        "User": job.user,
+        "Tasks": output.counts(job.counts) if job.array or job.nodes > 1 else None,
+    }
+    options = {each.label: _shown(each, job) for each in OPTIONS if each.label}
+    options |= {
+        "CPUs": "a whole host" if job.exclusive else options["CPUs"] or "0",
+        "Nodes": options["Nodes"] and options["Nodes"] + ", packed" * job.pack,
+        "Time limit": options["Time limit"] or "none",
+        "Preempt": job.preempt,
+        "Environment": ("yours " * job.export + options["Environment"]).strip(),
+        "Staged": options["Staged"] and f"{options['Staged']} ({format_bytes(job.stage_bytes)})",
+    }
+    standing = {
+        "Begin": output.when(job.begin),
+        "Priority": job.priority,
+        "Slurm fields": " ".join(f"{name}={value}" for name, value in sorted(job.slurm.items())),
+        "Starts in": job.starts_in,
+        "Lease": job.lease and f"{job.lease} ({job.lease_kind})",
+        "Expected start": output.when(job.expected_start),
+        "Submitted": job.id and output.when(job.submitted_at),
+        "Started": output.when(job.started_at),
+        "Ended": output.when(job.ended_at),
+        "Elapsed": output.elapsed(job.started_at, job.ended_at),
+        "Host": compress(task.host for task in tasks if task.host),
+        "Folder": tasks[0].workdir if tasks else None,
+    }
+    output.print_fields({**heading, **options, **standing})
+
+
+def _shown(option: JobOption, job: views.Job) -> str:
+    return str(output.when(value)) if isinstance(value := option.value(job), datetime) else option.text(job)
 
 
 def why(context: typer.Context, job: Job, as_json: Json = False) -> None:

@@ -1,9 +1,9 @@
 """`sbatch`, which reads its command line as Slurm's does."""
 
 import sys
+from typing import Any
 
 import typer
-from typer import _click
 
 from workbench.cli import output
 from workbench.cli.commands.submit import exit_status, print_dry_run
@@ -19,10 +19,10 @@ _WORDS = "workbench.words"
 
 
 class _UnparsedCommand(Command):
-    def collect_usage_pieces(self, ctx: _click.Context) -> list[str]:
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", "[SCRIPT [ARGUMENT...]]"]
 
-    def parse_args(self, ctx: _click.Context, args: list[str]) -> list[str]:
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta[_WORDS] = list(args)
         return super().parse_args(ctx, [])
 

@@ -5,16 +5,14 @@ from typing import Annotated, Any
 
 import msgspec
 import typer
-from typer import _click
-from typer._click.exceptions import NoSuchOption, UsageError
 
 from workbench.cli import output
 from workbench.cli.commands.submit import DryRun, exit_status, print_dry_run
 from workbench.cli.job_flags import _with_options, given_flags
 from workbench.cli.options import connect
-from workbench.cli.registry import Command
+from workbench.cli.registry import Command, unknown_flag
 from workbench.client.output.status_line import StatusLine
-from workbench.formats.singa import SINGA_FIELDS
+from workbench.formats.job.options import SINGA_OPTIONS
 from workbench.formats.text.located_values import suggest
 from workbench.formats.text.sanitize import quoted
 from workbench.model.errors import InputError, WorkbenchError
@@ -23,22 +21,22 @@ from workbench.model.errors import InputError, WorkbenchError
 class _LauncherCommand(Command):
     """Every failure exits 1, bad usage too."""
 
-    def parse_args(self, ctx: _click.Context, args: list[str]) -> list[str]:
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         words = list(args)
         try:
             return super().parse_args(ctx, args)
-        except UsageError as error:
+        except typer.TyperException as error:
             message = error.format_message()
-            if isinstance(error, NoSuchOption) and not error.option_name.startswith("--"):
+            if (flag := unknown_flag(error)) and not flag.startswith("--"):
                 # The parser takes an unknown word with one dash for a run of letters.
                 known = [name for each in self.get_params(ctx) for name in each.opts if name.startswith("-")]
                 typed = (word.partition("=")[0] for word in words if word.startswith("-") and not word[1:].isdigit())
-                word = next((word for word in typed if word not in known), error.option_name)
+                word = next((word for word in typed if word not in known), flag)
                 message = f"There is no flag {quoted(word)}. {suggest(word, known)}"
             usage = f"Usage: {ctx.command_path} JOB.conf [-scheduler_conf FILE] [-singa_conf FILE] [OPTIONS]"
             raise WorkbenchError(f"{message}\n{usage}") from None
 
-    def invoke(self, ctx: _click.Context) -> Any:
+    def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
         except InputError as error:
@@ -94,4 +92,4 @@ def singa(
 
 
 vars(singa).update(command_class=_LauncherCommand)
-_with_options(singa, SINGA_FIELDS)
+_with_options(singa, SINGA_OPTIONS)

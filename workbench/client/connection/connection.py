@@ -6,17 +6,20 @@ import socket
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from workbench.model.cluster import Cluster
 from workbench.model.errors import Conflict, InputError, Refused, Unavailable, WorkbenchError
 from workbench.protocol import paths, shared_socket
-from workbench.protocol.frames import ERRORS, LENGTHS, MAX_CALL_BYTES, PROTOCOL, READY, Call, Reply, frame
+from workbench.protocol.calls import Call, Idempotent
+from workbench.protocol.frames import ERRORS, LENGTHS, MAX_CALL_BYTES, PROTOCOL, READY, Reply, Request, frame
 
 if TYPE_CHECKING:
     from workbench.client.connection.tunnel import Tunnel
+
+R = TypeVar("R")
 
 START_TIMEOUT_S = 60
 _CHOOSE_A_CLUSTER = ("WORKBENCH_CLUSTER", "WORKBENCH_CONNECT")
@@ -34,20 +37,28 @@ class Connection:
         self._sockets: dict[int, socket.socket] = {}
         self._pid = os.getpid()
 
-    def call(
-        self, operation: str, arguments: dict[str, Any], blob: bytes = b"", *, repeatable: bool
-    ) -> tuple[bytes, bytes]:
-        """Return the result as JSON, and the bytes that came with it.
+    def call(self, call: Call[R], blob: bytes = b"") -> R:
+        return self.call_for_bytes(call, blob)[0]
 
-        If the controller dies before it answers, a `repeatable` call is sent to the next one.
-        """
-        agent = os.environ.get("SSH_AUTH_SOCK")
+    def call_for_bytes(self, call: Call[R], blob: bytes = b"") -> tuple[R, bytes]:
+        """Return the result, and the bytes that came with it."""
         if self.tunnel is not None:
             from workbench.client.connection.portable_requests import for_another_machine
 
-            arguments, agent = for_another_machine(operation, arguments), None
+            call = for_another_machine(call)
+        result, data = self.send(call.operation, call, blob, repeatable=isinstance(call, Idempotent))
         try:
-            message = frame(Call(PROTOCOL, operation, arguments, agent), blob)
+            return msgspec.json.decode(result, type=call.result), data
+        except msgspec.ValidationError as error:
+            raise Refused(
+                f"The controller is of another version ({error}). Run `workbench down` and try again."
+            ) from None
+
+    def send(self, operation: str, arguments: Any, blob: bytes = b"", *, repeatable: bool) -> tuple[bytes, bytes]:
+        """The layer below `call`, in which the result is still JSON."""
+        agent = os.environ.get("SSH_AUTH_SOCK") if self.tunnel is None else None
+        try:
+            message = frame(Request(PROTOCOL, operation, arguments, agent), blob)
         except UnicodeEncodeError as error:
             raise InputError(f"{error.object!a} is not valid UTF-8. Rename it, or pass it in a staged file.") from None
         except (TypeError, OverflowError, ValueError, RecursionError) as error:
@@ -177,6 +188,10 @@ class Connection:
                 raise Unavailable(f"The controller did not start. See {paths.log_path(self._cluster.state_dir)}.")
             start_controller(self._cluster)
         return sock
+
+
+def new_token() -> str:
+    return os.urandom(12).hex()
 
 
 def start_controller(cluster: Cluster, *, take_over: bool = False) -> None:

@@ -2,13 +2,16 @@
 
 import os
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from workbench.model.errors import InputError
 from workbench.model.request import JobRequest
+from workbench.protocol import calls
+
+R = TypeVar("R")
 
 _OF_THIS_LOGIN = re.compile(
     r"USER|LOGNAME|HOSTNAME|DISPLAY|(SSH|XDG|DBUS)_.*|WORKBENCH_(CONNECT|CLUSTER|SSH_.*|REMOTE_.*)"
@@ -16,10 +19,11 @@ _OF_THIS_LOGIN = re.compile(
 _NAMES_A_PATH = re.compile(r"(^|[\s:=,])/(?!/)")
 
 
-def for_another_machine(operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    if operation.startswith("policy_") and arguments.get("source"):
-        return arguments | {"source": os.path.basename(arguments["source"])}
-    return {name: _with_portable_requests(value) for name, value in arguments.items()}
+def for_another_machine(call: calls.Call[R]) -> calls.Call[R]:
+    portable: calls.Call[R] = _with_portable_requests(call)
+    if isinstance(call, calls.PolicyCheck | calls.PolicyTest | calls.PolicyApply) and call.source:
+        return replace(portable, source=os.path.basename(call.source))
+    return portable
 
 
 def _with_portable_requests(value: Any) -> Any:

@@ -15,6 +15,7 @@ import msgspec
 from workbench.client.connection.multiplex import BRIDGE_PROTOCOL, MARKER, Kind, Multiplexer
 from workbench.client.connection.ssh_target import PROGRAM, Destination
 from workbench.formats.text.sanitize import plain
+from workbench.model.backoff import pauses
 from workbench.model.cluster import Cluster, HostConfig
 from workbench.model.errors import InputError, Unavailable
 from workbench.version import __version__
@@ -50,7 +51,7 @@ class Tunnel:
         self._login = _Login(destination, self._hello, may_prompt=True)
         self._logging_in = threading.Lock()
         self._pid = os.getpid()
-        self._failure, self._retry_at, self._pause_s = "", 0.0, FIRST_PAUSE_S
+        self._failure, self._retry_at, self._pauses = "", 0.0, pauses(FIRST_PAUSE_S, LONGEST_PAUSE_S)
 
     @property
     def is_broken(self) -> bool:
@@ -86,10 +87,9 @@ class Tunnel:
             self._login = _Login(self._destination, self._hello, may_prompt=False)
         except Unavailable as error:
             self._failure = f"The connection to {self.shown} broke; jobs go on. {error}"
-            self._retry_at = time.monotonic() + self._pause_s
-            self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
+            self._retry_at = time.monotonic() + next(self._pauses)
             raise Unavailable(self._failure) from None
-        self._pause_s = FIRST_PAUSE_S
+        self._pauses = pauses(FIRST_PAUSE_S, LONGEST_PAUSE_S)
 
 
 class _Login:

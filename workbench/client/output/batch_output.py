@@ -12,8 +12,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-import msgspec
-
 from workbench.client.connection.connection import Connection
 from workbench.formats.cluster.file import state_home
 from workbench.formats.slurm.output_files import write_output
@@ -21,8 +19,7 @@ from workbench.formats.text.sanitize import plain
 from workbench.model.cluster import Cluster
 from workbench.model.errors import Refused
 from workbench.model.request import JobRequest
-from workbench.protocol import views
-from workbench.protocol.frames import CHUNK_BYTES
+from workbench.protocol import calls, views
 from workbench.protocol.views import OwedOutput
 
 
@@ -68,8 +65,7 @@ class OutputFiles:
                         written += self._write(owed, self._paths(owed, folder, note))
                         with suppress(OSError):
                             os.write(journal.fileno(), f"{key}\n".encode())
-                    settled = {"job": self._job.id, "index": owed.index, "attempt": owed.attempt}
-                    self._connection.call("settle_output", settled, repeatable=True)
+                    self._connection.call(calls.SettleOutput(self._job.id or 0, owed.index, owed.attempt))
         if self._job.state == "succeeded":  # Any other may be retried.
             with suppress(OSError):
                 self._record.unlink()
@@ -84,8 +80,7 @@ class OutputFiles:
             return otherwise
 
     def _owed(self) -> list[OwedOutput]:
-        listed, _ = self._connection.call("owed_output", {"job": self._job.id}, repeatable=True)
-        return msgspec.json.decode(listed, type=list[OwedOutput])
+        return self._connection.call(calls.OwedOutput(self._job.id or 0))
 
     @contextmanager
     def _journal(self) -> Iterator[IO[str]]:
@@ -114,12 +109,12 @@ class OutputFiles:
         return paths
 
     def _write(self, owed: OwedOutput, paths: dict[str, str]) -> list[str]:
-        asked = {"target": f"{self._job.id}.{owed.index}", "attempt": owed.attempt, "limit": CHUNK_BYTES}
+
         try:
             with ExitStack() as stack:  # Both streams arrive first, so that a broken link never makes us append twice.
                 copies = {stream: stack.enter_context(tempfile.TemporaryFile()) for stream in paths}
                 for stream, copy in copies.items():
-                    while data := self._read_log(asked | {"stderr": stream == "stderr", "offset": copy.tell()}):
+                    while data := self._read_log(owed, stream, copy.tell()):
                         copy.write(data)
                 for stream, path in paths.items():
                     write_output(copies[stream], path, owed.append)
@@ -130,8 +125,9 @@ class OutputFiles:
             ) from None
         return list(paths.values())
 
-    def _read_log(self, asked: dict[str, object]) -> bytes:
-        return self._connection.call("read_log", asked, repeatable=True)[1]
+    def _read_log(self, owed: OwedOutput, stream: str, offset: int) -> bytes:
+        call = calls.ReadLog(f"{self._job.id}.{owed.index}", stream == "stderr", owed.attempt, offset)
+        return self._connection.call_for_bytes(call)[1]
 
 
 def _is_inside(folder: str, name: str) -> bool:

@@ -183,15 +183,15 @@ class _Follower:
         subject = f"Task {task.id}" if self._is_array else f"Job {task.job}"
         reason, before = task.reason or "", self.last_said.get(task.id)
         suspended = f"{subject} is suspended to make room for a booking."
-        if task.state == "running" and reason.startswith("will be"):
+        if task.state == "running" and task.reason_code == "will_yield":
             notice = f"{subject} {reason}."
-        elif reason.startswith(("checkpointed", "requeued")):
-            notice = f"{subject} was {reason.partition(';')[0]}."
+        elif task.reason_code in ("checkpointed", "requeued"):
+            notice = f"{subject} was {task.reason_code} to make room for a booking."
         elif task.state == "suspended":
             notice = suspended
         elif task.state == "running" and before == suspended:
             notice = f"{subject} goes on."
-        elif reason.startswith("still trying"):
+        elif task.reason_code == "checkpoint_stuck":
             notice = f"{subject} is {reason}."
         else:
             return

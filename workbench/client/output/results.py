@@ -3,26 +3,16 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO
-
-import msgspec
+from typing import BinaryIO
 
 from workbench.client.connection.connection import Connection
-from workbench.formats.job.options import read_patterns
+from workbench.formats.job.values import read_patterns
 from workbench.formats.text.located_values import from_python
 from workbench.formats.text.sanitize import plain, quoted
 from workbench.model.errors import InputError, Refused, Unavailable, WorkbenchError
-from workbench.protocol import views
+from workbench.protocol import calls, views
 from workbench.protocol.frames import CHUNK_BYTES
-
-
-class TaskResults(msgspec.Struct):
-    task: str
-    folder: str
-    files: list[views.ResultFile]
-    error: str | None = None
-    ended_attempt: int | None = None
-    """Set if the attempt was over when its files were listed."""
+from workbench.protocol.views import TaskResults
 
 
 def download_results(
@@ -55,7 +45,7 @@ def download_results(
     for results in listed:
         download.copy_task(results)
     if own and set(own) <= set(wanted) and download.finished:
-        connection.call("mark_collected", {"attempts": download.finished}, repeatable=True)
+        connection.call(calls.MarkCollected(download.finished))
     if download.failures:
         first, more = download.failures[0], len(download.failures) - 1
         others = f" There were {more:,} more failures." if more else ""
@@ -86,8 +76,7 @@ def _job(connection: Connection, target: str) -> views.Job:
     job = target.strip().partition(".")[0]
     if not job.isdecimal():
         raise InputError(f"{quoted(target)} is not a job. Give its id, such as 12, or a task, such as 12.3.")
-    reply, _ = connection.call("show", {"job": int(job)}, repeatable=True)
-    return msgspec.json.decode(reply, type=views.Job)
+    return connection.call(calls.Show(int(job)))
 
 
 def _list_results(
@@ -96,8 +85,7 @@ def _list_results(
     """Ask for one pattern at a time, to learn which of them match nothing. None means all that is new in a sandbox."""
     merged: dict[str, TaskResults] = {}
     for asked in [[pattern] for pattern in patterns] or [[]]:
-        reply, _ = connection.call("list_results", {"target": target, "patterns": asked}, repeatable=True)
-        listed = msgspec.json.decode(reply, type=list[TaskResults])
+        listed = connection.call(calls.ListResults(target, asked))
         if not listed:
             note(f"Nothing of job {target} has run, so there is nothing to collect.")
             break
@@ -120,7 +108,7 @@ class _Download:
     ) -> None:
         self.paths: list[str] = []
         self.failures: list[WorkbenchError] = []
-        self.finished: list[tuple[int, ...]] = []
+        self.finished: list[tuple[int, int, int]] = []
         """The job, index and attempt of each ended task whose files all arrived."""
         self._connection = connection
         self._root = root
@@ -136,7 +124,8 @@ class _Download:
             for file in results.files:
                 self._copy_file(results, file, in_place)
             if results.ended_attempt and len(self.failures) == failures:
-                self.finished.append((*map(int, results.task.split(".")), results.ended_attempt))
+                job, index = map(int, results.task.split("."))
+                self.finished.append((job, index, results.ended_attempt))
         except Unavailable as error:
             self.failures.append(Unavailable(f"Task {results.task}: {str(error).rstrip('.')}."))
 
@@ -190,8 +179,7 @@ class _Download:
             os.replace(temporary.name, path)  # This replaces a link at `path`, and never writes through it.
 
     def _read(self, task: str, path: str, offset: int, limit: int) -> bytes:
-        arguments: dict[str, Any] = {"task": task, "path": path, "offset": offset, "limit": limit}
-        return self._connection.call("read_result", arguments, repeatable=True)[1]
+        return self._connection.call_for_bytes(calls.ReadResult(task, path, offset, limit))[1]
 
 
 @contextlib.contextmanager

@@ -12,14 +12,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
-import msgspec
-
 from workbench.client.connection.connection import Connection
 from workbench.client.output.exit_status import exit_code
 from workbench.client.output.status_line import StatusLine
 from workbench.formats.text.located_values import from_python
+from workbench.model.backoff import pauses
 from workbench.model.errors import InputError, Unavailable, WorkbenchError
-from workbench.protocol import views
+from workbench.protocol import calls, views
 
 _CALLS_IN_PATIENCE = 4
 _LONGEST_CALL_S = 5.0
@@ -47,7 +46,7 @@ class Shell:
         self._over = threading.Event()
         self._say = StatusLine().say
 
-    def follow_job(self) -> int:
+    def run(self) -> int:
         """Return the exit status. However this ends, the job ends with it."""
         with closing(self._connection), _handling({signal.SIGHUP: _leave, signal.SIGTERM: _leave}):
             try:
@@ -55,7 +54,7 @@ class Shell:
                 return self._conclude(status)
             except BaseException as error:
                 with suppress(WorkbenchError):
-                    self._connection.call("cancel", {"targets": [str(self._job)]}, repeatable=True)
+                    self._connection.call(calls.Cancel([str(self._job)]))
                     if isinstance(error, KeyboardInterrupt):
                         self._say(f"Job {self._job} is cancelled.")
                 raise
@@ -63,25 +62,22 @@ class Shell:
     def _await_start(self) -> bool:
         told, cursor = None, None
         while True:
-            self._connection.call("shell", {"job": self._job, "patience_s": self._patience_s}, repeatable=True)
+            self._connection.call(calls.Shell(self._job, self._patience_s))
             job = self._show(0)
             if job.state == "running" or job.state in views.ENDED_STATES:
                 return job.state == "running"
             if job.state in ("waiting", "held") and job.reason not in (None, told):
                 self._say(f"Job {self._job} waits: {job.reason}." + " Ctrl-C cancels it." * (told is None))
                 told = job.reason
-            asked: Message = {"kinds": [], "cursor": cursor, "wait_s": self._beat_s}
-            cursor = msgspec.json.decode(self._connection.call("changes", asked, repeatable=True)[0])["cursor"]
+            cursor = self._connection.call(calls.Changes(frozenset(), cursor, wait_s=self._beat_s)).cursor
 
     def _show(self, wait_s: float) -> views.Job:
-        result, _ = self._connection.call("show", {"job": self._job, "wait_s": wait_s}, repeatable=True)
-        return msgspec.json.decode(result, type=views.Job)
+        return self._connection.call(calls.Show(self._job, wait_s))
 
     def _converse(self) -> int | None:
         """None if the job ended before the shell's status came."""
         if self._is_pty:
-            result, _ = self._connection.call("tasks", {"job": self._job}, repeatable=True)
-            host = msgspec.json.decode(result, type=list[views.Task])[0].host
+            host = self._connection.call(calls.Tasks(self._job))[0].host
             self._say(f"Job {self._job} is a shell on {host}. Leaving it ends the job.")
         resized, resizing = os.pipe()
         os.set_blocking(resizing, False)
@@ -134,7 +130,7 @@ class Shell:
                     is_last = not keys
                 call = {"offset": offset, "keys": base64.b64encode(keys).decode(), "is_last": is_last}
                 if is_last and self._is_pty:  # The terminal has closed, and SIGHUP may never come.
-                    self._keyboard_connection.call("cancel", {"targets": [str(self._job)]}, repeatable=True)
+                    self._keyboard_connection.call(calls.Cancel([str(self._job)]))
                     return
                 answer, _ = self._ask(self._keyboard_connection, call)
                 if "gone" in answer:
@@ -143,7 +139,7 @@ class Shell:
 
     def _ask(self, connection: Connection, call: Message) -> tuple[Message, bytes]:
         """Repeat the call while a hop is down, for as long as the host would wait."""
-        failing_since, pause_s = None, 0.01
+        failing_since, waits = None, pauses(0.01, 0.25)
         while True:
             try:
                 answer, data = self._call(connection, call)
@@ -152,27 +148,24 @@ class Shell:
             if "retry" not in answer:
                 return answer, data
             failing_since = failing_since or time.monotonic()
-            if time.monotonic() - failing_since > self._patience_s or self._over.wait(pause_s):
+            if time.monotonic() - failing_since > self._patience_s or self._over.wait(next(waits)):
                 raise Unavailable(f"The shell of job {self._job} was lost, and its host ends it: {answer['retry']}")
-            pause_s = min(2 * pause_s, 0.25)
 
     def _call(self, connection: Connection, call: Message) -> tuple[Message, bytes]:
         names = ("TERM", "COLORTERM") if self._is_pty else ()
         env = {name: os.environ[name] for name in names if name in os.environ}
         call = call | {"size": _window_size() if self._is_pty else None, "env": env}
-        arguments = {"job": self._job, "patience_s": self._patience_s, "call": call}
-        result, data = connection.call("shell", arguments, repeatable=True)
-        return msgspec.json.decode(result), data
+        return connection.call_for_bytes(calls.Shell(self._job, self._patience_s, call))
 
     def _conclude(self, status: int | None) -> int:
         """Wait for the job's end, so that its resources are free when this returns."""
         job = self._show(self._patience_s)
         if status is not None and job.state not in ("timed_out", "cancelled") and job.exit_code in (None, status):
-            if job.reason and not job.reason.startswith("exit "):
+            if job.reason and job.reason_code != "exit":
                 self._say(f"Job {self._job} {job.state}: {job.reason}.")
             return status
         with suppress(WorkbenchError):  # What the setup said before there was a shell.
-            _write(2, self._connection.call("read_log", {"target": str(job.id), "stderr": True}, repeatable=True)[1])
+            _write(2, self._connection.call_for_bytes(calls.ReadLog(str(job.id), stderr=True))[1])
         self._say(f"Job {self._job} {job.state.replace('_', ' ')}" + (f": {job.reason}." if job.reason else "."))
         return exit_code(job)
 

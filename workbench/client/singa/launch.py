@@ -15,7 +15,8 @@ from workbench.client.singa.hdfs import HDFS_SINGA_CONF, Hdfs
 from workbench.client.staging.snapshot import Content
 from workbench.client.staging.submission import Submission, prepare_submission
 from workbench.formats import singa
-from workbench.formats.job.options import read_keywords
+from workbench.formats.job.options import SINGA_OPTIONS
+from workbench.formats.job.reading import read_keywords
 from workbench.formats.text.sanitize import plain, quoted
 from workbench.formats.text.textfile import MAX_TEXT_BYTES, read_bytes
 from workbench.model.cluster import Cluster
@@ -60,7 +61,7 @@ class SingaLaunch:
         program: Path,
         flags: Mapping[str, object],
     ) -> None:
-        read_keywords(flags, singa.SINGA_FIELDS)
+        read_keywords(flags, SINGA_OPTIONS)
         self._cluster = cluster
         self._flags = {name: value for name, value in flags.items() if value is not None}
         self._program = os.fspath(program)

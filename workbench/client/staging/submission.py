@@ -8,14 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from workbench.client.connection.connection import Connection
-from workbench.formats.job.options import (
-    SHELL_FIELDS,
-    JobSpec,
-    override,
-    read_job,
-    read_keywords,
-    read_reservation_files,
-)
+from workbench.formats.job.options import SHELL_OPTIONS
+from workbench.formats.job.reading import JobSpec, override, read_job, read_keywords, read_reservation_files
 from workbench.formats.job.stage import StagePath, is_url
 from workbench.formats.slurm.sbatch_options import Option
 from workbench.formats.slurm.script import is_batch_script
@@ -84,7 +78,7 @@ def prepare_submission(
 
 
 def prepare_shell(command: Sequence[str] | str | None, flags: Mapping[str, object], cluster: Cluster) -> Submission:
-    read_keywords(flags, SHELL_FIELDS)  # Refuses the flags that make no sense for a shell.
+    read_keywords(flags, SHELL_OPTIONS)  # Refuses the flags that make no sense for a shell.
     spec = read_job(command or LOGIN_SHELL, None, flags)
     request = replace(_from_here(spec.request), terminal=True, name=spec.request.name or "shell", requeue=False)
     return _with_files(spec._replace(request=request), cluster.shared_disk, cluster.state_dir)

@@ -3,18 +3,15 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 
-import msgspec
-
 from workbench.client.connection.connection import Connection
 from workbench.client.staging.snapshot import Content, changed, read_chunks
 from workbench.model.errors import Unavailable
+from workbench.protocol.calls import MissingContent, Piece, PutContent
 from workbench.protocol.frames import CHUNK_BYTES
 
 HASHES_PER_CALL = 10_000
 PIECES_PER_CALL = 500
 RESTARTS = 2
-
-Piece = dict[str, str | int]
 
 
 def upload(
@@ -25,8 +22,7 @@ def upload(
         done, total = 0, sum(content.size for content in missing)
         try:
             for pieces, blob in _batches(missing):
-                # A new controller has none of a file's earlier pieces, so the file starts over instead.
-                connection.call("put_content", {"pieces": pieces}, blob, repeatable=False)
+                connection.call(PutContent(pieces), blob)
                 done += len(blob)
                 if progress is not None:
                     progress(done, total)
@@ -40,8 +36,7 @@ def _missing(connection: Connection, contents: Sequence[Content], token: str) ->
     wanted: set[str] = set()
     for start in range(0, len(contents), HASHES_PER_CALL):
         hashes = [content.hash for content in contents[start : start + HASHES_PER_CALL]]
-        result, _ = connection.call("missing_content", {"hashes": hashes, "token": token}, repeatable=True)
-        wanted.update(msgspec.json.decode(result, type=list[str]))
+        wanted.update(connection.call(MissingContent(hashes, token)))
     return list({content.hash: content for content in contents if content.hash in wanted}.values())
 
 
@@ -53,7 +48,7 @@ def _batches(contents: Sequence[Content]) -> Iterator[tuple[list[Piece], bytes]]
             if len(blob) + len(chunk) > CHUNK_BYTES or len(pieces) == PIECES_PER_CALL:
                 yield pieces, bytes(blob)
                 pieces, blob = [], bytearray()
-            pieces.append({"hash": content.hash, "offset": offset, "size": len(chunk), "total": content.size})
+            pieces.append(Piece(content.hash, offset, len(chunk), content.size))
             blob += chunk
     if pieces:
         yield pieces, bytes(blob)

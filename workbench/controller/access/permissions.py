@@ -1,4 +1,4 @@
-"""Who may make a call. Every operation names one of these when it is declared."""
+"""Who may make a call. Every handler names one of these."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -34,11 +34,11 @@ class Owners(NamedTuple):
     records: Records
     subscriber_of: Callable[[str], str | None]
 
-    def of(self, permission: Permission, arguments: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    def of(self, permission: Permission, call: object) -> Iterable[tuple[str, str]]:
         """Each subject in words, with its owner. What does not exist is left for the handler to refuse."""
         if permission.subject is None:
             return
-        named = arguments[permission.argument]
+        named = getattr(call, permission.argument)
         for name in named if isinstance(named, list) else [named]:
             if found := self._look_up(permission.subject, name[0] if isinstance(name, tuple) else name):
                 yield found

@@ -1,32 +1,23 @@
 """Stream changes to clients, as a call that waits until there are some."""
 
 from collections.abc import Collection
-from typing import Literal
 
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE
 from workbench.controller.calls import queries
 from workbench.controller.calls.context import Controller
-from workbench.controller.calls.registry import operation
+from workbench.controller.calls.registry import handles
 from workbench.controller.calls.services import service_views
 from workbench.controller.change_feed import Touched, deadline_in
-from workbench.protocol import views
+from workbench.protocol import calls, views
 
-Kind = Literal["hosts", "jobs", "leases", "offers", "services", "events"]
 FIRST_EVENTS = 200
 
 
-@operation(ANYONE)
-async def changes(
-    controller: Controller,
-    caller: Caller,
-    kinds: frozenset[Kind],
-    cursor: str | None = None,
-    tasks_of: int | None = None,
-    wait_s: float = 0,
-) -> views.Changes:
-    change_feed, deadline = controller.engine.change_feed, deadline_in(wait_s)
-    run, *numbers = (cursor or "").split(":")
+@handles(calls.Changes, ANYONE)
+async def changes(controller: Controller, caller: Caller, call: calls.Changes) -> views.Changes:
+    change_feed, deadline = controller.engine.change_feed, deadline_in(call.wait_s)
+    run, *numbers = (call.cursor or "").split(":")
     touched, last_event = Touched(everything=True), None
     if (
         run == change_feed.run
@@ -38,18 +29,17 @@ async def changes(
             pass
         _ = controller.engine.state  # Finishes a round in progress, which may add to the change feed.
         touched = change_feed.since(revision)
-    reply = await _rows(controller, caller, kinds, tasks_of, touched)
-    if "events" in kinds:
+    reply = await _rows(controller, caller, call.kinds, call.tasks_of, touched)
+    if "events" in call.kinds:
         after = None if reply.complete else last_event
-        reply.events = await queries.events(
-            controller, caller, after=after, limit=FIRST_EVENTS if reply.complete else 100_000
-        )
+        recent = calls.Events(after=after, limit=FIRST_EVENTS if reply.complete else 100_000)
+        reply.events = await queries.events(controller, caller, recent)
     reply.cursor = f"{change_feed.run}:{change_feed.revision}:{controller.engine.store.last_event_id()}"
     return reply
 
 
 async def _rows(
-    controller: Controller, caller: Caller, kinds: Collection[Kind], tasks_of: int | None, touched: Touched
+    controller: Controller, caller: Caller, kinds: Collection[calls.RowKind], tasks_of: int | None, touched: Touched
 ) -> views.Changes:
     """Nothing here really waits, so the rows are all of one moment."""
     records, present = controller.records, controller.present()
@@ -64,12 +54,12 @@ async def _rows(
         reply.offers = present.offers()
     if "leases" in kinds:
         reply.leases = (
-            await queries.leases(controller, caller)
+            await queries.leases(controller, caller, calls.Leases())
             if complete
             else [present.lease(each) for each in leases if each and not each.shape.delegated]
         )
     if "jobs" in kinds and complete:
-        reply.jobs = await queries.jobs(controller, caller)
+        reply.jobs = await queries.jobs(controller, caller, calls.Jobs())
     elif "jobs" in kinds:
         reply.jobs = [present.job(job) for job in map(records.job, sorted(touched.jobs)) if not job.shape.service]
     if tasks_of is not None:

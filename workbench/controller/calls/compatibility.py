@@ -4,6 +4,7 @@ import msgspec
 
 from workbench.model.errors import Refused
 from workbench.model.request import JobRequest
+from workbench.protocol.calls import Modify
 from workbench.version import __version__
 
 
@@ -19,7 +20,7 @@ def refuse_unknown_fields(given: object, understood: object) -> None:
     if isinstance(given, dict) and isinstance(understood, msgspec.Struct):
         known = dict(zip(understood.__struct_encode_fields__, understood.__struct_fields__, strict=True))
         for name, value in given.items():
-            if (type(understood).__name__, name) == ("modify", "changes"):  # Here an empty value clears a field.
+            if isinstance(understood, Modify) and name == "changes":  # Here an empty value clears a field.
                 for field in value.keys() - JobRequest.__struct_fields__:
                     raise too_old(f"field {field[:60]!r}")
             elif name in known:

@@ -1,65 +1,57 @@
 """Files on their way to hosts, and logs and results on their way back."""
 
 import asyncio
-from typing import Annotated
 
-from msgspec import Meta
+import msgspec
 
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE, owner_of
 from workbench.controller.calls.context import Controller
-from workbench.controller.calls.registry import operation
+from workbench.controller.calls.registry import handles
 from workbench.controller.change_feed import deadline_in
 from workbench.controller.dispatch.launch_spec import attempt_key
-from workbench.controller.store.blobs import Hash, Piece, Size
 from workbench.hosts.link import HostLink
 from workbench.model.errors import Refused, Unavailable, WorkbenchError
 from workbench.model.job import ENDED, Job, Task
-from workbench.protocol import views
+from workbench.protocol import calls, views
 from workbench.protocol.frames import CHUNK_BYTES, Gone
+from workbench.protocol.views import OwedOutput
 
-Length = Annotated[int, Meta(ge=0)]
 RECONNECT_S = 15
 LISTINGS_AT_ONCE = 32
 
 
-@operation(ANYONE)
-async def missing_content(controller: Controller, caller: Caller, hashes: list[Hash], token: str = "") -> list[str]:
-    controller.content.expect(caller.connection, token, hashes, controller.engine.store.has_token)
+@handles(calls.MissingContent, ANYONE)
+async def missing_content(controller: Controller, caller: Caller, call: calls.MissingContent) -> list[str]:
+    controller.content.expect(caller.connection, call.token, call.hashes, controller.engine.store.has_token)
     if not caller.is_admin:
-        return await asyncio.to_thread(controller.blob_owners.missing, caller.user, hashes)
-    return await asyncio.to_thread(controller.content.missing, list(hashes))
+        return await asyncio.to_thread(controller.blob_owners.missing, caller.user, call.hashes)
+    return await asyncio.to_thread(controller.content.missing, list(call.hashes))
 
 
-@operation(ANYONE)
-async def put_content(controller: Controller, caller: Caller, pieces: list[Piece]) -> bool:
+@handles(calls.PutContent, ANYONE)
+async def put_content(controller: Controller, caller: Caller, call: calls.PutContent) -> bool:
     try:
         if caller.is_admin:
-            await asyncio.to_thread(controller.content.put, caller.connection, pieces, caller.blob)
+            await asyncio.to_thread(controller.content.put, caller.connection, call.pieces, caller.blob)
         else:
-            await asyncio.to_thread(controller.blob_owners.put, caller.user, caller.connection, pieces, caller.blob)
+            await asyncio.to_thread(
+                controller.blob_owners.put, caller.user, caller.connection, call.pieces, caller.blob
+            )
     except WorkbenchError:
         await controller.collector.discard_upload(caller.connection)
         raise
     return True
 
 
-@operation(owner_of("job", "target"))
-async def read_log(
-    controller: Controller,
-    caller: Caller,
-    target: str,
-    stderr: bool = False,
-    attempt: Annotated[int, Meta(ge=1)] | None = None,
-    offset: int = 0,
-    limit: Length = CHUNK_BYTES,
-    wait_s: float = 0,
-) -> views.LogPosition:
-    records, change_feed, deadline = controller.records, controller.engine.change_feed, deadline_in(wait_s)
-    job, task = records.single_task(target)
+@handles(calls.ReadLog, owner_of("job", "target"))
+async def read_log(controller: Controller, caller: Caller, call: calls.ReadLog) -> views.LogPosition:
+    attempt = call.attempt
+    records, change_feed, deadline = controller.records, controller.engine.change_feed, deadline_in(call.wait_s)
+    job, task = records.single_task(call.target)
     controller.engine.store.retention.check_kept(job.id, "its logs are gone")
     while task.attempt < (attempt or 1) and not _is_over(controller, task) and await change_feed.wait(deadline):
-        job, task = records.single_task(target)
+        job, task = records.single_task(call.target)
     if task.attempt < (attempt or 1):
         is_over = _is_over(controller, task)
         if is_over and attempt is not None and attempt > 1:
@@ -73,7 +65,7 @@ async def read_log(
     try:
         link = await _link(controller, host, job)
     except Unavailable:
-        job, task = records.single_task(target)
+        job, task = records.single_task(call.target)
         never_ran = attempt == task.attempt and task.started_at is None and _is_over(controller, task)
         if not (never_ran and controller.links.login_problem(host, job.account)):
             raise
@@ -82,7 +74,11 @@ async def read_log(
     is_alive = attempt == task.attempt and task.order is not None
     left_s = max(0, deadline - asyncio.get_running_loop().time()) if is_alive else 0
     piece, caller.reply_blob = await link.read_log(
-        attempt_key(job, task, attempt), "stderr" if stderr else "stdout", offset, min(limit, 4 * CHUNK_BYTES), left_s
+        attempt_key(job, task, attempt),
+        "stderr" if call.stderr else "stdout",
+        call.offset,
+        min(call.limit, 4 * CHUNK_BYTES),
+        left_s,
     )
     if job.shape.service and not is_alive and task.started_at is not None and piece.get("is_missing"):
         raise Refused(
@@ -91,7 +87,7 @@ async def read_log(
     # Whether another attempt follows is known only once the core has heard of the end too.
     soon = deadline_in(5)
     while True:
-        job, task = records.single_task(target)
+        job, task = records.single_task(call.target)
         if not (piece["ended"] and task.attempt == attempt and task.order is not None and await change_feed.wait(soon)):
             break
     ended = piece["ended"] or not is_alive
@@ -105,42 +101,36 @@ def _is_over(controller: Controller, task: Task) -> bool:
     return task.state in ENDED and task.index not in controller.engine.state.tasks.get(task.job, ())
 
 
-@operation(owner_of("job", "target"))
-async def list_results(
-    controller: Controller, caller: Caller, target: str, patterns: list[str]
-) -> list[dict[str, object]]:
-    job, index = controller.records.target(target)
+@handles(calls.ListResults, owner_of("job", "target"))
+async def list_results(controller: Controller, caller: Caller, call: calls.ListResults) -> list[views.TaskResults]:
+    job, index = controller.records.target(call.target)
     controller.engine.store.retention.check_kept(job.id, "there is nothing to collect")
     tasks = controller.records.all_tasks(job) if index is None else controller.records.tasks(job, [index])
     has_several = sum(job.counts.values()) > 1
     turns = asyncio.Semaphore(LISTINGS_AT_ONCE)
 
-    async def listing(task: Task) -> dict[str, object]:
-        found: dict[str, object] = {
-            "task": task.id,
-            "folder": str(task.index) if has_several else "",
-            "files": [],
-            "error": None,
-            "ended_attempt": task.attempt if task.order is None else None,
-        }
+    async def listing(task: Task) -> views.TaskResults:
+        found = views.TaskResults(task.id, str(task.index) if has_several else "", [])
+        found.ended_attempt = task.attempt if task.order is None else None
         try:
             async with turns:
                 link = await _link(controller, task.host, job)
-                found["files"] = await link.list_results(attempt_key(job, task), patterns or list(job.request.collect))
-        except WorkbenchError as error:
-            found["error"] = str(error)
+                files = await link.list_results(attempt_key(job, task), call.patterns or list(job.request.collect))
+            found.files = msgspec.convert(files, list[views.ResultFile])
+        except (WorkbenchError, msgspec.ValidationError) as error:
+            found.error = str(error)
         return found
 
     return await asyncio.gather(*(listing(task) for task in list(tasks) if task.started_at is not None))
 
 
-@operation(owner_of("job", "task"))
-async def read_result(
-    controller: Controller, caller: Caller, task: str, path: str, offset: Size, limit: Length
-) -> None:
-    job, found = _launched(controller, task)
+@handles(calls.ReadResult, owner_of("job", "task"))
+async def read_result(controller: Controller, caller: Caller, call: calls.ReadResult) -> None:
+    job, found = _launched(controller, call.task)
     link = await _link(controller, found.host, job)
-    caller.reply_blob = await link.read_result(attempt_key(job, found), path, offset, min(limit, 4 * CHUNK_BYTES))
+    caller.reply_blob = await link.read_result(
+        attempt_key(job, found), call.path, call.offset, min(call.limit, 4 * CHUNK_BYTES)
+    )
 
 
 def _launched(controller: Controller, target: str) -> tuple[Job, Task]:
@@ -157,3 +147,16 @@ async def _link(controller: Controller, host: str, job: Job) -> HostLink:
     link = controller.links.to(host)
     await controller.links.first_contact(RECONNECT_S, until=lambda: link.connected)
     return link
+
+
+@handles(calls.OwedOutput, ANYONE)
+async def owed_output(controller: Controller, caller: Caller, call: calls.OwedOutput) -> list[OwedOutput]:
+    """Only a job's own user gets any: an admin's client must not write where a member chose."""
+    found = controller.records.job(call.job)
+    return controller.copyback.left_for_client(found) if found.user == caller.user else []
+
+
+@handles(calls.SettleOutput, owner_of("job", "job"))
+async def settle_output(controller: Controller, caller: Caller, call: calls.SettleOutput) -> bool:
+    controller.engine.store.settle_output(call.job, call.index, call.attempt)
+    return True

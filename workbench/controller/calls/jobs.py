@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Annotated
 
-from msgspec import Meta
 from msgspec.structs import replace
 
 from workbench.controller.access import request_rules
 from workbench.controller.access.caller import Caller
-from workbench.controller.access.permissions import ANYONE, owner_of
+from workbench.controller.access.permissions import ADMIN, ANYONE, owner_of
 from workbench.controller.calls.context import Controller
-from workbench.controller.calls.registry import operation
+from workbench.controller.calls.modify import ask_to_release
+from workbench.controller.calls.registry import handles
 from workbench.controller.change_feed import deadline_in
 from workbench.controller.dispatch.launch_spec import attempt_key
-from workbench.core.jobs import admission, commands, reservations
+from workbench.core.jobs import admission, commands, manual_launch, reservations
 from workbench.core.jobs.job_lifecycle import new_lease
 from workbench.core.scheduler.explain import hosts_with_room, is_crowded_out, yield_warning
 from workbench.core.state import State
@@ -25,9 +24,8 @@ from workbench.model.lease import Lease
 from workbench.model.request import JobRequest
 from workbench.model.request_limits import check_secrets
 from workbench.model.wording import amount, span
-from workbench.protocol import views
+from workbench.protocol import calls, views
 
-Token = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,64}\Z")]
 FIRST_CONTACT_S = 5
 HANDOVER_S = 10
 
@@ -71,36 +69,31 @@ async def await_policy_hosts(controller: Controller) -> None:
         await controller.links.first_contact(wait_s=1)
 
 
-@operation(ANYONE)
-async def submit(
-    controller: Controller,
-    caller: Caller,
-    request: JobRequest,
-    token: Token,
-    dry_run: bool = False,
-    preflight: bool = False,
-    secrets: dict[str, str] | None = None,
-) -> views.Job:
+@handles(calls.Submit, ANYONE)
+async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> views.Job:
     """A `preflight` is a dry run that the real call follows, with the same token, once the files are uploaded."""
+    request, dry_run = call.request, call.dry_run
     engine, books = controller.engine, reservations.guaranteed_kind(request) is not None
     await await_policy_hosts(controller)
-    if (earlier := submitted_before(controller, token)) is not None:
+    if (earlier := submitted_before(controller, call.token)) is not None:
         return earlier
     request, gpu_notes = _with_reserved_gpus(engine.state, as_submitted(controller, request, dry_run=dry_run))
-    values = {} if dry_run else check_secrets(request, secrets or {})
-    admitting = controller.gate.admitting(request, caller.user, token, "job", dry_run=dry_run, preflight=preflight)
+    values = {} if dry_run else check_secrets(request, call.secrets)
+    admitting = controller.gate.admitting(
+        request, caller.user, call.token, "job", dry_run=dry_run, preflight=call.preflight
+    )
     async with admitting as (request, told):
         await await_hosts(controller, request, books=books)
-        if (earlier := submitted_before(controller, token)) is not None:
+        if (earlier := submitted_before(controller, call.token)) is not None:
             return earlier
         ended = controller.records.ended_dependencies(request)
         request = _on_real_hosts(engine.state, request) if request.terminal else request
         with engine.changing() as state:
-            job = admission.admit(state, request, caller.user, token, ended)
+            job = admission.admit(state, request, caller.user, call.token, ended)
             if books:
                 request_rules.check_booked_job(state.cluster, caller, job)
             events = len(state.changes.events)
-            fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not preflight else []
+            fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not call.preflight else []
             if not dry_run:
                 with _keeping_secrets(controller, [job], values):
                     admission.enter(state, job, may_force(caller))
@@ -227,9 +220,9 @@ def _notes(controller: Controller, job: Job) -> list[str]:
     return notes[:1]
 
 
-@operation(owner_of("job", "targets"))
-async def cancel(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
-    found = [controller.records.target(target) for target in targets]
+@handles(calls.Cancel, owner_of("job", "targets"))
+async def cancel(controller: Controller, caller: Caller, call: calls.Cancel) -> list[views.Job]:
+    found = [controller.records.target(target) for target in call.targets]
     ended_before = {job.id for job, _ in found if job.ended_at is not None}
     services = {job.id for job, _ in found if job.shape.service}
     with controller.engine.changing() as state:
@@ -247,9 +240,9 @@ async def cancel(controller: Controller, caller: Caller, targets: list[str]) -> 
     return replies
 
 
-@operation(owner_of("job", "targets"))
-async def hold(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
-    found = _whole_jobs(controller, targets)
+@handles(calls.Hold, owner_of("job", "targets"))
+async def hold(controller: Controller, caller: Caller, call: calls.Hold) -> list[views.Job]:
+    found = _whole_jobs(controller, call.targets)
     with controller.engine.changing() as state:
         for job, _ in found:
             commands.check_can_hold(state, job)
@@ -258,13 +251,11 @@ async def hold(controller: Controller, caller: Caller, targets: list[str]) -> li
     return await _after_commit(controller, found)
 
 
-@operation(owner_of("job", "targets"))
-async def retry(
-    controller: Controller, caller: Caller, targets: list[str], secrets: dict[str, str] | None = None
-) -> list[views.Job]:
+@handles(calls.Retry, owner_of("job", "targets"))
+async def retry(controller: Controller, caller: Caller, call: calls.Retry) -> list[views.Job]:
     records = controller.records
     wanted: dict[int, tuple[Job, set[int] | None]] = {}
-    for job, index in map(records.target, targets):
+    for job, index in map(records.target, call.targets):
         job, indexes = wanted.get(job.id, (job, set()))
         is_whole = index is None or indexes is None or not job.has_separate_tasks
         wanted[job.id] = job, None if is_whole or index is None or indexes is None else indexes | {index}
@@ -280,7 +271,7 @@ async def retry(
         tasks = [task for task in tasks if indexes is None or task.index in indexes]
         retries.append(commands.Retry(job, tasks, indexes, records.ended_dependencies(job.request)))
     ended = [each.job for each in retries if each.job.ended_at is not None]
-    with controller.engine.changing() as state, _keeping_secrets(controller, ended, secrets or {}):
+    with controller.engine.changing() as state, _keeping_secrets(controller, ended, call.secrets):
         commands.retry(state, retries, caller.user)
     return await _after_commit(controller, [(each.job, None) for each in retries])
 
@@ -297,3 +288,23 @@ async def _after_commit(controller: Controller, found: list[tuple[Job, int | Non
     await controller.engine.committed()
     present = controller.present()
     return [present.job(controller.records.job(job_id)) for job_id in dict.fromkeys(job.id for job, _ in found)]
+
+
+@handles(calls.Launch, ADMIN)
+async def launch(controller: Controller, caller: Caller, call: calls.Launch) -> views.Job:
+    engine, records = controller.engine, controller.records
+
+    def have_answered() -> bool:
+        return all(engine.state.hosts[name].link != "connecting" for name in call.hosts if name in engine.state.hosts)
+
+    await controller.links.first_contact(FIRST_CONTACT_S, until=have_answered)
+    notes = await ask_to_release(controller, caller, call.job)
+    found = records.job(call.job)
+    try:
+        with engine.changing() as state:
+            manual_launch.launch(state, found, call.hosts, caller.user)
+    except Refused as error:
+        error.args = ("\n".join([*notes, str(error)]),)
+        raise
+    await engine.committed()
+    return replace(controller.present().job(records.job(call.job)), notes=notes)

@@ -6,8 +6,8 @@ from workbench.controller.access import request_rules
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE, owner_of
 from workbench.controller.calls.context import Controller
-from workbench.controller.calls.jobs import Token, await_hosts, await_policy_hosts, may_force, victim_notes
-from workbench.controller.calls.registry import operation
+from workbench.controller.calls.jobs import await_hosts, await_policy_hosts, may_force, victim_notes
+from workbench.controller.calls.registry import handles
 from workbench.controller.policy.modify_hook import allowed_extension_s
 from workbench.core.jobs import admission, reservations
 from workbench.core.scheduler.preemption import no_force
@@ -15,27 +15,28 @@ from workbench.core.state import State
 from workbench.model.effects import Prepare
 from workbench.model.errors import Refused
 from workbench.model.lease import Lease
-from workbench.model.request import JobRequest, Positive
+from workbench.model.request import JobRequest
 from workbench.model.wording import amount, size
 from workbench.policy.messages import Fields
 from workbench.policy.records import minutes
-from workbench.protocol import views
+from workbench.protocol import calls, views
 
 
-@operation(ANYONE)
-async def reserve(controller: Controller, caller: Caller, request: JobRequest, token: Token) -> views.Lease:
+@handles(calls.Reserve, ANYONE)
+async def reserve(controller: Controller, caller: Caller, call: calls.Reserve) -> views.Lease:
+    request = call.request
     engine = controller.engine
     await await_policy_hosts(controller)
-    if (earlier := await _done_before(controller, token)) is not None:
+    if (earlier := await _done_before(controller, call.token)) is not None:
         return earlier
-    async with controller.gate.admitting(request, caller.user, token, "reservation") as (request, told):
+    async with controller.gate.admitting(request, caller.user, call.token, "reservation") as (request, told):
         await await_hosts(controller, request, books=True)
-        if (earlier := await _done_before(controller, token)) is not None:
+        if (earlier := await _done_before(controller, call.token)) is not None:
             return earlier
         with engine.changing() as state:
             shape, events = admission.shape_of(state, request), len(state.changes.events)
             lease = reservations.reserve(state, request, shape, caller.user, may_force(caller))
-            state.changes.receipts[token] = lease.id
+            state.changes.receipts[call.token] = lease.id
             notes = _holding_notes(state, request, lease) + victim_notes(state.changes.events[events:])
     await engine.committed()
     if lease.image is not None and all(segment.kind != "transfer" for segment in lease.plan):
@@ -59,16 +60,15 @@ def _holding_notes(state: State, request: JobRequest, lease: Lease) -> list[str]
     ]
 
 
-@operation(owner_of("lease", "lease"))
-async def lease_extend(
-    controller: Controller, caller: Caller, lease: int, duration_s: Positive, token: Token, force: bool = False
-) -> views.Lease:
-    if (earlier := await _done_before(controller, token)) is not None:
+@handles(calls.LeaseExtend, owner_of("lease", "lease"))
+async def lease_extend(controller: Controller, caller: Caller, call: calls.LeaseExtend) -> views.Lease:
+    duration_s = call.duration_s
+    if (earlier := await _done_before(controller, call.token)) is not None:
         return earlier
-    duration_s, told = await _permitted_extension(controller, caller, _lease(controller, lease), duration_s)
-    if (earlier := await _done_before(controller, token)) is not None:
+    duration_s, told = await _permitted_extension(controller, caller, _lease(controller, call.lease), duration_s)
+    if (earlier := await _done_before(controller, call.token)) is not None:
         return earlier
-    found = _lease(controller, lease)
+    found = _lease(controller, call.lease)
     with controller.engine.changing() as state:
         if found.id not in state.ledger.leases:
             raise Refused(f"Lease {found.id} has ended, so it cannot be extended.")
@@ -77,8 +77,8 @@ async def lease_extend(
         if found.job is not None and found.duration_s is not None:
             admission.time_limit(state, found.shape.partition, found.duration_s + duration_s)
         events = len(state.changes.events)
-        reservations.extend(state, found, duration_s, caller.user, may_force(caller) if force else no_force)
-        state.changes.receipts[token] = found.id
+        reservations.extend(state, found, duration_s, caller.user, may_force(caller) if call.force else no_force)
+        state.changes.receipts[call.token] = found.id
         notes = victim_notes(state.changes.events[events:])
     return await _after_commit(controller, found, told + notes)
 
@@ -97,9 +97,9 @@ async def _permitted_extension(
     return more_s, []
 
 
-@operation(owner_of("lease", "leases"))
-async def lease_cancel(controller: Controller, caller: Caller, leases: list[int]) -> list[views.Lease]:
-    found = [_lease(controller, lease_id) for lease_id in dict.fromkeys(leases)]
+@handles(calls.LeaseCancel, owner_of("lease", "leases"))
+async def lease_cancel(controller: Controller, caller: Caller, call: calls.LeaseCancel) -> list[views.Lease]:
+    found = [_lease(controller, lease_id) for lease_id in dict.fromkeys(call.leases)]
     with controller.engine.changing() as state:
         ended_before = {lease.id for lease in found if lease.id not in state.ledger.leases}
         for lease in found:

@@ -9,32 +9,31 @@ from workbench.controller.access import request_rules
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import owner_of
 from workbench.controller.calls.context import Controller
-from workbench.controller.calls.registry import operation
+from workbench.controller.calls.registry import handles
 from workbench.controller.policy import modify_hook as policy_changes
 from workbench.controller.policy.gate import Permitted
 from workbench.core.jobs import commands
-from workbench.core.jobs import modify as modification
+from workbench.core.jobs.modify import modify as modify_job
 from workbench.core.state import State
+from workbench.formats.job.options import CHANGE_RULES
 from workbench.model.errors import InputError, Refused
 from workbench.model.job import Job
 from workbench.model.request import JobRequest
-from workbench.protocol import views
+from workbench.protocol import calls, views
 
 
-@operation(owner_of("job", "targets"))
-async def modify(
-    controller: Controller, caller: Caller, targets: list[str], changes: dict[str, Any]
-) -> list[views.Job]:
+@handles(calls.Modify, owner_of("job", "targets"))
+async def modify(controller: Controller, caller: Caller, call: calls.Modify) -> list[views.Job]:
     """The jobs change in turn. A refusal stops there, and names those that have changed."""
     notes: dict[int, list[str]] = {}
-    for job in _live_jobs(controller, targets, "Modifying"):
+    for job in _live_jobs(controller, call.targets, "Modifying"):
         try:
-            asked = policy_changes.changed_request(job.request, changes)
+            asked = policy_changes.changed_request(job.request, call.changes)
             request_rules.check_account(controller.engine.cluster, caller, job)
             request_rules.check_request(controller.engine.state, caller, asked, before=job.request)
-            fields = partial(policy_changes.changed_fields, job, changes, controller.engine.cluster.gpu_spelling)
+            fields = partial(policy_changes.changed_fields, job, call.changes, controller.engine.cluster.gpu_spelling)
             permit = await controller.gate.permit(fields, job, caller.user)
-            _change(controller, job.id, changes, permit, caller.user)
+            _change(controller, job.id, call.changes, permit, caller.user)
         except (Refused, InputError) as error:
             await controller.engine.committed()
             if notes:
@@ -44,11 +43,11 @@ async def modify(
     return await _replies(controller, notes)
 
 
-@operation(owner_of("job", "targets"))
-async def release(controller: Controller, caller: Caller, targets: list[str]) -> list[views.Job]:
+@handles(calls.Release, owner_of("job", "targets"))
+async def release(controller: Controller, caller: Caller, call: calls.Release) -> list[views.Job]:
     permits = {
         job.id: await controller.gate.permit(policy_changes.RELEASE.copy, job, caller.user)
-        for job in _live_jobs(controller, targets, "Holding")
+        for job in _live_jobs(controller, call.targets, "Holding")
     }
     for job in map(controller.records.job, permits):
         if job.held_by_admin:
@@ -115,7 +114,7 @@ def _modify(state: State, job: Job, request: JobRequest, user: str, ended: dict[
             raise Refused(f"Job {job.id} has started or is booked, so it needs a time limit. Give a longer one.")
         job.request = replace(asked, time_s=job.time_s)  # `lease extend` moves the limit and leaves the request.
     try:
-        modification.modify(state, job, request, user, ended)
+        modify_job(state, job, request, user, ended, CHANGE_RULES)
     except (Refused, InputError):
         job.request = asked
         raise

@@ -1,13 +1,9 @@
 """Showing, trying and applying the policy."""
 
-from typing import Annotated
-
-from msgspec import Meta
-
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ADMIN, ANYONE
 from workbench.controller.calls.context import Controller
-from workbench.controller.calls.registry import operation
+from workbench.controller.calls.registry import handles
 from workbench.controller.dispatch.blocking_io import in_own_thread
 from workbench.controller.policy.replay import replay
 from workbench.controller.store.policy_records import Version
@@ -15,16 +11,14 @@ from workbench.controller.views.presenter import instant
 from workbench.formats.text.lua import read_script
 from workbench.model.errors import InputError, Refused
 from workbench.policy.messages import Script
-from workbench.protocol import views
-
-Limit = Annotated[int, Meta(ge=0, le=2**31)]
+from workbench.protocol import calls, views
 
 
-@operation(ANYONE)
-async def policy_show(controller: Controller, caller: Caller, version: int | None = None) -> views.Policy:
+@handles(calls.PolicyShow, ANYONE)
+async def policy_show(controller: Controller, caller: Caller, call: calls.PolicyShow) -> views.Policy:
     loader = controller.gate.loader
     await loader.refresh()
-    shown = loader.current if version is None else _version(controller, version)
+    shown = loader.current if call.version is None else _version(controller, call.version)
     return views.Policy(
         text=shown.script.text if shown else None,
         path=loader.path,
@@ -39,40 +33,34 @@ async def policy_show(controller: Controller, caller: Caller, version: int | Non
     )
 
 
-@operation(ADMIN)
-async def policy_check(
-    controller: Controller, caller: Caller, text: str | None = None, source: str | None = None
-) -> views.PolicyCheck:
-    return (await replay(controller.engine, await _script(controller, text, source), 0)).check
+@handles(calls.PolicyCheck, ADMIN)
+async def policy_check(controller: Controller, caller: Caller, call: calls.PolicyCheck) -> views.PolicyCheck:
+    return (await replay(controller.engine, await _script(controller, call.text, call.source), 0)).check
 
 
-@operation(ADMIN)
-async def policy_test(
-    controller: Controller, caller: Caller, limit: Limit, text: str | None = None, source: str | None = None
-) -> views.PolicyTrial:
+@handles(calls.PolicyTest, ADMIN)
+async def policy_test(controller: Controller, caller: Caller, call: calls.PolicyTest) -> views.PolicyTrial:
     await controller.links.first_contact(wait_s=2)
-    return await replay(controller.engine, await _script(controller, text, source), limit)
+    return await replay(controller.engine, await _script(controller, call.text, call.source), call.limit)
 
 
-@operation(ADMIN)
-async def policy_apply(
-    controller: Controller,
-    caller: Caller,
-    text: str | None = None,
-    source: str | None = None,
-    version: int | None = None,
-) -> views.Policy:
-    if (text is None) == (version is None):
+@handles(calls.PolicyApply, ADMIN)
+async def policy_apply(controller: Controller, caller: Caller, call: calls.PolicyApply) -> views.Policy:
+    if (call.text is None) == (call.version is None):
         raise InputError("Give either a script or the number of an earlier version.")
-    script = await _script(controller, text, source) if version is None else _version(controller, version).script
+    script = (
+        await _script(controller, call.text, call.source)
+        if call.version is None
+        else _version(controller, call.version).script
+    )
     await controller.gate.loader.apply(script, caller.user)
-    return await policy_show(controller, caller)
+    return await policy_show(controller, caller, calls.PolicyShow())
 
 
-@operation(ADMIN)
-async def policy_remove(controller: Controller, caller: Caller) -> views.Policy:
+@handles(calls.PolicyRemove, ADMIN)
+async def policy_remove(controller: Controller, caller: Caller, call: calls.PolicyRemove) -> views.Policy:
     await controller.gate.loader.remove(caller.user)
-    return await policy_show(controller, caller)
+    return await policy_show(controller, caller, calls.PolicyShow())
 
 
 async def _script(controller: Controller, text: str | None, source: str | None) -> Script:

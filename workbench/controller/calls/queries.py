@@ -2,28 +2,23 @@
 
 import os
 from itertools import islice
-from typing import Annotated
-
-from msgspec import Meta
 
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE
 from workbench.controller.calls.context import Controller
-from workbench.controller.calls.registry import operation
+from workbench.controller.calls.registry import handles
 from workbench.controller.change_feed import deadline_in
-from workbench.controller.views.presenter import event_view, instant, resources
+from workbench.controller.views.presenter import event_view, fields_of, instant, resources
 from workbench.core.scheduler import explain
 from workbench.model.cluster import Amounts
-from workbench.protocol import views
+from workbench.protocol import calls, views
 from workbench.version import __version__
 
-Limit = Annotated[int, Meta(ge=0, le=100_000)]
-After = Annotated[str, Meta(pattern=r"\A\d{1,18}(\.\d{1,18})?\Z")]
 OFFERS_LATELY = 50
 
 
-@operation(ANYONE)
-async def status(controller: Controller, caller: Caller) -> views.Status:
+@handles(calls.Status, ANYONE)
+async def status(controller: Controller, caller: Caller, call: calls.Status) -> views.Status:
     await controller.links.first_contact(wait_s=1)
     await controller.gate.loader.refresh()
     return status_now(controller, caller)
@@ -62,58 +57,51 @@ def _summed(parts: list[Amounts]) -> views.Resources:
     return resources(Amounts(cpus, mem, gpus))
 
 
-@operation(ANYONE)
-async def hosts(controller: Controller, caller: Caller) -> list[views.Host]:
+@handles(calls.Hosts, ANYONE)
+async def hosts(controller: Controller, caller: Caller, call: calls.Hosts) -> list[views.Host]:
     await controller.links.first_contact(wait_s=2)
     return controller.present().hosts()
 
 
-@operation(ANYONE)
-async def offers(controller: Controller, caller: Caller, all: bool = False) -> list[views.Offer]:
+@handles(calls.Offers, ANYONE)
+async def offers(controller: Controller, caller: Caller, call: calls.Offers) -> list[views.Offer]:
     await controller.links.first_contact(wait_s=2)
     found = controller.present().offers()
     decided = [offer for offer in found if offer.state != "open"]
-    return found if all else [offer for offer in found if offer.state == "open"] + decided[-OFFERS_LATELY:]
+    return found if call.all else [offer for offer in found if offer.state == "open"] + decided[-OFFERS_LATELY:]
 
 
-@operation(ANYONE)
-async def leases(
-    controller: Controller, caller: Caller, all: bool = False, after: After | None = None, limit: Limit = 100_000
-) -> list[views.Lease]:
+@handles(calls.Leases, ANYONE)
+async def leases(controller: Controller, caller: Caller, call: calls.Leases) -> list[views.Lease]:
     records, present = controller.records, controller.present()
-    ids = records.listed_ids("leases", everything=all, after=_position(after)[0], limit=limit)
+    ids = records.listed_ids("leases", everything=call.all, after=_position(call.after)[0], limit=call.limit)
     return [
         present.lease(lease) for lease in map(records.lease, ids) if lease is not None and not lease.shape.delegated
     ]
 
 
-@operation(ANYONE)
-async def jobs(
-    controller: Controller, caller: Caller, all: bool = False, after: After | None = None, limit: Limit = 100_000
-) -> list[views.Job]:
+@handles(calls.Jobs, ANYONE)
+async def jobs(controller: Controller, caller: Caller, call: calls.Jobs) -> list[views.Job]:
     records, present = controller.records, controller.present()
-    ids = records.listed_ids("jobs", everything=all, after=_position(after)[0], limit=limit)
+    ids = records.listed_ids("jobs", everything=call.all, after=_position(call.after)[0], limit=call.limit)
     return [present.job(records.job(job_id)) for job_id in ids]
 
 
-@operation(ANYONE)
-async def tasks(
-    controller: Controller,
-    caller: Caller,
-    job: int | None = None,
-    all: bool = False,
-    after: After | None = None,
-    limit: Limit = 100_000,
-) -> list[views.Task]:
+@handles(calls.Tasks, ANYONE)
+async def tasks(controller: Controller, caller: Caller, call: calls.Tasks) -> list[views.Task]:
     records, present = controller.records, controller.present()
-    last_job, last_index = _position(after)
-    ids = [job] if job is not None else records.listed_ids("jobs", everything=all, after=last_job - 1, limit=limit + 1)
+    last_job, last_index = _position(call.after)
+    ids = (
+        [call.job]
+        if call.job is not None
+        else records.listed_ids("jobs", everything=call.all, after=last_job - 1, limit=call.limit + 1)
+    )
     rows = (
         present.task(found, task)
         for found in map(records.job, ids)
         for task in records.all_tasks(found, last_index if found.id == last_job else -1)
     )
-    return list(islice(rows, limit))
+    return list(islice(rows, call.limit))
 
 
 def _position(after: str | None) -> tuple[int, int]:
@@ -121,20 +109,20 @@ def _position(after: str | None) -> tuple[int, int]:
     return int(number), int(index or -1)
 
 
-@operation(ANYONE)
-async def show(controller: Controller, caller: Caller, job: int, wait_s: float = 0) -> views.Job:
+@handles(calls.Show, ANYONE)
+async def show(controller: Controller, caller: Caller, call: calls.Show) -> views.Job:
     """Waits up to `wait_s` for the job to end."""
-    deadline = deadline_in(wait_s)
+    deadline = deadline_in(call.wait_s)
     engine, returns = controller.engine, controller.copyback
-    while (job in engine.state.jobs or returns.is_busy(job)) and await engine.change_feed.wait(deadline):
+    while (call.job in engine.state.jobs or returns.is_busy(call.job)) and await engine.change_feed.wait(deadline):
         pass
-    return controller.present().job(controller.records.job(job))
+    return controller.present().job(controller.records.job(call.job))
 
 
-@operation(ANYONE)
-async def why(controller: Controller, caller: Caller, job: int) -> views.Why:
+@handles(calls.Why, ANYONE)
+async def why(controller: Controller, caller: Caller, call: calls.Why) -> views.Why:
     controller.engine.wake()  # So that the answer is for this second, not for that of the last event.
-    found, present = controller.records.job(job), controller.present()
+    found, present = controller.records.job(call.job), controller.present()
     is_live = found.id in present.state.jobs
     lease = present.waiting_lease(found) if is_live else None
     ledger, waits = present.state.ledger, is_live and "waiting" in found.counts
@@ -142,28 +130,23 @@ async def why(controller: Controller, caller: Caller, job: int) -> views.Why:
     return views.Why(
         job=found.id,
         state=found.state,
-        reason=present.waiting_reason(found) if waits else present.job_reason(found),
-        obstacles=[views.Obstacle(reason=reason, hosts=names) for reason, names in obstacles.items()],
+        **fields_of(present.waiting_reason(found) if waits else present.job_reason(found)),
+        obstacles=[
+            views.Obstacle(reason=text, reason_code=code, hosts=names) for (code, text), names in obstacles.items()
+        ],
         expected_start=instant(start)
         if lease and (start := explain.expected_start(ledger, lease)) is not None
         else present.resumption(found),
     )
 
 
-@operation(ANYONE)
-async def events(
-    controller: Controller,
-    caller: Caller,
-    job: int | None = None,
-    limit: Limit = 100,
-    after: Annotated[int, Meta(ge=0, le=2**62)] | None = None,
-    wait_s: float = 0,
-) -> list[views.Event]:
-    engine, deadline = controller.engine, deadline_in(wait_s)
-    if job is not None:
-        controller.records.job(job)
-    while not (found := engine.store.events(job=job, after=after, limit=limit)) and await engine.change_feed.wait(
-        deadline
-    ):
+@handles(calls.Events, ANYONE)
+async def events(controller: Controller, caller: Caller, call: calls.Events) -> list[views.Event]:
+    engine, deadline = controller.engine, deadline_in(call.wait_s)
+    if call.job is not None:
+        controller.records.job(call.job)
+    while not (
+        found := engine.store.events(job=call.job, after=call.after, limit=call.limit)
+    ) and await engine.change_feed.wait(deadline):
         pass
     return [event_view(number, event) for number, event in found]

@@ -1,11 +1,11 @@
-"""The calls that clients can make. Each is a function whose annotations say what its arguments must be."""
+"""The table of handlers, and the checks that every call passes on its way to one."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from workbench.controller.access import request_rules
 from workbench.controller.access.caller import Caller
@@ -16,34 +16,30 @@ from workbench.controller.calls.context import Controller
 from workbench.model.errors import InputError
 from workbench.model.request import JobRequest
 from workbench.model.service import Definition
+from workbench.protocol.calls import Call, Down
 
-Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
+R = TypeVar("R")
+Handler = Callable[[Controller, Caller, Any], Awaitable[R]]
 
 
 class Operation(NamedTuple):
-    handler: Callable[..., Awaitable[object]]
-    arguments: type[msgspec.Struct]
+    handler: Handler[object]
+    call: type[Call[Any]]
     permission: Permission
 
 
 OPERATIONS: dict[str, Operation] = {}
 
 
-def operation(permission: Permission) -> Callable[[Handler], Handler]:
-    """Offer `handler(controller, caller, **arguments)` under its own name, to those whom `permission` lets in."""
-    if not isinstance(permission, Permission):
-        raise TypeError("Say who may call it: @operation(ANYONE), (ADMIN) or (owner_of(...)), from permissions.py.")
+def handles(call: type[Call[R]], permission: Permission) -> Callable[[Handler[R]], Handler[R]]:
+    """Answer `call` for those whom `permission` lets in."""
 
-    def declare(handler: Handler) -> Handler:
-        fields: list[Any] = [
-            (each.name, each.annotation) if each.default is each.empty else (each.name, each.annotation, each.default)
-            for each in list(inspect.signature(handler).parameters.values())[2:]
-        ]
-        arguments = msgspec.defstruct(handler.__name__, fields, kw_only=True)
-        OPERATIONS[handler.__name__] = Operation(handler, arguments, permission)
+    def register(handler: Handler[R]) -> Handler[R]:
+        assert handler.__annotations__["call"] is call and permission.argument in ("", *call.__struct_fields__)
+        OPERATIONS[call.operation] = Operation(handler, call, permission)
         return handler
 
-    return declare
+    return register
 
 
 async def perform(controller: Controller, caller: Caller, name: str, given: dict[str, Any]) -> object:
@@ -53,31 +49,27 @@ async def perform(controller: Controller, caller: Caller, name: str, given: dict
     if permission.who == "admin":
         caller.check_admin(f"use `{name.replace('_', ' ')}`")
     try:
-        understood = msgspec.convert(given, expected)
+        call = msgspec.convert(given, expected)
     except msgspec.ValidationError as error:
         raise InputError(f"Bad argument for `{name}`: {error}.") from None
-    if name != "down":  # It is the way out of every mismatch.
-        refuse_unknown_fields(given, understood)
-    arguments = msgspec.structs.asdict(understood)
-    if "token" in arguments:
-        arguments["token"] = caller.own_token(arguments["token"])
+    if expected is not Down:  # It is the way out of every mismatch.
+        refuse_unknown_fields(given, call)
+    if hasattr(call, "token"):
+        call = replace(call, token=caller.own_token(call.token))
     if caller.is_admin:
-        return await handler(controller, caller, **arguments)
-    await _check_member(controller, caller, permission, arguments)
-    return as_seen_by(caller, await handler(controller, caller, **arguments))
+        return await handler(controller, caller, call)
+    await _check_member(controller, caller, permission, call)
+    return as_seen_by(caller, await handler(controller, caller, call))
 
 
-async def _check_member(
-    controller: Controller, caller: Caller, permission: Permission, arguments: dict[str, Any]
-) -> None:
+async def _check_member(controller: Controller, caller: Caller, permission: Permission, call: Call[Any]) -> None:
     """Requests are looked for in every call, so that no way of submitting can leave their checks out."""
-    for request in _requests_in(list(arguments.values())):
-        if request.staged and not arguments.get("dry_run"):
+    for request in _requests_in(astuple(call)):
+        if request.staged and not getattr(call, "dry_run", False):
             await asyncio.to_thread(controller.blob_owners.check_sent, caller.user, request.staged.manifest)
         request_rules.check_request(controller.engine.state, caller, request)
-    for subject, owner in Owners(controller.engine, controller.records, controller.subscribers.user_of).of(
-        permission, arguments
-    ):
+    owners = Owners(controller.engine, controller.records, controller.subscribers.user_of)
+    for subject, owner in owners.of(permission, call):
         caller.check_owns(subject, owner)
 
 

@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Literal
 
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE
 from workbench.controller.calls.context import Controller
-from workbench.controller.calls.registry import operation
+from workbench.controller.calls.registry import handles
 from workbench.controller.store.usage import Used, used_by_live
 from workbench.controller.views.presenter import resources, units
 from workbench.core.calendar.fair_share import NO_LIMITS, Shares
 from workbench.model.cluster import Amounts
-from workbench.protocol import views
+from workbench.protocol import calls, views
 
 MILLI_SECONDS_AN_HOUR = 1000 * 3600
 
@@ -25,23 +24,17 @@ class _Account:
     roles: set[str] = field(default_factory=set)
 
 
-@operation(ANYONE)
-async def usage(
-    controller: Controller,
-    caller: Caller,
-    by: Literal["user", "role"] = "user",
-    since: int | None = None,
-    until: int | None = None,
-) -> list[views.Usage]:
+@handles(calls.Usage, ANYONE)
+async def usage(controller: Controller, caller: Caller, call: calls.Usage) -> list[views.Usage]:
     await controller.links.first_contact(wait_s=1)
     controller.engine.wake()  # So that live leases count up to this second.
     ledger = controller.engine.state.ledger
-    end = ledger.now if until is None else max(0, min(until, ledger.now))
-    start = max(0, min(since or 0, end))
+    end = ledger.now if call.until is None else max(0, min(call.until, ledger.now))
+    start = max(0, min(call.since or 0, end))
     accounts: dict[str, _Account] = defaultdict(_Account)
 
     def account(user: str, role: str) -> _Account:
-        found = accounts[user if by == "user" else role]
+        found = accounts[user if call.by == "user" else role]
         found.roles.add(role)
         return found
 
@@ -52,7 +45,7 @@ async def usage(
     for lease in ledger.leases.values():
         if (charge := ledger.shares.charge_of(lease)) is not None:
             account(lease.user, lease.role).held.append(charge)
-    for role in ledger.shares.roles if by == "role" else ():
+    for role in ledger.shares.roles if call.by == "role" else ():
         account("", role)
     rows = [_view(name, each, ledger.shares) for name, each in accounts.items()]
     return sorted(rows, key=lambda row: (-row.gpu_hours, -row.cpu_hours, row.name))

@@ -6,15 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workbench.controller.change_feed import Touched
+from workbench.controller.dispatch.containment import launching
 from workbench.controller.dispatch.launch_spec import attempt_key, launch_message, task_key
 from workbench.controller.engine import Engine
 from workbench.core.jobs.gangs import is_staging
 from workbench.formats.text.units import format_bytes
 from workbench.hosts.checkpoint_copy import copy_checkpoint
 from workbench.hosts.link import HostLink
+from workbench.model.backoff import pauses
 from workbench.model.effects import Launch
 from workbench.model.errors import WorkbenchError
 from workbench.model.job import Job, Task
+from workbench.model.reasons import Reason
 
 FIRST_PAUSE_S = 0.25
 LONGEST_PAUSE_S = 30.0
@@ -31,7 +34,7 @@ class CheckpointTransfer:
     """The last attempt before the one that resumes. It tells this checkpoint from older ones."""
     awaited: bool = False
     """A launch waits for it. Otherwise it is a head start, and is tried once."""
-    reason: str | None = None
+    reason: Reason | None = None
     told_at: float = 0
     work: asyncio.Task[None] | None = None
 
@@ -44,7 +47,7 @@ class CheckpointTransfers:
         self._link_to = link_to
         self._under_way: dict[tuple[int, int], CheckpointTransfer] = {}
 
-    def reason(self, task: Task) -> str | None:
+    def reason(self, task: Task) -> Reason | None:
         migration = self._under_way.get((task.job, task.index))
         return migration.reason if migration is not None and migration.awaited else None
 
@@ -98,21 +101,21 @@ class CheckpointTransfers:
         new = self._under_way[job.id, task.index] = CheckpointTransfer(
             job, task.index, task.checkpoint_on, target, after_attempt
         )
-        new.reason = f"copying its checkpoint from {new.source}"
+        new.reason = Reason("moving_checkpoint", f"copying its checkpoint from {new.source}")
         new.work = asyncio.create_task(self._migrate(new))
         return new
 
     async def _migrate(self, migration: CheckpointTransfer) -> None:
-        pause_s = FIRST_PAUSE_S
+        waits = pauses(FIRST_PAUSE_S, LONGEST_PAUSE_S)
         # Resuming without the checkpoint would throw its work away, and so would giving up.
         while not (arrived := await self._try(migration)) and self._waiting_launch(migration) is not None:
-            await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+            await asyncio.sleep(next(waits))
         launch, place = self._waiting_launch(migration), (migration.job.id, migration.index)
         if self._under_way.get(place) is migration:
             del self._under_way[place]
             if arrived and launch is not None and not is_staging(launch.lease):
-                self._send(launch)
+                with launching(self._engine, launch.task):
+                    self._send(launch)
 
     async def _try(self, migration: CheckpointTransfer) -> bool:
         job, source = migration.job, migration.source
@@ -120,19 +123,20 @@ class CheckpointTransfers:
 
         def progress(sent_bytes: int) -> None:
             if time.monotonic() - migration.told_at >= PROGRESS_S:
-                self._tell(migration, f"copying its checkpoint from {source}: {format_bytes(sent_bytes)}")
+                text = f"copying its checkpoint from {source}: {format_bytes(sent_bytes)}"
+                self._tell(migration, Reason("moving_checkpoint", text))
 
         try:
             target, task = self._link_to(migration.target, job.account), task_key(job, migration.index)
             await copy_checkpoint(lambda: self._link_to(source, job.account), target, task, stamp, progress)
         except WorkbenchError as error:
             way_out = f"`workbench declare-dead {source}` would give the checkpoint up"
-            cause = str(error).rstrip(".")
-            self._tell(migration, f"still trying to copy its checkpoint from {source}: {cause}; {way_out}")
+            text = f"still trying to copy its checkpoint from {source}: {str(error).rstrip('.')}; {way_out}"
+            self._tell(migration, Reason("checkpoint_stuck", text))
             return False
         return True
 
-    def _tell(self, migration: CheckpointTransfer, reason: str) -> None:
+    def _tell(self, migration: CheckpointTransfer, reason: Reason) -> None:
         migration.reason, migration.told_at = reason, time.monotonic()
         self._engine.change_feed.add(Touched(jobs={migration.job.id}, tasks={(migration.job.id, migration.index)}))
 

@@ -1,14 +1,25 @@
 """Turn the core's effects into orders for the hosts."""
 
+import asyncio
+import logging
+from contextlib import suppress
+
 from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
+from workbench.controller.dispatch.containment import launching
 from workbench.controller.dispatch.gang_barrier import Barriers
 from workbench.controller.dispatch.host_reports import HostReports
 from workbench.controller.dispatch.launch_spec import attempt_key
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.engine import Engine
+from workbench.core.jobs.task_reports import repeat_orders
 from workbench.core.state import Changes, State
-from workbench.model.effects import Launch, Prepare, Signal, Stage
+from workbench.model.effects import Effect, Launch, Prepare, Signal, Stage, is_outdated
+from workbench.model.errors import Unavailable
 from workbench.model.lease import node_slots
+
+REPEAT_S = 2.0
+
+log = logging.getLogger(__name__)
 
 
 class EffectRunner:
@@ -24,15 +35,30 @@ class EffectRunner:
     def carry_out(self, changes: Changes) -> None:
         state = self._engine.state
         for effect in changes.effects:
-            if isinstance(effect, Launch):
-                self._checkpoints.launch(effect)
-            elif isinstance(effect, Signal):
-                self._signal(state, effect)
-            elif isinstance(effect, Prepare) and effect.lease.state == "booked":
-                self._prepare(state, effect)
-            elif isinstance(effect, Stage):
-                self._barriers.begin(state, effect)
+            try:
+                self._carry_out(state, effect)
+            except Exception:  # The others of the round must still happen.
+                log.exception("an order failed: %s", type(effect).__name__)
+                if isinstance(effect, Signal):
+                    asyncio.get_running_loop().call_later(REPEAT_S, self._repeat, effect)
         self._barriers.drop_needless(state)
+
+    def _carry_out(self, state: State, effect: Effect) -> None:
+        if isinstance(effect, Launch):
+            with launching(self._engine, effect.task):
+                self._checkpoints.launch(effect)
+        elif isinstance(effect, Signal):
+            self._signal(state, effect)
+        elif isinstance(effect, Prepare) and effect.lease.state == "booked":
+            self._prepare(state, effect)
+        elif isinstance(effect, Stage):
+            self._barriers.begin(state, effect)
+
+    def _repeat(self, signal: Signal) -> None:
+        """As the task stands by now. A stop that was never sent would leave it holding its resources."""
+        with suppress(Unavailable), self._engine.changing() as state:
+            if state.tasks.get(signal.job.id, {}).get(signal.task.index) is signal.task and not is_outdated(signal):
+                repeat_orders(state, signal.job, signal.task)
 
     def _prepare(self, state: State, prepare: Prepare) -> None:
         job, lease = prepare.job, prepare.lease

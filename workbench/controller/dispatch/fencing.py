@@ -7,6 +7,7 @@ from contextlib import suppress
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.engine import Engine
 from workbench.core.jobs import dead_hosts, host_events
+from workbench.model.backoff import pauses
 from workbench.model.errors import Unavailable, WorkbenchError
 from workbench.model.host import StaleAttempt
 
@@ -16,7 +17,7 @@ LONGEST_PAUSE_S = 2.0
 
 async def stop_stale_tasks(engine: Engine, links: LinkPool, host: str, is_current: Callable[[], bool]) -> bool:
     """Return whether all are gone. It gives up once `is_current` is false."""
-    stale, pause_s = engine.state.dead_hosts.get(host, []), FIRST_PAUSE_S
+    stale, waits = engine.state.dead_hosts.get(host, []), pauses(FIRST_PAUSE_S, LONGEST_PAUSE_S)
     left = stale
     with suppress(Unavailable):  # The store failed. The controller then goes over every link again.
         while is_current():
@@ -29,8 +30,7 @@ async def stop_stale_tasks(engine: Engine, links: LinkPool, host: str, is_curren
             with engine.changing() as state:
                 host_events.on_disconnected(state, host, reason)
             left = await _still_there(links, host, left, state.ledger.settings.shutdown_time_s)
-            await asyncio.sleep(pause_s if left else 0)
-            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+            await asyncio.sleep(next(waits) if left else 0)
     return False
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
+from workbench.controller.dispatch.containment import launching
 from workbench.controller.dispatch.launch_spec import attempt_key
 from workbench.controller.engine import Engine
 from workbench.core.jobs import gangs
@@ -57,17 +58,18 @@ class Barriers:
             self._under_way.popitem()[1].cancel()
 
     async def _stage(self, job: Job, tasks: list[Task], lease_id: int, attempt: int) -> None:
-        while True:
-            # A host that stays silent is the core's affair. One that is still connecting is waited for.
-            with suppress(Unavailable):
-                outcomes = await asyncio.gather(*(self._ready(job, task) for task in tasks), return_exceptions=True)
-                for outcome in outcomes:
-                    if isinstance(outcome, BaseException):
-                        raise outcome
-                if all(outcomes):
-                    await self._open(job, tasks, lease_id, attempt)
-                return
-            await asyncio.sleep(RETRY_S)
+        with launching(self._engine, tasks[0]):
+            while True:
+                # A host that stays silent is the core's affair. One that is still connecting is waited for.
+                with suppress(Unavailable):
+                    outcomes = await asyncio.gather(*(self._ready(job, task) for task in tasks), return_exceptions=True)
+                    for outcome in outcomes:
+                        if isinstance(outcome, BaseException):
+                            raise outcome
+                    if all(outcomes):
+                        await self._open(job, tasks, lease_id, attempt)
+                    return
+                await asyncio.sleep(RETRY_S)
 
     async def _ready(self, job: Job, task: Task) -> bool:
         """False if the rank has been failed, which makes the core stop the others."""

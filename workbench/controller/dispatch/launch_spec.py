@@ -1,6 +1,7 @@
 """What a runner is told about an attempt."""
 
 import re
+from typing import cast
 
 from workbench.controller.dispatch import launch_spec_sbatch
 from workbench.controller.dispatch.launch_spec_service import for_instance
@@ -10,6 +11,7 @@ from workbench.model.effects import Launch
 from workbench.model.host import Host
 from workbench.model.job import Job, Task
 from workbench.model.lease import GpuShare, node_slots
+from workbench.model.request import JobRequest
 from workbench.runner import messages
 
 NOT_INHERITED = ("WORKBENCH_RESUMED", "WORKBENCH_RANK", "WORKBENCH_NODES", "WORKBENCH_HOSTS")
@@ -48,17 +50,14 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
     message: messages.Launch = {
         "key": attempt_key(job, task),
         "task": task_key(job, task.index),
-        "command": request.command if isinstance(request.command, str) else list(request.command),
-        "setup": request.setup,
         "env": _environment(state, launch, inherited),
-        "workdir": request.workdir,
-        "submit_dir": request.submit_dir,
         "manifest": request.staged.manifest if request.staged else None,
         "time_s": task.time_s,
         "cpus": job.shape.cpus_milli / 1000,
         "mem_mb": job.shape.mem_mb or None,
         "grace_s": state.ledger.settings.shutdown_time_s,
     }
+    message.update(_run_spec(request))
     if home_env:
         message["home_env"] = home_env
     if request.array is not None:
@@ -74,6 +73,11 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
     elif request.has_output_files:
         message["batch"] = launch_spec_sbatch.batch_message(state, launch)
     return message
+
+
+def _run_spec(request: JobRequest) -> messages.Launch:
+    values = ((name, getattr(request, name)) for name in messages.RunSpec.__annotations__)
+    return cast(messages.Launch, {name: list(each) if isinstance(each, tuple) else each for name, each in values})
 
 
 def _inherited(state: State, launch: Launch) -> tuple[dict[str, str], dict[str, str]]:

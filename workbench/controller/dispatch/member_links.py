@@ -13,7 +13,7 @@ from workbench.controller.engine import Engine
 from workbench.core.state import State
 from workbench.hosts.link import FIRST_REFUSED_BACKOFF_S, HostLink
 from workbench.hosts.listener import LinkListener
-from workbench.hosts.transports.stream import LoginRefused
+from workbench.hosts.transports.stream import LinkFailure, LoginRefused, Unwritable
 from workbench.model.cluster import HostConfig
 from workbench.model.job import Task
 from workbench.runner.frames import Message
@@ -37,12 +37,12 @@ def accounts_on(state: State, host: str) -> set[str | None]:
     return {state.jobs[task.job].account for task in state.tasks_on(host)}
 
 
-def _for_member(reason: str, host: str, account: str, *, is_refused: bool) -> str:
+def _for_member(reason: str, host: str, account: str, failure: LinkFailure | None) -> str:
     """The transports' advice is for the cluster file's owner."""
-    if is_refused:
+    if isinstance(failure, LoginRefused):
         return f"{host} refused the login as {account}"
-    if "(Permission denied): set work_dir" in reason:
-        return f"{reason.partition(': set work_dir')[0]}: ask an admin to `chmod 1777` the work_dir of {host}"
+    if isinstance(failure, Unwritable) and failure.is_denied:
+        return f"{failure.problem}: ask an admin to `chmod 1777` the work_dir of {host}"
     return reason
 
 
@@ -202,8 +202,11 @@ class MemberLink:
         self._listener.account_connected(host, self._account)
 
     def disconnected(self, host: str, reason: str) -> None:
-        self.is_refused = self.link is not None and isinstance(self.link.failure, LoginRefused)
-        self.problem = _for_member(reason, host, self._account, is_refused=self.is_refused)
+        failure = None if self.link is None else self.link.failure
+        self.is_refused, self.problem = (
+            isinstance(failure, LoginRefused),
+            _for_member(reason, host, self._account, failure),
+        )
         if self._was_connected:
             self._was_connected = False
             self.doubt_live_attempts(self._engine.state)

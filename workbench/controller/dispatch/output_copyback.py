@@ -23,6 +23,7 @@ from workbench.core.state import Changes
 from workbench.formats.cluster.access import user_name
 from workbench.formats.slurm.output_files import write_output
 from workbench.hosts.link import HostLink
+from workbench.model.backoff import pauses
 from workbench.model.errors import Unavailable, WorkbenchError
 from workbench.model.job import Job, Task
 from workbench.protocol.views import OwedOutput
@@ -66,16 +67,16 @@ class OutputCopyback:
             works[index] = asyncio.create_task(self._settle(job_id, index))
 
     async def _settle(self, job_id: int, index: int) -> None:
-        pause_s = FIRST_PAUSE_S
+
         try:
             folder = self._records.job(job_id).request.submit_dir
             turns = self._turns.setdefault(folder, asyncio.Semaphore(COPIES_AT_ONCE))
-            while True:
+            for pause_s in pauses(FIRST_PAUSE_S, LONGEST_PAUSE_S):
                 async with turns:
                     with suppress(Unavailable):
                         return await self._return_ended_attempts(job_id, index)
                 await asyncio.sleep(pause_s)
-                pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
         finally:
             del self._work[job_id][index]
             if not self._work[job_id]:

@@ -14,14 +14,13 @@ from workbench.controller.access.membership import Membership, admins_of
 from workbench.controller.calls import (  # noqa: F401 - importing a handler registers it
     changes,
     cluster,
+    doctor,
     files,
     gc,
     hosts,
     jobs,
-    launching,
     leases,
     modify,
-    outputs,
     policy,
     queries,
     services,
@@ -35,7 +34,7 @@ from workbench.controller.server.connection_limits import ConnectionLimits
 from workbench.controller.server.shared_socket import SharedSocket
 from workbench.formats.cluster.access import user_name
 from workbench.model.errors import Conflict, InputError, Refused, WorkbenchError
-from workbench.protocol.frames import LENGTHS, MAX_CALL_BYTES, PROTOCOL, Call, Reply, frame
+from workbench.protocol.frames import ERRORS, LENGTHS, MAX_CALL_BYTES, PROTOCOL, Reply, Request, frame
 from workbench.protocol.shared_socket import peer_uid
 
 STOPPED = Reply(error="Stopped", message="The controller was stopped. Tasks go on; `workbench up` starts it again.")
@@ -109,7 +108,7 @@ class Server:
                     writer.write(frame(_failure(InputError(f"A call may be {MAX_CALL_BYTES >> 20} MB at most."))))
                     return
                 with self._limits.holding(uid, writer.transport, header_size + blob_size):
-                    call = msgspec.json.decode(await reader.readexactly(header_size), type=Call)
+                    call = msgspec.json.decode(await reader.readexactly(header_size), type=Request)
                     blob = await reader.readexactly(blob_size)
                 caller = Caller(user, number, blob)
                 uploaded = uploaded or bool(blob_size) or call.operation == "missing_content"
@@ -131,7 +130,7 @@ class Server:
             if uploaded:
                 self._controller.content.discard_partial(number)
 
-    async def _answer(self, call: Call, caller: Caller, uid: int) -> Reply:
+    async def _answer(self, call: Request, caller: Caller, uid: int) -> Reply:
         try:
             await self._identify(caller, uid)
             if call.protocol != PROTOCOL and call.operation != "down":
@@ -163,4 +162,7 @@ class Server:
 
 def _failure(error: WorkbenchError) -> Reply:
     conflict = (error.leases, error.earliest_start) if isinstance(error, Conflict) else None
-    return Reply(error=type(error).__name__, message=str(error).encode(errors="replace").decode(), conflict=conflict)
+    name = next(kind.__name__ for kind in type(error).__mro__ if kind.__name__ in ERRORS or kind is WorkbenchError)
+    return Reply(
+        error="Conflict" if conflict else name, message=str(error).encode(errors="replace").decode(), conflict=conflict
+    )

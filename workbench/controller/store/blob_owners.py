@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
-from workbench.controller.store.blobs import Content, Piece
+from workbench.controller.store.blobs import Content
 from workbench.model.errors import Refused
+from workbench.protocol.calls import Piece
 
 
 class BlobOwners:

@@ -8,24 +8,12 @@ import threading
 import time
 from collections.abc import Callable, Container, Iterable
 from pathlib import Path
-from typing import Annotated
-
-from msgspec import Meta, Struct
 
 from workbench.model.errors import InputError, Refused
-
-Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
-Size = Annotated[int, Meta(ge=0)]
+from workbench.protocol.calls import Piece
 
 UPLOAD_S = 24 * 3600
 """An upload that has led to no job for this long was given up."""
-
-
-class Piece(Struct):
-    hash: Hash
-    offset: Size
-    size: Size
-    total: Size
 
 
 class Content:

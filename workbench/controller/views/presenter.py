@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import overload
+from typing import TypedDict, overload
 
 from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
 from workbench.controller.dispatch.gpu_monitor import GpuMonitor, shares_of
@@ -16,13 +16,24 @@ from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.scheduler import explain
 from workbench.core.scheduler.offer_log import Offer
 from workbench.core.state import State
+from workbench.formats.job.options import options_without_a_field
 from workbench.model.cluster import Amounts
 from workbench.model.effects import Event
 from workbench.model.job import Job, Task
 from workbench.model.lease import FOREVER, HORIZON, Lease, Segment
+from workbench.model.reasons import Code, Reason
 from workbench.model.request import LAST_INSTANT
 from workbench.model.wording import listed
 from workbench.protocol import views
+
+
+class ReasonFields(TypedDict):
+    reason: str | None
+    reason_code: Code | None
+
+
+def fields_of(reason: Reason | None) -> ReasonFields:
+    return {"reason": reason.text, "reason_code": reason.code} if reason else {"reason": None, "reason_code": None}
 
 
 @overload
@@ -66,7 +77,7 @@ class Presenter:
     gpus: GpuMonitor
     checkpoints: CheckpointTransfers
     copyback: OutputCopyback
-    _waiting_reasons: dict[int, str | None] = field(default_factory=dict)
+    _waiting_reasons: dict[int, Reason | None] = field(default_factory=dict)
 
     def host(self, capacity: HostCapacity) -> views.Host:
         host, inventory, contact = capacity.host, capacity.inventory, self.reports.contacts.get(capacity.name)
@@ -120,7 +131,7 @@ class Presenter:
             gpus=units(offer.free.gpus_milli),
             until=instant(offer.until),
             state=offer.state,
-            reason=offer.reason or (f"reserved for {offer.role}" if _is_reserve(offer) else None),
+            **fields_of(Reason("reserved", f"reserved for {offer.role}") if _is_reserve(offer) else offer.why),
             job=offer.job,
             made_at=instant(offer.made_at),
             expires_at=instant(offer.expires_at),
@@ -149,9 +160,7 @@ class Presenter:
         segments = [each for each in segments if each.start < HORIZON]  # An instance's shutdown has no date.
         runs = [each for each in segments if each.kind == "run"]
         is_live = lease.id in self.state.ledger.leases
-        reason = lease.reason
-        if is_live and reason is None:
-            reason = self.lease_reason(lease)
+
         return views.Lease(
             id=lease.id,
             kind=lease.kind,
@@ -170,18 +179,18 @@ class Presenter:
             end=instant(segments[-1].end) if runs and lease.state != "queued" and segments[-1].end < HORIZON else None,
             open_ended=lease.is_open_ended or lease.shape.service,
             segments=[_segment(each, lease) for each in segments],
-            reason=reason,
+            **fields_of(lease.why or (self.lease_reason(lease) if is_live else None)),
             exclusive=lease.shape.exclusive,
             preempt=lease.preempt,
             within=lease.shape.within,
             deadline=instant(lease.deadline),
-            at_risk=is_live and (lease.reason or "").startswith("at risk"),
+            at_risk=is_live and lease.reason_code == "at_risk",
             service=lease.name if lease.shape.service else None,
         )
 
-    def lease_reason(self, lease: Lease) -> str | None:
+    def lease_reason(self, lease: Lease) -> Reason | None:
         if lease.paused:
-            return "held"
+            return Reason("held", "held")
         if lease.has_started:
             return explain.yield_warning(self.state.ledger, lease)
         return None if lease.is_reservation else explain.waiting_reason(self.state.ledger, lease)
@@ -198,7 +207,7 @@ class Presenter:
             role=job.role,
             partition=job.shape.partition,
             state=job.state,
-            reason=self.job_reason(job),
+            **fields_of(self.job_reason(job)),
             cpus=units(job.shape.cpus_milli),
             mem_mb=job.shape.mem_mb or None,
             gpus=units(job.shape.gpus_milli),
@@ -219,7 +228,7 @@ class Presenter:
             after=[dependency.job for dependency in request.after],
             hosts=list(request.hosts),
             env=request.env,
-            secret=list(request.secret),
+            options=options_without_a_field(request),
             failed_task=None if job.failed_index is None else f"{job.id}.{job.failed_index}",
             export=request.export,
             setup=request.setup,
@@ -257,45 +266,47 @@ class Presenter:
         ends = (each.end for plan in plans for each in plan if each.kind == "parked" and each.end < FOREVER)
         return instant(min(ends, default=None))
 
-    def job_reason(self, job: Job) -> str | None:
+    def job_reason(self, job: Job) -> Reason | None:
         if job.id not in self.state.jobs:
-            return job.reason
+            return job.why
         if job.state in ("waiting", "held"):
             return self.waiting_reason(job)
         first = next((task for task in self.state.tasks[job.id].values() if task.lease is not None), None)
-        return self.task_reason(job, first) if first is not None and not job.has_separate_tasks else job.reason
+        return self.task_reason(job, first) if first is not None and not job.has_separate_tasks else job.why
 
     def waiting_lease(self, job: Job) -> Lease | None:
         return next((lease for lease in self.state.job_leases[job.id].values() if not lease.has_started), None)
 
-    def standing(self, job: Job, task: Task | None = None) -> tuple[str | None, int | None]:
+    def standing(self, job: Job, task: Task | None = None) -> tuple[Reason | None, int | None]:
         """How a task, or the job's first that waits, stands with another scheduler, and when it may start."""
         if job.shape.delegated and task is None:
             task = next((each for each in self.state.tasks.get(job.id, {}).values() if each.state == "waiting"), None)
         if task is None or task.order != "run" or (delegate := self.links.delegate(task.host, job.account)) is None:
             return None, None
         if not delegate.connected:
-            return f"{task.host} is {self.state.hosts[task.host].link}; Slurm carries on meanwhile", None
-        return delegate.standing(attempt_key(job, task))
+            link = self.state.hosts[task.host].link
+            return Reason("host_silent", f"{task.host} is {link}; Slurm carries on meanwhile"), None
+        text, start = delegate.standing(attempt_key(job, task))
+        return Reason("with_slurm", text) if text else None, start
 
-    def waiting_reason(self, job: Job) -> str | None:
+    def waiting_reason(self, job: Job) -> Reason | None:
         if job.id not in self._waiting_reasons:
             self._waiting_reasons[job.id] = self._find_waiting_reason(job)
         return self._waiting_reasons[job.id]
 
-    def _find_waiting_reason(self, job: Job) -> str | None:
+    def _find_waiting_reason(self, job: Job) -> Reason | None:
         if job.held:
-            return f"held until {'an admin runs ' * job.held_by_admin}`workbench release {job.id}`"
+            return Reason("held", f"held until {'an admin runs ' * job.held_by_admin}`workbench release {job.id}`")
         if job.awaiting or (job.gated and not job.pending):
-            return f"waiting for job {listed(job.follows)}"
+            return Reason("dependency", f"waiting for job {listed(job.follows)}")
         if job.begin_at is not None:
-            return f"begins no sooner than {self.state.ledger.show_time(job.begin_at)}"
+            return Reason("begin_time", f"begins no sooner than {self.state.ledger.show_time(job.begin_at)}")
         if standing := self.standing(job)[0]:
             return standing
         if (lease := self.waiting_lease(job)) is not None:
             return self.lease_reason(lease)
-        array = job.request.array
-        return f"the array runs {array.throttle} at a time" if array and array.throttle else None
+        throttle = job.request.array and job.request.array.throttle
+        return Reason("array_throttle", f"the array runs {throttle} at a time") if throttle else None
 
     def task(self, job: Job, task: Task) -> views.Task:
         sent, total = self.reports.staging_progress.get((job.id, task.index), (None, None))
@@ -306,7 +317,7 @@ class Presenter:
             attempt=task.attempt,
             state="held" if job.held and task.state == "waiting" else task.state,
             host=task.host if task.hosts and task.state != "waiting" else None,
-            reason=self.task_reason(job, task),
+            **fields_of(self.task_reason(job, task)),
             exit_code=task.exit_code if task.state != "waiting" else None,
             started_at=instant(task.started_at),
             ended_at=instant(task.ended_at) if task.state not in ("waiting", "suspended") else None,
@@ -321,23 +332,24 @@ class Presenter:
     def _is_simulated(self, host: str) -> bool:
         return host in self.state.hosts and self.state.hosts[host].config.transport == "simulated"
 
-    def task_reason(self, job: Job, task: Task) -> str | None:
+    def task_reason(self, job: Job, task: Task) -> Reason | None:
         if job.shape.delegated and not job.held and (standing := self.standing(job, task)[0]):
             return standing
         if task.state == "waiting":
-            return "; ".join(filter(None, (task.reason, self.waiting_reason(job)))) or None
+            past, now = task.why, self.waiting_reason(job)
+            return Reason(past.code, f"{past}; {now}") if past and now else past or now
         if task.order is None:
-            return task.reason
+            return task.why
         if (link := self.state.hosts[task.host].link) != "up":
-            return f"{task.host} is {link}; the task keeps its lease until the host answers"
+            return Reason("host_silent", f"{task.host} is {link}; the task keeps its lease until the host answers")
         if (problem := self.links.login_problem(task.host, job.account)) is not None:
-            return f"{problem}; the task keeps its lease until that login works"
+            return Reason("login_failed", f"{problem}; the task keeps its lease until that login works")
         if (migrating := self.checkpoints.reason(task)) is not None:
             return migrating
         if (progress := self.reports.staging_progress.get((job.id, task.index))) is not None:
-            return f"copying files to {task.host}: {100 * progress[0] // max(1, progress[1])}%"
+            return Reason("staging", f"copying files to {task.host}: {100 * progress[0] // max(1, progress[1])}%")
         assert task.lease is not None
-        return task.reason or explain.yield_warning(self.state.ledger, self.state.ledger.leases[task.lease])
+        return task.why or explain.yield_warning(self.state.ledger, self.state.ledger.leases[task.lease])
 
 
 def _segment(segment: Segment, lease: Lease) -> views.Segment:

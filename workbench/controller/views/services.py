@@ -1,8 +1,9 @@
 """Turn a service into the object that clients see."""
 
-from workbench.controller.views.presenter import Presenter, instant, units
+from workbench.controller.views.presenter import Presenter, fields_of, instant, units
 from workbench.core.services import per_host
 from workbench.core.services.instances import Live, is_healthy, live_instances
+from workbench.model.reasons import Reason
 from workbench.model.service import EVERYWHERE, Service
 from workbench.protocol import views
 
@@ -53,7 +54,10 @@ def _replica(present: Presenter, service: Service, live: Live) -> views.Replica:
     if not lease.has_started:
         backoff = service.backoffs.get(live.host or EVERYWHERE)
         word = "waiting" if waits_until is None else "backing_off"
-        reason = f"the last one ended: {backoff.reason}" if waits_until and backoff else present.lease_reason(lease)
+
+        reason = present.lease_reason(lease)
+        if waits_until and backoff:
+            reason = Reason("backing_off", f"the last one ended: {backoff.reason}")
     elif state.hosts[task.host].link == "unreachable":
         word = "unreachable"
     elif task.state == "running":
@@ -62,7 +66,7 @@ def _replica(present: Presenter, service: Service, live: Live) -> views.Replica:
         task=task.id,
         host=live.host,
         state=word,
-        reason=reason,
+        **fields_of(reason),
         is_current=live.job.id == service.job,
         ports=lease.ports,
         started_at=instant(task.started_at),

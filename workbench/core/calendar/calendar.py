@@ -258,7 +258,7 @@ class Calendar:
         return soonest
 
     def mark_started(self, lease: Lease) -> None:
-        """A booking that begins as planned keeps its claims, but counts differently in outlooks."""
+        """A booking that begins as planned keeps its claims, but counts differently in worst cases."""
         for capacity in self.claims[lease.id]:
             capacity.worst_cases.clear()
             if lease.is_guaranteed:

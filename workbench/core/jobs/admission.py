@@ -18,6 +18,7 @@ from workbench.model.errors import InputError, Refused
 from workbench.model.index_ranges import Indexes
 from workbench.model.job import Fallback, Job
 from workbench.model.lease import WHOLE_GPU, Shape
+from workbench.model.reasons import Reason
 from workbench.model.request import JobRequest
 from workbench.model.request_limits import check_bounds
 from workbench.model.wording import no_such, span
@@ -82,6 +83,10 @@ def admit(
     return job
 
 
+class _NoHostIsLargeEnough(Refused):
+    pass
+
+
 def first_that_fits(
     state: State, request: JobRequest, role: str, former_hosts: Container[str] = ()
 ) -> tuple[Shape, int | None]:
@@ -100,7 +105,11 @@ def first_that_fits(
             refusals.append(refusal)
         else:
             return shape, time_s
-    if request.slurm.get("num_tasks", 1) != 1 and request.nodes is None and "no host has" in str(refusals[0]):
+    if (
+        request.slurm.get("num_tasks", 1) != 1
+        and request.nodes is None
+        and isinstance(refusals[0], _NoHostIsLargeEnough)
+    ):
         raise Refused(f"{refusals[0]} To spread the tasks over several hosts, give their number with -N.")
     raise refusals[0]
 
@@ -275,7 +284,9 @@ def check_can_ever_run(state: State, shape: Shape, role: str) -> None:
         if shape.gpu_mem_mb or shape.gpus_milli % WHOLE_GPU:
             raise Refused(f"The scheduler of {shape.partition} hands out whole GPUs, whatever their memory.")
         return  # The rest is for that scheduler to say.
-    obstacle = never_fits(state.ledger, shape, role)
+    obstacle: Reason | str | None = never_fits(state.ledger, shape, role)
+    if isinstance(obstacle, Reason) and obstacle.code == "host_too_small" and shape.within is None:
+        raise _NoHostIsLargeEnough(f"This could never run: {obstacle}.")
     if obstacle is not None and shape.within is not None and shape.mem_mb:
         reserved = state.ledger.leases[shape.within].shape
         if not reserved.mem_mb and not reserved.exclusive:

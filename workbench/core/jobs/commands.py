@@ -14,13 +14,14 @@ from workbench.model.effects import Signal
 from workbench.model.errors import Refused
 from workbench.model.index_ranges import Indexes
 from workbench.model.job import UNSUCCESSFUL, Job, Task
+from workbench.model.reasons import Reason
 
 
 def cancel(state: State, job: Job, index: int | None, user: str) -> None:
     """Cancel a job, or one task of it. What has ended stays as it is."""
     if job.id not in state.jobs:
         return
-    reason = f"cancelled by {user}"
+    reason = Reason("cancelled", f"cancelled by {user}")
     if index is None or not job.has_separate_tasks:
         state.note("job.cancelling", f"{job.name} {reason}", user=user, job=job.id)
         stop_job(state, job, "cancelled", reason)
@@ -130,13 +131,13 @@ def _queue_again(state: State, retry: Retry, user: str) -> None:
     job.pending.take_all(revived)
     for task in retry.tasks:
         state.tasks[job.id][task.index] = task
-        task.failures, task.reason, task.failed_on = 0, None, []
+        task.failures, task.why, task.failed_on = 0, None, []
         if task.index in job.unsuccessful:
             job.unsuccessful.remove(task.index)
         state.move(task, "waiting")
         job.pending.add(task.index)
     if job.counts.keys().isdisjoint(UNSUCCESSFUL):
-        job.reason = job.exit_code = job.failed_index = None
+        job.why = job.exit_code = job.failed_index = None
     state.changes.whole_jobs.add(job.id)
     state.note("job.retried", f"{job.name} queued again by {user}", user=user, job=job.id)
     reconcile_job(state, job)

@@ -10,6 +10,7 @@ from workbench.model.effects import TaskReported
 from workbench.model.host import StaleAttempt
 from workbench.model.job import Job, Task
 from workbench.model.lease import Lease
+from workbench.model.reasons import Reason
 from workbench.model.wording import counted
 
 
@@ -24,7 +25,9 @@ def declare_dead(state: State, name: str, user: str, key_of: Callable[[Job, Task
         report = TaskReported(attempt=task.attempt, state="ended", cause="lost", detail=f"{user} declared {name} dead")
         on_task_reported(state, task.job, task.index, report)
     for lease in resuming_from(state, name):
-        _start_afresh(state, lease, f"its checkpoint was lost with {name}, so it starts afresh")
+        _start_afresh(
+            state, lease, Reason("checkpoint_lost", f"its checkpoint was lost with {name}, so it starts afresh")
+        )
 
 
 def resuming_from(state: State, name: str) -> list[Lease]:
@@ -40,7 +43,7 @@ def resuming_from(state: State, name: str) -> list[Lease]:
     ]
 
 
-def _start_afresh(state: State, lease: Lease, reason: str) -> None:
+def _start_afresh(state: State, lease: Lease, reason: Reason) -> None:
     """All the ranks of a gang do, since their checkpoints belong together."""
     tasks = state.tasks_under(lease)
     for task in tasks:
@@ -50,7 +53,7 @@ def _start_afresh(state: State, lease: Lease, reason: str) -> None:
         with state.ledger.dequeued(lease):
             lease.saved_on, lease.done_s = [], 0
         for task in tasks:
-            task.reason = reason
+            task.why = reason
             state.move(task, "waiting")
         return
     lease.saved_on, lease.done_s = [], 0

@@ -6,6 +6,7 @@ from workbench.core.state import State
 from workbench.model.errors import Refused
 from workbench.model.index_ranges import Indexes
 from workbench.model.job import Job
+from workbench.model.reasons import Reason
 from workbench.model.request import Dependency
 
 _IN_VAIN = {"ok": "did not succeed", "not_ok": "succeeded", "same_index": "did not succeed"}
@@ -20,11 +21,11 @@ def verdict(dependency: Dependency, other: Job) -> bool | None:
     return dependency.kind in ("started", "ended") or (other.state == "succeeded") != (dependency.kind == "not_ok")
 
 
-def in_vain(dependency: Dependency) -> str:
-    return f"job {dependency.job}, which it had to follow, {_IN_VAIN[dependency.kind]}"
+def in_vain(dependency: Dependency) -> Reason:
+    return Reason("dependency_failed", f"job {dependency.job}, which it had to follow, {_IN_VAIN[dependency.kind]}")
 
 
-def reconsider(job: Job, other: Job) -> str | None:
+def reconsider(job: Job, other: Job) -> Reason | None:
     """Strike off what `other` has settled. Return why the job can now never run, if so."""
     failure = None
     for dependency in [each for each in job.awaiting if each.job == other.id]:
@@ -83,7 +84,7 @@ def _pair(state: State, job: Job, other: Job) -> None:
     job.pending = ready
     job.recount("waiting", "cancelled", len(job.skipped))
     if job.skipped:
-        job.reason = in_vain(Dependency(other.id))
+        job.why = in_vain(Dependency(other.id))
 
 
 def rebind(job: Job, fresh: Job) -> None:

@@ -10,6 +10,7 @@ from workbench.core.state import State
 from workbench.model.effects import Launch, Prepare, Signal, Stage
 from workbench.model.job import Fate, Job, Task
 from workbench.model.lease import Lease, node_slots
+from workbench.model.reasons import Reason
 
 
 class JobExecutor:
@@ -49,7 +50,7 @@ class JobExecutor:
 
     def suspend(self, lease: Lease) -> None:
         if lease.shape.nodes > 1 and lease.port is None:
-            gangs.unstage(self.state, lease, "a booking needed its hosts before they were staged")
+            gangs.unstage(self.state, lease, Reason("unstaged", "a booking needed its hosts before they were staged"))
             return
         for task in _on_hosts(self.state, lease):
             if lease.preempt == "suspend":
@@ -59,48 +60,50 @@ class JobExecutor:
             else:
                 task.order = "checkpoint"
                 self.state.move(task, "stopping")
-            task.reason = "making room for a booking"
+            task.why = Reason("yielding", "making room for a booking")
             send_order(self.state, task)
 
     def resume(self, lease: Lease) -> None:
         for task in _on_hosts(self.state, lease):
-            task.order, task.reason = "run", None
+            task.order, task.why = "run", None
             send_order(self.state, task)
 
     def stop(self, lease: Lease) -> None:
         if lease.offered:
             subscriptions.expire(self.state, lease)
         elif lease.job is None:
-            vacate(self.state, lease, "timed_out", f"reservation {lease.id} ended")
+            vacate(self.state, lease, "timed_out", Reason("lease_ended", f"reservation {lease.id} ended"))
         elif lease.cut == "requeue":
-            stop_tasks(self.state, lease, "waiting", "requeued to make room for a booking")
+            stop_tasks(self.state, lease, "waiting", Reason("requeued", "requeued to make room for a booking"))
         elif lease.cut == "window" and lease.shape.within is not None:
-            stop_tasks(self.state, lease, "timed_out", f"reservation {lease.shape.within} ended")
+            stop_tasks(self.state, lease, "timed_out", Reason("lease_ended", f"reservation {lease.shape.within} ended"))
         elif lease.cut == "window":
             never_ran = all(task.state == "starting" for task in self.state.tasks_under(lease))
             fate: Fate = "waiting" if never_ran and not lease.is_guaranteed else "timed_out"
-            stop_tasks(self.state, lease, fate, "it started late, and a booking needed its resources")
+            stop_tasks(
+                self.state, lease, fate, Reason("preempted", "it started late, and a booking needed its resources")
+            )
         elif any(task.state == "starting" for task in self.state.tasks_under(lease)):
-            stop_tasks(self.state, lease, "timed_out", "its lease ended before it had started")
+            stop_tasks(self.state, lease, "timed_out", Reason("lease_ended", "its lease ended before it had started"))
         # Otherwise the runner ends it at its limit, by the clock that began with the process.
 
     def miss(self, lease: Lease) -> None:
         state = self.state
-        lease.reason = f"missed: {lease.reason or 'its time passed before it could start'}"
+        lease.why = missed = Reason("missed", f"missed: {lease.reason or 'its time passed before it could start'}")
         state.note("lease.missed", f"lease {lease.id} was {lease.reason}", lease=lease.id, job=lease.job)
         if lease.job is None:
-            vacate(state, lease, "cancelled", f"reservation {lease.id} was {lease.reason}")
+            vacate(state, lease, "cancelled", missed.after(f"reservation {lease.id} was "))
             return
         job = state.jobs[lease.job]
         forget_lease(state, lease)
-        drop_waiting_tasks(state, job, f"its booking was {lease.reason}")
+        drop_waiting_tasks(state, job, missed.after("its booking was "))
         reconcile_job(state, job)
 
 
 def _launch(state: State, job: Job, task: Task, lease: Lease, host: str) -> None:
     task.hosts = [*task.hosts, host]
     task.lease, task.order, task.fate, task.unstarted = lease.id, "run", None, None
-    task.reason = task.exit_code = task.started_at = task.ended_at = None
+    task.why = task.exit_code = task.started_at = task.ended_at = None
     task.time_s = job.time_s if lease.shape.delegated else attempt_limit_s(lease)
     state.move(task, "waiting" if lease.shape.delegated else "starting")
     if lease.shape.nodes == 1 or lease.shape.delegated:
@@ -125,25 +128,25 @@ def send_order(state: State, task: Task) -> None:
     state.changes.effects.append(Signal(state.jobs[task.job], task, "resume" if task.order == "run" else task.order))
 
 
-def stop_tasks(state: State, lease: Lease, fate: Fate, reason: str) -> None:
+def stop_tasks(state: State, lease: Lease, fate: Fate, reason: Reason) -> None:
     """Shut a started lease down. A cancellation overrides any earlier cause."""
     begin_shutdown(state.ledger, lease)
     for task in state.tasks_under(lease):
         if task.order is None or (task.order == "stop" and fate != "cancelled"):
             continue
-        task.order, task.fate, task.reason = "stop", fate, reason
+        task.order, task.fate, task.why = "stop", fate, reason
         state.move(task, "stopping")
         send_order(state, task)
 
 
-def stop_job(state: State, job: Job, fate: Fate, reason: str) -> None:
+def stop_job(state: State, job: Job, fate: Fate, reason: Reason) -> None:
     drop_waiting_tasks(state, job, reason)
     for lease in list(state.job_leases[job.id].values()):
         stop_tasks(state, lease, fate, reason)
     reconcile_job(state, job)
 
 
-def vacate(state: State, reservation: Lease, fate: Fate, reason: str) -> None:
+def vacate(state: State, reservation: Lease, fate: Fate, reason: Reason) -> None:
     """The jobs in a reservation end with it."""
     for job in [job for job in state.jobs.values() if job.shape.within == reservation.id]:
         if job.id in state.jobs:

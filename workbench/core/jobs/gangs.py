@@ -4,6 +4,7 @@ from workbench.core.scheduler.lease_lifecycle import release
 from workbench.core.state import State
 from workbench.model.effects import Launch
 from workbench.model.lease import Lease
+from workbench.model.reasons import Reason
 
 
 def is_staging(lease: Lease) -> bool:
@@ -22,11 +23,11 @@ def on_gang_staged(state: State, lease_id: int, attempt: int, port: int, address
     state.changes.effects += [Launch(state.jobs[lease.job], task, lease) for task in state.tasks_under(lease)]
 
 
-def unstage(state: State, lease: Lease, reason: str) -> None:
+def unstage(state: State, lease: Lease, reason: Reason) -> None:
     """Put a gang that is still staging back in the queue. No host need confirm it, since none has started anything."""
     assert lease.job is not None
     for task in state.tasks_under(lease):
-        task.order, task.reason = None, reason
+        task.order, task.why = None, reason
         state.move(task, "suspended" if task.checkpoint_on else "waiting")
     lease.paused = state.jobs[lease.job].held
     state.note("job.requeued", f"{lease.name} waits again: {reason}", job=lease.job, lease=lease.id)

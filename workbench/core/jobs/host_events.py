@@ -5,6 +5,7 @@ from workbench.core.jobs import gangs
 from workbench.core.state import State
 from workbench.model.cluster import Amounts, Cluster
 from workbench.model.host import Host, Inventory
+from workbench.model.reasons import Reason
 
 
 def configure(state: State, cluster: Cluster) -> None:
@@ -68,7 +69,7 @@ def on_disconnected(state: State, name: str, reason: str) -> None:
         _rescind_standing(state, name, "the host is unreachable")
     for lease in {state.ledger.leases[task.lease] for task in state.tasks_on(name) if task.lease is not None}:
         if gangs.is_staging(lease):
-            gangs.unstage(state, lease, f"{name} went silent before every host was staged")
+            gangs.unstage(state, lease, Reason("unstaged", f"{name} went silent before every host was staged"))
     if was != "unreachable":
         state.note("host.unreachable", f"{name} is unreachable: {reason}", host=name)
         _hosts_changed(state)

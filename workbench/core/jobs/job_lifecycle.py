@@ -9,6 +9,7 @@ from workbench.core.scheduler.lease_lifecycle import release
 from workbench.core.state import State
 from workbench.model.job import Job, Task
 from workbench.model.lease import ENDLESS_S, Image, Kind, Lease, Shape
+from workbench.model.reasons import Reason
 from workbench.model.request import Dependency
 
 
@@ -98,7 +99,7 @@ def release_if_vacated(state: State, reservation: Lease) -> None:
         release(state.ledger, reservation, state="cancelled" if reservation.reason else "done")
 
 
-def drop_waiting_tasks(state: State, job: Job, reason: str) -> None:
+def drop_waiting_tasks(state: State, job: Job, reason: Reason) -> None:
     """Cancel every task that holds nothing on a host. The caller moves the job on."""
     tasks = state.tasks[job.id]
     state.changes.whole_jobs.add(job.id)
@@ -109,7 +110,7 @@ def drop_waiting_tasks(state: State, job: Job, reason: str) -> None:
     if job.pending:
         job.recount("waiting", "cancelled", len(job.pending))
         job.skipped.take_all(job.pending)
-        job.reason = job.reason or reason
+        job.why = job.why or reason
     for task in list(tasks.values()):
         if task.lease is None:
             drop_task(state, job, task.index, reason)
@@ -118,19 +119,19 @@ def drop_waiting_tasks(state: State, job: Job, reason: str) -> None:
             drop_lease(state, job, lease, reason)
 
 
-def drop_lease(state: State, job: Job, lease: Lease, reason: str) -> None:
+def drop_lease(state: State, job: Job, lease: Lease, reason: Reason) -> None:
     for index in lease.tasks:
         drop_task(state, job, index, reason)
     end_lease(state, lease, cancelled=True)
 
 
-def drop_task(state: State, job: Job, index: int, reason: str) -> None:
+def drop_task(state: State, job: Job, index: int, reason: Reason) -> None:
     task = state.tasks[job.id].pop(index)
-    task.reason, task.ended_at, task.lease = reason, state.clock, None
+    task.why, task.ended_at, task.lease = reason, state.clock, None
     task.checkpoint_on = None  # A retry runs from the start.
     state.move(task, "cancelled")
     job.unsuccessful.add(index)
-    job.reason = job.reason or reason
+    job.why = job.why or reason
 
 
 def on_task_over(state: State, job: Job, index: int, *, succeeded: bool) -> None:
@@ -141,7 +142,8 @@ def on_task_over(state: State, job: Job, index: int, *, succeeded: bool) -> None
             (follower.pending if succeeded else follower.skipped).add(index)
             if not succeeded:
                 follower.recount("waiting", "cancelled")
-                follower.reason = follower.reason or f"task {job.id}.{index}, which it had to follow, did not succeed"
+                text = f"task {job.id}.{index}, which it had to follow, did not succeed"
+                follower.why = follower.why or Reason("dependency_failed", text)
                 state.changes.whole_jobs.add(follower.id)
             reconcile_job(state, follower)
 
@@ -169,7 +171,7 @@ def _end(state: State, first: Job) -> None:
             job.shape, job.strikes, job.failing_hosts = replace(job.shape, avoid=()), {}, []
         state.proven_hosts.pop(job.id, None)
         if job.state == "succeeded":
-            job.exit_code, job.reason = 0, None
+            job.exit_code, job.why = 0, None
         state.changes.jobs[job.id] = job
         if job.shape.service:
             state.service_jobs[job.name].remove(job.id)
@@ -181,7 +183,7 @@ def _end(state: State, first: Job) -> None:
             if follower.paired_with == job.id and follower.gated:  # Their counterparts were cancelled unlaunched.
                 follower.recount("waiting", "cancelled", len(follower.gated))
                 follower.skipped.take_all(follower.gated)
-                follower.reason = follower.reason or in_vain(Dependency(job.id))
+                follower.why = follower.why or in_vain(Dependency(job.id))
                 state.changes.whole_jobs.add(follower.id)
             if failure := reconsider(follower, job):
                 follower.awaiting = []

@@ -9,6 +9,7 @@ from workbench.core.state import State
 from workbench.model.effects import TaskReported
 from workbench.model.job import Job, Task
 from workbench.model.lease import Lease
+from workbench.model.reasons import Reason
 
 FAILURES_TO_DRAIN = 3
 
@@ -53,9 +54,9 @@ def wait_again(state: State, job: Job, lease: Lease, tasks: list[Task]) -> bool:
     avoid = tuple(sorted({*job.shape.avoid, *unsuitable}))
     if unsuitable and not _has_other_hosts(state, job, lease, avoid):
         return False
-    reason = f"{unstarted[0].host}: {unstarted[0].reason}"
+    reason = Reason("launch_failed", f"{unstarted[0].host}: {unstarted[0].reason}")
     for task in tasks:
-        task.reason, task.unstarted = reason, None
+        task.why, task.unstarted = reason, None
         task.exit_code = task.ended_at = None
         state.move(task, "suspended" if task.checkpoint_on else "waiting")
         state.note("task.requeued", f"{job.name} waits again, since on {reason}", task=task)

@@ -7,12 +7,12 @@ from workbench.core.jobs.admission import check_is_no_service
 from workbench.core.jobs.commands import set_held
 from workbench.core.jobs.job_lifecycle import new_lease, reconcile_job
 from workbench.core.jobs.reservations import refuse_if_delegated
+from workbench.core.scheduler.bookings import accept, settle
 from workbench.core.scheduler.explain import host_obstacle
 from workbench.core.scheduler.host_search import Search
 from workbench.core.scheduler.placement import plan_at
 from workbench.core.scheduler.quotas import exceeded_quota
 from workbench.core.scheduler.replanning import displace_bookings
-from workbench.core.scheduler.scheduling_pass import accept, settle
 from workbench.core.scheduler.segment_plans import Plan, wanted_s
 from workbench.core.state import State
 from workbench.model.errors import Refused

@@ -10,34 +10,32 @@ from workbench.model.effects import Signal
 from workbench.model.errors import Refused
 from workbench.model.job import Job
 from workbench.model.lease import Lease
-from workbench.model.request import JobRequest
+from workbench.model.request import ChangeRules, JobRequest
 from workbench.model.request_limits import check_bounds
 from workbench.model.wording import listed
 
-LABELS = frozenset({"name", "comment", "nice", "priority", "retries", "requeue", "collect", "slurm"})
-"""What can change at any time, along with the time limit."""
-FIXED = frozenset({"array", "each_host", "at", "now", "until", "deadline", "force", "hold", "staged", "secret"})
-"""What no job can change."""
 
-
-def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mapping[int, Job]) -> None:
+def modify(
+    state: State, job: Job, request: JobRequest, user: str, ended: Mapping[int, Job], rules: ChangeRules
+) -> None:
     """Make `request` the job's own, or refuse and change nothing."""
+    labels, fixed = rules
     admission.check_is_no_service(job)
     if job.id not in state.jobs:
         raise Refused(f"Job {job.id} has ended as {job.state}.")
     changed = {name for name in request.__struct_fields__ if getattr(request, name) != getattr(job.request, name)}
     leases = [lease for lease in state.job_leases[job.id].values() if lease.tasks or lease.is_guaranteed]
-    if changed & FIXED:
-        raise Refused(f"A job's {listed(sorted(changed & FIXED))} cannot change. Cancel it and submit it again.")
-    if leases and job.shape.delegated and changed - LABELS:
+    if changed & fixed:
+        raise Refused(f"A job's {listed(sorted(changed & fixed))} cannot change. Cancel it and submit it again.")
+    if leases and job.shape.delegated and changed - labels:
         raise Refused(f"Job {job.id} is with the scheduler of {job.shape.partition}. Cancel it and submit it again.")
-    if (leases or job.pinned or job.started_at is not None) and changed - LABELS - {"time_s"}:
+    if (leases or job.pinned or job.started_at is not None) and changed - labels - {"time_s"}:
         raise Refused(f"Job {job.id} has started or is booked, so only its time limit and labels can change.")
     check_bounds(request)
     time_s = job.time_s
     # A new time limit may suit another partition of its list, for as long as the job can still move.
     may_move = "," in (request.partition or "") and not (leases or job.pinned or job.started_at is not None)
-    if changed - LABELS - {"time_s"} or ("time_s" in changed and may_move):
+    if changed - labels - {"time_s"} or ("time_s" in changed and may_move):
         named = {*job.request.hosts, *job.request.exclude}
         fresh = admission.admit(
             state, request, job.user, job.token, ended, job_id=job.id, again=True, former_hosts=named
@@ -61,7 +59,7 @@ def modify(state: State, job: Job, request: JobRequest, user: str, ended: Mappin
     job.request, job.time_s = request, time_s
     job.name, job.nice = request.name or admission.default_name(request.command), request.nice or 0
     state.watch_dependencies(job)
-    _relabel(state, job, requeue=bool(changed - LABELS or changed & {"nice", "priority"}))
+    _relabel(state, job, requeue=bool(changed - labels or changed & {"nice", "priority"}))
     state.changes.new_jobs[job.id] = job
     state.changes.whole_jobs.add(job.id)
     state.note("job.modified", f"{job.name}: {listed(sorted(changed)) or 'nothing'} changed", user=user, job=job.id)

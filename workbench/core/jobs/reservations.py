@@ -6,14 +6,15 @@ from workbench.core import subscriptions
 from workbench.core.jobs.executor import stop_tasks, vacate
 from workbench.core.jobs.job_lifecycle import drop_lease, drop_waiting_tasks, reconcile_job
 from workbench.core.scheduler import guaranteed
+from workbench.core.scheduler.bookings import settle
 from workbench.core.scheduler.explain import yield_warning
 from workbench.core.scheduler.lease_lifecycle import begin_shutdown, release
 from workbench.core.scheduler.preemption import Force, no_force
-from workbench.core.scheduler.scheduling_pass import settle
 from workbench.core.state import State
 from workbench.model.effects import Signal
 from workbench.model.errors import Conflict, InputError, Refused
 from workbench.model.lease import ENDLESS_S, WHOLE_GPU, Image, Kind, Lease, Shape
+from workbench.model.reasons import Reason
 from workbench.model.request import JobRequest
 from workbench.model.wording import span
 
@@ -165,10 +166,10 @@ def cancel(state: State, lease: Lease, user: str) -> None:
     """The work under a lease is cancelled with it."""
     if lease.is_reservation and lease.phase == "shutdown":
         return  # It is ending, and its jobs with it.
-    reason = f"lease {lease.id} was cancelled by {user}"
-    state.note("lease.cancelled", reason, user=user, lease=lease.id, job=lease.job)
+    reason = Reason("cancelled", f"lease {lease.id} was cancelled by {user}")
+    state.note("lease.cancelled", reason.text, user=user, lease=lease.id, job=lease.job)
     if lease.job is None:
-        lease.reason = f"cancelled by {user}"
+        lease.why = Reason("cancelled", f"cancelled by {user}")
         if lease.has_started:
             begin_shutdown(state.ledger, lease)
         vacate(state, lease, "cancelled", reason)

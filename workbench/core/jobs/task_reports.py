@@ -1,6 +1,7 @@
 """Take in what hosts report of their tasks."""
 
 import signal
+from typing import cast
 
 from workbench.core.jobs import failing_hosts, launch_failures
 from workbench.core.jobs.executor import send_order, stop_tasks
@@ -9,11 +10,12 @@ from workbench.core.jobs.job_lifecycle import end_lease, on_job_started, on_task
 from workbench.core.scheduler.lease_lifecycle import confirm_start, confirm_suspension, release
 from workbench.core.state import State
 from workbench.model.effects import Launch, Signal, Stage, TaskReported
-from workbench.model.job import UNSUCCESSFUL, Job, Task, TaskState
+from workbench.model.job import UNSUCCESSFUL, Fate, Job, Task, TaskState
 from workbench.model.lease import Lease
+from workbench.model.reasons import Reason
 from workbench.model.wording import span
 
-LOST = "lost: "
+_SCRIPT_ENDED = Reason("script_ended", "the script has ended")
 _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals if each.value < 32}
 CLEARLY_S = 2
 """Times from two hosts that lie further apart than this tell which came first."""
@@ -45,7 +47,7 @@ def on_task_reported(state: State, job_id: int, index: int, report: TaskReported
     if report.state in ("running", "suspended") and task.order in ("run", "suspend"):
         _on_alive(state, task, lease, suspended=report.state == "suspended")
     if resync:
-        _repeat_orders(state, job, task, lease, report)
+        _resync(state, job, task, lease, report)
 
 
 def _on_alive(state: State, task: Task, lease: Lease, *, suspended: bool) -> None:
@@ -72,7 +74,7 @@ def _confirm_step(state: State, lease: Lease) -> None:
         confirm_start(state.ledger, lease, int(max(task.started_at or 0 for task in alive)))
 
 
-def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, report: TaskReported) -> None:
+def _resync(state: State, job: Job, task: Task, lease: Lease, report: TaskReported) -> None:
     unlaunched = report.state in ("unknown", "starting")
     if is_staging(lease):
         state.changes.effects.append(Stage(job, lease))
@@ -80,17 +82,27 @@ def _repeat_orders(state: State, job: Job, task: Task, lease: Lease, report: Tas
         state.changes.effects.append(Launch(job, task, lease))
     elif task.order != "run" or report.state == "suspended":
         send_order(state, task)
-    if lease.shape.delegated and task.state == "waiting" and task.order == "run":
+    _repeat_settings(state, job, task, with_time_limit=not unlaunched)
+
+
+def repeat_orders(state: State, job: Job, task: Task) -> None:
+    """For an attempt that was launched."""
+    send_order(state, task)
+    _repeat_settings(state, job, task, with_time_limit=True)
+
+
+def _repeat_settings(state: State, job: Job, task: Task, *, with_time_limit: bool) -> None:
+    if job.shape.delegated and task.state == "waiting" and task.order == "run":
         state.changes.effects.append(Signal(job, task, "hold" if job.held else "release"))
-    if not unlaunched and task.order != "stop":
+    if with_time_limit and task.order != "stop":
         state.changes.effects.append(Signal(job, task, "set_time_limit"))
 
 
 def _on_ended(state: State, job: Job, task: Task, lease: Lease, report: TaskReported) -> None:
     outcome, reason = _outcome(job, task, report)
     if (outcome, task.fate) == ("succeeded", "cancelled") and _has_broken_off(state, lease):
-        outcome, reason = "cancelled", task.reason  # It alone still knows that the gang is not to run again.
-    task.reason = reason
+        outcome, reason = "cancelled", task.why  # It alone still knows that the gang is not to run again.
+    task.why = reason
     if job.shape.service and task.fate != "cancelled":
         state.failed_instances.append((job, task))
     is_own_end = task.order == "run" and report.cause == "exited"
@@ -106,9 +118,9 @@ def _on_ended(state: State, job: Job, task: Task, lease: Lease, report: TaskRepo
     elif outcome in UNSUCCESSFUL:
         lease.culprit = task.index if lease.culprit is None else lease.culprit
         state.ledger.changed[lease.id] = lease
-        stop_tasks(state, lease, "failed" if outcome == "failed" else outcome, f"rank {task.index}: {task.reason}")  # type: ignore[arg-type]
+        stop_tasks(state, lease, cast(Fate, outcome), Reason("rank_failed", f"rank {task.index}: {task.reason}"))
     elif outcome == "succeeded" and job.request.script is not None and task.index == 0:
-        stop_tasks(state, lease, "succeeded", "the script has ended")  # The other ranks only held their hosts.
+        stop_tasks(state, lease, "succeeded", _SCRIPT_ENDED)  # The other ranks only held their hosts.
     else:
         _confirm_step(state, lease)
 
@@ -117,39 +129,41 @@ def _has_broken_off(state: State, lease: Lease) -> bool:
     return any(task.order is None and task.state != "succeeded" for task in state.tasks_under(lease))
 
 
-def _outcome(job: Job, task: Task, report: TaskReported) -> tuple[TaskState, str | None]:
+def _outcome(job: Job, task: Task, report: TaskReported) -> tuple[TaskState, Reason | None]:
     if report.cause == "exited" and report.exit_code == 0:
         return "succeeded", None
     # A rank may fail because another obeyed the same order a moment sooner.
     obeyed = report.cause in ("stopped", "checkpointed") or (report.cause == "exited" and job.shape.nodes > 1)
     if task.fate == "cancelled" or (task.fate is not None and obeyed):
         if task.fate == "waiting" and job.request.requeue is False and task.started_at is not None:
-            return "cancelled", "a booking needed its resources, and it asked not to be requeued"
-        return task.fate, task.reason
+            return "cancelled", Reason("preempted", "a booking needed its resources, and it asked not to be requeued")
+        return task.fate, task.why
     if task.order == "checkpoint" and obeyed:
-        return "suspended", "checkpointed to make room for a booking"
+        return "suspended", Reason("checkpointed", "checkpointed to make room for a booking")
     if report.cause == "time_limit":
         limit_s = job.time_s or task.time_s
         words = "reached its time limit" + (f" of {span(limit_s)}" if limit_s else "")
-        return "timed_out", words + (f": {report.detail}" if job.shape.delegated and report.detail else "")
+        detail = f": {report.detail}" if job.shape.delegated and report.detail else ""
+        return "timed_out", Reason("time_limit", words + detail)
     if report.cause == "memory_limit":
-        return "failed", f"over its memory limit: {report.detail}"
-    if report.cause == "stopped_elsewhere":
-        return "cancelled", report.detail
-    if report.cause == "failed_elsewhere":
-        return "failed", report.detail
+        return "failed", Reason("memory_limit", f"over its memory limit: {report.detail}")
+    if report.cause in ("stopped_elsewhere", "failed_elsewhere"):
+        outcome: TaskState = "cancelled" if report.cause == "stopped_elsewhere" else "failed"
+        return outcome, Reason("ended_elsewhere", report.detail) if report.detail else None
     if report.cause == "launch_failed":
-        return "failed", f"could not start: {report.detail}"
+        return "failed", Reason("launch_failed", f"could not start: {report.detail}")
     if report.cause == "lost":
-        return "failed", f"{LOST}{report.detail}"
-    return "failed", _exit_in_words(report) + (f" ({report.detail})" if report.detail else "")
+        return "failed", Reason("lost", f"lost: {report.detail}")
+    return "failed", _exit_reason(report)
 
 
-def _exit_in_words(report: TaskReported) -> str:
+def _exit_reason(report: TaskReported) -> Reason:
     """A shell turns its child's signal into a status of 128 and more, but a program may also just exit so."""
-    if (name := _SIGNAL_NAMES.get((report.exit_code or 0) - 128)) is None:
-        return f"exit {report.exit_code}"
-    return f"killed by {name}" if report.signalled else f"ended by {name}, going by its status of {report.exit_code}"
+    status, detail = report.exit_code, f" ({report.detail})" if report.detail else ""
+    if (name := _SIGNAL_NAMES.get((status or 0) - 128)) is None:
+        return Reason("exit", f"exit {status}{detail}")
+    words = f"killed by {name}" if report.signalled else f"ended by {name}, going by its status of {status}"
+    return Reason("signal", words + detail)
 
 
 def _finish(state: State, job: Job, lease: Lease) -> None:
@@ -165,7 +179,7 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
     if may_run_again and launch_failures.wait_again(state, job, lease, tasks):
         return
     retry = outcomes.isdisjoint(("cancelled", "timed_out")) and "failed" in outcomes and may_run_again
-    is_free = bool(job.request.requeue) and any((task.reason or "").startswith(LOST) for task in tasks)
+    is_free = bool(job.request.requeue) and any(task.reason_code == "lost" for task in tasks)
     retry = retry and (is_free or tasks[0].failures < (job.request.retries or 0))
     cause = min(
         (task for task in tasks if task.state in UNSUCCESSFUL),
@@ -182,7 +196,7 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
         state.note(f"task.{task.state}", words + ("; it will be tried again" if retry else ""), task=task)
         if retry:
             task.failures += not is_free
-            task.reason = f"attempt {task.attempt} failed ({task.reason or 'another rank did'})"
+            task.why = Reason("retrying", f"attempt {task.attempt} failed ({task.reason or 'another rank did'})")
             if not may_move:
                 job.pending.add(task.index)
             elif task is cause and task.host not in task.failed_on:
@@ -194,7 +208,7 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
                 job.unsuccessful.add(task.index)
             on_task_over(state, job, task.index, succeeded=task.state == "succeeded")
     if cause is not None and not retry and (job.reason is None or (cause.state == "failed" and job.exit_code is None)):
-        job.reason = cause.reason if sum(job.counts.values()) == 1 else f"task {cause.id}: {cause.reason}"
+        job.why = cause.why and cause.why.after("" if sum(job.counts.values()) == 1 else f"task {cause.id}: ")
         job.exit_code = cause.exit_code if cause.state != "cancelled" else None
         job.failed_index = cause.index
     end_lease(state, lease, cancelled="cancelled" in outcomes)
@@ -213,7 +227,7 @@ def _excuse_idle_ranks(state: State, script: Task, *others: Task) -> None:
     cut_off, since = [task for task in others if task.state != "succeeded"], (script.ended_at or 0) + CLEARLY_S
     if all(task.state in ("timed_out", "waiting", "suspended") and (task.ended_at or 0) > since for task in cut_off):
         for task in cut_off:
-            task.reason = "the script has ended"
+            task.why = _SCRIPT_ENDED
             state.move(task, "succeeded")
 
 

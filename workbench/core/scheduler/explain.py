@@ -5,51 +5,59 @@ from collections import Counter
 from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.calendar.packed_resources import larger
 from workbench.core.calendar.ports import taken_port
+from workbench.core.calendar.timeline import Timeline
 from workbench.core.scheduler.host_search import Search
 from workbench.core.scheduler.ledger import Ledger
-from workbench.core.scheduler.placement import find_plan
+from workbench.core.scheduler.placement import find_plan, shortest_slot_s
 from workbench.core.scheduler.quotas import exceeded_quota
 from workbench.core.scheduler.segment_plans import wanted_s
 from workbench.model.constraints import allows, spread
 from workbench.model.lease import FOREVER, PREPARING, Lease, Shape
+from workbench.model.reasons import Reason
 from workbench.model.wording import counted, listed
 
 REASON_LIFE_S = 5
 
 
-def host_obstacle(ledger: Ledger, lease: Lease, capacity: HostCapacity) -> str | None:
-    """Why a node of the lease cannot start on this host now."""
+def host_obstacle(ledger: Ledger, lease: Lease, capacity: HostCapacity) -> Reason | None:
+    """Why a node of the lease cannot start on this host now. Placement's own filters decide; this gives the words."""
     calendar, shape, host = ledger.calendar, lease.shape, capacity.host
     if exclusion := calendar.exclusion(shape, lease.role, capacity):
-        return exclusion
-    if not capacity.admits(shape, starting=True):
-        return "host is " + (host.link if host.link != "up" else "draining")
-    if lacking := capacity.shortfall(shape, lease.role, 0):
-        return f"too small for {lacking}"
-    if shape.ports and (port := taken_port(capacity, lease)) is not None:
-        return f"port {port} is taken by another instance"
-    for constraint in shape.constraints:
-        if constraint.is_relative and not allows(constraint, capacity.fields, calendar.peers(lease)):
-            return f"{constraint} leaves no place here beside its other tasks"
-    if lease.saved_on and not ledger.settings.migration and all(slot.host != host.name for slot in lease.saved_on):
-        return "its checkpoint is on another host, and migration is off"
-    now, end = ledger.now, ledger.now + wanted_s(ledger, lease, ledger.now)
+        return Reason("host_excluded", exclusion)
     own = lease.id in capacity.leases
     planned = calendar.planned_without(capacity, lease) if own else capacity.timeline
+    end = ledger.now + shortest_slot_s(ledger, lease, ledger.now)
+    verdict = Search(calendar, lease, [capacity], (lambda *_: (planned,)) if own else None).fit(
+        capacity, ledger.now, end
+    )
+    if verdict == "host_unavailable":
+        return Reason("host_unavailable", "host is " + (host.link if host.link != "up" else "draining"))
+    if verdict == "port_taken":
+        return Reason("port_taken", f"port {taken_port(capacity, lease)} is taken by another instance")
+    if verdict == "resources" and (lacking := capacity.shortfall(shape, lease.role, 0)):
+        return Reason("host_too_small", f"too small for {lacking}")
+    for constraint in shape.constraints:
+        if constraint.is_relative and not allows(constraint, capacity.fields, calendar.peers(lease)):
+            return Reason("constraint", f"{constraint} leaves no place here beside its other tasks")
+    if lease.saved_on and not ledger.settings.migration and all(slot.host != host.name for slot in lease.saved_on):
+        return Reason("checkpoint_elsewhere", "its checkpoint is on another host, and migration is off")
+    return _what_takes_the_room(ledger, lease, capacity, planned, end) if verdict == "resources" else None
+
+
+def _what_takes_the_room(ledger: Ledger, lease: Lease, capacity: HostCapacity, planned: Timeline, end: int) -> Reason:
+    shape, role, host, now = lease.shape, lease.role, capacity.host, ledger.now
     taken = larger(planned.at(now), capacity.held, capacity.guards)
-    if lacking := capacity.shortfall(shape, lease.role, taken):
-        return f"waiting for {lacking}" + (f"; free: {capacity.describe(lease.role, taken)}" if shape.per_host else "")
-    if not shape.per_host and capacity.shortfall(shape, lease.role, capacity.held + calendar.kept.get(capacity, 0)):
-        return "a per-host service is waiting for room here"
-    if capacity.shortfall(shape, lease.role, larger(planned.at(now), capacity.in_use, capacity.guards)):
+    if lacking := capacity.shortfall(shape, role, taken):
+        free = f"; free: {capacity.describe(role, taken)}" if shape.per_host else ""
+        return Reason("resources", f"waiting for {lacking}{free}")
+    if not shape.per_host and capacity.shortfall(shape, role, capacity.held + ledger.calendar.kept.get(capacity, 0)):
+        return Reason("service_waiting", "a per-host service is waiting for room here")
+    if capacity.shortfall(shape, role, larger(planned.at(now), capacity.in_use, capacity.guards)):
         causes = ["in use outside Workbench"] * (len(host.unknown_gpus) < len(host.foreign_gpus))
         causes += ["split by MIG or not answering nvidia-smi"] * bool(host.unknown_gpus)
-        return f"the GPUs that it needs are {', or '.join(causes)}"
-    search = Search(calendar, lease, [capacity], (lambda *_: (planned,)) if own else None)
-    if capacity.shortfall(shape, lease.role, search.used(capacity, now, end)):
-        ahead = [other.id for other in capacity.leases.values() if other is not lease and _takes_more(other, now, end)]
-        return f"free now, but booked by lease {listed(ahead, 3)} before this would end"
-    return None
+        return Reason("gpus_unavailable", f"the GPUs that it needs are {', or '.join(causes)}")
+    ahead = [other.id for other in capacity.leases.values() if other is not lease and _takes_more(other, now, end)]
+    return Reason("booked_ahead", f"free now, but booked by lease {listed(ahead, 3)} before this would end")
 
 
 def is_crowded_out(capacity: HostCapacity, shape: Shape, role: str) -> bool:
@@ -67,9 +75,9 @@ def _takes_more(lease: Lease, now: int, end: int) -> bool:
     return lease.will_suspend or lease.is_parked if lease.has_started else now <= lease.start < end
 
 
-def obstacles(ledger: Ledger, lease: Lease) -> dict[str, list[str]]:
+def obstacles(ledger: Ledger, lease: Lease) -> dict[Reason, list[str]]:
     """The hosts that cannot take a node now, by cause."""
-    found: dict[str, list[str]] = {}
+    found: dict[Reason, list[str]] = {}
     for capacity in ledger.calendar.capacities_for(lease.shape).values():
         if obstacle := host_obstacle(ledger, lease, capacity):
             found.setdefault(obstacle, []).append(capacity.name)
@@ -101,10 +109,10 @@ def expected_start(ledger: Ledger, lease: Lease) -> int | None:
     return None if plan is None else next(each.start for each in plan.segments if each.kind not in PREPARING)
 
 
-def waiting_reason(ledger: Ledger, lease: Lease) -> str:
+def waiting_reason(ledger: Ledger, lease: Lease) -> Reason:
     """One line. Leases of one group share it for a few seconds, because a long queue is listed often."""
-    if lease.reason is not None:
-        return lease.reason
+    if lease.why is not None:
+        return lease.why
     shape_class, stamp = ledger.queue.class_of.get(lease.id), (ledger.calendar.layout, ledger.now // REASON_LIFE_S)
     if shape_class is None:
         return _summary(ledger, lease)
@@ -113,30 +121,32 @@ def waiting_reason(ledger: Ledger, lease: Lease) -> str:
     return shape_class.reason[1]
 
 
-def _summary(ledger: Ledger, lease: Lease) -> str:
+def _summary(ledger: Ledger, lease: Lease) -> Reason:
     shape, now = lease.shape, ledger.now
+    if lease.phase == "transfer":
+        return Reason("staging", "copying its files")
     if lease.phase is not None:
-        return "copying its files" if lease.phase == "transfer" else "moving its checkpoint"
+        return Reason("moving_checkpoint", "moving its checkpoint")
     if lease.is_guaranteed:
-        return f"booked for {ledger.show_time(lease.start)}"
+        return Reason("booked", f"booked for {ledger.show_time(lease.start)}")
     if lease.not_before is not None and lease.not_before > now:
-        return f"backing off until {ledger.show_time(lease.not_before)}"
+        return Reason("backing_off", f"backing off until {ledger.show_time(lease.not_before)}")
     if shape.within is not None and shape.within not in ledger.calendar.inner:
-        return f"waiting for reservation {shape.within} to start"
+        return Reason("reservation", f"waiting for reservation {shape.within} to start")
     if quota := exceeded_quota(ledger, lease, now, now + wanted_s(ledger, lease, now)):
-        return quota
-    eligible = ledger.calendar.eligible(shape, lease.role)
-    if not eligible:
-        unmeasured = not all(is_known_enough(capacity, shape) for capacity in ledger.calendar.capacities.values())
-        return "waiting for hosts to connect" if unmeasured else never_fits(ledger, shape, lease.role) or "no host fits"
-    causes = Counter(host_obstacle(ledger, lease, capacity) for capacity in eligible)
-    ready = causes.pop(None, 0)
+        return Reason("quota", quota)
+    if not (eligible := ledger.calendar.eligible(shape, lease.role)):
+        if not all(is_known_enough(capacity, shape) for capacity in ledger.calendar.capacities.values()):
+            return Reason("connecting", "waiting for hosts to connect")
+        return Reason("never_fits", str(never_fits(ledger, shape, lease.role) or "no host fits"))
+    causes = Counter(filter(None, (host_obstacle(ledger, lease, capacity) for capacity in eligible)))
+    ready = len(eligible) - causes.total()
     if not causes or ready >= shape.nodes:
-        return "waiting its turn in the queue"
-    cause = max(causes, key=lambda cause: (not str(cause).startswith("host is"), causes[cause]))
-    if cause is not None and cause.startswith("host is") and len(eligible) > 1:
-        cause = "no host that fits is up and undrained"
-    return f"{cause} ({ready} of {shape.nodes} hosts ready)" if shape.nodes > 1 else str(cause)
+        return Reason("priority", "waiting its turn in the queue")
+    code, text = max(causes, key=lambda cause: (cause.code != "host_unavailable", causes[cause]))
+    if code == "host_unavailable" and len(eligible) > 1:
+        text = "no host that fits is up and undrained"
+    return Reason(code, f"{text} ({ready} of {shape.nodes} hosts ready)" if shape.nodes > 1 else text)
 
 
 def is_known_enough(capacity: HostCapacity, shape: Shape) -> bool:
@@ -144,7 +154,7 @@ def is_known_enough(capacity: HostCapacity, shape: Shape) -> bool:
     return capacity.host.is_measured and (not shape.gpus_milli or capacity.host.has_counted_gpus)
 
 
-def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
+def never_fits(ledger: Ledger, shape: Shape, role: str) -> Reason | None:
     """Why no amount of waiting would help. None also while a host that might fit has never been measured."""
     calendar = ledger.calendar
     if shape.within is None and not shape.is_relative:  # The usual answer, found quickly.
@@ -171,18 +181,22 @@ def never_fits(ledger: Ledger, shape: Shape, role: str) -> str | None:
     if nodes >= shape.nodes:
         if not shape.is_relative or spread(shape.constraints, (), [host for host in hosts if host[1]], shape.nodes):
             return None
-        return f"no {counted(shape.nodes, 'node')} can be placed under {listed(shape.constraints)}"
+        return Reason(
+            "constraint", f"no {counted(shape.nodes, 'node')} can be placed under {listed(shape.constraints)}"
+        )
     where = "" if shape.within is None else f" in reservation {shape.within}"
     if not allowed:
         causes = dict.fromkeys(
             calendar.exclusion(shape, role, capacity) or "leaving the cluster" for capacity in capacities
         )
-        return f"no host{where} qualifies" + (f" ({'; '.join(causes)})" if causes else "")
+        return Reason("host_excluded", f"no host{where} qualifies" + (f" ({'; '.join(causes)})" if causes else ""))
     if nodes:
-        return f"it needs {counted(shape.nodes, 'node')}, and the hosts that fit{where} have room for {nodes}"
+        needs = counted(shape.nodes, "node")
+        return Reason("too_few_hosts", f"it needs {needs}, and the hosts that fit{where} have room for {nodes}")
     lacking = dict.fromkeys(str(capacity.shortfall(shape, role, 0)) for capacity in allowed)
     largest = max(allowed, key=lambda capacity: _size_in_lacking_order(capacity, shape, role))
-    return f"no host{where} has {' and '.join(lacking)}; the largest, {largest.name}, has {largest.describe(role)}"
+    has = f"the largest, {largest.name}, has {largest.describe(role)}"
+    return Reason("host_too_small", f"no host{where} has {' and '.join(lacking)}; {has}")
 
 
 def _size_in_lacking_order(capacity: HostCapacity, shape: Shape, role: str) -> tuple[float, ...]:
@@ -191,7 +205,7 @@ def _size_in_lacking_order(capacity: HostCapacity, shape: Shape, role: str) -> t
     return tuple(sorted(has / needs for has, needs in pairs if needs))
 
 
-def yield_warning(ledger: Ledger, lease: Lease) -> str | None:
+def yield_warning(ledger: Ledger, lease: Lease) -> Reason | None:
     """What the owner of a running lease should know about its end."""
     if lease.phase not in ("resume", "run"):
         return None
@@ -201,4 +215,4 @@ def yield_warning(ledger: Ledger, lease: Lease) -> str | None:
     saves = lease.will_suspend or (not is_planned and ledger.overheads.can_suspend(lease))
     fate = "requeued" if not saves else "suspended" if lease.preempt == "suspend" else "checkpointed"
     when = ledger.show_time(lease.run.end if is_planned else lease.yield_at)
-    return f"will be {fate} if it still runs at {when}, to make room for a booking"
+    return Reason("will_yield", f"will be {fate} if it still runs at {when}, to make room for a booking")

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 
 from workbench.core.calendar.host_capacity import HostCapacity
+from workbench.core.scheduler.bookings import settle
 from workbench.core.scheduler.explain import never_fits
 from workbench.core.scheduler.host_search import Search, Timelines
 from workbench.core.scheduler.ledger import Ledger
@@ -20,11 +21,11 @@ from workbench.core.scheduler.preemption import (
 )
 from workbench.core.scheduler.quotas import exceeded_quota
 from workbench.core.scheduler.replanning import apply_plan, displace_bookings, restore_victims, stretch
-from workbench.core.scheduler.scheduling_pass import settle
 from workbench.core.scheduler.segment_plans import Plan, wanted_s
 from workbench.core.scheduler.transfers import has_image, latest_copies, needs_transfer
 from workbench.model.errors import Conflict, Refused
 from workbench.model.lease import FOREVER, PREPARING, Lease, Segment
+from workbench.model.reasons import Reason
 from workbench.model.wording import listed, span
 
 TIGHT_SLACK = 2
@@ -236,7 +237,7 @@ def rescue(ledger: Ledger) -> list[tuple[Lease, bool]]:
         causes += [f"its GPUs on {capacity.name} are in use outside Workbench" for capacity in taken]
         reason = f"at risk: {listed(causes)}" if causes and (lease.is_reservation or not lease.has_started) else None
         if reason != lease.reason and lease.phase != "shutdown":
-            lease.reason = reason
+            lease.why = None if reason is None else Reason("at_risk", reason)
             ledger.changed[lease.id] = lease
             if reason is not None:
                 changed.append((lease, False))

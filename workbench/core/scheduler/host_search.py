@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
+from typing import Literal
 
 from workbench.core.calendar.calendar import Calendar
 from workbench.core.calendar.host_capacity import SEATS, HostCapacity
@@ -17,6 +18,8 @@ Timelines = Callable[[HostCapacity, int], Sequence[Timeline]]
 
 Candidate = tuple[HostCapacity, int, int]
 """A host, what is used of it, and how many nodes fit beside that."""
+
+Refusal = Literal["host_unavailable", "port_taken", "resources"]
 
 RECHECK_S = 5
 """How soon a host counts as free when it should be by now, but has not said so."""
@@ -74,27 +77,31 @@ class Search:
         )
         return larger(used, held, capacity.guards) if held and held != used else used
 
+    def fit(self, capacity: HostCapacity, start: int, end: int, avoid_guarantees: bool = False) -> Candidate | Refusal:
+        """The one test of a host, for placing a lease and for saying why it waits."""
+        lease, shape = self.lease, self.lease.shape
+        if not capacity.admits(shape, starting=start == self.calendar.now and not lease.is_reservation):
+            return "host_unavailable"
+        if shape.ports and taken_port(capacity, lease) is not None:
+            return "port_taken"
+        used = self.used(capacity, start, end)
+        if avoid_guarantees and capacity.guarantees:
+            used = larger(used, self.calendar.worst_case(capacity).peak(start, FOREVER), capacity.guards)
+        count = capacity.count(shape, lease.role, used, self._most if self.quota is None else self.quota[capacity.name])
+        return (capacity, used, count) if count else "resources"
+
     def slots_at(
         self, start: int, end: int, *, avoid_guarantees: bool = False, longest: bool = False
     ) -> list[Slot] | None:
         """The best slots for a range. With `longest`, those that stay free for the longest beyond it."""
         lease, calendar = self.lease, self.calendar
-        shape, role, starting = lease.shape, lease.role, start == calendar.now and not lease.is_reservation
+        shape, role = lease.shape, lease.role
         candidates: list[Candidate] = []
         nodes = 0
         for capacity in self.capacities:
-            if not capacity.admits(shape, starting=starting) or (
-                shape.ports and taken_port(capacity, lease) is not None
-            ):
-                continue
-            used = self.used(capacity, start, end)
-            if avoid_guarantees and capacity.guarantees:
-                used = larger(used, calendar.worst_case(capacity).peak(start, FOREVER), capacity.guards)
-            if count := capacity.count(
-                shape, role, used, self._most if self.quota is None else self.quota[capacity.name]
-            ):
-                candidates.append((capacity, used, count))
-                nodes += count
+            if isinstance(found := self.fit(capacity, start, end, avoid_guarantees), tuple):
+                candidates.append(found)
+                nodes += found[2]
         if nodes < shape.nodes:
             return None
         if len(candidates) > 1 and nodes > shape.nodes:

@@ -74,7 +74,7 @@ def _enter_next(ledger: Ledger, lease: Lease, phase: SegmentKind | None, ended_a
 def begin(ledger: Ledger, lease: Lease) -> None:
     """Start a booked lease, or continue a parked one. The caller has checked that its resources are really free."""
     ledger.due.pop(lease.id, None)
-    lease.state, lease.reason = "active", None
+    lease.state, lease.why = "active", None
     if lease.phase == "parked":
         _enter_next(ledger, lease, "resume", lease.plan[0].end)
         ledger.hold(lease)

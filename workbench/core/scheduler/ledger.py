@@ -68,6 +68,8 @@ class Ledger:
         """For the queued leases that stand for subscriptions: what makes them an offer of one of the given hosts."""
         self.victims: list[Lease] = []
         """Running leases that were just cut short, and whose owners have yet to be told."""
+        self.prunes = True
+        """Whether passes take the shortcuts of `pruning.py`."""
         self.sampled_up_to = 0
         self.passed_layout = self.rescued_layout = -1
         self.show_time: Callable[[int], str] = "{} s".format

@@ -6,13 +6,14 @@ from typing import Literal
 from msgspec import Struct
 
 from workbench.model.cluster import Amounts
+from workbench.model.reasons import Code, Explained
 
 OFFERS_KEPT = 500
 
 OfferState = Literal["open", "accepted", "declined", "rescinded"]
 
 
-class Offer(Struct, gc=False):
+class Offer(Explained, Struct, gc=False):
     id: int
     host: str
     role: str
@@ -25,6 +26,7 @@ class Offer(Struct, gc=False):
     expires_at: int | None = None
     share: float | None = None
     """The role's dominant share over its weight, when the offer was made."""
+    reason_code: Code | None = None
 
 
 class OfferLog:
@@ -41,7 +43,7 @@ class OfferLog:
         offer = self._standing.pop((host, "*"), None)
         if free.cpus_milli:
             number = offer.id if offer is not None and offer.free == free else self.next_id()
-            self.recent.append(Offer(number, host, "*", free, None, now, "rescinded", reason))
+            self.recent.append(Offer(number, host, "*", free, None, now, "rescinded", reason, reason_code="rescinded"))
 
     def standing(self, host: str, free: Amounts, until: int | None, now: int, role: str = "*") -> Offer:
         """What is free on a host and that no waiting work wants. It keeps its id for as long as it stays the same."""

@@ -26,7 +26,7 @@ def find_plan(
 ) -> Plan | None:
     """A plan that starts as soon as its copies allow, or with `later` at the first time that has room."""
     first = max(ledger.now, not_before)
-    if timelines is None and not needs_copies(ledger, lease):
+    if ledger.prunes and timelines is None and not needs_copies(ledger, lease):
         soonest = ledger.calendar.earliest_start_bound(lease, first, shortest_slot_s(ledger, lease, first))
         if soonest > first and (not later or soonest >= HORIZON):
             return None

@@ -7,6 +7,7 @@ from operator import itemgetter
 
 from workbench.core.calendar.fair_share import Shares
 from workbench.model.lease import Lease, Shape
+from workbench.model.reasons import Reason
 
 Position = tuple[int, int, int]
 Domain = str | int | None
@@ -53,7 +54,7 @@ class ShapeClass:
         self.leases: list[tuple[Position, Lease]] = []
         self.unbookable_in: int | None = None
         """The calendar layout in which no future time had room for it."""
-        self.reason: tuple[tuple[int, int], str] | None = None
+        self.reason: tuple[tuple[int, int], Reason] | None = None
 
 
 class FitFilter:

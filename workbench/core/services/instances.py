@@ -10,6 +10,7 @@ from workbench.core.jobs.job_lifecycle import drop_lease, new_lease, reconcile_j
 from workbench.core.state import State
 from workbench.model.job import Job, Task
 from workbench.model.lease import ENDLESS_S, Lease
+from workbench.model.reasons import Reason
 from workbench.model.service import EVERYWHERE, Backoff, Service
 
 STEADY_S = 3
@@ -87,7 +88,8 @@ def start(state: State, service: Service, job: Job, host: str | None = None) -> 
     state.adopt_lease(lease)
 
 
-def stop(state: State, live: Live, reason: str) -> None:
+def stop(state: State, live: Live, cause: str) -> None:
+    reason = Reason("unwanted", cause)
     if not live.lease.has_started:
         drop_lease(state, live.job, live.lease, reason)
         reconcile_job(state, live.job)
@@ -127,4 +129,4 @@ def on_checked(
         state.changes.jobs[job_id] = job
         state.touch(task)
     if failure is not None:
-        stop_tasks(state, state.ledger.leases[task.lease], "failed", f"unhealthy: {failure}")
+        stop_tasks(state, state.ledger.leases[task.lease], "failed", Reason("unhealthy", f"unhealthy: {failure}"))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from math import ceil
 from typing import Any, NamedTuple
 
-from workbench.formats.job.options import FIELDS
+from workbench.formats.job.options import OPTIONS
 from workbench.formats.job.stage import ARCHIVE_SUFFIXES, StagePath, is_url, public_url, read_stage
 from workbench.formats.job.variables import read_env
 from workbench.formats.marathon.checks import read_health_check, read_ports, read_readiness_check
@@ -32,7 +32,7 @@ _FIELDS = f"""id cmd args instances mem disk gpus env labels healthChecks readin
     ports requirePorts upgradeStrategy backoffSeconds backoffFactor maxLaunchDelaySeconds taskKillGracePeriodSeconds
     killSelection unreachableStrategy acceptedResourceRoles role container executor
     {_AS_IN_JOBS} {" ".join(NO_EFFECT)} {_REPORTED}"""
-_JOB_FIELDS = {name: field for field in FIELDS for name in (field.name, *field.aliases)}
+_JOB_FIELDS = {name: field for field in OPTIONS for name in (field.name, *field.aliases)}
 _SEGMENT = r"[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?"
 
 

@@ -1,7 +1,6 @@
 """Policy scripts, however their editor saved them."""
 
 import os
-from typing import Any
 
 from workbench.formats.text.located_values import is_utf8
 from workbench.formats.text.textfile import MAX_TEXT_BYTES, decode_text, read_bytes
@@ -19,13 +18,13 @@ def read_script(path: str) -> str:
         return decode_text(data.decode("latin-1").encode(), path)
 
 
-def script_arguments(file: str | None, text: str | None) -> dict[str, Any]:
-    """What the controller needs of a script that is given as a file, as text, or not at all."""
+def text_and_source(file: str | os.PathLike[str] | None, text: str | None) -> tuple[str | None, str | None]:
+    """Of a script that is given as a file, as text, or not at all."""
     if file is not None and text is not None:
         raise InputError("Give a file or its text, not both.")
     if file is not None:
         path = os.path.abspath(os.path.expanduser(file))
         if not is_utf8(path):
             raise InputError(f"{path!a} is not a UTF-8 name. Rename the file.")
-        return {"text": read_script(path), "source": path}
-    return {"text": None if text is None else decode_text(text.encode(errors="surrogatepass"), "The script")}
+        return read_script(path), path
+    return None if text is None else decode_text(text.encode(errors="surrogatepass"), "The script"), None

@@ -1,6 +1,6 @@
 """Users' text files, however their editor saved them."""
 
-import codecs
+import json
 import os
 import select
 import stat
@@ -10,14 +10,6 @@ from workbench.model.errors import InputError
 MAX_TEXT_BYTES = 4 * 2**20
 WRITER_WAIT_S = 1.0
 """How long a named pipe may go without a writer."""
-
-# UTF-32 comes first, because its little-endian mark starts like UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: str, limit_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -52,9 +44,9 @@ def read_bytes(path: str, limit_bytes: int) -> bytes:
 
 def decode_text(data: bytes, source: str) -> str:
     """Text with no byte order mark and with `\\n` between lines."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None

@@ -7,40 +7,21 @@ import threading
 from contextlib import ExitStack, suppress
 
 import paramiko
-from paramiko.common import cMSG_CHANNEL_WINDOW_ADJUST
 
 from workbench.hosts.transports import pacing
 from workbench.hosts.transports.known_hosts import KnownHosts
 from workbench.hosts.transports.local import ProcessStream
+from workbench.hosts.transports.paramiko_internals import BROKEN, Transport
 from workbench.hosts.transports.ssh_config import Hop, route
 from workbench.hosts.transports.ssh_login import log_in
-from workbench.hosts.transports.stream import REMOTE_COMMAND, LinkFailure, Rejected, in_daemon_thread, last_line
+from workbench.hosts.transports.stream import REMOTE_COMMAND, LinkFailure, Rejected, last_line
 from workbench.model.cluster import HostConfig
 
 CONNECT_S = 30.0
-_BROKEN = (paramiko.SSHException, EOFError, OSError)
 
 # paramiko logs a traceback for every failure that it also raises.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 logging.getLogger("paramiko").propagate = False
-
-
-class _Transport(paramiko.Transport):
-    # paramiko wakes this often to see whether it has been closed. We wake it by shutting the socket down.
-    _active_check_timeout = 10.0
-
-    def _send_user_message(self, data: paramiko.Message) -> None:
-        """Reading sends a window adjustment, which must not make the event loop wait behind a stuck upload."""
-        send = super()._send_user_message  # type: ignore[misc]
-
-        def send_quietly() -> None:
-            with suppress(*_BROKEN):  # The next read finds that the link has broken.
-                send(data)
-
-        if data.asbytes().startswith(cMSG_CHANNEL_WINDOW_ADJUST):
-            in_daemon_thread(send_quietly, "adjust an SSH window")
-        else:
-            send(data)
 
 
 class SshStream:
@@ -61,7 +42,7 @@ class SshStream:
                 self._complaints = (self._complaints + channel.recv_stderr(1 << 20))[-4096:]
             if channel.recv_ready():
                 return channel.recv(1 << 20)
-        except _BROKEN:
+        except BROKEN:
             return b""
         return b"" if over else None
 
@@ -73,7 +54,7 @@ class SshStream:
                 if not sent:
                     raise EOFError
                 start += sent
-        except _BROKEN as error:
+        except BROKEN as error:
             raise BrokenPipeError from error
 
     def complaints(self) -> str:
@@ -84,7 +65,7 @@ class SshStream:
 
     def close(self) -> None:
         self.interrupt()
-        with suppress(*_BROKEN):
+        with suppress(*BROKEN):
             self._channel.close()
         self._resources.close()
 
@@ -148,10 +129,10 @@ def _dial(hop: Hop, resources: ExitStack) -> tuple[socket.socket, ProcessStream 
 
 def _greet(
     carrier: socket.socket | paramiko.Channel, wire: socket.socket, hop: Hop, stack: ExitStack, *, is_jump: bool
-) -> _Transport:
+) -> Transport:
     """Verify the server, and only then log in."""
     known = KnownHosts(hop)
-    transport = _Transport(carrier)
+    transport = Transport(carrier)
     stack.callback(_close, transport, wire)
     # A server has several keys. Asking for a type that we have not seen would make a known host look changed.
     options, seen = transport.get_security_options(), known.key_types()
@@ -164,7 +145,7 @@ def _greet(
         key = transport.get_remote_server_key()
     except paramiko.ssh_exception.IncompatiblePeer as error:
         raise Rejected(f"{hop} shares no algorithm with us ({error}): set `transport: openssh` for it") from None
-    except _BROKEN:
+    except BROKEN:
         raise _NoGreeting(
             f"{hop} hung up or stayed silent instead of greeting as an SSH server: "
             "check the port, and that the host is not overloaded"
@@ -178,14 +159,14 @@ def _greet(
 
 def _close(transport: paramiko.Transport, wire: socket.socket) -> None:
     _shut_down(wire)
-    with suppress(*_BROKEN):
+    with suppress(*BROKEN):
         transport.close()
 
 
 def _tunnel(transport: paramiko.Transport, jump: Hop, hop: Hop) -> paramiko.Channel:
     try:
         return transport.open_channel("direct-tcpip", (hop.hostname, hop.port), ("127.0.0.1", 0), timeout=CONNECT_S)
-    except _BROKEN as error:
+    except BROKEN as error:
         raise LinkFailure(
             f"the jump host {jump.alias} cannot reach {hop} ({getattr(error, 'text', error)}): "
             "check the name and port, and that the jump host allows TCP forwarding"
@@ -199,7 +180,7 @@ def _start_python(transport: paramiko.Transport, wire: socket.socket, hop: Hop) 
         # A command that fails at once may close the channel before the reply is seen. Its output says why.
         with suppress(paramiko.SSHException):
             channel.exec_command(REMOTE_COMMAND)
-    except _BROKEN:
+    except BROKEN:
         raise LinkFailure(f"{hop} would not run a command for {hop.user}: check that the account has a shell") from None
     finally:
         timer.cancel()

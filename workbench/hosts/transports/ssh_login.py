@@ -3,43 +3,25 @@
 import base64
 import copy
 import os
-import socket
 from contextlib import suppress
 from pathlib import Path
 
 import paramiko
-from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob, UnknownKeyType
 
+from workbench.hosts.transports.paramiko_internals import Agent
 from workbench.hosts.transports.ssh_config import Hop
 from workbench.hosts.transports.stream import LoginRefused
 
-_AGENT_S = 30
 _CERTIFICATE = "-cert-v01@openssh.com"
 _HARDWARE_HINT = "hardware keys (sk-*) cannot be used, so set `transport: openssh` or add an ordinary key"
 _CERTIFICATE_HINT = "check that the certificate is still valid, use `transport: openssh`, or add an ordinary key"
 
 
-class _Agent(AgentSSH):
-    """paramiko's own class cannot be pointed at a socket, which IdentityAgent needs."""
-
-    def __init__(self, path: str | None) -> None:
-        super().__init__()
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.settimeout(_AGENT_S)
-        if path:
-            with suppress(OSError, ValueError, paramiko.SSHException):  # An agent that died at logout has no keys.
-                self._socket.connect(path)
-                self._connect(self._socket)  # type: ignore[attr-defined]
-
-    def close(self) -> None:
-        self._socket.close()
-
-
 class _Keys:
     """The keys to offer, with their labels: the configured ones first, since servers allow few tries."""
 
-    def __init__(self, hop: Hop, agent: _Agent) -> None:
+    def __init__(self, hop: Hop, agent: Agent) -> None:
         self.offers: list[tuple[str, paramiko.PKey]] = []
         self.locked: list[str] = []
         self.hints: list[str] = []
@@ -135,7 +117,7 @@ def public_key(hop: Hop) -> str | None:
 
 
 def log_in(transport: paramiko.Transport, hop: Hop, *, is_jump: bool) -> None:
-    agent = _Agent(hop.agent)
+    agent = Agent(hop.agent)
     try:
         keys = _Keys(hop, agent)
         tried = []

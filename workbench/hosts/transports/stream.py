@@ -13,6 +13,12 @@ class LinkFailure(Exception):
     """Why a host cannot be used, in one line with the fix."""
 
 
+class Unwritable(LinkFailure):
+    def __init__(self, folder: str, cause: str, *, is_denied: bool) -> None:
+        self.problem, self.is_denied = f"cannot write to {folder} ({cause})", is_denied
+        super().__init__(f"{self.problem}: set work_dir for this host to a writable folder")
+
+
 class Rejected(LinkFailure):
     """The server answered, and trying again will not help until someone acts. Servers ban those who keep trying."""
 

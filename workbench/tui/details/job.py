@@ -2,8 +2,10 @@
 
 import re
 import shlex
+from datetime import datetime
 
 from workbench.client.client import Client
+from workbench.formats.job.options import OPTIONS, JobOption
 from workbench.formats.text.hostnames import compress
 from workbench.formats.text.units import format_bytes, format_duration
 from workbench.protocol.views import Event, Job, Task
@@ -12,6 +14,7 @@ from workbench.tui.cells import Cell
 from workbench.tui.details.pane import Facts
 
 HISTORY_EVENTS = 200
+_IN_THE_SUMMARY = ("name", "cpus", "mem", "gpus", "time", "role", "nice")
 
 
 def job_id(work: Job | Task) -> int:
@@ -65,19 +68,15 @@ def describe_spec(job: Job, task: Task | None = None) -> Facts:
         ("Job", f"{job.id} {job.name}"),
         ("Command", job.command if isinstance(job.command, str) else shlex.join(job.command)),
         ("Each task", f"{each}, {limit}"),
-        ("Array", job.array),
         ("Owner", f"{job.user}, role {job.role}" + (f", nice {job.nice}" if job.nice else "")),
         ("Submitted", cells.clock(job.submitted_at) + (f" from {job.submit_dir}" if job.submit_dir else "")),
         ("Starts in", task.workdir if task and task.workdir else job.starts_in),
         ("Sandbox", task.sandbox if task else None),
-        ("Hosts", compress(job.hosts)),
-        ("Partition", job.partition),
-        ("After", ", ".join(f"job {other}" for other in job.after)),
-        ("Retries", str(job.retries) if job.retries else None),
-        ("Setup", job.setup),
-        ("Env", shlex.join(f"{name}={value}" for name, value in job.env.items())),
-        ("Secrets", " ".join(job.secret)),
-        ("Staged", f"{shlex.join(job.stage)} ({format_bytes(job.stage_bytes)})" if job.stage else None),
-        ("Collect", shlex.join(job.collect)),
-        ("Comment", job.comment),
+        *((each.label, _shown(each, job)) for each in OPTIONS if each.label and each.name not in _IN_THE_SUMMARY),
     ]
+
+
+def _shown(option: JobOption, job: Job) -> str:
+    if isinstance(value := option.value(job), datetime):
+        return cells.clock(value)
+    return option.text(job) + (f" ({format_bytes(job.stage_bytes)})" if option.name == "stage" and value else "")

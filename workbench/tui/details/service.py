@@ -87,7 +87,8 @@ def fetch_history(client: Client, service: Service, row: Service | Replica) -> F
 
 
 def _changes(event: Event, service: Service) -> bool:
-    return event.kind.startswith("service.") and event.message.startswith(f"{service.id} ")
+    is_of_a_version = event.kind in ("service.deployed", "service.halted")
+    return event.kind.startswith("service.") and not is_of_a_version and event.service == service.id
 
 
 def describe_spec(service: Service) -> Facts:

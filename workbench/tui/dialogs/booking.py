@@ -10,7 +10,9 @@ from textual.widget import Widget
 from textual.widgets import Input
 
 from workbench.client.client import Client
-from workbench.formats.job.options import RESERVATION_FIELDS, read_reservation
+from workbench.formats.job.options import RESERVATION_OPTIONS
+from workbench.formats.job.reading import read_reservation
+from workbench.formats.job.values import write_duration
 from workbench.formats.text.hostnames import compress
 from workbench.formats.text.times import parse_time
 from workbench.formats.text.units import parse_duration
@@ -19,7 +21,7 @@ from workbench.protocol.views import Lease
 from workbench.tui import cells
 from workbench.tui.context import context_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
-from workbench.tui.dialogs.job_form import Form, check_flags, exact_duration, flag_words, flags_of
+from workbench.tui.dialogs.job_form import Form, check_flags, flag_words, flags_of
 from workbench.tui.settings.hints import key_of
 
 _WHEN = {
@@ -90,7 +92,7 @@ class BookingForm(LeaseForm):
     def groups(self) -> Iterator[Widget]:
         when = [FormField(name, self.given.get(name, ""), *texts) for name, texts in _WHEN.items()]
         yield Vertical(*self.row(when), classes="group")
-        fields = {field.name: field for field in RESERVATION_FIELDS}
+        fields = {field.name: field for field in RESERVATION_OPTIONS}
         rows = [part for names in _ROWS for part in self.row([self.field(fields[name]) for name in names])]
         yield Vertical(*rows, classes="group")
 
@@ -141,7 +143,7 @@ class BookingForm(LeaseForm):
             window = read_reservation(when)
             length_s = (window.until or 0) - (window.at or 0)
             self.fill("until", "")
-            self.fill("for", exact_duration(max(1, length_s)))
+            self.fill("for", write_duration(max(1, length_s)))
         self.fill("at", time_text(self._earliest))
         self.action_submit()
 

@@ -12,7 +12,7 @@ from textual.widget import Widget
 from textual.widgets import Button, Checkbox, Input, Label, Static
 
 from workbench.client.client import Client
-from workbench.formats.job.options import Field
+from workbench.formats.job.options import JobOption
 from workbench.formats.text.sanitize import plain
 from workbench.tui.background import FAILURES
 from workbench.tui.cells import Cell, Line, in_a_row, key_hint, muted, short_times, to_content
@@ -142,7 +142,7 @@ class FormScreen(ModalScreen[T]):
         else:
             control.value = bool(value)
 
-    def field(self, field: Field) -> FormField:
+    def field(self, field: JobOption) -> FormField:
         value = self.given.get(field.name, False if field.kind == "switch" else "")
         return FormField(field.name, value, field.help, _PLACEHOLDERS.get(field.name, field.metavar.lower()))
 

@@ -7,18 +7,16 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from workbench.formats.job.options import FIELDS, Field, read_job
+from workbench.formats.job.options import OPTIONS, JobOption
+from workbench.formats.job.reading import read_job
 from workbench.formats.job.stage import is_url
-from workbench.formats.text.hostnames import compress
-from workbench.formats.text.units import format_duration, format_size, parse_duration, parse_size
 from workbench.model.errors import InputError
 from workbench.protocol.views import Job
-from workbench.tui.cells import number
 
 Form = Mapping[str, str | bool]
 """What was typed or ticked, by the name of the flag, the `command` and the `file`."""
 
-_FIELDS = {field.name: field for field in FIELDS}
+_OPTIONS = {field.name: field for field in OPTIONS}
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
 _PLAIN_WORDS = re.compile(r"[\w@%+:,./-]+( [\w@%+=:,./ -]*)?")
 _SHELL_WORDS = frozenset({".", "source", "exit", "exec", "cd", "export", "ulimit", "umask", "time", "eval", ":"})
@@ -37,14 +35,14 @@ def file_of(form: Form) -> str | None:
 
 
 def flags_of(form: Form) -> dict[str, Any]:
-    return {name: _flag(_FIELDS[name], value) for name, value in _filled(form).items()}
+    return {name: _flag(_OPTIONS[name], value) for name, value in _filled(form).items()}
 
 
 def _filled(form: Form) -> Form:
-    return {name: value for name, value in form.items() if name in _FIELDS and value and str(value).strip()}
+    return {name: value for name, value in form.items() if name in _OPTIONS and value and str(value).strip()}
 
 
-def _flag(field: Field, value: str | bool) -> object:
+def _flag(field: JobOption, value: str | bool) -> object:
     if isinstance(value, bool):
         return value
     if field.kind != "list" or field.metavar == "COMMAND":
@@ -79,7 +77,7 @@ def flag_words(form: Form) -> list[str]:
     words = []
     for name, typed in _filled(form).items():
         try:
-            value = _flag(_FIELDS[name], typed)
+            value = _flag(_OPTIONS[name], typed)
         except InputError:
             value = typed
         for one in value if isinstance(value, list) else [value]:
@@ -105,42 +103,19 @@ def form_of(job: Job, *, is_own: bool = True) -> Form:
     command, script = job.command, ""
     if job.batch and not isinstance(command, str) and command:
         script, command = _from_submit_dir(job, command[0]), command[1:]
-    return {
+    form = {each.name: bool(each.value(job)) if each.kind == "switch" else each.text(job) for each in OPTIONS}
+    return form | {
         "command": command if isinstance(command, str) else shlex.join(command),
         "file": script,
-        "name": job.name,
-        "cpus": number(job.cpus),
-        "mem": _exact_size(job.mem_mb) if job.mem_mb else "",
-        "time": exact_duration(job.time_s) if job.time_s else "",
-        "gpus": number(job.gpus) if job.gpus else "",
-        "gpu_mem": _exact_size(job.gpu_mem_mb) if job.gpu_mem_mb else "",
-        "nodes": str(job.nodes) if job.nodes > 1 else "",
-        "pack": job.pack,
-        "preempt": "" if job.preempt == "never" else job.preempt,
-        "in": str(job.within or "") if is_own else "",
-        "array": "" if job.each_host else job.array or "",
-        "each_host": bool(job.each_host),
-        "at": _if_to_come(job.at),
-        "deadline": _if_to_come(job.deadline),
+        "in": form["in"] if is_own else "",
+        "array": "" if job.each_host else form["array"],
+        "at": form["at"] if _is_to_come(job.at) else "",
+        "deadline": form["deadline"] if _is_to_come(job.deadline) else "",
         "now": job.lease_kind == "immediate",
-        "exclude": compress(job.exclude),
-        "constraint": shlex.join(job.constraints),
-        "after": " ".join(map(str, job.after)),
         "hold": job.state == "held",
-        "exclusive": job.exclusive,
-        "host": compress(job.hosts),
-        "partition": job.partition or "",
         "role": job.role if is_own and job.role != job.user else "",
-        "nice": str(job.nice or ""),
-        "comment": job.comment or "",
-        "retries": str(job.retries or ""),
-        "env": shlex.join(f"{name}={value}" for name, value in job.env.items()),
-        "secret": " ".join(job.secret),
-        "export": job.export,
-        "setup": job.setup or "",
         "workdir": job.workdir or _original_folder(job) if is_own else "",
         "stage": shlex.join(_from_submit_dir(job, path) for path in job.stage),
-        "collect": shlex.join(job.collect),
     }
 
 
@@ -149,19 +124,11 @@ def _from_submit_dir(job: Job, path: str) -> str:
     return path if here or is_url(path) else os.path.join(job.submit_dir or "", path)
 
 
-def _if_to_come(instant: datetime | None) -> str:
-    return instant.astimezone().isoformat() if instant and instant > datetime.now(UTC) else ""
+def _is_to_come(instant: datetime | None) -> bool:
+    return instant is not None and instant > datetime.now(UTC)
 
 
 def _original_folder(job: Job) -> str:
     """The clone is submitted from this folder, so its relative paths would otherwise name other files."""
     elsewhere = job.submit_dir and not job.stage and os.path.realpath(job.submit_dir) != os.path.realpath(".")
     return job.submit_dir or "" if elsewhere else ""
-
-
-def _exact_size(mem_mb: int) -> str:
-    return text if parse_size(text := format_size(mem_mb)) == mem_mb else f"{mem_mb}M"
-
-
-def exact_duration(seconds: int) -> str:
-    return text if parse_duration(text := format_duration(seconds)) == seconds else f"{seconds}s"

@@ -2,12 +2,13 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from textual.containers import Vertical
 from textual.widget import Widget
 
 from workbench.client.client import Client
-from workbench.formats.job.changes import CHANGE_FIELDS
+from workbench.formats.job.options import CHANGE_OPTIONS
 from workbench.model.errors import InputError
 from workbench.protocol.views import Job
 from workbench.tui import cells
@@ -15,19 +16,12 @@ from workbench.tui.context import context_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check_flags, flag_words, flags_of, form_of
 
-_ROWS = (
-    ("time", "cpus", "mem"),
-    ("gpus", "gpu_mem", "nodes"),
-    ("host", "partition", "role"),
-    ("exclude", "constraint", "after"),
-    ("in", "preempt", "retries"),
-    ("name", "nice", "comment"),
-    ("env", "setup", "workdir"),
-    ("collect", "pack", "exclusive"),
-)
+# The time limit is what changes most often, so it has the focus.
+_NAMES = [each.name for each in sorted(CHANGE_OPTIONS, key=lambda each: (each.name != "time", each.kind == "switch"))]
+_ROWS = [_NAMES[start : start + 3] for start in range(0, len(_NAMES), 3)]
 CLEAR = "-"
-_FIELDS = {field.name: field for field in CHANGE_FIELDS}
-_SWITCHES = [field.name for field in CHANGE_FIELDS if field.kind == "switch"]
+_OPTIONS = {field.name: field for field in CHANGE_OPTIONS}
+_SWITCHES = [field.name for field in CHANGE_OPTIONS if field.kind == "switch"]
 _ANSWERS = {"": False, "yes": True, "y": True, "no": False, "n": False, CLEAR: False}
 """Switches are typed, since a tick box has no way to say "as it is"."""
 
@@ -67,7 +61,7 @@ class ModifyForm(FormScreen[list[Job]]):
             is_switch = name in _SWITCHES
             values = {("yes" if form[name] else "no") if is_switch else str(form[name]) for form in present}
             how = "Type yes or no." if is_switch else f"“{CLEAR}” clears it."
-            help = f"{_FIELDS[name].help.partition(' Default:')[0]} Left empty, it stays. {how}"
+            help = f"{_OPTIONS[name].help.partition(' Default:')[0]} Left empty, it stays. {how}"
             return FormField(name, "", help, values.pop() if len(values) == 1 else "(various)")
 
         yield Vertical(*(part for names in _ROWS for part in self.row(list(map(field, names)))), classes="group")
@@ -84,7 +78,8 @@ class ModifyForm(FormScreen[list[Job]]):
         return check_flags(_typed(form)) | unclear
 
     def send(self, client: Client, form: Form) -> list[Job]:
-        if not (flags := flags_of(_typed(form)) | dict.fromkeys(_cleared(form), "")):
+        flags: dict[str, Any] = flags_of(_typed(form)) | dict.fromkeys(_cleared(form), "")
+        if not flags:
             raise InputError("Fill in what is to change.")
         return client.modify(*(str(job.id) for job in self._jobs), **flags)
 

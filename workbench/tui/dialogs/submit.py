@@ -11,7 +11,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from workbench.client.client import Client
-from workbench.formats.job.options import FIELDS
+from workbench.formats.job.options import OPTIONS
 from workbench.formats.text.hostnames import compress
 from workbench.formats.text.units import format_bytes, format_duration
 from workbench.protocol.views import Job
@@ -61,10 +61,10 @@ class SubmitForm(FormScreen[Job]):
 
     def groups(self) -> Iterator[Widget]:
         command = FormField("command", self.given.get("command", ""), _COMMAND_HELP, "python train.py")
-        name = next(self.field(field) for field in FIELDS if field.name == "name")
+        name = next(self.field(field) for field in OPTIONS if field.name == "name")
         file = FormField("file", self.given.get("file", ""), _FILE_HELP, "or a job file or batch script")
         yield Vertical(*self.row([command, name]), *self.row([file]), classes="group")
-        others = (field for field in FIELDS if field.name != "name")
+        others = (field for field in OPTIONS if field.name != "name")
         for _, section in groupby(others, lambda field: field.section):
             fields = [self.field(field) for field in sorted(section, key=lambda field: field.kind == "switch")]
             rows = [part for start in range(0, len(fields), PER_ROW) for part in self.row(fields[start:][:PER_ROW])]

@@ -19,7 +19,7 @@ def _default_keys(binding_id: str) -> str:
 
 def key_of(app: App[Any], binding_id: str) -> str:
     """Spelled out, where the footer has only room for `^r`."""
-    key = app._keymap.get(binding_id, _default_keys(binding_id)).split(",")[0]
+    key: str = getattr(app, "remapped_keys", {}).get(binding_id, _default_keys(binding_id)).split(",")[0]
     return key if "+" in key or key == "enter" else format_key(key)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from textual.binding import Binding
 from textual.dom import DOMNode
-from textual.keys import Keys, _character_to_key, key_to_character
+from textual.keys import Keys, key_to_character
 
 from workbench.formats.text.yaml import load_yaml
 from workbench.model.errors import InputError
@@ -71,7 +71,7 @@ def _read_entries(path: Path) -> dict[str, str | list[str]]:
 def _key_name(word: str) -> str:
     """Textual's name for the key, or nothing if there is no such key."""
     if len(word) == 1:
-        return _character_to_key(word)
+        return "comma" if word == "," else next(iter(Binding.make_bindings([(word, "")]))).key
     word = _ALIASES.get(word.lower(), word.lower())
     if re.fullmatch(r"shift\+[a-z]", word):
         return word[-1].upper()

@@ -1,20 +1,17 @@
 """Read themes: small YAML files that give one colour for each meaning."""
 
 import contextlib
-import os
 from pathlib import Path
 from typing import Any
 
 from textual.app import App
 from textual.color import Color, ColorParseError
-from textual.filter import Monochrome, NoColor
 from textual.theme import Theme
 
 from workbench.bundled import bundled_folder
 from workbench.formats.cluster.file import default_path
 from workbench.formats.text.yaml import load_yaml
 from workbench.model.errors import InputError
-from workbench.tui.settings.monochrome import WithoutColour
 
 DEFAULT_THEME = "dark"
 TONES = ("background", "surface", "selection", "border", "text", "muted", "accent", "busy", "good", "warning", "bad")
@@ -40,10 +37,7 @@ def dress(app: App[Any]) -> tuple[list[str], list[str]]:
     app.theme = next(name for name in (chosen, chosen.lower(), DEFAULT_THEME, *themes) if name in themes)
     if app.theme.lower() != chosen.lower():
         own_notes.append(f"There is no theme {chosen!r}, which {config_folder() / 'theme'} names. Choose another.")
-    # Textual's own answer to NO_COLOR is shades of grey, which are still colours to the terminal.
-    app._filters = [kept for kept in app._filters if not isinstance(kept, Monochrome | NoColor)]
-    if os.environ.get("NO_COLOR"):
-        app._filters.append(WithoutColour(lambda: app.current_theme))
+
     return list(themes), notes + own_notes
 
 

@@ -1,0 +1,131 @@
+"""The scheduling pass's shortcuts, which make its cost follow what has changed. `Ledger.prunes` turns them off.
+
+Without the filter a task costs 4.5 times the CPU in the `scale` benchmark, and without `stays_put` 6 times. Without
+the sampling, 500 hosts take 3 times as long to fill.
+"""
+
+from collections.abc import Collection, Iterator
+
+from workbench.core.calendar.host_capacity import HostCapacity
+from workbench.core.scheduler.ledger import Ledger
+from workbench.core.scheduler.placement import find_plan, needs_copies, shortest_slot_s
+from workbench.core.scheduler.queue import FitFilter, ShapeClass
+from workbench.core.scheduler.segment_plans import Plan
+from workbench.model.lease import Lease
+from workbench.model.request import LARGEST
+
+FILTERED_HOSTS = 32
+"""With more freed hosts than this, working out what fits them costs more than it saves."""
+SAMPLED_HOSTS = 5
+
+
+class Exhaustive:
+    """Every class gets its turn, and is tried on every host that it may use."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, calendar = ledger, ledger.calendar
+        if ledger.passed_layout != calendar.layout:
+            ledger.passed_layout = calendar.layout
+            ledger.queue.try_all_again()
+        self.freed = [capacity for capacity in calendar.freed if capacity.has_room]
+        calendar.freed = {}
+
+    def turns(self) -> Iterator[ShapeClass]:
+        return self.ledger.queue.in_turn(self.ledger.shares, None)
+
+    def candidates(self, lease: Lease, eligible: dict[HostCapacity, None], is_new: bool) -> Collection[HostCapacity]:
+        return eligible
+
+    def sample(self, lease: Lease, candidates: Collection[HostCapacity]) -> Plan | None:
+        return None
+
+    def may_find_a_time(self, shape_class: ShapeClass) -> bool:
+        return True
+
+
+class Pruned(Exhaustive):
+    """A class that found no room before is shown only the hosts that have gained some."""
+
+    def turns(self) -> Iterator[ShapeClass]:
+        ledger, queue, fit_filter = self.ledger, self.ledger.queue, FitFilter()
+        if ledger.settings.backfilling == 0:  # Then a class that does not fit matters too: it stops those behind it.
+            yield from super().turns()
+        elif queue.waiting and self._update(fit_filter):
+            for shape_class in queue.in_turn(ledger.shares, fit_filter):
+                first = shape_class.leases[0]
+                yield shape_class
+                was_served = not shape_class.leases or shape_class.leases[0] is not first
+                if was_served and not self._update(fit_filter):
+                    return
+
+    def _update(self, fit_filter: FitFilter) -> bool:
+        """Return whether any class could still gain by a turn."""
+        ledger, calendar, queue = self.ledger, self.ledger.calendar, self.ledger.queue
+        self.freed = [capacity for capacity in self.freed if capacity.has_room]
+        are_few = len(self.freed) <= FILTERED_HOSTS
+        most = [capacity.most_free() for capacity in self.freed] if are_few else [(LARGEST, LARGEST, LARGEST)]
+        fit_filter.cpus, fit_filter.mem_mb, fit_filter.gpus = map(max, zip(*most, (0, 0, 0), strict=True))
+        fit_filter.total_cpus = calendar.all_cpus.capacity - calendar.all_cpus.at(ledger.now)
+        fit_filter.may_book = [where for where in queue.waiting if ledger.may_book(where)]
+        fit_filter.layout = calendar.layout
+        return bool(queue.waiting and (self.freed or queue.untried or fit_filter.may_book))
+
+    def candidates(self, lease: Lease, eligible: dict[HostCapacity, None], is_new: bool) -> Collection[HostCapacity]:
+        if needs_copies(self.ledger, lease) or lease.shape.needs_no_resources:
+            return eligible
+        if not is_new:
+            gained = [capacity for capacity in self.freed if capacity in eligible]
+            if lease.shape.nodes == 1 or not gained:
+                return gained
+        with_room = self.ledger.calendar.with_room
+        few, many = (with_room, eligible) if len(with_room) < len(eligible) else (eligible, with_room)
+        return [capacity for capacity in few if capacity in many]
+
+    def sample(self, lease: Lease, candidates: Collection[HostCapacity]) -> Plan | None:
+        """Where very many hosts have room, the best of the next few that nothing speaks against will do."""
+        ledger, shape = self.ledger, lease.shape
+        is_plain = shape.nodes == 1 and not ledger.overheads.simulated and not needs_copies(ledger, lease)
+        if len(candidates) <= FILTERED_HOSTS or not is_plain or lease.failed_on:
+            return None
+        plain = [each for each in candidates if not each.guarantees and (shape.gpus_milli or not each.gpu_lanes)]
+        first = ledger.sampled_up_to % len(plain) if plain else 0
+        ledger.sampled_up_to += SAMPLED_HOSTS
+        plan = find_plan(ledger, lease, plain[first : first + SAMPLED_HOSTS], later=False)
+        return plan if plan is not None and [each.kind for each in plan.segments] == ["run", "shutdown"] else None
+
+    def may_find_a_time(self, shape_class: ShapeClass) -> bool:
+        return shape_class.unbookable_in != self.ledger.calendar.layout
+
+
+def stays_put(ledger: Ledger, lease: Lease) -> bool:
+    """Whether a lone booking has nothing to gain from the room that came free. It spares most passes a search.
+
+    It is not exact: about one start in 3,000 comes otherwise than it would.
+    """
+    if not ledger.prunes:
+        return False
+    calendar = ledger.calendar
+    is_plain = (
+        bool(lease.plan) and not needs_copies(ledger, lease) and not lease.will_suspend and not lease.shape.service
+    )
+    if not is_plain or calendar.layout != ledger.passed_layout or calendar.kept or ledger.shares.has_quota(lease.role):
+        return False
+    own, length = calendar.claims[lease.id], shortest_slot_s(ledger, lease, ledger.now)
+    if lease.shape.nodes == 1 and own.keys().isdisjoint(calendar.freed):
+        eligible = calendar.eligible(lease.shape, lease.role)
+        sooner = find_plan(ledger, lease, [capacity for capacity in calendar.freed if capacity in eligible], later=True)
+        return sooner is None or sooner.segments[0].start >= lease.start
+    return calendar.earliest_start_bound(lease, ledger.now, length) >= lease.start and not _could_swap(ledger, lease)
+
+
+def _could_swap(ledger: Ledger, lease: Lease) -> bool:
+    """Whether a booking could leave a host that came free to backfilling, and take one that is busy until then."""
+    calendar, shape, start, end = ledger.calendar, lease.shape, lease.start, lease.plan[-1].end
+    own = calendar.claims[lease.id]
+    if len(calendar.capacities) == 1 or own.keys().isdisjoint(calendar.freed):
+        return False
+    return any(
+        capacity.count(shape, lease.role, capacity.timeline.peak(start, end), 1)
+        for capacity in calendar.eligible(shape, lease.role)
+        if capacity.held and (capacity not in own or (shape.pack and capacity.inventory.cpus_milli > shape.cpus_milli))
+    )

@@ -1,0 +1,137 @@
+"""Job files, flags and keywords, which all become a `JobRequest` through the table of options."""
+
+import os
+from collections.abc import Container, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from workbench.formats.job import likely_mistakes
+from workbench.formats.job.options import CHANGE_OPTIONS, OPTIONS, RESERVATION_OPTIONS, JobOption
+from workbench.formats.job.stage import StagePath
+from workbench.formats.job.values import read_command, read_instant
+from workbench.formats.text.located_values import Node, Reader, from_python, is_utf8
+from workbench.model.errors import InputError
+from workbench.model.request import JobRequest
+
+
+class JobSpec(NamedTuple):
+    request: JobRequest
+    stage: tuple[StagePath, ...] = ()
+    notes: tuple[str, ...] = ()
+    secrets: Mapping[str, str] = {}
+    secret_files: frozenset[str] = frozenset()
+    """The dotenv files that secrets came from, by their real paths."""
+
+
+Readers = dict[str, tuple[str, Reader]]
+
+
+def _readers(options: tuple[JobOption, ...]) -> Readers:
+    return {name: (option.attribute, option.read) for option in options for name in (option.name, *option.aliases)}
+
+
+_READERS: Readers = {"command": ("command", read_command)} | _readers(OPTIONS)
+_NOTES = {"command": likely_mistakes.command_words} | {each.name: each.notes for each in OPTIONS if each.notes}
+
+
+def read_reservation(flags: Mapping[str, object]) -> JobRequest:
+    return read_reservation_files(flags).request
+
+
+def read_reservation_files(flags: Mapping[str, object]) -> JobSpec:
+    root = _keywords(flags)
+    stated = _read_fields(root, "keyword", _readers(RESERVATION_OPTIONS))
+    if "at" in stated and "until" in stated:  # So that `--at 'fri 18:00' --until 23:00` ends on that Friday.
+        stated["until"] = read_instant(root.mapping()["until"], after=stated["at"])
+    stage = stated.pop("stage", ()) + stated.pop("unpack", ())
+    return JobSpec(JobRequest(command=(), **stated), stage, tuple(_notes(root)))
+
+
+def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> JobSpec:
+    """`command` and `flags` replace what the job `file` says, except that `env` adds to it. None means not given."""
+    layers = []
+    if file is not None:
+        from workbench.formats.text.yaml import load_yaml
+
+        layers.append(load_yaml(file))
+    spec = _read_layers(JobRequest(command=()), [*layers, _keywords({**flags, "command": command})])
+    if not spec.request.command:
+        if file is None:
+            raise InputError("There is nothing to run. Give a command or a job file.")
+        raise InputError(f"{file}: a job file needs a `command`, such as `command: [python, train.py]`.")
+    return spec
+
+
+def read_keywords(flags: Mapping[str, object], options: tuple[JobOption, ...]) -> dict[str, Any]:
+    return _read_fields(_keywords(flags), "keyword", _readers(options))
+
+
+def override(request: JobRequest, flags: Mapping[str, object]) -> JobSpec:
+    """`flags` replace what the request says, except that `env` adds to it."""
+    return _read_layers(request, [_keywords(flags)])
+
+
+def _read_layers(request: JobRequest, layers: list[Node]) -> JobSpec:
+    """A later layer's keys replace an earlier one's, but its variables and secrets are added."""
+    stated: dict[str, Any] = {}
+    env, names = dict(request.env), dict.fromkeys(request.secret)
+    filed: dict[str, Node] = {}
+    read = [_read_fields(layer, "key" if layer.source else "keyword") for layer in layers]
+    notes = [note for layer in layers[:-1] for note in _notes(layer, read[-1].keys() - {"env"})] + _notes(layers[-1])
+    for given in read:
+        stated |= given
+        filed |= given.get("env_file", {})
+        env |= {name: place.text() for name, place in given.get("env_file", {}).items()} | given.get("env", {})
+        names |= dict.fromkeys(given.get("secret", ()))
+    stated.pop("env_file", None)
+    secrets = {name: _secret_value(name, env.pop(name, None)) for name in names}
+    notes += [note for name in env if name in filed for note in likely_mistakes.unexpanded_in_file(name, filed[name])]
+    secret_files = frozenset(os.path.realpath(filed[name].source or "") for name in names if name in filed)
+    stage = stated.pop("stage", ()) + stated.pop("unpack", ())
+    request = replace(request, **stated | {"env": env, "secret": tuple(names)})
+    return JobSpec(request, stage, (*notes, *likely_mistakes.separate_worlds(request)), secrets, secret_files)
+
+
+def _secret_value(name: str, stated: str | None) -> str:
+    value = os.environ.get(name) if stated is None else stated
+    if value is None:
+        raise InputError(f"secret: {name} is not set. Export it, or put it in an --env-file.")
+    if not is_utf8(value):
+        raise InputError(f"secret: the value of {name} is not valid UTF-8.")
+    return value
+
+
+def _notes(layer: Node, replaced: Container[str] = ()) -> list[str]:
+    nodes = [(key, node) for key, node in layer.mapping().items() if key in _NOTES and not node.is_null]
+    return [note for key, node in nodes if _READERS[key][0] not in replaced for note in _NOTES[key](node)]
+
+
+def _keywords(flags: Mapping[str, object]) -> Node:
+    return from_python({key: each.isoformat() if isinstance(each, datetime) else each for key, each in flags.items()})
+
+
+def _read_fields(root: Node, noun: str, readers: Readers = _READERS) -> dict[str, Any]:
+    stated: dict[str, Any] = {}
+    keys: dict[str, str] = {}
+    for key, node in root.fields(readers, noun).items():
+        attribute, read = readers[key]
+        if keys.setdefault(attribute, key) != key:
+            raise node.error(f"this means the same as `{keys[attribute]}`. Keep one.")
+        stated[attribute] = read(node)
+    return stated
+
+
+def read_changes(flags: Mapping[str, object]) -> dict[str, Any]:
+    """New values by attribute of `JobRequest`. None means not given, and an empty string or list clears one."""
+    for option in OPTIONS:
+        if option.change == "never" and flags.get(option.name) is not None:
+            raise InputError(f"A job's `{option.name}` cannot be modified. Cancel the job and submit it again.")
+    readers, blank = _readers(CHANGE_OPTIONS), JobRequest(command="")
+    cleared = {name for name, value in flags.items() if name in readers and value in ("", [], (), [""])}
+    changes = read_keywords({name: flags[name] for name in flags if name not in cleared}, CHANGE_OPTIONS)
+    changes |= {readers[name][0]: getattr(blank, readers[name][0]) for name in cleared}
+    if not changes:
+        raise InputError("Say what to change, such as --time 2h.")
+    return changes
