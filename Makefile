@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot test test-training test-hdfs test-s3 chaos bench lint format clean
+.PHONY: help install demo screenshot docs test test-fast test-slow test-training test-hdfs test-s3 chaos bench lint format clean
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,8 +22,17 @@ demo: $(VENV)/.installed ## Open the TUI on a throw-away lab
 screenshot: $(VENV)/.installed ## Picture the demo in docs/screenshot.svg
 	$(BIN)/python -m workbench.cli.screenshot docs/screenshot.svg
 
+docs: $(VENV)/.installed ## Write the command reference
+	$(BIN)/python -m workbench.cli.reference >docs/commands.md
+
 test: $(VENV)/.dev-installed ## Run the tests. ARGS="tests/features/jobs -k kill" picks some
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+test-fast: $(VENV)/.dev-installed ## Run the unit tests that need no host
+	$(BIN)/pytest -n 2 tests/unit --ignore tests/unit/hosts $(ARGS)
+
+test-slow: $(VENV)/.dev-installed ## Run the slow tests: real Slurm and installs, and long stories
+	$(BIN)/pytest -n $(WORKERS) -m 'slow and not hdfs' $(ARGS)
 
 test-training: $(VENV)/.dev-installed $(TORCH)/bin/torchrun ## Train with real PyTorch launchers, which it installs
 	WORKBENCH_TEST_TORCH=$(TORCH) $(BIN)/pytest -m training $(ARGS)

@@ -40,7 +40,7 @@ def restore(
         state.tasks[task.job][task.index] = task
     for lease in sorted(leases, key=lambda lease: lease.shape.within is not None):
         state.adopt_lease(lease)
-    state.ledger.calendar.allow_for_shrunken_hosts()
+    state.ledger.calendar.allow_for_shrunken_hosts(state.ledger.calendar.capacities.values())
     state.services = {service.id: service for service in services}
     state.take_changes()
     configure(state, cluster)

@@ -5,6 +5,8 @@ import pytest
 from tests.features.chaos.oracle import History, unaccounted, violations
 from tests.features.chaos.run import run
 
+pytestmark = pytest.mark.slow
+
 
 def marks(*lines):
     return History("\n".join(lines))

@@ -3,14 +3,17 @@
 import inspect
 import re
 from pathlib import Path
+from typing import get_args
 
 import typer
 
 from workbench import Client
 from workbench.cli.main import app
+from workbench.cli.reference import reference
+from workbench.model.reasons import Code
 
 ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 FOREGROUND_ONLY = {"demo", "serve", "policy_edit"}
 
 
@@ -48,6 +51,14 @@ def test_every_link_and_anchor_resolves():
         if not path.exists() or (anchor and anchor not in anchors(path))
     ]
     assert broken == []
+
+
+def test_the_command_reference_is_up_to_date():
+    assert (ROOT / "docs/commands.md").read_text().split() == reference().split(), "Run `make docs`."
+
+
+def test_every_reason_code_is_explained():
+    assert set(get_args(Code)) - set(re.findall(r"`(\w+)`", (ROOT / "docs/reasons.md").read_text())) == set()
 
 
 def test_every_command_has_a_method_and_every_method_is_in_the_manual():

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 CHECKOUT = Path(__file__).resolve().parents[3]
 SOURCES = ["pyproject.toml", "README.md", ".gitignore", "workbench", "themes", "sample_clusters"]
 FIND_DATA = """

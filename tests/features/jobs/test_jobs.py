@@ -2,17 +2,16 @@ import sys
 
 import pytest
 
-from tests.lab import Lab, is_alive, until
+from tests.lab import is_alive, until
 from workbench.model.errors import Refused
 
 # A child, a child in its own session, and an orphan that ignores SIGTERM. Each prints its pid.
 TREE = "sleep 600 & echo $!; setsid sleep 600 & echo $!; (trap '' TERM; sleep 600 & echo $!); echo $$"
 
 
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with Lab(tmp_path_factory.mktemp("lab"), 2, ssh=True) as lab:
-        yield lab.up()
+@pytest.fixture
+def lab(common_lab):
+    return common_lab
 
 
 def start_tree(lab, then="wait", **flags):

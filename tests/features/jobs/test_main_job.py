@@ -53,8 +53,8 @@ def test_init_approves_keys_and_run_carries_the_folder_streams_and_collects(make
     assert "model.py" in seen and "old.ckpt" not in seen
 
 
-def test_awkward_arguments_reach_the_program_unchanged(make_lab):
-    lab = make_lab(ssh=True)
+def test_awkward_arguments_reach_the_program_unchanged(common_lab):
+    lab = common_lab
     echo = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ['WORDS']]))"
     run = lab.wb("run", "--env", f"WORDS={'='.join(AWKWARD)}", "--", "python3", "-c", echo, *AWKWARD)
     assert json.loads(run.out) == [AWKWARD, "=".join(AWKWARD)]
@@ -89,8 +89,8 @@ def test_later_edits_do_not_change_a_waiting_job_even_across_a_kill(make_lab):
     assert lab.log(job.id) == "first\n"
 
 
-def test_a_result_whose_name_is_not_utf8_comes_back_escaped_with_the_others(make_lab):
-    lab = make_lab(ssh=True)
+def test_a_result_whose_name_is_not_utf8_comes_back_escaped_with_the_others(common_lab):
+    lab = common_lab
     job = lab.wait(lab.client.submit("echo 1 > a.txt; echo 2 > $'caf\\xe9.txt'; echo 3 > z.txt"))
     lab.client.collect(job.id, "results")
     results = {path.name: path.read_text() for path in (lab.project / "results").iterdir()}

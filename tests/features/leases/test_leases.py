@@ -93,6 +93,7 @@ def test_extending_a_lease_moves_the_limit_on_the_host_but_not_into_a_booking(la
         lab.client.lease_extend(job.lease, 60)
 
 
+@pytest.mark.slow
 def test_a_booking_outlives_the_controller_across_its_start_and_its_end(lab):
     booked = lab.client.reserve(at="+2s", for_="14s")
     running, waiting = (lab.client.submit("sleep 60", **{"in": booked.id}) for _ in range(2))

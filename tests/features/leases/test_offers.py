@@ -130,7 +130,7 @@ def test_stored_usage_is_exact_for_any_period():
 
 @pytest.mark.parametrize("text", ["7d", "-2h", "90m ago", "23:59", "0:00", "Sun 23:59", "mon", "yesterday", "today"])
 def test_a_period_starts_in_the_past(text):
-    since = read_period(text, None)["since"]
+    since = read_period(text, None)[0]
     assert 0 <= datetime.now().timestamp() - since <= 7 * 86400 + 3700
 
 

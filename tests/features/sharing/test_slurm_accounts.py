@@ -2,9 +2,13 @@
 
 from contextlib import ExitStack, closing
 
+import pytest
+
 from tests.features.sharing.machine import Machine, require_accounts, uid_of
 from tests.features.sharing.sharedlab import SharedLab
 from tests.features.slurm.cluster import Slurm
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_members_job_is_submitted_to_slurm_under_their_own_account(tmp_path_factory):

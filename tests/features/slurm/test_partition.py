@@ -10,6 +10,8 @@ from tests.lab import Lab, is_alive, until
 from workbench import Refused
 from workbench.hosts.slurm import commands
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def slurm():

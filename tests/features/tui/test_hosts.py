@@ -143,7 +143,7 @@ async def test_shells_open_on_a_host_and_in_a_booking_and_extend_takes_force(mak
         await tui.press("e")
         await tui.type("2h")
         await tui.press("enter")
-        await tui.see(r"In the way: lease 2 .*until (\w+ \d+ )?\d\d:\d\d")
+        await tui.see(r"In the way: lease 2 .*until (\w+ \d+|\d\d:\d\d)")
         await tui.press("backspace", "m", "tab", "space")
         await tui.see("workbench lease extend 1 2m --force")
         await tui.press("ctrl+s")

@@ -2,8 +2,12 @@
 
 import contextlib
 
+import pytest
+
 from tests.features.slurm.cluster import Slurm
 from tests.features.tui.driver import asynchronous, open_tui
+
+pytestmark = pytest.mark.slow
 
 
 @asynchronous

@@ -210,6 +210,7 @@ class Rounds(History):
         super().run_out()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+# In the last four, a copy or a suspension comes to fit with no room freed, or a reload overcommits a host.
+@pytest.mark.parametrize("seed", dict.fromkeys([*SEEDS, 57, 121, 191, 245]))
 def test_no_mixture_of_events_in_a_round_loses_repeats_or_strands_work(seed):
     check_that_all_work_ends(Rounds(seed), ROUNDS)

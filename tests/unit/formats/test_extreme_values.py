@@ -42,6 +42,7 @@ def calls(client, job, lease):
         yield name, getattr(client, name)
 
 
+@pytest.mark.slow
 def test_every_extreme_value_works_or_is_refused_with_a_reason(make_lab):
     lab = make_lab({"n1": {"transport": "simulated", "cpus": 64}})
     client = lab.client

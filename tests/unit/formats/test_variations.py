@@ -18,7 +18,7 @@ SAVINGS = {
     "lone CR": (lambda text: text.replace("\n", "\r").encode(), None),
     "UTF-16": (lambda text: text.replace("\n", "\r\n").encode("utf-16"), None),
     "UTF-16 BE": (lambda text: ("\ufeff" + text).encode("utf-16-be"), None),
-    "UTF-16 without BOM": (lambda text: text.encode("utf-16-le"), "Save the file as UTF-8"),
+    "UTF-16 without BOM": (lambda text: text.encode("utf-16-le"), None),
 }
 TYPINGS = {
     "blank lines": (lambda text: text.replace("\n", "\n\n"), None),

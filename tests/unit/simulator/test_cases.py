@@ -34,6 +34,7 @@ def test_recorded_case(trace):
 
 
 @needs_public
+@pytest.mark.slow
 def test_kth_gives_the_published_easy_result():
     summary = Client.simulate(PUBLIC / "kth/KTH-SP2.swf", set=EASY).summary
 

@@ -32,7 +32,7 @@ class Calendar:
         self._cpu_claims: dict[int, list[Claim]] = {}
         self.holds: dict[int, dict[HostCapacity, int]] = {}
         self.freed: dict[HostCapacity, None] = {}
-        """The spaces that gained room since the last pass, in order."""
+        """The hosts that gained room since the last pass, in order."""
         self.kept: dict[HostCapacity, int] = {}
         """What per-host services wait for. Jobs leave that much alone, so that room adds up as it comes free."""
         self.with_room: dict[HostCapacity, None] = {}
@@ -61,10 +61,11 @@ class Calendar:
             self.book(lease)
             if lease.id in holding:
                 self.hold(lease)
+        self.allow_for_shrunken_hosts([self.capacities[host.name]])
 
-    def allow_for_shrunken_hosts(self) -> None:
-        """After a restart. What stored leases take beyond a host's size must not come out of the other hosts' CPUs."""
-        for capacity in self.capacities.values():
+    def allow_for_shrunken_hosts(self, capacities: Iterable[HostCapacity]) -> None:
+        """What leases take beyond a host's size, or of its new reserve, must not come out of the other hosts' CPUs."""
+        for capacity in capacities:
             if capacity.leases:
                 reserved = sum(pool.cpus_milli for pool in capacity.host.config.reserved.values())
                 planned = lane_of(capacity.timeline.peak(self.now, FOREVER), CPUS)
@@ -135,7 +136,7 @@ class Calendar:
         return None
 
     def eligible(self, shape: Shape, role: str) -> dict[HostCapacity, None]:
-        """The spaces that could hold a node of this shape if they were empty, whether or not they answer."""
+        """The hosts that could hold a node of this shape if they were empty, whether or not they answer."""
         found = self._eligible.get((shape, role))
         if found is None:
             if len(self._eligible) > 4096:
@@ -227,7 +228,7 @@ class Calendar:
         self._cpu_claims.pop(lease.id, None)
 
     def cut_short(self, lease: Lease, end: int) -> None:
-        """Give back what lies after `end` of a running lease's one claim on each space."""
+        """Give back what lies after `end` of a running lease's one claim on each host."""
         for capacity, claims in self.claims[lease.id].items():
             self._end_claim(capacity.timeline, claims, end)
             capacity.worst_cases.clear()

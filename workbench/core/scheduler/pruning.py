@@ -7,6 +7,7 @@ the sampling, 500 hosts take 3 times as long to fill.
 from collections.abc import Collection, Iterator
 
 from workbench.core.calendar.host_capacity import HostCapacity
+from workbench.core.scheduler.host_search import Search
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.placement import find_plan, needs_copies, shortest_slot_s
 from workbench.core.scheduler.queue import FitFilter, ShapeClass
@@ -38,6 +39,17 @@ class Exhaustive:
 
     def sample(self, lease: Lease, candidates: Collection[HostCapacity]) -> Plan | None:
         return None
+
+    def note_failure(self, shape_class: ShapeClass, tried: Collection[HostCapacity]) -> bool:
+        """Return whether the class could come to fit where no room is freed. If not, it counts as tried from now on."""
+        ledger, lease = self.ledger, shape_class.leases[0][1]
+        # Peers end, and copies and suspensions wait their turns.
+        may_fit_anyway = lease.shape.is_relative or needs_copies(ledger, lease)
+        if not may_fit_anyway and tried and ledger.overheads.can_suspend(lease):
+            end = ledger.now + shortest_slot_s(ledger, lease, ledger.now)
+            may_fit_anyway = Search(ledger.calendar, lease, tried).slots_at(ledger.now, end) is not None
+        (ledger.queue.untried.add if may_fit_anyway else ledger.queue.untried.discard)(shape_class)
+        return may_fit_anyway
 
     def may_find_a_time(self, shape_class: ShapeClass) -> bool:
         return True

@@ -20,9 +20,9 @@ def schedule(ledger: Ledger) -> None:
     usurpers: set[int] = set()
     while True:
         settle(ledger)
-        _Pass(ledger, usurpers).run()
+        wants_another = _Pass(ledger, usurpers).run()
         wake = next_wake(ledger)
-        if not ledger.needs_replan and (wake is None or wake > ledger.now):
+        if not wants_another and not ledger.needs_replan and (wake is None or wake > ledger.now):
             return
 
 
@@ -35,14 +35,17 @@ class _Pass:
         self.declines = Declines(ledger)
         self.stopped: set[Domain] = set()
         """Without backfilling, where a lease that cannot start keeps all behind it waiting."""
+        self.doubted_at: int | None = None
+        """The queue's length when a class failed that a later placement might help."""
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """Return whether another pass could start more."""
         queue = self.ledger.queue
         for shape_class in self.search.turns():
             lease = shape_class.leases[0][1]
             if shape_class.domain in self.stopped and not lease.shape.needs_no_resources:
                 if self.stopped.issuperset(queue.waiting) and not queue.untried:
-                    return
+                    break
             elif lease.offered:
                 self._offer_to_subscriber(lease)
             elif quota := quota_in_the_way(self.ledger, lease):
@@ -50,6 +53,7 @@ class _Pass:
                 self.declines.over_quota(lease, quota)
             else:
                 self._place(shape_class, lease)
+        return self.doubted_at is not None and len(queue.class_of) < self.doubted_at
 
     def _place(self, shape_class: ShapeClass, lease: Lease) -> None:
         ledger, backfills = self.ledger, self.ledger.settings.backfilling != 0
@@ -60,8 +64,8 @@ class _Pass:
                 accept(ledger, lease, plan)
                 return
             self.declines.on_hosts(lease, candidates)
-        if not lease.shape.is_relative:  # A peer that ends may open up hosts where nothing was freed.
-            ledger.queue.untried.discard(shape_class)
+        if self.search.note_failure(shape_class, candidates) and self.doubted_at is None:
+            self.doubted_at = len(ledger.queue.class_of)
         if not backfills:
             if needs_only_time(ledger, lease, eligible):
                 self.stopped.add(shape_class.domain)
