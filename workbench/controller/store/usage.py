@@ -47,7 +47,7 @@ class Used(NamedTuple):
     gpu: float
 
 
-def blob_owners(lease: Lease, now: int) -> Iterator[UsagePeriod]:
+def periods(lease: Lease, now: int) -> Iterator[UsagePeriod]:
     """A parked lease keeps its GPUs but not its CPUs. Work inside a reservation has no charge of its own."""
     if lease.charged is None or lease.offered:
         return
@@ -63,7 +63,7 @@ def blob_owners(lease: Lease, now: int) -> Iterator[UsagePeriod]:
 
 def used_by_live(leases: Iterable[Lease], since: int, until: int, now: int) -> Iterator[Used]:
     for lease in leases:
-        for held in blob_owners(lease, now):
+        for held in periods(lease, now):
             if (seconds := min(held.end, until) - max(held.start, since)) > 0:
                 yield Used(lease.user, lease.role, held.cpus_milli * seconds, held.gpus_milli * seconds)
 
@@ -72,7 +72,7 @@ def record_ended(db: sqlite3.Connection, leases: Iterable[Lease], now: int) -> N
     """Once for each lease, in the transaction that stores its end."""
     buckets: dict[tuple[int, int, str, str], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
     for lease in leases:
-        for held in blob_owners(lease, now):
+        for held in periods(lease, now):
             for at, sign in ((held.start, 1), (held.end, -1)):
                 cpus, gpus = sign * held.cpus_milli, sign * held.gpus_milli
                 for width in WIDTHS_S:
