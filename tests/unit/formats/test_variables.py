@@ -30,7 +30,9 @@ def test_flags_win_over_the_job_file_and_stated_values_over_files(tmp_path):
     assert (spec.request.secret, spec.secrets) == (("A", "D"), {"A": "base", "D": "flag"})
 
 
-@pytest.mark.parametrize("line", ['KEY="hunter2', "KEY hunter2", "hunter2", "my-key=hunter2", "KEY: hunter2"])
+@pytest.mark.parametrize(
+    "line", ['KEY="hunter2', "KEY hunter2", "hunter2", "my-key=hunter2", "KEY: hunter2", "A=“hunter2”"]
+)
 def test_a_bad_line_is_named_and_not_quoted(tmp_path, line):
     (tmp_path / ".env").write_text(f"A=1\n\n{line}\n")
     with pytest.raises(InputError, match=r"\.env, line 3") as refusal:

@@ -5,7 +5,7 @@ import os
 import re
 
 from workbench.formats.text.located_values import Node
-from workbench.formats.text.sanitize import quoted
+from workbench.formats.text.sanitize import CURLY_QUOTES, quoted
 from workbench.formats.text.textfile import read_text
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -41,6 +41,8 @@ def read_env_files(node: Node) -> dict[str, Node]:
                 continue
             if not _NAME.fullmatch(name):
                 raise Node("", "", path, line).error(f"this does not start with a variable name. {_NAME_RULE}")
+            if text.partition("=")[2].lstrip().startswith(CURLY_QUOTES):
+                raise Node("", name, path, line).error('this starts with a curly quote. Type straight quotes (").')
             value = os.environ.get(name) if binding.value is None else binding.value
             if value is None:
                 raise Node("", "", path, line).error("this name has no value. Export it, or write NAME=VALUE.")
