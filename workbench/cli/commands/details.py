@@ -49,8 +49,10 @@ def print_job(job: views.Job, tasks: list[views.Task]) -> None:
         "Nodes": options["Nodes"] and options["Nodes"] + ", packed" * job.pack,
         "Time limit": options["Time limit"] or "none",
         "Preempt": job.preempt,
-        "Environment": ("yours " * job.export + options["Environment"]).strip(),
-        "Staged": options["Staged"] and f"{options['Staged']} ({format_bytes(job.stage_bytes)})",
+        "After": ", ".join(map(str, job.after)),
+        "Environment": " ".join(["yours"] * job.export + [f"{name}={value}" for name, value in job.env.items()]),
+        "Staged": ", ".join(job.stage) + f" ({format_bytes(job.stage_bytes)})" * bool(job.stage),
+        "Collect": ", ".join(job.collect),
     }
     standing = {
         "Begin": output.when(job.begin),
