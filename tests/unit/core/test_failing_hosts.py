@@ -54,6 +54,24 @@ def test_without_retries_a_bad_host_costs_a_few_tasks_also_across_a_restart():
     assert cluster.jobs[job].counts["failed"] == failed <= 5
 
 
+@pytest.mark.parametrize(("comes_back", "outcome"), [(True, "succeeded"), (False, "failed")])
+def test_a_job_waits_for_its_good_host_unless_that_leaves_for_good(comes_back, outcome):
+    cluster = Uneven(hosts=2)
+    job = cluster.submit(array="1-40", retries=3)
+    while doomed := [attempt for attempt in cluster.alive() if attempt.host == "n1"]:
+        cluster.finish(job, doomed[0].index, exit_code=1)
+    cluster.drain("n2")
+    cluster.run_out()
+    assert cluster.jobs[job].counts == {"succeeded": 2, "waiting": 38}
+    if comes_back:
+        cluster.drain("n2", None)
+    else:
+        cluster.configure(hosts=cluster.cluster.hosts[:1])
+        cluster.decide()
+    cluster.run_out()
+    assert cluster.state_of(job) == outcome
+
+
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_retry_goes_to_another_host(nodes):
     cluster = Uneven(bad=())

@@ -52,3 +52,13 @@ def test_a_variable_without_a_value_is_refused(flags, advice):
     with pytest.raises(InputError, match=advice) as refusal:
         read_job("true", None, flags)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_secret_is_in_no_other_variable_note_or_staged_file(tmp_path):
+    token = "hunter2$hunter2$"
+    for name, text in {".env": "KEY=old", ".env.local": f"KEY={token}\nURL=https://{token}@a", "plain": "A=1"}.items():
+        (tmp_path / name).write_text(text)
+    flags = {"env_file": [".env", ".env.local", "plain"], "env": ["PIN=1$a"], "secret": ["KEY", "PIN"]}
+    spec = read_job("true", None, flags)
+    assert (spec.request.env, spec.request.secret, spec.notes) == ({"A": "1"}, ("KEY", "PIN", "URL"), ())
+    assert spec.secret_files == {str(tmp_path / ".env"), str(tmp_path / ".env.local")}

@@ -58,7 +58,7 @@ def read_job_log(
     started = source.tasks(int(target), all=True) if job is not None and _has_several_logs(job) else []
     target = started[0].id if started else f"{job.id}.0" if job is not None and job.nodes > 1 else target
     started = [task for task in started if task.attempt >= (attempt or 1)]
-    if job is not None and _has_several_logs(job) and follow:
+    if job is not None and _has_several_logs(job) and follow and (started or job.state not in views.ENDED_STATES):
         pieces = _follow_tasks(source, job, stderr, attempt, {task.id: tail for task in started}, note)
     elif job is not None and started:
         pieces = read_in_turn(source, {task.id: lines_of(job, task.index) for task in started}, stderr, attempt, tail)

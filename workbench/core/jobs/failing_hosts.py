@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from workbench.core.jobs.host_events import set_drained
 from workbench.core.state import State
+from workbench.model.host import Host
 from workbench.model.job import Job, Task
 from workbench.model.lease import Lease
 from workbench.model.wording import listed
@@ -101,10 +102,21 @@ def _runs_elsewhere(state: State, job: Job, hosts: Collection[str]) -> bool:
     return job.shape.nodes == 1 and any(map(is_other, (*state.proven_hosts.get(job.id, ()), *live)))
 
 
+def _has_a_good_host(state: State, job: Job, hosts: Collection[str]) -> bool:
+    """One that is drained or silent is waited for, since the failing hosts would use up the job in seconds."""
+    live = (task.host for task in state.tasks[job.id].values() if task.order)
+    good = (state.hosts.get(name) for name in (*state.proven_hosts.get(job.id, ()), *live) if name not in hosts)
+    return job.shape.nodes == 1 and any(host and not _has_left(state, host) for host in good)
+
+
+def _has_left(state: State, host: Host) -> bool:
+    return host.removed or host.name in state.dead_hosts
+
+
 def may_start_elsewhere(state: State, job: Job, lease: Lease) -> bool:
     """For an ended lease whose program could not be run."""
     suspects = _suspects(state, job)
-    if _runs_elsewhere(state, job, suspects):
+    if _has_a_good_host(state, job, suspects):
         return True
     return len(suspects) < MOST_HOSTS_SEARCHED and _has_room_elsewhere(state, job, suspects, lease)
 
@@ -123,6 +135,8 @@ def _has_room_elsewhere(state: State, job: Job, hosts: Collection[str], leaving:
 
 def steer(state: State) -> None:
     """Before a pass, bring what the jobs avoid up to date with their latest outcomes."""
+    if any(host is None or _has_left(state, host) for host in state.changes.hosts.values()):
+        state.jobs_to_steer.update(job.id for job in state.jobs.values() if job.failing_hosts)
     while state.jobs_to_steer:
         if (job := state.jobs.get(state.jobs_to_steer.pop())) is not None:
             _steer(state, job)
@@ -134,7 +148,7 @@ def _steer(state: State, job: Job) -> None:
         lease for lease in state.job_leases[job.id].values() if not lease.has_started and not lease.is_guaranteed
     ]
     is_searching = any(lease.tasks for lease in waiting) and _has_room_elsewhere(state, job, suspects)
-    failing = sorted(suspects - unsuitable) if is_searching or _runs_elsewhere(state, job, suspects) else []
+    failing = sorted(suspects - unsuitable) if is_searching or _has_a_good_host(state, job, suspects) else []
     if failing != job.failing_hosts:
         for name in set(failing).difference(job.failing_hosts):
             state.note("job.avoiding", f"{job.name} keeps off {name}, which fails its tasks", job=job.id, host=name)

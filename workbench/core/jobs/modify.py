@@ -31,6 +31,8 @@ def modify(
         raise Refused(f"Job {job.id} is with the scheduler of {job.shape.partition}. Cancel it and submit it again.")
     if (leases or job.pinned or job.started_at is not None) and changed - labels - {"time_s"}:
         raise Refused(f"Job {job.id} has started or is booked, so only its time limit and labels can change.")
+    if both := request.env.keys() & request.secret:
+        raise Refused(f"{min(both)} is a secret of job {job.id}, which cannot change. Cancel it and submit it again.")
     check_bounds(request)
     time_s = job.time_s
     # A new time limit may suit another partition of its list, for as long as the job can still move.

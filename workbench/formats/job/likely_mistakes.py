@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from workbench.formats.text.located_values import Node
 from workbench.formats.text.sanitize import plain, quoted
@@ -23,21 +23,22 @@ def bare_size(node: Node, at_most_mb: int = 128) -> Iterator[str]:
         yield node.located(f"a bare number is MiB, so this is {number} MiB. Write {number}G for gigabytes.")
 
 
-def unexpanded(node: Node) -> Iterator[str]:
+def unexpanded(node: Node, shown: Mapping[str, str]) -> Iterator[str]:
+    """Of the variables whose values may be `shown`."""
     if isinstance(node.value, dict):
         entries = [(name, value.text(), value) for name, value in node.value.items()]
     else:
         entries = [(*entry.text().partition("=")[::2], entry) for entry in node.one_or_more()]
     for name, value, place in entries:
-        if _EXPANDS.search(value):
+        if shown.get(name) == value and _EXPANDS.search(value):
             line = _export(name, value)
             yield place.located(f"{name} is set as written, with no $ or ~ expanded. For that, use {line}")
 
 
-def unexpanded_in_file(name: str, place: Node) -> Iterator[str]:
+def unexpanded_in_file(place: Node, shown: Mapping[str, str]) -> Iterator[str]:
     """The value is not quoted, since such files hold passwords."""
-    if _EXPANDS.search(place.text()):
-        yield place.located(f"this is set as written, with no $ or ~ expanded. For that, export {name} in --setup.")
+    if shown.get(place.key) == place.text() and _EXPANDS.search(place.text()):
+        yield place.located("this is set as written, with no $ or ~ expanded. For that, export it in --setup.")
 
 
 def _export(name: str, value: str) -> str:

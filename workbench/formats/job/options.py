@@ -126,8 +126,7 @@ OPTIONS = (
     JobOption("hold", "hold", Node.boolean, "", "Wait for `workbench release`.", QUEUE, "switch", not_for="shell"),
 
     JobOption("env", "env", read_env, "NAME[=VALUE]", "Set a variable, or pass on your value of it.", SURROUNDINGS,
-              "list", change="waiting", label="Environment", json="env", format=values.write_env,
-              notes=likely_mistakes.unexpanded),
+              "list", change="waiting", label="Environment", json="env", format=values.write_env),
     JobOption("env_file", "env_file", read_env_files, "FILE", "Set the variables of a dotenv file.", SURROUNDINGS,
               "list"),
     JobOption("secret", "secret", read_secret_names, "NAME",

@@ -11,6 +11,7 @@ from workbench.formats.job import likely_mistakes
 from workbench.formats.job.options import CHANGE_OPTIONS, OPTIONS, RESERVATION_OPTIONS, JobOption
 from workbench.formats.job.stage import StagePath
 from workbench.formats.job.values import read_command, read_instant
+from workbench.formats.job.variables import holds_a_secret
 from workbench.formats.text.located_values import Node, Reader, from_python, is_utf8
 from workbench.model.errors import InputError
 from workbench.model.request import JobRequest
@@ -77,20 +78,24 @@ def _read_layers(request: JobRequest, layers: list[Node]) -> JobSpec:
     """A later layer's keys replace an earlier one's, but its variables and secrets are added."""
     stated: dict[str, Any] = {}
     env, names = dict(request.env), dict.fromkeys(request.secret)
-    filed: dict[str, Node] = {}
+    filed: list[Node] = []
     read = [_read_fields(layer, "key" if layer.source else "keyword") for layer in layers]
-    notes = [note for layer in layers[:-1] for note in _notes(layer, read[-1].keys() - {"env"})] + _notes(layers[-1])
     for given in read:
+        filed += (places := given.pop("env_file", []))
         stated |= given
-        filed |= given.get("env_file", {})
-        env |= {name: place.text() for name, place in given.get("env_file", {}).items()} | given.get("env", {})
+        env |= {place.key: place.text() for place in places} | given.get("env", {})
         names |= dict.fromkeys(given.get("secret", ()))
-    stated.pop("env_file", None)
     secrets = {name: _secret_value(name, env.pop(name, None)) for name in names}
-    notes += [note for name in env if name in filed for note in likely_mistakes.unexpanded_in_file(name, filed[name])]
-    secret_files = frozenset(os.path.realpath(filed[name].source or "") for name in names if name in filed)
+    secrets |= {name: env.pop(name) for name, value in list(env.items()) if holds_a_secret(value, secrets.values())}
+    binds_one = (each for each in filed if each.key in secrets or holds_a_secret(each.text(), secrets.values()))
+    secret_files = frozenset(os.path.realpath(each.source or "") for each in binds_one)
+
+    notes = [note for layer in layers[:-1] for note in _notes(layer, read[-1].keys())] + _notes(layers[-1])
+    for node in (layer.mapping().get("env") for layer in layers):
+        notes += likely_mistakes.unexpanded(node, env) if node is not None and not node.is_null else ()
+    notes += [note for place in filed for note in likely_mistakes.unexpanded_in_file(place, env)]
     stage = stated.pop("stage", ()) + stated.pop("unpack", ())
-    request = replace(request, **stated | {"env": env, "secret": tuple(names)})
+    request = replace(request, **stated | {"env": env, "secret": tuple(secrets)})
     return JobSpec(request, stage, (*notes, *likely_mistakes.separate_worlds(request)), secrets, secret_files)
 
 

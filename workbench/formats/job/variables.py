@@ -3,12 +3,14 @@
 import io
 import os
 import re
+from collections.abc import Iterable
 
 from workbench.formats.text.located_values import Node
 from workbench.formats.text.sanitize import CURLY_QUOTES, quoted
 from workbench.formats.text.textfile import read_text
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SHORTEST_TOKEN = 12
 _NAME_RULE = "Use letters, digits and '_', with no digit first."
 
 
@@ -26,11 +28,11 @@ def read_env(node: Node, *, passes_on: bool = True) -> dict[str, str]:
     return env
 
 
-def read_env_files(node: Node) -> dict[str, Node]:
-    """Each value with its place. A later line or file wins. Errors quote no line, since it may hold a password."""
+def read_env_files(node: Node) -> list[Node]:
+    """Each value in order, with its name as its key. Errors quote no line, since it may hold a password."""
     from dotenv.parser import parse_stream
 
-    values = {}
+    values = []
     for path in map(Node.path, node.one_or_more()):
         for binding in parse_stream(io.StringIO(read_text(path))):
             text, name = binding.original.string, binding.key or ""
@@ -46,7 +48,7 @@ def read_env_files(node: Node) -> dict[str, Node]:
             value = os.environ.get(name) if binding.value is None else binding.value
             if value is None:
                 raise Node("", "", path, line).error("this name has no value. Export it, or write NAME=VALUE.")
-            values[name] = Node(value, name, path, line)
+            values.append(Node(value, name, path, line))
     return values
 
 
@@ -54,6 +56,11 @@ def read_secret_names(node: Node) -> tuple[str, ...]:
     if isinstance(node.value, dict) or not all(_NAME.fullmatch(entry.text()) for entry in node.one_or_more()):
         raise node.error("give only a variable's name, as in HF_TOKEN. Export its value, or put it in an --env-file.")
     return tuple(dict.fromkeys(entry.text() for entry in node.one_or_more()))
+
+
+def holds_a_secret(value: str, secrets: Iterable[str]) -> bool:
+    """A token may stand under a second name, or inside a URL. A short secret would match by chance."""
+    return any(secret in value for secret in secrets if len(secret) >= _SHORTEST_TOKEN)
 
 
 def _variable(name: str, place: Node) -> str:
