@@ -3,12 +3,13 @@ local host = ...
 
 -- A script may replace any global, so these are kept aside.
 local error, ipairs, pairs, pcall, select, type = error, ipairs, pairs, pcall, select, type
-local loadstring, rawget, setmetatable, tonumber, tostring = loadstring, rawget, setmetatable, tonumber, tostring
+local load, rawget, setmetatable, tonumber, tostring = load, rawget, setmetatable, tonumber, tostring
 local create, resume, getinfo, format = coroutine.create, coroutine.resume, debug.getinfo, string.format
-local gcinfo, globals, source = gcinfo, _G, "=" .. host.name
+local collectgarbage, sethook, globals, source = collectgarbage, debug.sethook, _G, "=" .. host.name
+local is_luajit = jit ~= nil
 
 python, package.loaded.python, package.preload.ffi = nil, nil, nil
-table.unpack = unpack
+table.unpack = table.unpack or unpack
 table.pack = function(...) return { n = select("#", ...), ... } end
 io.stdout:setvbuf("line")
 
@@ -27,10 +28,10 @@ end
 
 -- A call that hangs is killed from outside, so it says where it is beforehand. Compiled code would skip the hook.
 local next_report, HEAVY_KB = math.huge, 32768
-jit.off()
-debug.sethook(function()
+if is_luajit then jit.off() end
+local function watch()
   -- Running out of memory leaves no line behind, so it is noted while much is in use.
-  if running and gcinfo() > HEAVY_KB then heavy_line = script_line() or heavy_line end
+  if running and collectgarbage("count") > HEAVY_KB then heavy_line = script_line() or heavy_line end
   if host.now() >= next_report then
     local line = script_line()
     if line then
@@ -38,7 +39,49 @@ debug.sethook(function()
       host.reached(line)
     end
   end
-end, "", 997)
+end
+
+-- Programs --------------------------------------------------------------------------------------------------------
+
+-- From a wait status to the three results of Lua 5.2 and later.
+local function results(status)
+  if status % 128 ~= 0 then return nil, "signal", status % 128 end
+  return status == 0 or nil, "exit", math.floor(status / 256)
+end
+
+local execute = os.execute
+function os.execute(command)
+  if command == nil then return execute() end
+  local status, _, newer_status = execute(command)
+  if is_luajit and not host.takes_execute_as_truth() then return status end
+  return results(newer_status or status)
+end
+
+-- lupa builds the newer Luas without io.popen.
+if not is_luajit then
+  local methods, children = getmetatable(io.stdout).__index, setmetatable({}, { __mode = "k" })
+  local open, close, close_default = io.open, methods.close, io.close
+  function io.popen(command, mode)
+    if mode ~= nil and mode ~= "r" and mode ~= "w" then error("bad argument #2 to 'popen' (invalid mode)", 2) end
+    local path, opened, wait = host.popen(tostring(command), mode == "w")
+    local file, problem = open(path, mode or "r")
+    opened()
+    if not file then return nil, problem end
+    children[file] = wait
+    return file
+  end
+  function methods.close(file)
+    local wait = children[file]
+    if not wait then return close(file) end
+    close(file)
+    return results(wait())
+  end
+  function io.close(file)
+    if file then return methods.close(file) end
+    return close_default()
+  end
+  math.pow = math.pow or function(base, power) return base ^ power end -- As most systems build 5.3.
+end
 
 local function reporting(blocking)
   return function(...)
@@ -62,6 +105,7 @@ end
 -- A coroutine keeps its stack after an error. Returns a result, or nil, error and line.
 local function run(body, ...)
   running, heavy_line, next_report = create(body), nil, host.now() + 0.2
+  sethook(running, watch, "", 997)
   local ok, result = resume(running, ...)
   next_report = math.huge
   if ok then return result end
@@ -126,6 +170,9 @@ end
 local fetched = {}
 setmetatable(slurm, {
   __index = function(_, key)
+    if type(key) == "string" and key:match("^ESLURM") then
+      host.log("error", "slurm." .. key .. " is no error code. It reads as nil, and returning nil accepts")
+    end
     if key ~= "jobs" and key ~= "reservations" then return nil end
     fetched[key] = fetched[key] or host.rows(key)
     return fetched[key]
@@ -139,14 +186,15 @@ for index = #host.folders, 1, -1 do
   package.path = folder .. "/?.lua;" .. folder .. "/?/init.lua;" .. package.path
 end
 
-package.loaders[2] = function(name)
+local searchers = package.searchers or package.loaders
+searchers[2] = function(name)
   -- A site's script names its own folder, such as /etc/slurm, and its modules now lie beside it.
   local path = package.searchpath(name, package.path)
   for _, folder in ipairs(host.folders) do path = path or package.searchpath(name, folder .. "/?.lua") end
   local text, detail = host.module(name, path)
   if not text and detail then error(detail, 0) end
   if not text then return "\n\tno such file beside the policy or in package.path" end
-  local chunk, problem = loadstring(text, "=" .. detail)
+  local chunk, problem = load(text, "=" .. detail)
   return chunk or error(problem, 0)
 end
 
@@ -179,7 +227,7 @@ local function set(name, value)
 end
 
 -- The 2010 form passes a name, and the 2.2 form a pointer before it.
-local POINTER = newproxy()
+local POINTER = is_luajit and newproxy() or {}
 
 function _get_job_req_field(first, second)
   if type(first) == "string" then return get(first) end
@@ -215,7 +263,7 @@ end
 -- Each returns a code, an error and its line ----------------------------------------------------------------------
 
 local function load_script(text)
-  local chunk, problem = loadstring(text, source)
+  local chunk, problem = load(text, source)
   if not chunk then return 0, located(problem) end
   local result, failure, line = run(chunk)
   if failure then return 0, failure, line end
@@ -243,7 +291,7 @@ local function call_hook(record, partitions, uid, words, generation)
   local code = tonumber(result)
   if not code then host.log("info", name .. " returned no number, which counts as success") end
   if code and not (math.abs(code) < 2 ^ 31) then code = -1 end
-  return (math.modf(code or 0)), nil, nil
+  return math.floor((math.modf(code or 0))), nil, nil
 end
 
 return load_script, call_hook

@@ -1,6 +1,7 @@
 """`job_desc` as a script reads and writes it: what unset fields read as, the views of memory, and conversions."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from workbench.policy.messages import Fields, Writes
 LuaValue = bytes | int | float | None
 
 READ_ONLY = frozenset({"user_id", "user_name", "group_id", "alloc_node", "kind", "argc", "argv", "environment"})
+_CPUS = re.compile(r"cpu[:=]([0-9]{1,9})")
 _UNSET = (
     dict.fromkeys(job_desc.FIELDS_16, NO_VAL16)
     | dict.fromkeys(job_desc.FIELDS_32, NO_VAL)
@@ -54,6 +56,8 @@ class JobDesc:
         field = job_desc.ALIASES.get(name, name)
         if field in READ_ONLY or not (field in job_desc.STRING_FIELDS or field in job_desc.NUMBER_FIELDS):
             self._log(b"error", f"job_desc.{name} is no field that can be written; ignored".encode())
+        elif field == "tres_per_task":
+            self._set_tres_per_task(_text(name, value))
         elif field in job_desc.STRING_FIELDS:
             text = _text(name, value)
             self._write(field, (respell(text, self._gpu_spelling) if field in GPU_FIELDS else text) if text else None)
@@ -71,6 +75,16 @@ class JobDesc:
         assert isinstance(written, dict)
         text = None if value is None else as_text(value)
         written[name] = self._fields.setdefault("environment", {})[name] = text
+
+    def _set_tres_per_task(self, text: str) -> None:
+        """Its CPUs are kept as `cpus_per_task`. A count that is merely written back must not undo a change to that."""
+        cpus = [entry for entry in text.split(",") if _CPUS.fullmatch(entry)]
+        others = ",".join(entry for entry in text.split(",") if entry and entry not in cpus)
+        if cpus and cpus[-1] not in (self._fields.get("tres_per_task") or "").split(","):
+            self.set("cpus_per_task", int(cpus[-1][4:]))
+        others = others and respell(others, self._gpu_spelling)
+        self.writes["tres_per_task"] = others or None
+        self._fields["tres_per_task"] = ",".join(filter(None, [*cpus, others])) or None
 
     def _set_memory(self, view: str, number: int) -> None:
         if number == self.get(view):

@@ -4,12 +4,15 @@ import os
 import pwd
 import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from workbench.core.jobs.admission import default_name
 from workbench.core.state import State
 from workbench.formats.slurm.job_desc import INFINITE, NICE_OFFSET, NO_VAL, NO_VAL16, describe
+from workbench.formats.slurm.syntax import parse_memory
 from workbench.formats.text.hostnames import compress
+from workbench.model.errors import InputError
 from workbench.model.job import Job
 from workbench.model.lease import Lease
 from workbench.model.request import JobRequest
@@ -47,11 +50,18 @@ def ids_of(user: str) -> tuple[int, int]:
     return entry.pw_uid, entry.pw_gid
 
 
-def submit_call(state: State, request: JobRequest, user: str, kind: str, at: float) -> Call:
+def submit_call(state: State, request: JobRequest, user: str, kind: str, at: float, role: str) -> Call:
+    """`role` is the user's default."""
     desc = describe(request, gpu_spelling=state.cluster.gpu_spelling)
     desc.setdefault("name", default_name(request.command) if request.command else kind)
     if request.until is not None:
         desc |= {"end_time": request.until, "time_limit": minutes(max(1, request.until - (request.at or int(at))))}
+    if state.cluster.gpu_spelling == "gres/gpu" and "cpus_per_task" in request.slurm and "cpus_per_task" in desc:
+        # The releases that spell GPUs this way also repeat -c here.
+        desc["tres_per_task"] = ",".join(filter(None, (f"cpu={desc['cpus_per_task']}", desc.get("tres_per_task"))))
+    default = next((name for name, each in state.cluster.partitions.items() if each.default), "")
+    qos = _slurm_options(state, (request.partition or default).partition(",")[0]).get("qos")
+    desc |= {"default_account": role, "default_qos": qos}
     return _call(state, desc, None, user, kind)
 
 
@@ -91,7 +101,27 @@ def _partition_record(state: State, name: str) -> Record:
         "total_nodes": len(partition.hosts),
         "total_cpus": sum(capacities[host].inventory.cpus_milli for host in partition.hosts if host in capacities)
         // 1000,
+        **_defaults(_slurm_options(state, name)),
     }
+
+
+def _slurm_options(state: State, partition: str) -> dict[str, str]:
+    """What a partition on Slurm gives `sbatch` for every job."""
+    found = state.cluster.partitions.get(partition)
+    host = state.hosts.get(found.hosts[0]) if found and found.hosts else None
+    words = host.config.slurm.options if host and host.config.slurm else ()
+    return dict(word.removeprefix("--").partition("=")[::2] for word in words)
+
+
+def _defaults(options: dict[str, str]) -> Record:
+    record: Record = {"qos": options.get("qos"), "allow_qos": options.get("qos")}
+    record["allow_accounts"] = options.get("account")
+    with suppress(InputError):  # Slurm will say what is wrong with it.
+        if "mem-per-cpu" in options:
+            record |= {"def_mem_per_cpu": parse_memory(options["mem-per-cpu"]), "def_mem_per_node": None}
+        elif "mem" in options:
+            record["def_mem_per_node"] = parse_memory(options["mem"])
+    return record
 
 
 def table(state: State, which: Table, *, before: float = float("inf")) -> dict[str, Record]:

@@ -2,19 +2,20 @@
 
 import os
 import re
+import subprocess
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
 import msgspec
-from lupa.luajit21 import LuaError, LuaRuntime
 
 from workbench.formats.text.lua import read_script
 from workbench.model.errors import InputError
-from workbench.policy import messages
+from workbench.policy import dialect, messages
 from workbench.policy.constants import CONSTANTS
 from workbench.policy.job_desc import JobDesc, LuaValue, as_text, to_lua
 from workbench.policy.messages import Call, Load, Module, Outcome
@@ -56,14 +57,15 @@ class Channel:
 class Interpreter:
     """The methods that `interface.lua` calls take and return Lua's strings as bytes."""
 
-    def __init__(self, channel: Channel, order: Load) -> None:
+    def __init__(self, channel: Channel, order: Load, version: str) -> None:
+        self._runtime = dialect.runtime(version)
         self._channel = channel
         self._script = order.script
         self._modules: dict[str, Module] = {}
         self._desc: JobDesc | None = None
         self._messages: list[str] = []
         self._logged = 0
-        self._lua: Any = LuaRuntime(
+        self._lua: Any = self._runtime.LuaRuntime(
             encoding=None,
             register_eval=False,
             register_builtins=False,
@@ -81,6 +83,8 @@ class Interpreter:
             "rows": self._rows,
             "module": self._module,
             "reached": lambda line: channel.send(messages.Reached(line)),
+            "popen": _popen,
+            "takes_execute_as_truth": self._takes_execute_as_truth,
             "now": time.monotonic,
             "constants": CONSTANTS | {"CLUSTER_NAME": order.cluster_name},
             "folders": list(order.script.folders),
@@ -93,7 +97,7 @@ class Interpreter:
         for folder in reversed(self._script.folders):
             with suppress(OSError):
                 os.chdir(folder)
-        outcome = self._outcome(self._load, _chunk(self._script.text))
+        outcome = self._outcome(self._load, dialect.chunk(self._script.text))
         outcome.modules = self._modules
         return outcome
 
@@ -104,9 +108,17 @@ class Interpreter:
         outcome.writes = desc.writes
         return outcome
 
+    @property
+    def texts(self) -> list[str]:
+        """The script, and the modules that it has required so far."""
+        return [self._script.text, *(module.text for module in self._modules.values())]
+
+    def _takes_execute_as_truth(self) -> bool:
+        return dialect.stated_version(self._script.text) is None and dialect.takes_execute_as_truth(self.texts)
+
     def _generation(self) -> str:
         """The older forms give themselves away by the accessors that they have to call."""
-        texts = (self._script.text, *(module.text for module in self._modules.values()))
+        texts = self.texts
         code = [re.sub(r"--\[\[.*?\]\]|--[^\n]*", "", text, flags=re.S) for text in texts if "_field" in text]
         if not any(re.search(r"_[gs]et_(job_req|job_rec|part_rec)_field", text) for text in code):
             return "modern"
@@ -116,7 +128,7 @@ class Interpreter:
         self._messages, self._logged = [], 0
         try:
             code, error, line = function(*arguments)
-        except (LuaError, MemoryError) as failure:
+        except (self._runtime.LuaError, MemoryError) as failure:
             return Outcome(error=f"{self._script.name}: {failure or 'not enough memory'}", fatal=True)
         if error is None:
             return Outcome(code=code, messages=self._messages)
@@ -169,11 +181,16 @@ class Interpreter:
         if module is None:
             return None, None
         self._modules[as_text(name)] = module
-        return _chunk(module.text), os.path.basename(module.path).encode()
+        return dialect.chunk(module.text), os.path.basename(module.path).encode()
 
 
-def _chunk(text: str) -> bytes:
-    return ("--" + text if text.startswith("#") else text).encode()
+def _popen(command: bytes, is_written: bool) -> tuple[bytes, Callable[[], None], Callable[[], int]]:
+    """A path for Lua to open, what to call once it has, and what gives the program's wait status."""
+    stdin, stdout = (subprocess.PIPE, None) if is_written else (None, subprocess.PIPE)
+    child = subprocess.Popen(command.partition(b"\0")[0], shell=True, stdin=stdin, stdout=stdout)
+    pipe = child.stdin or child.stdout
+    assert pipe is not None
+    return b"/proc/self/fd/%d" % pipe.fileno(), pipe.close, lambda: -code if (code := child.wait()) < 0 else code << 8
 
 
 def _no_attributes(*_: object) -> NoReturn:
@@ -183,8 +200,14 @@ def _no_attributes(*_: object) -> NoReturn:
 def main() -> None:
     channel = Channel()
     channel.send(None)  # From here on, the time is the script's.
-    interpreter = Interpreter(channel, channel.receive())
-    channel.send(interpreter.load())
+    order: Load = channel.receive()
+    version = dialect.version_of([order.script.text, *(module.text for module in order.script.modules.values())])
+    interpreter = Interpreter(channel, order, version)
+    outcome = interpreter.load()
+    if (needed := dialect.version_of(interpreter.texts)) == "5.4" != version:  # Only a module has shown it.
+        interpreter = Interpreter(channel, order, needed)
+        outcome = interpreter.load()
+    channel.send(outcome)
     while True:
         channel.send(interpreter.call(channel.receive()))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from workbench.controller.access.request_rules import with_default_role
+from workbench.controller.access.request_rules import default_role, with_default_role
 from workbench.controller.engine import Engine
 from workbench.controller.policy.loader import PolicyLoader
 from workbench.controller.store.policy_records import Submission
@@ -92,8 +92,9 @@ class Gate:
         question, reads = (request, user, self.loader.current), self.loader.queue_reads
         if (earlier := self._preflighted.pop(token, None)) is not None and earlier[0] == question:
             return earlier[1]
+        role = default_role(self._engine.cluster, user)
         outcome = await self.loader.call(
-            lambda: records.submit_call(self._engine.state, request, user, kind, time.time())
+            lambda: records.submit_call(self._engine.state, request, user, kind, time.time(), role)
         )
         if preflight and reads == self.loader.queue_reads:  # An answer that rests on the queue goes stale.
             self._preflighted[token] = question, outcome

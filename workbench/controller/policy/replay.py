@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from workbench.controller.access.request_rules import default_role
 from workbench.controller.engine import Engine
 from workbench.controller.policy.gate import admitted_request, check_fits
 from workbench.controller.store.policy_records import Submission
@@ -32,7 +33,8 @@ async def replay(engine: Engine, script: Script, limit: int) -> views.PolicyTria
         for job, past in engine.store.submissions(limit) if loaded.error is None else ():
             outcome = _NOT_TRIED
             if faults < MOST_FAULTS:
-                call = records.submit_call(engine.state, past.request, past.user, past.kind, past.at)
+                role = default_role(engine.cluster, past.user)
+                call = records.submit_call(engine.state, past.request, past.user, past.kind, past.at, role)
                 outcome = await worker.call(call, partial(records.table, engine.state, before=past.at))
             faults += outcome.fatal
             results.append(_result(engine, job, past, outcome))
