@@ -34,6 +34,10 @@ class EarlySignal(TypedDict):
     to_script: bool  # Otherwise it goes to the copies that `srun` has started.
 
 
+SCRIPT_WARNING = 23
+"""SIGURG. Slurm sends it to the wrapper in place of a script's early signal, which might mean something else to us."""
+
+
 class Batch(TypedDict, total=False):
     """What a job in Slurm's manner adds to a launch. Relative names count from the folder that it starts in."""
 
@@ -69,7 +73,11 @@ class Verdict(TypedDict):
     failure: str | None  # Set once a check has failed too often in a row.
 
 
-class Delegation(TypedDict):
+class _ScriptWords(TypedDict, total=False):
+    words: list[str]  # A batch script's own options, in place of the amounts. Release 0.1 stored none.
+
+
+class Delegation(_ScriptWords):
     """What another scheduler is asked for. The amounts are for each node."""
 
     name: str

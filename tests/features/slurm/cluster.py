@@ -35,6 +35,7 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 MessageTimeout=2
 MinJobAge=3600
+MaxArraySize=8
 GresTypes=gpu
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL

@@ -5,50 +5,11 @@ import signal
 
 import pytest
 
-from tests.features.slurm.cluster import Slurm
-from tests.lab import Lab, is_alive, until
+from tests.lab import is_alive, until
 from workbench import Refused
 from workbench.hosts.slurm import commands
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    cluster = Slurm()
-    try:
-        cluster.start()
-        yield cluster
-    finally:
-        cluster.close()
-
-
-def with_campus(lab, slurm):
-    slurm.install_commands(lab.ssh.add_host("login"), lab.scratch)
-    campus = {"slurm": {"login": "login", "partition": "main", "poll": "1s"}}
-    lab.rewrite(partitions={"lab": {"hosts": ["n1"], "default": True}, "campus": campus})
-    return lab
-
-
-@pytest.fixture(scope="module")
-def common_lab(slurm, tmp_path_factory):
-    with Lab(tmp_path_factory.mktemp("lab"), ssh=True) as lab:
-        yield with_campus(lab, slurm)
-
-
-@pytest.fixture
-def lab(request, slurm, make_lab, monkeypatch):
-    """Tests share one, which is quicker, unless they ask for `fresh`."""
-    is_fresh = "fresh" in request.fixturenames
-    lab = with_campus(make_lab(1, ssh=True), slurm) if is_fresh else request.getfixturevalue("common_lab")
-    monkeypatch.chdir(lab.project)
-    yield lab
-    slurm.ask("scancel", "--me")
-
-
-@pytest.fixture
-def fresh():
-    """For tests that count from zero, or that break something."""
 
 
 def calls(lab, name):
@@ -258,7 +219,10 @@ def test_a_killed_rank_ends_its_gang_and_gpus_are_those_that_slurm_gave(lab, slu
         ("PREEMPTED", "lost"),
         ("CANCELLED by 0", "stopped_elsewhere"),
     ]
-    + [(state, None) for state in ("PENDING", "CONFIGURING", "COMPLETING", "SUSPENDED", "REQUEUED", "A_NEW_ONE")],
+    + [
+        (state, None)
+        for state in ("PENDING", "CONFIGURING", "COMPLETING", "SUSPENDED", "REQUEUED", "REVOKED", "A_NEW_ONE")
+    ],
 )
 def test_slurms_states(state, cause):
     end = commands.Queue(f"7_1|{state}|N/A|None|/w|a|b\n").entries_of("1-a.0.1", "7", "/w")["1"][0].end

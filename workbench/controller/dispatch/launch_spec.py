@@ -66,6 +66,8 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         return for_instance(state, launch, request.instance, message)
     if job.shape.delegated:
         message["delegation"] = delegation(job, task)
+        if request.script is not None:  # Slurm decides what each node gives, and keeps the script to it.
+            message["mem_mb"] = None
     if request.terminal:
         message["terminal"] = True
     elif job.is_idle_rank(task.index):
@@ -113,7 +115,7 @@ def _environment(state: State, launch: Launch, inherited: dict[str, str]) -> dic
         "WORKBENCH_GPU_UUIDS": ",".join(share.id for share in gpus if not share.id.isdecimal()),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     }
-    if lease.shape.nodes > 1:
+    if lease.shape.nodes > 1 and not (job.shape.delegated and request.script is not None):  # There Slurm describes it.
         env |= _gang_variables(launch, len(gpus))
     if task.checkpoint_on is not None:
         env["WORKBENCH_RESUMED"] = "1"

@@ -5,7 +5,7 @@ import re
 from itertools import groupby
 
 from workbench.core.state import State
-from workbench.formats.slurm import task_layout
+from workbench.formats.slurm import passed_on, task_layout
 from workbench.formats.slurm.job_desc import NO_VAL
 from workbench.formats.text import hostnames
 from workbench.model.effects import Launch
@@ -66,8 +66,8 @@ def batch_message(state: State, launch: Launch) -> messages.Batch:
     }
     if "std_in" in slurm:
         batch["stdin"] = _file_name(str(slurm["std_in"]), job, task.index, task.host)
-    if warning := re.fullmatch(r"(B:)?([0-9]{1,2})@([0-9]+)", str(slurm.get("signal"))):
-        batch["warning"] = {"signal": int(warning[2]), "before_s": int(warning[3]), "to_script": bool(warning[1])}
+    if warning := passed_on.early_signal(job.request):
+        batch["warning"] = {"to_script": warning[0], "signal": warning[1], "before_s": warning[2]}
     return batch
 
 

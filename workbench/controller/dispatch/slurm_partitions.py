@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from workbench.formats.slurm import passed_on
 from workbench.model.job import Job, Task
 from workbench.protocol import views
-from workbench.runner.messages import Delegation
+from workbench.runner.messages import SCRIPT_WARNING, Delegation
 
 if TYPE_CHECKING:
     from workbench.hosts.slurm.commands import Node
@@ -21,7 +22,7 @@ def delegation(job: Job, task: Task) -> Delegation:
     options = {option: str(request.slurm[name]) for name, option in _PASSED_ON.items() if name in request.slurm}
     if request.script is not None and request.role is not None:  # In a batch script it was written as --account.
         options["account"] = request.role
-    return {
+    asked: Delegation = {
         "name": job.name,
         "index": task.index if request.array else None,
         "throttle": request.array.throttle if request.array else None,
@@ -42,6 +43,12 @@ def delegation(job: Job, task: Task) -> Delegation:
         "tasks": int(request.slurm.get("num_tasks", 0)),
         "options": options,
     }
+    if request.script is not None and not shape.pack:
+        asked["words"] = passed_on.script_words(request)
+    if request.script is not None and (warning := passed_on.early_signal(request)):
+        to_script, number, before_s = warning
+        options["signal"] = f"B:{SCRIPT_WARNING}@{before_s}" if to_script else f"{number}@{before_s}"
+    return asked
 
 
 def node_views(login: views.Host, nodes: "list[Node]", taken: Container[str]) -> list[views.Host]:

@@ -54,7 +54,7 @@ ALIASES = {"gres": "tres_per_node", "oversubscribe": "shared", "ntasks_per_gpu":
 """`describe` gives only the name on the right. `amend` takes both."""
 
 _COUNTS = LAYOUT_FIELDS - STRING_FIELDS - {"min_mem_per_node"}
-_NOT_SLURMS = ("gpu_type", "export", "open_mode", "signal", "submit_host")
+_NOT_SLURMS = ("gpu_type", "export", "open_mode", "signal", "submit_host", "options")
 """What `sbatch` keeps beside the fields."""
 
 

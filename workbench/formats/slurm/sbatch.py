@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import socket
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from workbench.formats.slurm import task_layout
 from workbench.formats.slurm.job_desc import NICE_OFFSET, NO_VAL, NO_VAL16, amend
+from workbench.formats.slurm.passed_on import MAIL_BITS
 from workbench.formats.slurm.sbatch_options import NO_EFFECT, REFUSED, TAKES, VARIABLES, Option, read_options
 from workbench.formats.slurm.script import read_directives, runnable
 from workbench.formats.slurm.syntax import parse_instant, parse_memory, parse_minutes
@@ -23,9 +25,7 @@ from workbench.model.errors import InputError
 from workbench.model.request import JobRequest
 
 STANDARD_INPUT = "standard input"
-_MAIL_BITS = {"none": 0, "begin": 1, "end": 2, "fail": 4, "requeue": 8, "time_limit": 16, "time_limit_90": 32}
-_MAIL_BITS |= {"time_limit_80": 64, "time_limit_50": 128, "stage_out": 256, "array_tasks": 512}
-_MAIL_BITS |= {"invalid_depend": 1024, "all": 1295}
+_MAIL_BITS = MAIL_BITS | {"all": 1295}
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
@@ -110,7 +110,7 @@ def _no_effect_notes(options: dict[str, Option]) -> list[str]:
         if name in NO_EFFECT:
             by_reason.setdefault(NO_EFFECT[name], []).append(f"--{name}")
     return [
-        f"{' and '.join(names)} {'has' if len(names) == 1 else 'have'} no effect here: {reason}."
+        f"{' and '.join(names)} {'has' if len(names) == 1 else 'have'} no effect on the lab's own hosts: {reason}."
         for reason, names in by_reason.items()
     ]
 
@@ -129,6 +129,8 @@ def _apply(request: JobRequest, options: dict[str, Option]) -> JobRequest:
                 request = replace(request, deadline=parse_instant(option.value or ""))
         except InputError as error:
             raise option.error(re.sub(r"^[a-z_]+: ", "", str(error))) from None
+    if typed := [f"--{each.name}" + f"={each.value}" * bool(each.value) for each in options.values() if _is_kept(each)]:
+        request = amend(request, {"options": shlex.join(typed)})
     if len(request.hosts) > 1 and "min_nodes" not in layout:  # In Slurm the job gets every host that it lists.
         layout["min_nodes"] = len(request.hosts)
     if layout.get("pn_min_cpus", 0) < layout.get("cpus_per_task", 0):
@@ -136,6 +138,13 @@ def _apply(request: JobRequest, options: dict[str, Option]) -> JobRequest:
     if layout.get("min_mem_per_cpu") == 0:
         layout["min_mem_per_node"] = layout.pop("min_mem_per_cpu")
     return amend(task_layout.lay_out(request, layout), {})
+
+
+def _is_kept(option: Option) -> bool:
+    """As typed, for a real Slurm, because no field says all that it does."""
+    if option.name in NO_EFFECT:
+        return option.name not in (*_FIELDS, *_SWITCHES, "verbose", "get-user-env", "kill-on-invalid-dep")
+    return option.name == "gpus-per-node" or (option.name == "exclusive" and bool(option.value))
 
 
 def _fields(name: str, value: str, submit_dir: str | None) -> Fields:

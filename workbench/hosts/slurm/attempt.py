@@ -31,9 +31,13 @@ class Attempt:
     is_asked_after: bool = False
     order: Order | None = None
     """What Slurm has yet to hear."""
+    listed_at: float | None = None
+    """When Slurm was last known to have it."""
+    was_removed: bool = False
 
     def see(self, entries: list[Entry]) -> None:
         """Take in a look at the queue. There are two entries if Slurm acted late on an sbatch that had timed out."""
+        entries = [each for each in entries if each.state != "REVOKED"] or entries  # The cluster that has it knows.
         live = [each for each in entries if each.end is None]
         self.ids, self.absences = [each.id for each in live], 0 if live else self.absences + 1
         self.entry = min(live or entries, key=lambda each: each.state in ("PENDING", "COMPLETED"), default=self.entry)
@@ -43,6 +47,13 @@ class Attempt:
         if self.is_stopping and any(each.state != "COMPLETING" for each in live):
             self.order = "cancel"
 
+    def notice_removal(self, is_listed: bool, now: float, memory_s: int) -> None:
+        """Slurm lists an end for `memory_s`, except that of a waiting task of an array that is cancelled by itself."""
+        if is_listed:
+            self.listed_at, self.was_removed = now, False
+        elif self.listed_at is not None and self.node is None and (self.entry is None or self.entry.state == "PENDING"):
+            self.was_removed |= not memory_s or now - self.listed_at < memory_s
+
     @property
     def verdict(self) -> tuple[str, str] | None:
         """How it ended according to Slurm, if it has."""
@@ -50,6 +61,8 @@ class Attempt:
             return None
         if self.is_stopping:
             return "stopped", "cancelled"
+        if self.was_removed:
+            return commands.CANCELLED
         return (self.entry.end if self.entry else None) or commands.FORGOTTEN
 
     def conclude(self, report: Report) -> Report | None:

@@ -11,10 +11,10 @@ from workbench.runner.messages import Delegation, Outcome
 
 COMMENT = "workbench:"
 """Marks a job with its handover's name, by which it is known: its id may never be heard, or be used again."""
-HIGHEST_INDEX = 1000
-"""Slurm's default limit. An array that goes beyond it is numbered from 0 there."""
 
-QUEUE = ["squeue", "--noheader", "--all", "--states=all", "--array", "--me", "--format=%i|%T|%S|%r|%Z|%k"]
+CONFIGURATION = ["scontrol", "show", "config"]
+QUEUE = ["squeue", "--noheader", "--all", "--federation", "--states=all", "--array", "--me"]
+QUEUE += ["--format=%i|%T|%S|%r|%Z|%k"]
 _NODE_FIELDS = ("NodeList", "StateLong", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed", "Reason")
 NODES = ["sinfo", "--noheader", "--Node", f"--Format={','.join(f'{each}:0|' for each in _NODE_FIELDS)}"]
 ORDERS = {"cancel": ["scancel"], "hold": ["scontrol", "uhold"], "release": ["scontrol", "release"]}
@@ -22,10 +22,11 @@ PLAIN_ANSWERS = {"SLURM_TIME_FORMAT": "%s"}
 USERS_DEFAULTS = ["SQUEUE_", "SINFO_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_WAIT"]
 """Variables that would hide jobs from us, or make a command wait or ask questions."""
 
+CANCELLED = ("stopped_elsewhere", "cancelled in Slurm")
 _ENDS = {
     "COMPLETED": ("failed_elsewhere", "outcome unknown: Slurm says that it completed, but it left no record"),
     "FAILED": ("failed_elsewhere", "Slurm says FAILED, and the job left no record"),
-    "CANCELLED": ("stopped_elsewhere", "cancelled in Slurm"),
+    "CANCELLED": CANCELLED,
     "TIMEOUT": ("time_limit", "Slurm says TIMEOUT"),
     "DEADLINE": ("time_limit", "Slurm says DEADLINE"),
     "OUT_OF_MEMORY": ("memory_limit", "Slurm says OUT_OF_MEMORY"),
@@ -34,7 +35,6 @@ _ENDS = {
     "PREEMPTED": ("lost", "Slurm says PREEMPTED"),
     "LAUNCH_FAILED": ("launch_failed", "Slurm says LAUNCH_FAILED"),
     "RECONFIG_FAIL": ("launch_failed", "Slurm says RECONFIG_FAIL"),
-    "REVOKED": ("failed_elsewhere", "Slurm says REVOKED"),
     "SPECIAL_EXIT": ("failed_elsewhere", "Slurm says SPECIAL_EXIT"),
 }
 FORGOTTEN = ("failed_elsewhere", "outcome unknown: it left no record, and Slurm has forgotten it")
@@ -44,6 +44,25 @@ _OUTAGE = re.compile(
     "message (send|receive) failure|transport endpoint|unexpected message received",
     re.IGNORECASE,
 )
+
+
+class Limits(NamedTuple):
+    """Slurm's defaults stand for what it does not say."""
+
+    array_size: int = 1001
+    """Indexes are below this."""
+    array_tasks: int = 1001
+    memory_s: int = 300
+    """How long it lists a job that has ended. 0 is for ever."""
+
+
+def parse_limits(text: str) -> Limits:
+    def stated(name: str, default: int) -> int:
+        found = re.search(rf"\b{name}\s*=\s*(\d+)", text, re.IGNORECASE)
+        return int(found[1]) if found else default
+
+    size = stated("MaxArraySize", 0) or Limits().array_size  # With 0 it takes no arrays, and will say so.
+    return Limits(size, min(size, stated("max_array_tasks", 0) or size), stated("MinJobAge", Limits().memory_s))
 
 
 class Entry(NamedTuple):
@@ -56,7 +75,10 @@ class Entry(NamedTuple):
 
     @property
     def end(self) -> tuple[str, str] | None:
-        """The cause and detail if it is over. Any other state, such as COMPLETING or REQUEUED, means that it is not."""
+        """The cause and detail if it is over. Any other state, such as COMPLETING or REQUEUED, means that it is not.
+
+        Nor does REVOKED, which says that another cluster of the federation has the job.
+        """
         return _ENDS.get(self.state)
 
 
@@ -110,12 +132,12 @@ def sbatch_words(
     gpu_words = ":".join(filter(None, (job["gpu_type"], str(gpus)))) if gpus else None
     each_node: dict[str, object] = {"nodes": nodes, "mem": job["mem_mb"], "gres": gpu_words and f"gpu:{gpu_words}"}
     each_task: dict[str, object] = {"mem-per-cpu": -(-job["mem_mb"] // cpus), "gpus-per-task": gpu_words}
+    amounts: dict[str, object] = {"ntasks": job["tasks"] or nodes, "cpus-per-task": max(1, cpus // copies)}
+    amounts |= each_task if job["pack"] else each_node
     options: dict[str, object] = {
         "job-name": job["name"],
         "partition": settings.partition,
-        "ntasks": job["tasks"] or nodes,
-        "cpus-per-task": max(1, cpus // copies),
-        **(each_task if job["pack"] else each_node),
+        **({} if "words" in job else amounts),
         "time": job["time_s"] and -(-job["time_s"] // 60),  # The wrapper keeps the limit to the second.
         "nodelist": ",".join(job["hosts"]),
         "exclude": ",".join(job["exclude"]),
@@ -129,7 +151,8 @@ def sbatch_words(
         "open-mode": "append",
         "chdir": where["root"],
     }
-    switches = ["--parsable", "--no-requeue", *["--exclusive"] * job["exclusive"], *["--hold"] * job["held"]]
+    switches = ["--parsable", "--no-requeue", *job.get("words", ["--exclusive"] * job["exclusive"])]
+    switches += ["--hold"] * job["held"]
     stated = [f"--{option}={value}" for option, value in options.items() if value]
     return ["sbatch", *switches, *stated, *settings.options, f"--comment={COMMENT}{name}"]
 
@@ -191,6 +214,11 @@ def submitted_id(outcome: Outcome) -> str | None:
 def is_refusal(outcome: Outcome) -> bool:
     """False if Slurm could not be asked, if its answer was lost, or if sbatch was killed."""
     return (0 < (outcome["status"] or 0) < 128 or outcome["status"] == 255) and not is_outage(outcome)
+
+
+def is_at_cap(outcome: Outcome) -> bool:
+    """Slurm names the limit, as in QOSMaxSubmitJobPerUserLimit. Its sentence after that is the same for all limits."""
+    return bool(re.search(r"(Max|Grp)Submit\w*Job", outcome["err"]))
 
 
 def never_arrived(outcome: Outcome) -> bool:

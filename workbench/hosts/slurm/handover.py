@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
-from workbench.hosts.slurm.commands import HIGHEST_INDEX
+from workbench.hosts.slurm.commands import Limits
 from workbench.runner.frames import Message
 from workbench.runner.messages import Delegation, Launch
 
@@ -24,16 +24,20 @@ class Handover:
     """By key: the rank, or the index in Slurm's array."""
     where: dict[str, str]
     """The paths that the login node gave."""
+    stored: Message
     stage: Stage = "unheard"
     tries: int = 0
     slurm_id: str | None = None
     complaint: str = ""
     """What the last sbatch said."""
+    is_capped: bool = False
+    """The last try met Slurm's limit on submitted jobs."""
+    tried_at: float = 0.0
 
     @classmethod
     def from_stored(cls, name: str, stored: Message, where: dict[str, str]) -> "Handover":
         places = {attempt["key"]: place for place, attempt in stored["attempts"].items()}
-        return cls(name, stored["job"], places | dict.fromkeys(stored["holders"], "0"), where)
+        return cls(name, stored["job"], places | dict.fromkeys(stored["holders"], "0"), where, stored)
 
     def index_of(self, key: str) -> str:
         """In Slurm's array, and empty if it is none."""
@@ -46,12 +50,21 @@ class Handover:
         return "_".join(filter(None, (self.slurm_id, self.index_of(key))))
 
 
-def stored_form(launches: list[Launch]) -> Message:
+def without_moved(handovers: list[Handover]) -> list[Handover]:
+    """A part that was split off is still in its parent's file, so an attempt belongs to the smallest that holds it."""
+    taken: set[str] = set()
+    for handover in sorted(handovers, key=lambda each: len(each.places)):
+        handover.places = {key: place for key, place in handover.places.items() if key not in taken}
+        taken.update(handover.places)
+    return handovers
+
+
+def stored_form(launches: list[Launch], limits: Limits) -> Message:
     """One launch whole, and for each attempt only what differs, since an array's launches are nearly alike."""
     job = launches[0]["delegation"]
     running = [launch for launch in launches if not launch.get("hold")]
     indexes = [launch["delegation"]["index"] or 0 for launch in running]
-    is_numbered = job["index"] is not None and max(indexes) <= HIGHEST_INDEX
+    is_numbered = job["index"] is not None and max(indexes) < limits.array_size
     common = cast(dict[str, Any], running[0].copy()) | {"env": _environment(running[0])}
     del common["delegation"]
     if "batch" in common:

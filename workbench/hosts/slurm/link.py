@@ -83,6 +83,8 @@ class SlurmLink(HostLink):
     def standing(self, key: str) -> tuple[str | None, int | None]:
         """In words, how an attempt stands with Slurm, and when Slurm expects it to start."""
         attempt = self._watch.attempts.get(key)
+        if attempt is not None and attempt.handover is not None and self._watch.waits_at_cap(attempt.handover):
+            return self.outage or "it waits here, at Slurm's limit on submitted jobs", None
         if attempt is None or attempt.handover is None or not (attempt.entry or attempt.handover.slurm_id):
             return self.outage or "on its way to Slurm", None
         entry = attempt.entry
@@ -98,7 +100,8 @@ class SlurmLink(HostLink):
         attempt = self._watch.attempts.get(key)
         if attempt is None or self.outage is not None:
             return True
-        return attempt.handover is not None and attempt.handover.stage == "sent"
+        handover = attempt.handover
+        return handover is not None and (handover.stage == "sent" or self._watch.has_to_wait(handover))
 
     async def look_at_nodes(self) -> None:
         partition = self._settings.partition
@@ -115,6 +118,7 @@ class SlurmLink(HostLink):
         return Watch(self.config.name, self._settings, self._login, self._listener, self.look_at_nodes)
 
     def _session_began(self) -> None:
+        self._login.known_limits = None
         self._watch, self._new = self._new_watch(), {}
         self._in_background(self._watch.run())
 
@@ -144,10 +148,21 @@ class SlurmLink(HostLink):
         try:
             if launches and (manifest := launches[0].get("manifest")):
                 await self.upload(manifest, lambda *sent: self._listener.staging(self.config.name, keys[0], *sent))
-            if any(key in attempts and not attempts[key].is_stopping for key in keys):
-                handover = await self._login.hand_over(launches)
-                for key in attempts.keys() & keys:  # Any other was cancelled meanwhile.
-                    attempts[key].handover = handover
+            is_array = bool(launches) and launches[0]["delegation"]["index"] is not None
+            limits = await self._limits(keys) if is_array else commands.Limits()
+            size = limits.array_tasks if is_array else len(launches) or 1
+            for first in range(0, len(launches), size):
+                part = keys[first : first + size]
+                if any(key in attempts and not attempts[key].is_stopping for key in part):
+                    self._watch.take(await self._login.hand_over(launches[first : first + size], limits))
         except Refused as error:
-            await self._watch.settle(dict.fromkeys(keys, ("launch_failed", str(error))))
+            left = [key for key in keys if key in attempts and not attempts[key].handover]
+            await self._watch.settle(dict.fromkeys(left, ("launch_failed", str(error))))
         self._watch.stirred.set()
+
+    async def _limits(self, keys: list[str]) -> commands.Limits:
+        """Wait for them while any of these attempts is left."""
+        while (limits := await self._login.limits()) is None and self._watch.attempts.keys() & keys:
+            self._watch.fail("scontrol got no answer")
+            await asyncio.sleep(self._settings.poll_s)
+        return limits or commands.Limits()

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal
 
 from workbench.hosts.slurm import commands
-from workbench.hosts.slurm.handover import Handover, stored_form
+from workbench.hosts.slurm.handover import Handover, stored_form, without_moved
+from workbench.model.errors import Refused
 from workbench.runner.frames import Message
 from workbench.runner.messages import Launch, Outcome
 
@@ -19,14 +20,34 @@ End = tuple[str, str | None]
 class Login:
     def __init__(self, call: Callable[[Message, float], Awaitable[tuple[Any, bytes]]]) -> None:
         self._call = call
+        self.known_limits: commands.Limits | None = None
 
-    async def hand_over(self, launches: list[Launch]) -> Handover:
-        name, stored = launches[0]["key"], stored_form(launches)
+    async def limits(self) -> commands.Limits | None:
+        """None while Slurm cannot be asked."""
+        if self.known_limits is None:
+            try:
+                outcome = await self.run(commands.CONFIGURATION)
+            except Refused:  # A site may keep scontrol from its users.
+                outcome = {"out": "", "err": "", "status": 127}
+            self.known_limits = None if commands.is_outage(outcome) else commands.parse_limits(outcome["out"])
+        return self.known_limits
+
+    async def hand_over(self, launches: list[Launch], limits: commands.Limits) -> Handover:
+        return await self._store(launches[0]["key"], stored_form(launches, limits))
+
+    async def split_off(self, handover: Handover, keys: list[str]) -> Handover:
+        """Some tasks of an array that Slurm does not have, and never its first, which it is named after."""
+        attempts = {handover.places[key]: handover.stored["attempts"][handover.places[key]] for key in keys}
+        part = await self._store(keys[0], handover.stored | {"attempts": attempts})
+        without_moved([part, handover])
+        return part
+
+    async def _store(self, name: str, stored: Message) -> Handover:
         return Handover.from_stored(name, stored, await self._ask("hand_over", name=name, handover=stored))
 
     async def handovers(self, keys: list[str]) -> list[Handover]:
         found = await self._ask("handovers", keys=keys)
-        return [Handover.from_stored(each["name"], each["handover"], each["where"]) for each in found]
+        return without_moved([Handover.from_stored(each["name"], each["handover"], each["where"]) for each in found])
 
     async def records(self, keys: list[str]) -> list[dict[str, Any]]:
         """Reports, each with the `node` that it ran on."""

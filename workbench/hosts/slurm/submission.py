@@ -46,8 +46,11 @@ def _next_try(handover: Handover) -> str:
 def _take_in(handover: Handover, outcome: Outcome) -> None:
     handover.tries += 1
     handover.slurm_id, handover.complaint = commands.submitted_id(outcome), commands.said(outcome)
+    handover.is_capped = handover.slurm_id is None and commands.is_at_cap(outcome)
     if handover.slurm_id is not None:
         handover.stage = "sent"
+    elif handover.is_capped:
+        handover.stage = "unsent"
     elif commands.is_refusal(outcome):
         handover.stage = "refused"
     else:

@@ -16,6 +16,7 @@ from workbench.hosts.slurm.login import SUBMISSION_S, End, Login
 from workbench.model.cluster import SlurmSettings
 from workbench.model.errors import Refused, WorkbenchError
 from workbench.runner.messages import Report
+from workbench.runner.records import job_of
 
 RECORDS_S = 0.2, 5.0
 """Reading records costs Slurm nothing. The pause grows from the first to the second while all is quiet."""
@@ -39,20 +40,31 @@ class Watch:
         self._listener = listener
         self._look_at_nodes = look_at_nodes
         self.attempts: dict[str, Attempt] = {}
+        self._parts: dict[str, dict[str, Handover]] = {}
+        """The handovers of each array, by name."""
         self.ends_asked_after: dict[str, Report] = {}
         self.outage: str | None = None
         self.stirred = asyncio.Event()
         self._polled_at = -math.inf
         self._polls = 0
+        self._capped_until = -math.inf
 
     async def recall(self, keys: list[str]) -> None:
         """Take up those of these attempts that were handed over before."""
         for handover in await self._login.handovers(keys):
             handover = next((each for each in self._handovers() if each.name == handover.name), handover)
             for key in handover.places.keys() & keys:
-                self.attempts.setdefault(key, Attempt()).handover = handover
+                self.attempts.setdefault(key, Attempt())
+            self.take(handover)
         for key in self.attempts.keys() & keys:
             self.attempts[key].was_sought = True
+
+    def take(self, handover: Handover) -> None:
+        """Any of its attempts that is not here was cancelled meanwhile."""
+        for attempt in self._attempts_of(handover).values():
+            attempt.handover = handover
+        if handover.job["index"] is not None:
+            self._parts.setdefault(job_of(handover.name), {})[handover.name] = handover
 
     async def settle(self, ends: Mapping[str, End], *, even_if_claimed: bool = False) -> None:
         """End attempts of which nothing is left in Slurm, even if the disk is full."""
@@ -71,11 +83,13 @@ class Watch:
                 try:
                     await step()
                 except WorkbenchError as error:
-                    self._fail(str(error))
+                    self.fail(str(error))
                 except Exception:  # No job may go unwatched for a fault in one step.
                     log.exception("%s: a round failed", self._host)
             if not self.attempts:
                 self._set_outage(None)
+            live = {job_of(each.name) for each in self._handovers()} if self._parts else set()
+            self._parts = {job: parts for job, parts in self._parts.items() if job in live}
             pause_s = min(pause_s * 1.3, RECORDS_S[1], self._settings.poll_s)
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause_s if self.attempts else None):
@@ -104,6 +118,7 @@ class Watch:
         handovers = self._handovers("sent", "doubted")
         if time.monotonic() < self._polled_at + self._settings.poll_s or not (handovers or self.outage):
             return
+        limits = await self._login.limits() if self._parts and not self.outage else self._login.known_limits
         try:
             outcome = await self._login.run(commands.QUEUE)
         finally:
@@ -119,6 +134,8 @@ class Watch:
             for key, attempt in self._attempts_of(handover).items() if handover.stage == "sent" else ():
                 before = attempt.entry
                 attempt.see(entries.get(handover.index_of(key), []))
+                if handover.job["index"] is not None and limits is not None:
+                    attempt.notice_removal(bool(entries.get(handover.index_of(key))), time.time(), limits.memory_s)
                 changed += [key] * (attempt.entry != before)
         self._listener.changed(self._host, changed)
         self._polls += 1
@@ -139,9 +156,14 @@ class Watch:
     async def _submit(self) -> None:
         until = time.monotonic() + SUBMISSION_S
         is_busy = bool(self._handovers("sending"))
-        for handover in self._handovers("unsent"):
+        # New ones go first: Slurm has a cap for each account and QOS, and they may be under another.
+        for handover in sorted(self._handovers("unsent"), key=lambda each: (each.is_capped, each.tried_at)):
             if is_busy or self.outage is not None:
                 break
+            if handover.is_capped and time.monotonic() < self._capped_until:
+                break
+            if self._is_throttled(handover) or self._follows_capped(handover):
+                continue
             if time.monotonic() > until:  # Orders and reports get their turn during a long run of submissions.
                 self.stirred.set()
                 break
@@ -151,7 +173,38 @@ class Watch:
             refusal = "failed_elsewhere", f"Slurm refused it: {handover.complaint}"
             await self.settle(dict.fromkeys(self._attempts_of(handover), refusal))
 
+    def waits_at_cap(self, handover: Handover) -> bool:
+        return handover.stage == "unsent" and (handover.is_capped or self._follows_capped(handover))
+
+    def has_to_wait(self, handover: Handover) -> bool:
+        return self.waits_at_cap(handover) or (handover.stage == "unsent" and self._is_throttled(handover))
+
+    def _other_parts(self, handover: Handover, *stages: Stage) -> list[Handover]:
+        """Of the same array."""
+        parts = self._parts.get(job_of(handover.name), {}).values()
+        live = (each for each in parts if each is not handover and each.stage in stages)
+        return [each for each in live if any(key in self.attempts for key in each.places)]
+
+    def _follows_capped(self, handover: Handover) -> bool:
+        return not handover.is_capped and any(each.is_capped for each in self._other_parts(handover, "unsent"))
+
+    def _is_throttled(self, handover: Handover) -> bool:
+        """Slurm throttles each part of an array by itself, so together they must not be able to pass the throttle."""
+        throttle = handover.job["throttle"]
+        if not throttle or not (parts := self._other_parts(handover, "unheard", "sending", "doubted", "sent")):
+            return False
+        return sum(min(throttle, len(self._attempts_of(each))) for each in (handover, *parts)) > throttle
+
+    async def _halve(self, handover: Handover) -> None:
+        """An array may be larger than the cap itself."""
+        keys = list(self._attempts_of(handover))
+        if handover.job["index"] is not None and len(keys) > 1 and not self._other_parts(handover, "sent"):
+            self.take(await self._login.split_off(handover, keys[len(keys) // 2 :]))
+
     async def _send(self, handover: Handover) -> None:
+        if handover.is_capped:
+            await self._halve(handover)
+        handover.tried_at = time.monotonic()
         wanted = {key: each for key, each in self._attempts_of(handover).items() if not each.is_stopping}
         if not wanted:
             return
@@ -161,11 +214,14 @@ class Watch:
             self._after_try(handover)
         for key, attempt in self._attempts_of(handover).items() if handover.stage == "sent" else ():
             attempt.ids, attempt.is_held = [handover.id_of(key)] * (key in wanted), held
+            attempt.listed_at = time.time()
 
     def _after_try(self, handover: Handover) -> None:
         self._listener.changed(self._host, list(handover.places))
-        if handover.stage in ("unsent", "doubted"):
-            self._fail(handover.complaint or "sbatch gave no answer")
+        if handover.is_capped:
+            self._capped_until = time.monotonic() + self._settings.poll_s
+        elif handover.stage in ("unsent", "doubted"):
+            self.fail(handover.complaint or "sbatch gave no answer")
 
     async def _report(self) -> None:
         unrecorded: dict[str, tuple[tuple[str, str], str]] = {}
@@ -194,7 +250,7 @@ class Watch:
         self._listener.reported(self._host, report)
         self.stirred.set()
 
-    def _fail(self, problem: str) -> None:
+    def fail(self, problem: str) -> None:
         """Nothing more is sent to Slurm until it has answered a query, which is a poll away."""
         if self.outage is None:
             self._polled_at = time.monotonic()

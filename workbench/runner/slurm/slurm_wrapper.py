@@ -11,8 +11,9 @@ import time
 from contextlib import suppress
 from typing import cast
 
+from .. import processes
 from ..discovery import network
-from ..messages import Launch
+from ..messages import SCRIPT_WARNING, Launch
 from ..records import Folder, ending
 from ..subreaper import become_subreaper, wake_on_child_exit
 from ..tasks.attempt import Attempt
@@ -26,13 +27,25 @@ _OF_THE_GANG = ("MASTER_ADDR", "MASTER_PORT", "WORKBENCH_HOSTS")
 class _WrappedAttempt(Attempt):
     """The other scheduler signals the task's processes itself, and this one with them, in no fixed order."""
 
-    is_asked_to_stop = False
+    is_asked_to_stop = _is_warning_due = False
     _paused_at: float | None = None
     _continued_at = -math.inf
 
-    def heed_signals(self) -> None:
+    def heed_signals(self, is_script: bool) -> None:
+        for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGINT, SCRIPT_WARNING) * is_script:
+            signal.signal(number, self._pass_on)
         for number in (signal.SIGTERM, signal.SIGTSTP, signal.SIGCONT):
             signal.signal(number, self._on_signal)
+
+    def _pass_on(self, number: int, _frame: object) -> None:
+        """To Slurm this process is the batch script."""
+        if number == SCRIPT_WARNING and self._warning:
+            self._is_warning_due = True
+        elif number != SCRIPT_WARNING and self._pid and self._exit_code is None:
+            processes.send([self._pid], number)
+
+    def _warn_at(self) -> float:
+        return 0.0 if self._warning and self._is_warning_due else super()._warn_at()
 
     def _on_signal(self, number: int, _frame: object) -> None:
         now = time.monotonic()
@@ -61,14 +74,16 @@ def run_wrapped(root: str, name: str, place: str, node: str) -> int:
     handover = read_handover(folder, name)
     own, found = handover["attempts"][place], dict(os.environ)
     env = {**handover["launch"]["env"], **own["env"], "WORKBENCH_HOST": node}
-    env["CUDA_VISIBLE_DEVICES"] = found.get("CUDA_VISIBLE_DEVICES", "")
+    is_script = handover["job"]["is_script"]
+    if not is_script:
+        env["CUDA_VISIBLE_DEVICES"] = found.get("CUDA_VISIBLE_DEVICES", "")
     is_rank = "WORKBENCH_RANK" in env
     env.update({each: found[each] for each in _OF_THE_GANG if is_rank and each in found})
     env.update({f"PET_{each}": env[each] for each in ("MASTER_ADDR", "MASTER_PORT") if f"PET_{each}" in env})
     launch = cast(Launch, {**handover["launch"], **own, "env": env})
     become_subreaper()
     wake, attempt = wake_on_child_exit(), _WrappedAttempt(launch, folder, found, lambda: None)
-    attempt.heed_signals()
+    attempt.heed_signals(is_script)
     if not attempt.begin({"node": node}):
         return 0  # It was cancelled, or this is a second start of the same job.
     for key in handover["holders"]:
