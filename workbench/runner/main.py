@@ -9,7 +9,7 @@ def main() -> None:
     if sys.argv[1] == "srun":  # The job's folder comes next, by which its supervisor knows this process.
         from .batch.srun import srun
 
-        sys.exit(srun(sys.argv[3:]))
+        sys.exit(srun(sys.argv[2], sys.argv[3:]))
     if sys.argv[1] == "check":
         from .services.probes import guard_command
 

@@ -22,6 +22,7 @@ GANG_VARIABLES = (
 """Set only for some tasks, so a job submitted from inside such a task must not pass them on."""
 
 
+_SLURM_SETTINGS = ("SLURM_CONF", "SLURM_OVERLAP", "SLURM_EXACT", "SLURM_MPI_TYPE")
 _OF_THE_LOGIN = re.compile(r"HOME|USER|LOGNAME|PATH|SHELL|MAIL|HOSTNAME|VIRTUAL_ENV.*|_?(XDG|SSH|DBUS|CONDA|CE)_.*")
 
 
@@ -92,7 +93,7 @@ def _inherited(state: State, launch: Launch) -> tuple[dict[str, str], dict[str, 
     left_out += ("PET_NPROC_PER_NODE",) if "WORKBENCH_JOB_ID" in request.submitter_env else ()
     env = {name: value for name, value in request.submitter_env.items() if name not in left_out}
     if request.script is not None:  # A script that submits another must not pass on what describes its own job.
-        env = {name: value for name, value in env.items() if not name.startswith("SLURM_") or name == "SLURM_CONF"}
+        env = {name: value for name, value in env.items() if not name.startswith("SLURM_") or name in _SLURM_SETTINGS}
     # The lab's account has a home of its own, but on a shared disk it still finds a member's programs by their PATH.
     if is_local or (cluster.access is not None and cluster.shared_disk and not cluster.runs_as_submitter):
         return env, {}
@@ -115,6 +116,9 @@ def _environment(state: State, launch: Launch, inherited: dict[str, str]) -> dic
         "WORKBENCH_GPU_UUIDS": ",".join(share.id for share in gpus if not share.id.isdecimal()),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     }
+    if request.script is not None and not job.shape.delegated:  # For srun, whatever the script does to CUDA's variable.
+        env["WORKBENCH_DEVICES"] = env["CUDA_VISIBLE_DEVICES"]
+        env["WORKBENCH_GPU_COUNTS"] = ",".join(str(len(slot.gpus)) for slot in node_slots(lease.slots))
     if lease.shape.nodes > 1 and not (job.shape.delegated and request.script is not None):  # There Slurm describes it.
         env |= _gang_variables(launch, len(gpus))
     if task.checkpoint_on is not None:

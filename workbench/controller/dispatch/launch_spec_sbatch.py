@@ -81,6 +81,7 @@ def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
         -(-(state.hosts[slot.host].inventory() if job.shape.exclusive else job.shape).cpus_milli // 1000)
         for slot in slots
     ]
+    typed = passed_on.typed_options(request)
     counts_tasks = not fields.keys().isdisjoint(("num_tasks", "ntasks_per_node", "ntasks_per_tres"))
     values = {
         "JOB_ID JOBID": slurm_job_id(job, task.index),
@@ -97,6 +98,9 @@ def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
         "TASKS_PER_NODE": _runs([tasks // nodes + (rank < tasks % nodes) for rank in range(nodes)]),
         "NTASKS NPROCS": tasks if counts_tasks else None,
         "NTASKS_PER_NODE": fields.get("ntasks_per_node"),
+        "NTASKS_PER_GPU": fields.get("ntasks_per_tres"),
+        "GPU_BIND": typed.get("gpu-bind"),
+        "DISTRIBUTION": typed.get("distribution"),
         "CPUS_PER_TASK": fields.get("cpus_per_task"),
         "MEM_PER_NODE": fields.get("min_mem_per_node"),
         "MEM_PER_CPU": fields.get("min_mem_per_cpu"),

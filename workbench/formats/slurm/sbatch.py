@@ -144,7 +144,9 @@ def _is_kept(option: Option) -> bool:
     """As typed, for a real Slurm, because no field says all that it does."""
     if option.name in NO_EFFECT:
         return option.name not in (*_FIELDS, *_SWITCHES, "verbose", "get-user-env", "kill-on-invalid-dep")
-    return option.name == "gpus-per-node" or (option.name == "exclusive" and bool(option.value))
+    return option.name in ("gpus-per-node", "gpu-bind", "distribution") or (
+        option.name == "exclusive" and bool(option.value)
+    )
 
 
 def _fields(name: str, value: str, submit_dir: str | None) -> Fields:

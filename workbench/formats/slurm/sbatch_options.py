@@ -13,7 +13,7 @@ _HONOURED = (
     "exclude= exclusive? export= gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= help hold ignore-pbs "
     "input= job-name= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? no-requeue nodefile= nodelist= nodes= ntasks= "
     "ntasks-per-gpu= ntasks-per-node= open-mode= output= parsable partition= priority= quiet requeue reservation= "
-    "signal= test-only time= usage version wait wrap="
+    "signal= test-only time= usage version wait wrap= distribution= gpu-bind="
 )
 _NO_EFFECT = {
     "mail-type= mail-user=": "no mail is sent",
@@ -26,7 +26,7 @@ _NO_EFFECT = {
     "get-user-env? wait-all-nodes=": "jobs start with the login environment, on hosts that are up",
     "no-kill?": "a job fails if one of its hosts does",
     "cores-per-socket= sockets-per-node= threads-per-core= extra-node-info= ntasks-per-core= ntasks-per-socket= hint= "
-    "distribution= mem-bind= gpu-bind= tres-bind= gres-flags= core-spec= thread-spec=": "tasks are not bound to cores",
+    "mem-bind= tres-bind= gres-flags= core-spec= thread-spec=": "tasks are not bound to cores",
     "contiguous switches= spread-job use-min-nodes prefer= network= segment= consolidate-segments spread-segments "
     "delay-boot= batch=": "hosts are not chosen that way",
     "acctg-freq= profile= cpu-freq= gpu-freq= power= propagate? stepmgr oom-kill-step?": "hosts keep their settings",

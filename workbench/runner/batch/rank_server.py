@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 
 from ..frames import Message
-from . import relay
+from . import pmi, relay, step_gpus
 from .step import locate
 
 _STREAMS = ("out", "err")
@@ -42,15 +42,24 @@ class _Copy:
 
     def __init__(self, path: str, start: Message) -> None:
         self.paths = [f"{path}.{stream}" for stream in _STREAMS]
-        self.signals_seen = 0
+        self.signals_seen = self.answers_seen = 0
+        self.line = pmi.Line() if "PMI_RANK" in start["env"] else None
+        self._said = ""
+        self._has_spoken = threading.Event()
         self._child: subprocess.Popen[bytes] | None = None
         self._failure = 1
         with open(self.paths[0], "ab") as out, open(self.paths[1], "ab") as err:
             try:
-                self._child = _start(start, out.fileno(), err.fileno())
+                self._child = _start(start, out.fileno(), err.fileno(), self.line)
             except OSError as error:
                 self._failure = error.errno or 1
                 err.write(os.fsencode(f"srun: error: {error.filename}: {error.strerror} on {_host()}\n"))
+        if self.line:
+            self.line.listen(self._hear)
+
+    def _hear(self, text: str) -> None:
+        self._said += text
+        self._has_spoken.set()
 
     def status(self) -> int | None:
         return self._child.poll() if self._child else self._failure
@@ -60,15 +69,17 @@ class _Copy:
             with suppress(OSError):
                 os.killpg(self._child.pid, number)
 
-    def message(self, offsets: list[int]) -> relay.Answer:
+    def message(self, offsets: list[int], heard: int) -> relay.Answer:
         deadline = time.monotonic() + relay.POLL_S
         while True:
             status = self.status()  # First, so that no output comes after the end.
             out, err = map(_read_from, self.paths, offsets)
-            if out or err or status is not None or time.monotonic() >= deadline:
+            self._has_spoken.clear()
+            said = self._said[heard:]
+            if out or err or said or status is not None or time.monotonic() >= deadline:
                 is_all = max(len(out), len(err)) < _CHUNK_BYTES
-                return {"out_bytes": len(out), "status": status if is_all else None}, out + err
-            time.sleep(_LOOK_S)
+                return {"out_bytes": len(out), "pmi": said, "status": status if is_all else None}, out + err
+            self._has_spoken.wait(_LOOK_S)
 
 
 class _RankServer:
@@ -92,11 +103,14 @@ class _RankServer:
             if call.get("signal") and call["count"] > copy.signals_seen:
                 copy.signals_seen = call["count"]
                 copy.send(call["signal"])
+            if call.get("tell") and copy.line and call["count"] > copy.answers_seen:
+                copy.answers_seen = call["count"]
+                copy.line.tell(call["tell"])
             if call.get("forget"):
                 self._forgotten.add(name)
                 for path in self.copies.pop(name).paths:
                     os.unlink(path)
-        return copy.message(call["offsets"]) if "offsets" in call else ({}, b"")
+        return copy.message(call["offsets"], call.get("heard", 0)) if "offsets" in call else ({}, b"")
 
 
 def _host() -> str:
@@ -109,7 +123,7 @@ def _read_from(path: str, offset: int) -> bytes:
         return file.read(_CHUNK_BYTES)
 
 
-def _start(start: Message, out: int, err: int) -> subprocess.Popen[bytes]:
+def _start(start: Message, out: int, err: int, line: pmi.Line | None) -> subprocess.Popen[bytes]:
     sandbox = os.environ["WORKBENCH_SANDBOX"]
 
     def here(text: str) -> str:
@@ -118,6 +132,7 @@ def _start(start: Message, out: int, err: int) -> subprocess.Popen[bytes]:
 
     env = {name: here(value) for name, value in start["env"].items()}
     env.update({name: value for name, value in os.environ.items() if name.startswith(_OF_THIS_HOST)})
+    env.update(step_gpus.variables(start.get("gpus")), **({"PMI_FD": str(line.descriptor)} if line else {}))
     for name, fallback in (("TMPDIR", "/tmp"), ("HOME", "/")):
         if name in env and not os.path.isdir(env[name]):
             env[name] = fallback
@@ -128,5 +143,12 @@ def _start(start: Message, out: int, err: int) -> subprocess.Popen[bytes]:
     command = locate(list(map(here, start["command"])), env)
     with open(os.path.join(folder, here(start["input"])), "rb") as stdin:
         return subprocess.Popen(
-            command, env=env, cwd=folder, stdin=stdin, stdout=out, stderr=err, start_new_session=True
+            command,
+            env=env,
+            cwd=folder,
+            stdin=stdin,
+            stdout=out,
+            stderr=err,
+            start_new_session=True,
+            pass_fds=[line.descriptor] if line else [],
         )

@@ -12,12 +12,15 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import IO, NamedTuple
 
+from . import open_mpi, pmi, step_gpus
 from .remote_copy import RemoteCopy
 
 _GRACE_S = 5.0
 _DRAIN_S = 2.0
+_LOOK_FOR_MPI_S = 20.0
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -25,9 +28,12 @@ class Copy(NamedTuple):
     rank: int
     node: int
     """The place of its host in the job's list. The script runs on 0."""
+    command: list[str]
     env: dict[str, str]
     files: dict[str, str]
     """By input, output and error."""
+    gpus: list[int] | None
+    """The places of those that it sees, among the job's on its host. None is all."""
 
 
 class Settings(NamedTuple):
@@ -38,20 +44,21 @@ class Settings(NamedTuple):
     """How long the other copies may go on after the first has ended."""
     time_s: int | None
     append: bool
+    has_pmi: bool
 
 
-def run_step(command: list[str], copies: list[Copy], settings: Settings) -> int:
+def run_step(copies: list[Copy], settings: Settings) -> int:
     """The highest exit code of the copies, with 128 + N for signal N."""
-    step = _Step(settings, len(copies))
+    step = _Step(settings, copies)
     for number in _FORWARDED:
         signal.signal(number, lambda received, _: step.send(received))
-    try:
-        for copy in sorted(copies, key=lambda copy: copy.node):
-            step.start(command, copy)
-    except OSError as error:
-        step.send(signal.SIGKILL)
-        print(f"srun: error: {error.filename or command[0]}: {error.strerror}", file=sys.stderr)
-        return error.errno or 1
+    for copy in sorted(copies, key=lambda copy: copy.node):
+        try:
+            step.start(copy)
+        except OSError as error:
+            step.send(signal.SIGKILL)
+            print(f"srun: error: {error.filename or copy.command[0]}: {error.strerror}", file=sys.stderr)
+            return error.errno or 1
     return step.wait()
 
 
@@ -63,43 +70,56 @@ def locate(command: list[str], env: dict[str, str]) -> list[str]:
 
 
 class _Step:
-    def __init__(self, settings: Settings, count: int) -> None:
+    def __init__(self, settings: Settings, copies: list[Copy]) -> None:
         self._settings = settings
-        self._width = len(str(count - 1))
+        self._width = len(str(len(copies) - 1))
+        self._size = len(copies)
+        self._world = pmi.World([copy.node for copy in copies])
+        self._has_open_mpi = False
         self._alive: dict[int, subprocess.Popen[bytes] | RemoteCopy] = {}
         self._ends: queue.Queue[tuple[int, int]] = queue.Queue()
         self._files: dict[str, int] = {}
         self._labellers: list[threading.Thread] = []
         self._writing = threading.Lock()
 
-    def start(self, command: list[str], copy: Copy) -> None:
+    def start(self, copy: Copy) -> None:
+        if self._settings.has_pmi:
+            copy.env.update(PMI_RANK=str(copy.rank), PMI_SIZE=str(self._size))
         out = self._output(copy.files["output"]) if "output" in copy.files else 1
         err = self._output(copy.files["error"]) if "error" in copy.files else out if "output" in copy.files else 2
-        child = self._start_there(command, copy, out, err) if copy.node else self._start_here(command, copy, out, err)
+        child = self._start_there(copy, out, err) if copy.node else self._start_here(copy, out, err)
         self._alive[copy.rank] = child
         threading.Thread(target=lambda: self._ends.put((copy.rank, child.wait())), daemon=True).start()
 
-    def _start_there(self, command: list[str], copy: Copy, out: int, err: int) -> RemoteCopy:
+    def _start_there(self, copy: Copy, out: int, err: int) -> RemoteCopy:
         def write(stream: int, data: bytes) -> None:
             with suppress(OSError):  # Its end must be heard even if its output has nowhere to go.
                 for piece in io.BytesIO(data) if self._settings.label else [data]:
                     self._write(copy.rank, piece, (out, err)[stream])
 
         folder, source = os.path.abspath(self._settings.folder or "."), copy.files.get("input", os.devnull)
-        return RemoteCopy(copy.node, {"command": command, "env": copy.env, "folder": folder, "input": source}, write)
+        start = {"command": copy.command, "env": copy.env, "folder": folder, "input": source, "gpus": copy.gpus}
+        remote = RemoteCopy(copy.node, start, write, partial(self._world.heard, copy.rank))
+        self._world.tell[copy.rank] = remote.tell
+        return remote
 
-    def _start_here(self, command: list[str], copy: Copy, out: int, err: int) -> subprocess.Popen[bytes]:
+    def _start_here(self, copy: Copy, out: int, err: int) -> subprocess.Popen[bytes]:
         source = copy.files.get("input", os.devnull if copy.rank else None)
         stdin, label = None if source is None else os.open(source, os.O_RDONLY), self._settings.label
+        line, env = pmi.Line() if self._settings.has_pmi else None, {**copy.env, **step_gpus.variables(copy.gpus)}
         child = subprocess.Popen(
-            locate(command, copy.env),
-            env=copy.env,
+            locate(copy.command, env),
+            env={**env, "PMI_FD": str(line.descriptor)} if line else env,
+            pass_fds=[line.descriptor] if line else [],
             cwd=self._settings.folder,
             stdin=stdin,
             stdout=subprocess.PIPE if label else out,
             stderr=subprocess.PIPE if label else err,
             start_new_session=True,  # So that a signal reaches what the copy has started, too.
         )
+        if line:
+            self._world.tell[copy.rank] = line.tell
+            line.listen(partial(self._world.heard, copy.rank))
         if stdin is not None:
             os.close(stdin)
         for pipe, target in ((child.stdout, out), (child.stderr, err)) if label else ():
@@ -118,15 +138,26 @@ class _Step:
     def wait(self) -> int:
         settings, worst, next_signal = self._settings, 0, signal.SIGTERM
         stop_at = time.monotonic() + (settings.time_s or math.inf)
+        look_until = time.monotonic() + _LOOK_FOR_MPI_S * (self._size > 1)
         while self._alive:
+            if self._world.failure and next_signal == signal.SIGTERM:
+                code, reason = self._world.failure
+                print(f"srun: error: {reason}", file=sys.stderr)
+                worst, stop_at = worst or code, 0.0
+                next_signal = signal.SIGKILL
+            is_looking = time.monotonic() < look_until and not self._has_open_mpi
+            if is_looking:
+                self._look_for_open_mpi()
             try:
-                rank, status = self._ends.get(timeout=min(1.0, max(0.0, stop_at - time.monotonic())))
+                pause_s = min(0.02 if is_looking else 0.5, max(0.0, stop_at - time.monotonic()))
+                rank, status = self._ends.get(timeout=pause_s)
             except queue.Empty:
                 if time.monotonic() >= stop_at:
                     self.send(next_signal)
                     next_signal, stop_at = signal.SIGKILL, time.monotonic() + _GRACE_S
                 continue
             del self._alive[rank]
+            self._world.ended(rank)
             code = 128 - status if status < 0 else status
             if code:
                 print(f"srun: error: task {rank}: exited with exit code {code}", file=sys.stderr)
@@ -138,7 +169,14 @@ class _Step:
         deadline = time.monotonic() + _DRAIN_S
         for labeller in self._labellers:
             labeller.join(max(0.0, deadline - time.monotonic()))
+        if worst and self._has_open_mpi and not self._world.was_used:
+            print(f"srun: if MPI_Init failed: {open_mpi.ADVICE}", file=sys.stderr)
         return worst
+
+    def _look_for_open_mpi(self) -> None:
+        """An interpreter loads it later, so the program's file does not tell."""
+        first = next(iter(self._alive.values()))
+        self._has_open_mpi = not isinstance(first, RemoteCopy) and open_mpi.is_loaded(first.pid)
 
     def _output(self, path: str) -> int:
         if path not in self._files:
