@@ -45,6 +45,9 @@ class Batch(TypedDict, total=False):
     files: dict[str, str]  # For stdout and stderr. If only stdout has one, both streams go there.
     append: bool
     shared_disk: bool  # If not, the controller writes the files in the submit folder at the end.
+    is_latin1: bool  # The script is not UTF-8, and has one character for each byte.
+    umask: int
+    limits: dict[str, int]  # Soft ones, by names such as NOFILE. -1 is no limit.
     stdin: str
     has_real_srun: bool
     warning: EarlySignal

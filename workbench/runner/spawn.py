@@ -8,7 +8,7 @@ import re
 import signal
 from contextlib import suppress
 
-from . import setup_script
+from . import limits, setup_script
 from .messages import Launch
 from .records import Folder, Record
 
@@ -75,7 +75,10 @@ def spawn(launch: Launch, record: Record, folder: Folder, login_env: dict[str, s
         words = _words(launch, login_env)
         if launch.get("setup"):
             env.update({f"WORKBENCH_KEEP_{n}": f"{name}={value}" for n, (name, value) in enumerate(own_env.items())})
-        return _start(words, env, logs)
+        with limits.passing_on(batch.get("umask"), batch.get("limits", {})):
+            pid = _start(words, env, logs)
+        limits.limit_cpu(pid, batch.get("limits", {}))
+        return pid
     except CannotRun as failure:
         if failure.exit_code == 127 and (hint := missing_program_hint(launch, login_env)):
             failure.args = (f"{failure}; {hint}",)

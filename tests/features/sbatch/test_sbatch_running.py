@@ -56,8 +56,8 @@ def test_srun_starts_ranks_and_passes_on_failure(make_lab):
 
 def test_a_script_for_several_hosts_runs_once_and_frees_them_all(make_lab):
     lab = make_lab(2, partitions={"one": {"hosts": ["n1"]}, "all": {"hosts": ["n1", "n2"]}})
-    with pytest.raises(Refused, match="-N"):
-        lab.up().client.sbatch(wrap="true", ntasks=4)
+    with pytest.raises(Refused, match="on 2 hosts, and it can run on no fewer"):
+        lab.up().client.sbatch(wrap="true", ntasks=5)
     job = lab.client.sbatch(wrap="echo $SLURM_NODELIST; srun true", nodes=2, partition="one,all", wait=True)
     assert (job.counts, job.partition) == ({"succeeded": 2}, "all")
     assert (lab.project / "slurm-1.out").read_text() == "n[1-2]\n"

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.lab import Lab, until
+from workbench import Refused
 
 SEES = "sh -c 'echo $SLURM_PROCID:$CUDA_VISIBLE_DEVICES' | sort | paste -s -d' '"
 HELLO = r"""
@@ -152,3 +153,42 @@ def test_open_mpi_fails_and_names_mpirun_unless_it_is_alone(lab):
     lines = ["srun ./linked; echo $?", f"srun --mpi=pmix {loads}; echo $?", local, f"srun -n1 {loads}; echo $?"]
     out, err = run(lab, "-n2", *lines)
     assert (out, err.count("with mpirun in place of srun")) == (["1", "1", "0"], 2), err
+
+
+def test_tasks_and_gpus_beyond_one_host_spread_and_a_range_takes_what_has_room(lab):
+    def shape(**options):
+        job = lab.client.sbatch(wrap="true", dry_run=True, **options)
+        return job.nodes, job.cpus, job.gpus
+
+    assert [shape(ntasks=4), shape(ntasks=7), shape(gpus=4)] == [(1, 4, 0), (2, 4, 0), (2, 1, 2)]
+    assert [shape(nodes="1-5")[0], shape(nodes="1-5", hold=True)[0]] == [2, 1]
+    assert run(lab, "-n 7", "srun printenv SLURMD_NODENAME | sort | uniq -c | xargs")[0] == ["4 n1 3 n2"]
+    assert run(lab, "-w n2 -N 2", "srun printenv SLURMD_NODENAME | sort")[0] == ["n1", "n2"]
+    assert shape(nodelist="n2", ntasks=6) == (2, 3, 0)
+    with pytest.raises(Refused, match="could never run"):  # Our own flag names all that it may use.
+        lab.client.submit(file="job.sh", host="n1", dry_run=True)
+    busy = lab.until_state(lab.client.submit(lab.gate("busy"), cpus=4), "running")
+    assert [shape(nodes="1-2")[0], shape(nodes="1-2", ntasks=6)[0]] == [1, 2]
+    lab.open_gate("busy")
+    lab.wait(busy)
+
+
+def test_a_script_is_bytes_and_keeps_its_mail_options(lab):
+    script = b"#!/bin/sh\n# r\xe9sum\xe9\n#SBATCH -c 4 -o \xc3\xa9 --mail-type=END,FAIL --mail-user=ada\necho \xe9\n"
+    (lab.project / "old.sh").write_bytes(script)
+    job = lab.wait(lab.client.submit(file="old.sh"))
+    assert (job.cpus, job.slurm["mail_type"], job.slurm["mail_user"]) == (4, 6, "ada")
+    assert (lab.project / "é").read_bytes() == b"\xe9\n"
+
+
+def test_the_umask_and_soft_limits_reach_the_script_and_its_steps_and_no_later_job(lab):
+    shows = "echo $(umask) $(ulimit -Sn) $(ulimit -Ss) $(ulimit -St)"
+    plain = lab.log(lab.wait(lab.client.submit(shows)).id)
+    strict = ("sh", "-c", 'umask 002; ulimit -Sn 777; ulimit -Ss 4000; ulimit -St 999; exec "$@"', "sh", sys.executable)
+    wrap = f"sleep 0.1; {shows}; srun sh -c 'sleep 0.1; {shows}'"
+    lab.wb("sbatch", "-W", "-N2", "-o", "all", "--wrap", wrap, program=(*strict, "-m", "workbench"))
+    assert (lab.project / "all").read_text() == "0002 777 4000 999\n" * 3
+    assert (lab.project / "all").stat().st_mode & 0o777 == 0o664
+    lab.wb("sbatch", "-W", "--propagate=STACK", "-o", "one", "--wrap", shows, program=(*strict, "-m", "workbench"))
+    assert (lab.project / "one").read_text().split()[1:3] == [plain.split()[1], "4000"]
+    assert lab.log(lab.wait(lab.client.submit(shows)).id) == plain

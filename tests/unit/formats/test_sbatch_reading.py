@@ -3,6 +3,7 @@ import pytest
 from workbench.formats.slurm.job_desc import INFINITE, NICE_OFFSET, NO_VAL, amend, describe
 from workbench.formats.slurm.sbatch import read_batch
 from workbench.formats.slurm.sbatch_options import read_options
+from workbench.model.constraints import Constraint
 from workbench.model.errors import InputError
 from workbench.model.request import JobRequest
 
@@ -24,6 +25,9 @@ def read(*lines, words=(), env=None):
         ("-N 2 -n 5 --gpus-per-task=1", {"cpus_milli": 3000, "gpus_milli": 3000, "nodes": 2}),
         ("-n 8 --ntasks-per-node 4 -G a100:4", {"nodes": 2, "gpus_milli": 2000}),
         ("--gres=gpu:2 --cpus-per-gpu=3 --mem-per-gpu=1G", {"cpus_milli": 6000, "mem_mb": 2048}),
+        ("--tres-per-task=cpu=3,gres/gpu=1 -n2", {"cpus_milli": 6000, "gpus_milli": 2000}),
+        ("-C v100*1", {"constraints": (Constraint("features", "HAS", "v100"),)}),
+        ("-H\n#BSUB -n 2,4 -J nm -M 300 -x", {"cpus_milli": 4000, "name": "nm", "mem_mb": 4, "exclusive": True}),
         ("--mem=0", {"exclusive": True, "mem_mb": None}),
         ("-A Vision --nice -D out", {"role": "vision", "nice": 100, "workdir": "/here/out"}),
     ],

@@ -11,7 +11,8 @@ from workbench.cli.options import connect
 from workbench.cli.registry import Command
 from workbench.client.output.status_line import StatusLine
 from workbench.formats.slurm.sbatch_options import read_options
-from workbench.formats.text.textfile import MAX_TEXT_BYTES, decode_text
+from workbench.formats.slurm.script import decode_script
+from workbench.formats.text.textfile import MAX_TEXT_BYTES
 from workbench.model.errors import InputError
 from workbench.version import __version__
 
@@ -70,7 +71,7 @@ def _standard_input() -> str:
         raise InputError("There is nothing to run. Give a script, pipe one in, or use --wrap 'COMMAND'.")
     if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"The script on standard input is larger than {MAX_TEXT_BYTES // 2**20} MiB.")
-    return decode_text(data, "standard input")
+    return decode_script(data, "standard input")
 
 
 vars(sbatch).update(command_class=_UnparsedCommand)

@@ -1,6 +1,8 @@
 """Turning a command, a job file and flags into a request, with the files that go with it."""
 
 import os
+import resource
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -71,7 +73,9 @@ def prepare_submission(
 
         arguments = [command] if isinstance(command, str) else list(map(str, command or ()))
         batch = read_batch(path, arguments, [], _from_here(JobRequest(command=())))
-        submission = _with_files(override(batch.request, flags), shared_disk, state_dir, dry_run, progress)
+        submission = _with_files(
+            override(_with_limits(batch.request), flags), shared_disk, state_dir, dry_run, progress
+        )
         return submission._replace(notes=batch.notes + submission.notes)
     spec = read_job(command, path, flags)
     return _with_files(spec._replace(request=_from_here(spec.request)), shared_disk, state_dir, dry_run, progress)
@@ -91,7 +95,7 @@ def prepare_batch(
     from workbench.formats.slurm.sbatch import read_batch
 
     batch = read_batch(script, arguments, options, _from_here(JobRequest(command=())), text)
-    submission = _with_files(JobSpec(batch.request), cluster.shared_disk, cluster.state_dir)
+    submission = _with_files(JobSpec(_with_limits(batch.request)), cluster.shared_disk, cluster.state_dir)
     return submission._replace(notes=batch.notes + submission.notes, switches=batch.switches)
 
 
@@ -114,6 +118,19 @@ def prepare_instance(
 def _from_here(request: JobRequest) -> JobRequest:
     environment = {name: value for name, value in os.environ.items() if is_utf8(name + value)}
     return replace(request, submit_dir=_submit_dir(), submitter_env=environment)
+
+
+def _with_limits(request: JobRequest) -> JobRequest:
+    """A batch script gets this process's umask and soft limits. Another system's limits would mean little."""
+    from workbench.formats.slurm.sbatch import LIMITS
+
+    wanted = str(request.slurm.get("propagate", "ALL" if sys.platform == "linux" else "NONE")).split(",")
+    names = [name for name in LIMITS if name in wanted or "ALL" in wanted]
+    softs = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for name in names}
+    limits = ",".join(f"{name}={-1 if soft == resource.RLIM_INFINITY else soft}" for name, soft in softs.items())
+    umask = os.umask(0o077)  # There is no portable way to read it alone.
+    os.umask(umask)
+    return replace(request, slurm=request.slurm | {"umask": f"{umask:04o}"} | ({"limits": limits} if limits else {}))
 
 
 def _with_files(

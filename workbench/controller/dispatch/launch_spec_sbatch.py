@@ -11,7 +11,7 @@ from workbench.formats.text import hostnames
 from workbench.model.effects import Launch
 from workbench.model.job import Job
 from workbench.model.lease import node_slots
-from workbench.runner import messages
+from workbench.runner import limits, messages
 
 _ARRAY_ID_STEP = 10**7
 
@@ -56,6 +56,13 @@ def _file_name(pattern: str, job: Job, index: int, host: str) -> str:
     return os.path.normpath(re.sub(r"%([0-9]{0,9})(.)", fill, pattern))
 
 
+def umask_of(state: State, job: Job) -> int | None:
+    """None under the lab's account, where a member's strict one would hide the job's files from that member."""
+    access, text = state.cluster.access, str(job.request.slurm.get("umask"))
+    is_own = access is None or job.account is not None or job.user == access.owner
+    return int(text, 8) if is_own and re.fullmatch("0[0-7]{3}", text) else None
+
+
 def batch_message(state: State, launch: Launch) -> messages.Batch:
     job, task, slurm = launch.job, launch.task, launch.job.request.slurm
     batch: messages.Batch = {
@@ -64,6 +71,12 @@ def batch_message(state: State, launch: Launch) -> messages.Batch:
         "append": appends(job, task.attempt),
         "shared_disk": state.cluster.shared_disk,
     }
+    if slurm.get("encoding") == "latin-1":
+        batch["is_latin1"] = True
+    if (umask := umask_of(state, job)) is not None:
+        batch["umask"] = umask
+    stated = re.findall(r"([A-Z]+)=(-1|[0-9]{1,18})\b", str(slurm.get("limits", "")))
+    batch["limits"] = {name: int(soft) for name, soft in stated if name in limits.NAMES}
     if "std_in" in slurm:
         batch["stdin"] = _file_name(str(slurm["std_in"]), job, task.index, task.host)
     if warning := passed_on.early_signal(job.request):

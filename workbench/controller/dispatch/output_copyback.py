@@ -126,7 +126,7 @@ class OutputCopyback:
             return self._warn(job, task, f"its output files did not come back: {host} has left the cluster")
         if host in self._engine.state.dead_hosts:
             return self._warn(job, task, f"its output files did not come back: {host} was declared dead")
-        folder = self._engine.store.path.parent
+        folder, umask = self._engine.store.path.parent, launch_spec_sbatch.umask_of(self._engine.state, job)
         try:
             # Both streams arrive before either is written, so that a broken link never makes us append twice.
             with tempfile.TemporaryFile(dir=folder) as out, tempfile.TemporaryFile(dir=folder) as err:
@@ -136,7 +136,7 @@ class OutputCopyback:
                 for stream, name in files.items():
                     path = os.path.join(job.request.submit_dir or "", name)
                     await in_own_thread(
-                        partial(write_output, copies[stream], path, launch_spec_sbatch.appends(job, attempt))
+                        partial(write_output, copies[stream], path, launch_spec_sbatch.appends(job, attempt), umask)
                     )
         except Unavailable:
             raise

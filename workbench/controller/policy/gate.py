@@ -8,8 +8,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from workbench.controller.access.request_rules import default_role, with_default_role
+from workbench.controller.change_feed import deadline_in
 from workbench.controller.engine import Engine
 from workbench.controller.policy.loader import PolicyLoader
+from workbench.controller.policy.spreading import is_open, spread
 from workbench.controller.store.policy_records import Submission
 from workbench.core.jobs import admission
 from workbench.core.state import State
@@ -23,6 +25,7 @@ from workbench.policy.constants import error_text
 from workbench.policy.messages import Fields, Outcome, Writes
 
 PREFLIGHTS_KEPT = 256
+MEASURING_S = 10
 
 
 class Admitted(NamedTuple):
@@ -55,7 +58,8 @@ class Gate:
             if self.loader.is_wanted:
                 outcome = await self._ask(request, user, token, kind, preflight)
                 notes = self._notes(outcome)
-            yield Admitted(with_default_role(self._engine.cluster, user, admitted_request(request, outcome, at)), notes)
+            admitted = with_default_role(self._engine.cluster, user, admitted_request(request, outcome, at))
+            yield Admitted(await self._spread(admitted, user), notes)
             accepted = None if dry_run else True
         except (Refused, InputError) as error:
             # A full calendar says nothing about the request itself.
@@ -86,6 +90,15 @@ class Gate:
         if (reason := refusal(outcome)) is not None:
             raise Refused("\n".join([*self._notes(outcome), reason]))
         return Permitted(outcome.writes, self._notes(outcome))
+
+    async def _spread(self, request: JobRequest, user: str) -> JobRequest:
+        """The hosts' sizes decide, so just after a start it waits for them."""
+        engine, deadline = self._engine, deadline_in(MEASURING_S)
+        while is_open(engine.state, request) and deadline_in(0) < deadline:
+            if all(host.link != "connecting" or host.found is not None for host in engine.state.hosts.values()):
+                break
+            await engine.change_feed.wait(deadline)
+        return spread(engine.state, request, user)
 
     async def _ask(self, request: JobRequest, user: str, token: str, kind: str, preflight: bool) -> Outcome:
         await self.loader.refresh()
@@ -132,6 +145,6 @@ def admitted_request(request: JobRequest, outcome: Outcome, at: float) -> JobReq
 def check_fits(state: State, request: JobRequest, user: str) -> None:
     """The checks of admission that do not depend on the moment."""
     if request.command:
-        admission.first_that_fits(state, request, request.role or user)
+        admission.first_that_fits(state, spread(state, request, user), request.role or user)
     else:
         admission.check_can_ever_run(state, admission.shape_of(state, request), request.role or user)

@@ -54,7 +54,8 @@ ALIASES = {"gres": "tres_per_node", "oversubscribe": "shared", "ntasks_per_gpu":
 """`describe` gives only the name on the right. `amend` takes both."""
 
 _COUNTS = LAYOUT_FIELDS - STRING_FIELDS - {"min_mem_per_node"}
-_NOT_SLURMS = ("gpu_type", "export", "open_mode", "signal", "submit_host", "options")
+_NOT_SLURMS: tuple[str, ...] = ("gpu_type", "export", "open_mode", "signal", "submit_host", "options")
+_NOT_SLURMS += ("encoding", "propagate", "umask", "limits", "nodelist")
 """What `sbatch` keeps beside the fields."""
 
 

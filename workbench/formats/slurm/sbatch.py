@@ -14,9 +14,10 @@ from workbench.formats.slurm import task_layout
 from workbench.formats.slurm.job_desc import NICE_OFFSET, NO_VAL, NO_VAL16, amend
 from workbench.formats.slurm.passed_on import MAIL_BITS
 from workbench.formats.slurm.sbatch_options import NO_EFFECT, REFUSED, TAKES, VARIABLES, Option, read_options
-from workbench.formats.slurm.script import read_directives, runnable
+from workbench.formats.slurm.script import as_latin1, read_directives, read_script, runnable
 from workbench.formats.slurm.syntax import parse_instant, parse_memory, parse_minutes
 from workbench.formats.slurm.task_layout import LAYOUT_FIELDS, Fields
+from workbench.formats.text import hostnames
 from workbench.formats.text.located_values import is_utf8
 from workbench.formats.text.sanitize import quoted
 from workbench.formats.text.textfile import read_text
@@ -26,6 +27,7 @@ from workbench.model.request import JobRequest
 
 STANDARD_INPUT = "standard input"
 _MAIL_BITS = MAIL_BITS | {"all": 1295}
+LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
@@ -66,13 +68,17 @@ def read_batch(
     elif script is None and text is None:
         raise InputError("There is nothing to run. Give a script, or --wrap 'COMMAND'.")
     else:
-        text = read_text(source) if text is None else text
+        text = read_script(source) if text is None else text
         name = os.path.basename(script or "sbatch")
         request = replace(base, command=(script or name, *arguments), script=runnable(text, source), name=name)
+        if not is_utf8(text):
+            request = replace(request, script=as_latin1(request.script or ""), slurm={"encoding": "latin-1"})
         written, notes = read_directives(text, source, pbs=all(option.name != "ignore-pbs" for option in given))
     options = _in_force(written, _from_variables(base.submitter_env), given)
     request = _apply(request, options)
     notes += _no_effect_notes(options)
+    if "*" in str(request.slurm.get("features")):
+        notes.append("--constraint counts hosts with '*'. Here every host of the job has that feature.")
     return Batch(request, notes, frozenset(options))
 
 
@@ -131,6 +137,8 @@ def _apply(request: JobRequest, options: dict[str, Option]) -> JobRequest:
             raise option.error(re.sub(r"^[a-z_]+: ", "", str(error))) from None
     if typed := [f"--{each.name}" + f"={each.value}" * bool(each.value) for each in options.values() if _is_kept(each)]:
         request = amend(request, {"options": shlex.join(typed)})
+    if request.hosts:  # A list from elsewhere bounds the job, but in Slurm's the job may have more hosts.
+        request = amend(request, {"nodelist": hostnames.compress(request.hosts)})
     if len(request.hosts) > 1 and "min_nodes" not in layout:  # In Slurm the job gets every host that it lists.
         layout["min_nodes"] = len(request.hosts)
     if layout.get("pn_min_cpus", 0) < layout.get("cpus_per_task", 0):
@@ -161,6 +169,10 @@ def _fields(name: str, value: str, submit_dir: str | None) -> Fields:
         if counts[0] > counts[1]:
             raise InputError(f"{quoted(value)} is empty. A range runs from low to high.")
         return {"min_nodes": counts[0], "max_nodes": counts[1]}
+    if name == "tres-per-task":
+        return _tres_per_task(value)
+    if name == "propagate":
+        return {"propagate": _propagated(value)}
     if name == "chdir":
         return {"work_dir": os.path.normpath(os.path.join(submit_dir or "", value))}
     if name == "exclusive" and value not in ("", "user", "mcs", "topo"):
@@ -186,6 +198,23 @@ def _gres(text: str) -> str | None:
             raise InputError(f"{quoted(entry)} cannot be honoured here: the only generic resource is gpu.")
     task_layout.parse_gpus(text)
     return task_layout.respell(text, "gres/gpu")
+
+
+def _tres_per_task(text: str) -> Fields:
+    fields: Fields = {}
+    for entry in text.split(","):
+        if cpus := re.fullmatch("cpu[:=](.*)", entry):
+            fields["cpus_per_task"] = _count(cpus[1])
+        else:
+            fields["tres_per_task"] = _gres(entry)
+    return fields
+
+
+def _propagated(text: str) -> str:
+    for name in (text.upper() or "ALL").split(","):
+        if name not in ("ALL", "NONE", *LIMITS):
+            raise InputError(f"{quoted(name)} is not a limit. Use ALL, NONE or some of {', '.join(LIMITS)}.")
+    return text.upper() or "ALL"
 
 
 def _mail_type(text: str) -> int:

@@ -13,7 +13,7 @@ _HONOURED = (
     "exclude= exclusive? export= gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= help hold ignore-pbs "
     "input= job-name= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? no-requeue nodefile= nodelist= nodes= ntasks= "
     "ntasks-per-gpu= ntasks-per-node= open-mode= output= parsable partition= priority= quiet requeue reservation= "
-    "signal= test-only time= usage version wait wrap= distribution= gpu-bind="
+    "signal= test-only time= usage version wait wrap= distribution= gpu-bind= propagate? tres-per-task="
 )
 _NO_EFFECT = {
     "mail-type= mail-user=": "no mail is sent",
@@ -29,7 +29,7 @@ _NO_EFFECT = {
     "mem-bind= tres-bind= gres-flags= core-spec= thread-spec=": "tasks are not bound to cores",
     "contiguous switches= spread-job use-min-nodes prefer= network= segment= consolidate-segments spread-segments "
     "delay-boot= batch=": "hosts are not chosen that way",
-    "acctg-freq= profile= cpu-freq= gpu-freq= power= propagate? stepmgr oom-kill-step?": "hosts keep their settings",
+    "acctg-freq= profile= cpu-freq= gpu-freq= power= stepmgr oom-kill-step?": "hosts keep their settings",
     "verbose": "`workbench show` has the details",
 }
 _REFUSED = {
@@ -39,7 +39,6 @@ _REFUSED = {
     "uid= gid=": "a job runs as its submitter",
     "reboot": "hosts are never rebooted",
     "export-file=": "give the variables with --export",
-    "tres-per-task=": "use --cpus-per-task and --gpus-per-task",
 }
 _SHORT = (
     "A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency e:error F:nodefile "

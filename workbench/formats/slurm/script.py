@@ -1,12 +1,13 @@
-"""A batch script, and the options in its `#SBATCH` and `#PBS` lines."""
+"""A batch script, and the options in its `#SBATCH`, `#PBS` and `#BSUB` lines."""
 
 import os
 import re
 from typing import NamedTuple
 
 from workbench.formats.slurm.sbatch_options import Option, read_options
+from workbench.formats.text.located_values import is_utf8
 from workbench.formats.text.sanitize import CURLY_QUOTES, plain, quoted
-from workbench.formats.text.textfile import MAX_TEXT_BYTES, read_text
+from workbench.formats.text.textfile import MAX_TEXT_BYTES, decode_text, read_bytes
 from workbench.model.errors import InputError
 
 EXTENSIONS = (".sbatch", ".slurm", ".sl", ".slrm")
@@ -31,6 +32,18 @@ _PBS_RESOURCES = {
     "ngpus": "gpus-per-node",
     "gpus": "gpus-per-node",
 }
+_BSUB_OPTIONS = {
+    "-cwd": "chdir",
+    "-e": "error",
+    "-J": "job-name",
+    "-M": "mem-per-cpu",
+    "-m": "nodelist",
+    "-n": "ntasks",
+    "-o": "output",
+    "-q": "partition",
+    "-W": "time",
+    "-x": "exclusive",
+}
 
 
 class Directives(NamedTuple):
@@ -45,10 +58,29 @@ def is_batch_script(path: str) -> bool:
     if not os.path.isfile(path) or os.path.getsize(path) > MAX_TEXT_BYTES:
         return False
     try:
-        text = read_text(path)
+        text = read_script(path)
     except InputError:
         return False
     return text.lstrip().startswith("#!") and "\n#SBATCH" in text
+
+
+def read_script(path: str) -> str:
+    return decode_script(read_bytes(path, MAX_TEXT_BYTES), path)
+
+
+def decode_script(data: bytes, source: str) -> str:
+    """A script is bytes, so those that are not UTF-8 are kept, as surrogates."""
+    try:
+        return decode_text(data, source)
+    except InputError:
+        if b"\0" in data:
+            raise
+        return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", "surrogateescape"))
+
+
+def as_latin1(text: str) -> str:
+    """One character for each byte, which JSON can carry."""
+    return text.encode(errors="surrogateescape").decode("latin-1")
 
 
 def runnable(text: str, source: str) -> str:
@@ -63,11 +95,13 @@ def runnable(text: str, source: str) -> str:
 def read_directives(text: str, source: str, *, pbs: bool = True) -> Directives:
     ours, theirs, in_header = Directives([], []), Directives([], []), True
     for number, line in enumerate(text.split("\n"), 1):
-        place = f"{source}, line {number}"
+        place, line = f"{source}, line {number}", line if is_utf8(line) else as_latin1(line)
         if in_header and line.startswith("#SBATCH"):
             ours.options.extend(_line_options(line.removeprefix("#SBATCH"), place))
         elif in_header and line.startswith("#PBS"):
             _read_pbs(line.removeprefix("#PBS"), place, theirs)
+        elif in_header and line.startswith("#BSUB"):
+            _read_bsub(line.removeprefix("#BSUB"), place, theirs)
         elif re.match(r"\s*#SBATCH\s+-", line, re.IGNORECASE) and not ours.notes:
             cause = "#SBATCH counts only in capitals, at the start of a line" if in_header else "it follows a command"
             ours.notes.append(f"{plain(place)} is only a comment, as in Slurm: {cause}.")
@@ -123,3 +157,14 @@ def _read_pbs(line: str, place: str, found: Directives) -> None:
                 found.notes.append(f"{plain(place)}: #PBS {plain(written)} has no effect here.")
             else:
                 found.options.append(Option(name, amount.strip("'\""), place))
+
+
+def _read_bsub(line: str, place: str, found: Directives) -> None:
+    """As Slurm reads them, which is not always as LSF does."""
+    for flag, value in re.findall(r"""(?<!\S)(-cwd|-[A-Za-z]+)\s*("[^"]*"|[^\s-]\S*)?""", line.partition("#")[0]):
+        value = value.strip("'\"")
+        if flag not in _BSUB_OPTIONS:
+            found.notes.append(f"{plain(place)}: #BSUB {plain(flag)} has no effect here.")
+            continue
+        read = {"-n": value.rpartition(",")[2], "-m": ",".join(value.split()), "-M": value + "K" * value.isdecimal()}
+        found.options.append(Option(_BSUB_OPTIONS[flag], read.get(flag, value), place))

@@ -95,10 +95,11 @@ def is_feature(constraint: Constraint) -> bool:
 
 
 def parse_features(text: str) -> tuple[Constraint, ...]:
-    """One constraint for each term that must hold. As in Slurm, `&` and `|` apply from left to right."""
-    if "*" in text:
-        raise InputError(f"{quoted(text)} counts hosts with '*', which is not offered. Every host must match.")
-    words = re.findall(r"[&,|()\[\]]|[^&,|()\[\]\s]+", text)[::-1]
+    """One constraint for each term that must hold. As in Slurm, `&` and `|` apply from left to right.
+
+    A count of hosts, as in `a100*2`, is met by every host having the feature.
+    """
+    words = re.findall(r"[&,|()\[\]]|[^&,|()\[\]\s]+", re.sub(r"(?<=\w)\*[0-9]+", "", text))[::-1]
     try:
         terms = _feature_terms(words) if words else []
         if words:
@@ -120,7 +121,7 @@ def _feature_terms(words: list[str]) -> list[str]:
 
 def _feature_operand(words: list[str]) -> list[str]:
     word = words.pop()
-    if word in "&,|)]":
+    if word in "&,|)]" or "*" in word:
         raise ValueError
     if word not in "([":
         return [word]

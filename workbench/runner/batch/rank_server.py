@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import suppress
 
+from .. import limits
 from ..frames import Message
 from . import pmi, relay, step_gpus
 from .step import locate
@@ -50,7 +51,9 @@ class _Copy:
         self._failure = 1
         with open(self.paths[0], "ab") as out, open(self.paths[1], "ab") as err:
             try:
-                self._child = _start(start, out.fileno(), err.fileno(), self.line)
+                with limits.passing_on(start.get("umask"), start.get("limits", {})):
+                    self._child = _start(start, out.fileno(), err.fileno(), self.line)
+                limits.limit_cpu(self._child.pid, start.get("limits", {}))
             except OSError as error:
                 self._failure = error.errno or 1
                 err.write(os.fsencode(f"srun: error: {error.filename}: {error.strerror} on {_host()}\n"))

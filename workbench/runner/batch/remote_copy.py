@@ -11,6 +11,7 @@ import threading
 import time
 from typing import Callable
 
+from .. import limits
 from ..frames import Message
 from ..loop import in_background
 from . import relay
@@ -28,6 +29,7 @@ class RemoteCopy:
         self._runner, key = os.environ["WORKBENCH_RELAY"].split()
         self._route = {"key": key, "node": node, "copy": os.urandom(8).hex()}
         self._start = {**start, "sandbox": os.environ["WORKBENCH_SANDBOX"]}
+        self._start.update(umask=limits.own_umask(), limits=limits.own_limits())
         self._write = write
         self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._heard = heard

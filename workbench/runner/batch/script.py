@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import sys
+from contextlib import suppress
 
 from .. import processes
 from ..messages import Launch
@@ -33,6 +34,9 @@ def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str,
         return launch
     place = folder.attempt(record["key"], "batch")
     os.makedirs(f"{place}/bin")
+    if launch["batch"].get("is_latin1"):
+        with suppress(UnicodeError):  # A policy may have written other characters since.
+            script = script.encode("latin-1").decode(errors="surrogateescape")
     _write_program(f"{place}/script", script)
     has_real_srun = launch["batch"].get("has_real_srun", False)
     if not has_real_srun:
@@ -45,6 +49,8 @@ def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str,
         setup = f"{_EXPORT_MODULES}\n{setup or ''}"
         if interpreter[0] in ("/bin/sh", "/usr/bin/sh"):  # Other shells cannot inherit a function.
             interpreter[:1] = [bash, "--posix"]
+    if setup and "umask" in launch["batch"]:  # The profile may have set another.
+        setup = f"umask {launch['batch']['umask']:04o}\n{setup}"
     arguments = [] if isinstance(launch["command"], str) else launch["command"][1:]
     prepared = launch.copy()
     prepared["command"], prepared["setup"] = [*interpreter, f"{place}/script", *arguments], setup
@@ -85,7 +91,7 @@ def _socket_name(folder: Folder, key: str = "") -> str:
 
 
 def _write_program(path: str, text: str) -> None:
-    with open(path, "x", encoding="utf-8") as file:
+    with open(path, "x", encoding="utf-8", errors="surrogateescape") as file:
         file.write(text)
     os.chmod(path, 0o700)
 

@@ -9,7 +9,7 @@ import signal
 import time
 from typing import Callable, Iterator
 
-from .. import processes
+from .. import limits, processes
 from ..batch import script
 from ..batch.mirror import Mirror
 from ..files import sandbox
@@ -138,7 +138,8 @@ class Attempt:
         self.record["started"] = time.time()
         try:
             if "batch" in self._launch and os.path.isdir(self.record["workdir"]):
-                self._mirror = Mirror(self._launch["batch"], self.record, self._folder)
+                with limits.passing_on(self._launch["batch"].get("umask"), {}):
+                    self._mirror = Mirror(self._launch["batch"], self.record, self._folder)
             launch = script.prepare(self._launch, self.record, self._folder, self._login_env)
             for stream in ("stdout", "stderr") if "checks" in launch else ():
                 self._logs.append(RotatingLog(self._folder.attempt(launch["key"], stream)))
