@@ -73,6 +73,7 @@ def takes_execute_as_truth(texts: Sequence[str]) -> bool:
     call = rf"(?<![\w.:])(?:\w+[.:])?(?:{names}){_ARGUMENTS}"
     holders = re.findall(rf"([\w.]+)\s*((?:,\s*\w+\s*)*)=\s*{call}", code)
     result = "(?:" + "|".join([call, *(rf"(?<![\w.]){re.escape(name)}\b" for name, _ in holders)]) + ")"
-    as_number = rf"{result}\s*\)?\s*(?:[=~]=\s*-?\d|[<>/%*+-])|(?:\d\s*[=~]=|[<>]=?)\s*{result}"
+    other = r"(?!\s*(?:true|false|nil)\b)"
+    as_number = rf"{result}[\s)]*(?:[=~]={other}|[<>/%*+-])|(?:[=~]=|[<>]=?|\btonumber\s*\()\s*{result}"
     as_truth = rf"(?:\bnot\b|\bassert\s*\()[\s(]*{result}|{result}[\s)]*(?:(?:then|and|or)\b|[=~]=\s*(?:true|nil)\b)"
     return not re.search(as_number, code) and (any(more for _, more in holders) or bool(re.search(as_truth, code)))

@@ -37,6 +37,8 @@ def test_constants_have_slurms_values_and_every_code_refuses(lab):
         ("local function run(c) return os.execute(c) end say(run('true') == true, not run('false'))", "true true"),
         ("say(os.execute('true') == 0, os.execute('exit 1') / 256)", "true 1"),
         ("local rc = os.execute('exit 1') if not rc or rc ~= 0 then say(rc) end", "256"),
+        ("local rc = os.execute('true') if slurm.SUCCESS == rc then say(rc) end", "0"),
+        ("local rc = os.execute('true') if rc and rc == slurm.SUCCESS then say(rc) end", "0"),
         ("-- lua: 5.1\nif os.execute('false') then say('a number') end", "a number"),
         ("say(job_desc.time_limit, math.type and 1, 'a // b') -- utf8.len(x) & 1", "90 nil a // b"),
     ],
