@@ -5,13 +5,13 @@ import re
 from itertools import groupby
 
 from workbench.core.state import State
-from workbench.formats.slurm import task_layout
+from workbench.formats.slurm import passed_on, task_layout
 from workbench.formats.slurm.job_desc import NO_VAL
 from workbench.formats.text import hostnames
 from workbench.model.effects import Launch
 from workbench.model.job import Job
 from workbench.model.lease import node_slots
-from workbench.runner import messages
+from workbench.runner import limits, messages
 
 _ARRAY_ID_STEP = 10**7
 
@@ -56,6 +56,13 @@ def _file_name(pattern: str, job: Job, index: int, host: str) -> str:
     return os.path.normpath(re.sub(r"%([0-9]{0,9})(.)", fill, pattern))
 
 
+def umask_of(state: State, job: Job) -> int | None:
+    """None under the lab's account, where a member's strict one would hide the job's files from that member."""
+    access, text = state.cluster.access, str(job.request.slurm.get("umask"))
+    is_own = access is None or job.account is not None or job.user == access.owner
+    return int(text, 8) if is_own and re.fullmatch("0[0-7]{3}", text) else None
+
+
 def batch_message(state: State, launch: Launch) -> messages.Batch:
     job, task, slurm = launch.job, launch.task, launch.job.request.slurm
     batch: messages.Batch = {
@@ -64,10 +71,16 @@ def batch_message(state: State, launch: Launch) -> messages.Batch:
         "append": appends(job, task.attempt),
         "shared_disk": state.cluster.shared_disk,
     }
+    if slurm.get("encoding") == "latin-1":
+        batch["is_latin1"] = True
+    if (umask := umask_of(state, job)) is not None:
+        batch["umask"] = umask
+    stated = re.findall(r"([A-Z]+)=(-1|[0-9]{1,18})\b", str(slurm.get("limits", "")))
+    batch["limits"] = {name: int(soft) for name, soft in stated if name in limits.NAMES}
     if "std_in" in slurm:
         batch["stdin"] = _file_name(str(slurm["std_in"]), job, task.index, task.host)
-    if warning := re.fullmatch(r"(B:)?([0-9]{1,2})@([0-9]+)", str(slurm.get("signal"))):
-        batch["warning"] = {"signal": int(warning[2]), "before_s": int(warning[3]), "to_script": bool(warning[1])}
+    if warning := passed_on.early_signal(job.request):
+        batch["warning"] = {"to_script": warning[0], "signal": warning[1], "before_s": warning[2]}
     return batch
 
 
@@ -81,6 +94,7 @@ def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
         -(-(state.hosts[slot.host].inventory() if job.shape.exclusive else job.shape).cpus_milli // 1000)
         for slot in slots
     ]
+    typed = passed_on.typed_options(request)
     counts_tasks = not fields.keys().isdisjoint(("num_tasks", "ntasks_per_node", "ntasks_per_tres"))
     values = {
         "JOB_ID JOBID": slurm_job_id(job, task.index),
@@ -97,6 +111,9 @@ def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
         "TASKS_PER_NODE": _runs([tasks // nodes + (rank < tasks % nodes) for rank in range(nodes)]),
         "NTASKS NPROCS": tasks if counts_tasks else None,
         "NTASKS_PER_NODE": fields.get("ntasks_per_node"),
+        "NTASKS_PER_GPU": fields.get("ntasks_per_tres"),
+        "GPU_BIND": typed.get("gpu-bind"),
+        "DISTRIBUTION": typed.get("distribution"),
         "CPUS_PER_TASK": fields.get("cpus_per_task"),
         "MEM_PER_NODE": fields.get("min_mem_per_node"),
         "MEM_PER_CPU": fields.get("min_mem_per_cpu"),
