@@ -126,6 +126,7 @@ class Launch(RunSpec, total=False):
     task: str  # The same for every attempt of a task. They share a checkpoint folder.
     env: dict[str, str]  # Laid over the login environment. The runner adds the variables that name its folders.
     home_env: dict[str, str]  # The submitter's HOME, PATH and the like, for a host that has the same home folder.
+    shared_disk: bool  # With `home_env`: a home folder of the same path is known to be the same folder.
     secrets: dict[str, str]  # More variables, which nothing may write down.
     is_one_of_many: bool  # A task of an array, whose record is not worth a flush unless it runs for a while.
     manifest: str | None

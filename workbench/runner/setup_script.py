@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_COMMAND_NAME = re.compile(r"(?:^|[;&|(])\s*([A-Za-z_][\w-]*)(?=\s|;|$)|\b(module)\b", re.MULTILINE)
+_COMMAND_NAME = re.compile(r"(?:^|[;&|({!]|\b(?:if|then|else|do)\s)\s*(?=([A-Za-z_][\w-]*)(?:\s|;|$))", re.MULTILINE)
 
 # A stock ~/.bashrc returns early unless the shell is interactive, and conda's hook comes after that. So when the setup
 # names something that this shell lacks, an interactive one is asked for its functions and variables. It answers through
@@ -39,10 +39,15 @@ builtin cd -- "${workbench_words[0]}" || exit
 eval "${workbench_words[1]}" || {
     workbench_status=$?; echo "workbench: the setup failed with status $workbench_status" >&2; exit $workbench_status
 }
-exec -- "${workbench_words[@]:3}"
+workbench_name=${workbench_words[3]}
+if [[ $workbench_name && ! -e $workbench_name ]] && ! type -- "$workbench_name" >/dev/null 2>&1; then
+    echo "workbench: $workbench_name: command not found" >&2; : >"${workbench_words[4]}"; exit 127
+fi
+exec -- "${workbench_words[@]:5}"
 """
 
 
-def around(words: list[str], setup: str, bash: str, workdir: str) -> list[str]:
-    names = dict.fromkeys(command or module for command, module in _COMMAND_NAME.findall(setup))
-    return [bash, "-l", "-c", _SCRIPT, "workbench", workdir, setup, " ".join(names), *words]
+def around(words: list[str], setup: str, bash: str, workdir: str, program: str, mark: str) -> list[str]:
+    """If `program` is still missing after the setup, the file `mark` is made to say so."""
+    names = dict.fromkeys([*_COMMAND_NAME.findall(setup), *re.findall(r"\bmodule\b", setup)])
+    return [bash, "-l", "-c", _SCRIPT, "workbench", workdir, setup, " ".join(names), program, mark, *words]

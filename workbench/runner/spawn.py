@@ -12,6 +12,10 @@ from . import limits, setup_script
 from .messages import Launch
 from .records import Folder, Record
 
+_OURS = re.compile(r"WORKBENCH_.*|CUDA_VISIBLE_DEVICES")
+_ONE_COMMAND = re.compile(r"\s*([\w./+-]+)(?: [^\n;&|`$(]*)?\s*")
+_RUN_OTHERS = ("exit", "return", "exec", "eval", "source", ".", "command", "builtin", "time", "wait")
+
 
 class CannotRun(Exception):
     """The program is missing or not executable: the task's own failure, and not the host's."""
@@ -31,9 +35,11 @@ def choose_workdir(launch: Launch, sandbox: str) -> str:
 
 
 def with_home_environment(launch: Launch, login_env: dict[str, str]) -> Launch:
-    """The submitter's HOME and PATH mean something only where their home and their submit folder are."""
+    """The submitter's HOME and PATH mean something only in their home. A laptop's may have the same path as ours."""
     theirs = launch.get("home_env")
-    if not theirs or theirs.get("HOME") != login_env.get("HOME") or not os.path.isdir(launch.get("submit_dir") or ""):
+    if not theirs or theirs.get("HOME") != login_env.get("HOME"):
+        return launch
+    if not launch.get("shared_disk") and not os.path.isdir(launch.get("submit_dir") or ""):
         return launch
     merged = launch.copy()
     merged["env"] = {**theirs, **launch["env"]}
@@ -44,8 +50,8 @@ def own_environment(launch: Launch, record: Record, folder: Folder) -> dict[str,
     """What is laid over the login environment."""
     return {
         **({"MESOS_SANDBOX": record["sandbox"]} if "checks" in launch else {}),
-        **launch.get("secrets", {}),
         **(launch.get("env") or {}),
+        **{name: value for name, value in launch.get("secrets", {}).items() if not _OURS.fullmatch(name)},
         "WORKBENCH_SANDBOX": record["sandbox"],
         "WORKBENCH_CHECKPOINT_DIR": folder.checkpoint(launch.get("task") or launch["key"]),
         "PWD": record["workdir"],
@@ -72,7 +78,7 @@ def spawn(launch: Launch, record: Record, folder: Folder, login_env: dict[str, s
         if "stdin" in batch:
             logs.append(os.open(batch["stdin"], os.O_RDONLY | os.O_NONBLOCK))
             os.set_blocking(logs[2], True)
-        words = _words(launch, login_env)
+        words = _words(launch, login_env, folder.attempt(launch["key"], "no_program"))
         if launch.get("setup"):
             env.update({f"WORKBENCH_KEEP_{n}": f"{name}={value}" for n, (name, value) in enumerate(own_env.items())})
         with limits.passing_on(batch.get("umask"), batch.get("limits", {})):
@@ -88,6 +94,26 @@ def spawn(launch: Launch, record: Record, folder: Folder, login_env: dict[str, s
         os.chdir("/")
         for descriptor in logs:
             os.close(descriptor)
+
+
+def _program(launch: Launch) -> str:
+    """The one program that the command starts. Empty for a line in which the shell may do more."""
+    command = launch["command"]
+    if not isinstance(command, str):
+        return command[0]
+    simple = _ONE_COMMAND.fullmatch(command)
+    return simple[1] if simple and simple[1] not in _RUN_OTHERS else ""
+
+
+def program_was_missing(launch: Launch, record: Record, folder: Folder, login_env: dict[str, str]) -> bool:
+    """After a status of 127 from a shell that stood between us and the program."""
+    if launch.get("setup"):
+        return os.path.exists(folder.attempt(launch["key"], "no_program"))
+    if "batch" in launch or not isinstance(launch["command"], str) or not (program := _program(launch)):
+        return False
+    if "/" in program:
+        return not os.path.lexists(os.path.join(record["workdir"], program))
+    return not _find(program, {**login_env, **launch.get("env", {})}.get("PATH", os.defpath))
 
 
 def missing_program_hint(launch: Launch, login_env: dict[str, str]) -> str | None:
@@ -114,7 +140,7 @@ def _enter(workdir: str) -> None:
         raise ValueError(f"the working folder {workdir} {problem} on this host") from None
 
 
-def _words(launch: Launch, login_env: dict[str, str]) -> list[str]:
+def _words(launch: Launch, login_env: dict[str, str], mark: str) -> list[str]:
     command, setup = launch["command"], launch.get("setup")
     if not command:
         raise ValueError("the command is empty")
@@ -126,7 +152,7 @@ def _words(launch: Launch, login_env: dict[str, str]) -> list[str]:
     bash = _bash(login_env)
     if not bash:
         raise ValueError("a setup command needs bash, which this host lacks")
-    return setup_script.around(words, setup, bash, os.getcwd())
+    return setup_script.around(words, setup, bash, os.getcwd(), _program(launch), mark)
 
 
 def shell_words(command: str, env: dict[str, str]) -> list[str]:

@@ -81,6 +81,7 @@ def test_setup_finds_what_a_stock_bashrc_keeps_for_interactive_shells(lab):
     home = lab.ssh.hosts["n1"].home
     (home / ".bashrc").write_text(STOCK_BASHRC)
     assert output(lab, ["printenv", "CONDA_DEFAULT_ENV"], setup="conda activate ml", host="n1") == "ml\n"
+    assert output(lab, "echo $CONDA_DEFAULT_ENV", setup="if true; then conda activate b; fi", host="n1") == "b\n"
     assert output(lab, ["printenv", "LOADED"], setup="module load cuda", host="n1") == "cuda\n"
 
 
@@ -96,9 +97,11 @@ def test_a_tool_that_is_new_on_the_path_is_found(lab, command):
     output(lab, [f"after-{command}"], host="n2")
 
 
-def test_a_program_that_one_host_lacks_runs_on_the_other(lab):
-    (lab.ssh.hosts["n2"].home / "bin/only-on-n2").symlink_to("/bin/true")
-    assert lab.wait(lab.client.submit(["only-on-n2"], array="1-30")).counts == {"succeeded": 30}
+@pytest.mark.parametrize("setup", [None, "true"])
+@pytest.mark.parametrize("command", [["only-on-n2"], "only-on-n2 --seed 1"])
+def test_a_program_that_one_host_lacks_runs_on_the_other(lab, command, setup):
+    shutil.copy("/bin/true", lab.ssh.hosts["n2"].home / "bin/only-on-n2")
+    assert lab.wait(lab.client.submit(command, array="1-12", setup=setup)).counts == {"succeeded": 12}
     assert [host.state for host in lab.client.hosts()] == ["up", "up"]
 
 
@@ -169,6 +172,18 @@ def test_export_leaves_the_login_of_a_host_with_another_home_alone(lab):
         "run", "--export", "--host", "n1", "--", "printenv", "HOME", "USER", "PATH", "SEED", env=laptop
     ).out.split()
     assert (home, seed) == (str(lab.ssh.hosts["n1"].home), "7") and "laptop" not in user + path
+
+
+def test_export_passes_the_path_to_a_host_that_shares_the_home_but_not_the_project(make_lab):
+    lab = make_lab(ssh=True, shared_disk=True)
+    mine = {"HOME": str(lab.ssh.hosts["n1"].home), "PATH": f"/envs/ml/bin:{os.environ['PATH']}"}
+    assert lab.wb("run", "--export", "--", "printenv", "PATH", env=mine).out.startswith("/envs/ml/bin:")
+
+
+@pytest.mark.parametrize("command", ["exit 127", "true; no-such-program", "sh -c no-such-program"])
+def test_a_command_that_ran_is_not_tried_again_for_its_status(lab, command):
+    job = lab.wait(lab.client.submit(command))
+    assert (job.exit_code, lab.client.tasks(job.id, all=True)[0].attempt) == (127, 1)
 
 
 def test_a_gang_tells_torchrun_of_its_world(lab):

@@ -13,6 +13,7 @@ from workbench.client.connection.connection import Connection
 from workbench.formats.job.options import SHELL_OPTIONS
 from workbench.formats.job.reading import JobSpec, override, read_job, read_keywords, read_reservation_files
 from workbench.formats.job.stage import StagePath, is_url
+from workbench.formats.job.variables import holds_a_secret
 from workbench.formats.slurm.sbatch_options import Option
 from workbench.formats.slurm.script import is_batch_script
 from workbench.formats.text.located_values import is_utf8
@@ -27,8 +28,7 @@ if TYPE_CHECKING:
     from workbench.client.staging.snapshot import Content, Listing
 
 DEFAULT_STAGING_LIMIT_BYTES = 100 * 2**20
-SHORTEST_TOKEN = 12
-"""A shorter secret, such as a user name, turns up in other variables by chance."""
+
 LOGIN_SHELL = 'exec "${SHELL:-/bin/sh}" -l'
 
 Progress = Callable[[int, int], None]
@@ -150,12 +150,11 @@ def _with_files(
 
 
 def _without_secrets(request: JobRequest, secrets: Mapping[str, str]) -> JobRequest:
-    """The submitter's environment is stored, and may hold a token under a second name, or inside a URL."""
-    tokens = [value for value in secrets.values() if len(value) >= SHORTEST_TOKEN]
+    """The submitter's environment may be stored."""
     harmless = {
         name: value
         for name, value in request.submitter_env.items()
-        if name not in secrets and not any(token in value for token in tokens)
+        if name not in secrets and not holds_a_secret(value, secrets.values())
     }
     return replace(request, submitter_env=harmless)
 

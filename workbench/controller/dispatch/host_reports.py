@@ -43,7 +43,7 @@ class Contact:
 
 
 class HostReports:
-    """The listener of the controller's own links. A member's link reaches it through an `MemberLink`."""
+    """The listener of the controller's own links. A member's link reaches it through a `MemberLink`."""
 
     def __init__(self, engine: Engine, links: LinkPool, monitor: gpu_monitor.GpuMonitor) -> None:
         self._engine = engine

@@ -60,7 +60,7 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
     }
     message.update(_run_spec(request))
     if home_env:
-        message["home_env"] = home_env
+        message["home_env"], message["shared_disk"] = home_env, state.cluster.shared_disk
     if request.array is not None:
         message["is_one_of_many"] = True
     if request.instance is not None:

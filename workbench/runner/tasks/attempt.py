@@ -17,7 +17,15 @@ from ..frames import Message
 from ..messages import Launch
 from ..records import Folder, Record, ending, explain, folder_fault
 from ..services.rotation import RotatingLog
-from ..spawn import CannotRun, choose_workdir, missing_program_hint, own_environment, spawn, with_home_environment
+from ..spawn import (
+    CannotRun,
+    choose_workdir,
+    missing_program_hint,
+    own_environment,
+    program_was_missing,
+    spawn,
+    with_home_environment,
+)
 
 _MEMORY_CHECK_S = 0.25
 _MEMORY_GRACE_S = 2.0  # A task that is eating the host's memory gets little time to go on.
@@ -172,7 +180,10 @@ class Attempt:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
             except ChildProcessError:
-                self._end(self._cause or "exited", self._detail)
+                never_ran = self._exit_code == 127 and program_was_missing(
+                    self._launch, self.record, self._folder, self._login_env
+                )
+                self._end(self._cause or "exited", self._detail, "program" if never_ran else None)
                 return False
             if pid == 0:
                 break
@@ -272,7 +283,6 @@ class Attempt:
         self.record.update(end)
         self.recorded = self._folder.write_end(self.record["key"], end)
         self._tell()
-        if (
-            self._is_flushed
-        ):  # The controller may be away, and a power cut must not turn a finished task into a lost one.
+        # The controller may be away, and a power cut must not turn a finished task into a lost one.
+        if self._is_flushed:
             self._flush()
