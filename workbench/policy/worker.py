@@ -13,9 +13,10 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from workbench.formats.text import lua_dialect
 from workbench.formats.text.lua import read_script
 from workbench.model.errors import InputError
-from workbench.policy import dialect, messages
+from workbench.policy import messages
 from workbench.policy.constants import CONSTANTS
 from workbench.policy.job_desc import JobDesc, LuaValue, as_text, to_lua
 from workbench.policy.messages import Call, Load, Module, Outcome
@@ -58,7 +59,7 @@ class Interpreter:
     """The methods that `interface.lua` calls take and return Lua's strings as bytes."""
 
     def __init__(self, channel: Channel, order: Load, version: str) -> None:
-        self._runtime = dialect.runtime(version)
+        self._runtime = lua_dialect.runtime(version)
         self._channel = channel
         self._script = order.script
         self._modules: dict[str, Module] = {}
@@ -97,7 +98,7 @@ class Interpreter:
         for folder in reversed(self._script.folders):
             with suppress(OSError):
                 os.chdir(folder)
-        outcome = self._outcome(self._load, dialect.chunk(self._script.text))
+        outcome = self._outcome(self._load, lua_dialect.chunk(self._script.text))
         outcome.modules = self._modules
         return outcome
 
@@ -114,7 +115,7 @@ class Interpreter:
         return [self._script.text, *(module.text for module in self._modules.values())]
 
     def _takes_execute_as_truth(self) -> bool:
-        return dialect.stated_version(self._script.text) is None and dialect.takes_execute_as_truth(self.texts)
+        return lua_dialect.stated_version(self._script.text) is None and lua_dialect.takes_execute_as_truth(self.texts)
 
     def _generation(self) -> str:
         """The older forms give themselves away by the accessors that they have to call."""
@@ -181,7 +182,7 @@ class Interpreter:
         if module is None:
             return None, None
         self._modules[as_text(name)] = module
-        return dialect.chunk(module.text), os.path.basename(module.path).encode()
+        return lua_dialect.chunk(module.text), os.path.basename(module.path).encode()
 
 
 def _popen(command: bytes, is_written: bool) -> tuple[bytes, Callable[[], None], Callable[[], int]]:
@@ -201,10 +202,10 @@ def main() -> None:
     channel = Channel()
     channel.send(None)  # From here on, the time is the script's.
     order: Load = channel.receive()
-    version = dialect.version_of([order.script.text, *(module.text for module in order.script.modules.values())])
+    version = lua_dialect.version_of([order.script.text, *(module.text for module in order.script.modules.values())])
     interpreter = Interpreter(channel, order, version)
     outcome = interpreter.load()
-    if (needed := dialect.version_of(interpreter.texts)) == "5.4" != version:  # Only a module has shown it.
+    if (needed := lua_dialect.version_of(interpreter.texts)) == "5.4" != version:  # Only a module has shown it.
         interpreter = Interpreter(channel, order, needed)
         outcome = interpreter.load()
     channel.send(outcome)

@@ -128,3 +128,8 @@ def test_the_users_editor_changes_the_draft_unless_it_fails(monkeypatch, tmp_pat
     with pytest.raises(InputError, match="status 1"):
         edit_outside("-- old\n")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_editor_reads_a_script_as_the_lua_that_would_run_it():
+    assert find_syntax_fault("local half = 7 // 2") is None
+    assert find_syntax_fault("local half = 7 // 2\nlocal = 1").line == 2

@@ -3,6 +3,7 @@
 import os
 import resource
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 DEFAULT_STAGING_LIMIT_BYTES = 100 * 2**20
 
+_READING_UMASK = threading.Lock()
 LOGIN_SHELL = 'exec "${SHELL:-/bin/sh}" -l'
 
 Progress = Callable[[int, int], None]
@@ -128,8 +130,8 @@ def _with_limits(request: JobRequest) -> JobRequest:
     names = [name for name in LIMITS if name in wanted or "ALL" in wanted]
     softs = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for name in names}
     limits = ",".join(f"{name}={-1 if soft == resource.RLIM_INFINITY else soft}" for name, soft in softs.items())
-    umask = os.umask(0o077)  # There is no portable way to read it alone.
-    os.umask(umask)
+    with _READING_UMASK:  # There is no portable way to read it without setting it.
+        os.umask(umask := os.umask(0o077))
     return replace(request, slurm=request.slurm | {"umask": f"{umask:04o}"} | ({"limits": limits} if limits else {}))
 
 

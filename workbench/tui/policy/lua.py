@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from workbench.formats.text import lua_dialect
+
 HIGHLIGHTS = """
 ["and" "do" "else" "elseif" "end" "for" "function" "goto" "if" "in" "local" "not" "or" "repeat" "return" "then"
  "until" "while" (break_statement)] @keyword
@@ -62,11 +64,10 @@ class Fault(NamedTuple):
 
 def find_syntax_fault(text: str) -> Fault | None:
     """Compile the script and run none of it: half-typed code must never reach `os.execute`."""
-    from lupa import luajit21
-
-    runtime = luajit21.LuaRuntime(encoding=None, register_eval=False, register_builtins=False)
+    lua = lua_dialect.runtime(lua_dialect.version_of([text]))
+    runtime = lua.LuaRuntime(encoding=None, register_eval=False, register_builtins=False)
     compile_only = runtime.eval(b'function(text) return (select(2, load(text, "=policy", "t"))) end')
-    complaint = compile_only(text.encode(errors="replace"))
+    complaint = compile_only(lua_dialect.chunk(text))
     if complaint is None:
         return None
     message = complaint.decode(errors="replace")
