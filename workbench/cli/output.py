@@ -5,8 +5,9 @@ import shlex
 import shutil
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
+from itertools import chain, islice, zip_longest
 from typing import TypeVar
 
 import msgspec
@@ -22,6 +23,7 @@ Columns = Mapping[str, Callable[[T], object]]
 
 WIDEST_CELL = 40
 """On a terminal, for every column but the last."""
+BATCH_ROWS = 2000
 
 
 def note(message: str) -> None:
@@ -29,23 +31,38 @@ def note(message: str) -> None:
 
 
 def print_json(value: object, *, one_line: bool = False) -> None:
+    print(_json(value, one_line))
+
+
+def _json(value: object, one_line: bool) -> str:
     builtins = msgspec.to_builtins(value, builtin_types=(datetime,))
     text = json.dumps(builtins, default=lambda instant: instant.astimezone().isoformat(timespec="milliseconds"))
-    if not one_line:
-        try:
-            text = msgspec.json.format(text, indent=2)
-        except msgspec.DecodeError:  # A path of this machine that is not UTF-8.
-            text = json.dumps(json.loads(text), indent=2)
-    print(text)
+    if one_line:
+        return text
+    try:
+        return msgspec.json.format(text, indent=2)
+    except msgspec.DecodeError:  # A path of this machine that is not UTF-8.
+        return json.dumps(json.loads(text), indent=2)
 
 
-def report(rows: Sequence[T], columns: Columns[T], *, as_json: bool, if_empty: str) -> None:
-    if as_json:
-        print_json(rows)
-    elif rows:
-        print_table([list(columns), *([read(row) for read in columns.values()] for row in rows)])
+def report(rows: Iterable[T], columns: Columns[T], *, as_json: bool, if_empty: str) -> None:
+    """Print rows as they come, however many there are."""
+    rest = iter(rows)
+    first = list(islice(rest, 1))
+    if not first:
+        print_json([]) if as_json else note(if_empty)
+    elif as_json:
+        for number, batch in enumerate(_batches(chain(first, rest))):
+            print(",\n" if number else "[\n", _json(batch, False)[2:-2], sep="", end="")
+        print("\n]")
     else:
-        note(if_empty)
+        print_table(chain([list(columns)], ([read(row) for read in columns.values()] for row in chain(first, rest))))
+
+
+def _batches(rows: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(rows)
+    while batch := list(islice(rest, BATCH_ROWS)):
+        yield batch
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
@@ -54,14 +71,18 @@ def print_fields(fields: Mapping[str, object]) -> None:
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
-    cells = [["-" if value is None else plain(str(value)) for value in row] for row in rows]
-    if sys.stdout.isatty():
-        widest = max(WIDEST_CELL, shutil.get_terminal_size().columns // 3)
-        cells = [[*(_cut(cell, widest) for cell in row[:-1]), row[-1]] for row in cells]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(row[:-1], widths, strict=False))
-        print("  ".join([*padded, row[-1]]).rstrip())
+    """In a very long table, a column widens from the batch on that needs it."""
+    widths: list[int] = []
+    for batch in _batches(rows):
+        cells = [["-" if value is None else plain(str(value)) for value in row] for row in batch]
+        if sys.stdout.isatty():
+            widest = max(WIDEST_CELL, shutil.get_terminal_size().columns // 3)
+            cells = [[*(_cut(cell, widest) for cell in row[:-1]), row[-1]] for row in cells]
+        needed = (max(map(_width, column)) for column in zip(*cells, strict=True))
+        widths = [max(pair) for pair in zip_longest(widths, needed, fillvalue=0)]
+        for row in cells:
+            padded = (cell + " " * (width - _width(cell)) for cell, width in zip(row[:-1], widths, strict=False))
+            print("  ".join([*padded, row[-1]]).rstrip())
 
 
 def _width(text: str) -> int:
@@ -97,6 +118,10 @@ def elapsed(start: datetime | None, end: datetime | None) -> str | None:
 
 def amount(number: float | None) -> str | None:
     return None if number is None else f"{number:.3f}".rstrip("0").rstrip(".")
+
+
+def percent(fraction: float | None) -> str | None:
+    return None if fraction is None else "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
 
 
 def size(mb: int | None) -> str | None:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from workbench.client.staging.submission import Submission
     from workbench.client.subscription import Duration, Subscription
     from workbench.formats.job.options import JobFlags, ReservationFlags
+    from workbench.simulator.history import History
     from workbench.simulator.results import Result as Simulation
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ Note = Callable[[str], None]
 Approval = bool | Callable[[views.HostKey], bool]
 """Whether to trust unknown host keys, or a function that decides for each."""
 
-PAGE_ROWS = 5000
+PAGE_ROWS = 1000
 LONG_POLL_S = 30.0
 
 
@@ -246,12 +247,22 @@ class Client:
         return self._call(calls.Offers(all))
 
     def leases(self, *, all: bool = False) -> list[views.Lease]:
-        return self._pages(calls.Leases(all=all))
+        return list(self.iter_leases(all=all))
 
     def jobs(self, *, all: bool = False) -> list[views.Job]:
-        return self._pages(calls.Jobs(all=all))
+        return list(self.iter_jobs(all=all))
 
     def tasks(self, job: int | None = None, *, all: bool = False) -> list[views.Task]:
+        return list(self.iter_tasks(job, all=all))
+
+    def iter_leases(self, *, all: bool = False) -> Iterator[views.Lease]:
+        """As `leases`, with only a page of rows in memory at a time. So are `iter_jobs` and `iter_tasks`."""
+        return self._pages(calls.Leases(all=all))
+
+    def iter_jobs(self, *, all: bool = False) -> Iterator[views.Job]:
+        return self._pages(calls.Jobs(all=all))
+
+    def iter_tasks(self, job: int | None = None, *, all: bool = False) -> Iterator[views.Task]:
         return self._pages(calls.Tasks(job, all=all))
 
     def show(self, job: int) -> views.Job:
@@ -604,6 +615,17 @@ class Client:
             )
         return True
 
+    def history(self, since: "Bound") -> "History":
+        """The lab's hosts, roles and settings, and what has run since then, for `replay(set=...)`. For admins."""
+        from workbench.client.periods import read_period
+        from workbench.simulator.history import History
+
+        start, _ = read_period(since, None, "--history")
+        pages = [self._call(calls.History(start or 0))]
+        while pages[-1].next is not None:
+            pages.append(self._call(calls.History(start or 0, pages[-1].next)))
+        return History(pages[0].lab, [run for page in pages for run in page.runs])
+
     @staticmethod
     def simulate(
         trace: Path,
@@ -696,13 +718,14 @@ class Client:
     def _new_files(self, task: str) -> list[str]:
         return [file.path for results in self._call(calls.ListResults(task, [])) for file in results.files]
 
-    def _pages(self, call: calls.Paged[list[Row]]) -> list[Row]:
-        rows: list[Row] = []
+    def _pages(self, call: calls.Paged[list[Row]]) -> Iterator[Row]:
+        after = None
         while True:
-            page = self._call(replace(call, after=str(rows[-1].id) if rows else None, limit=PAGE_ROWS))
-            rows += page
+            page = self._call(replace(call, after=after, limit=PAGE_ROWS))
+            yield from page
             if len(page) < PAGE_ROWS:
-                return rows
+                return
+            after = str(page[-1].id)
 
     def _call(self, call: calls.Call[T]) -> T:
         return self._connection.call(call)

@@ -12,11 +12,11 @@ Bound = str | datetime | timedelta | None
 """A `timedelta` means that long ago."""
 
 
-def read_period(since: Bound, until: Bound) -> tuple[int | None, int | None]:
+def read_period(since: Bound, until: Bound, name: str = "since") -> tuple[int | None, int | None]:
     now = datetime.now().astimezone()
-    start, end = _seconds("since", since, now), _seconds("until", until, now)
+    start, end = _seconds(name, since, now), _seconds("until", until, now)
     if start is not None and start > (now.timestamp() if end is None else end):
-        raise InputError(f"`since` is later than {'now' if end is None else '`until`'}. Give an earlier time.")
+        raise InputError(f"`{name}` is later than {'now' if end is None else '`until`'}. Give an earlier time.")
     return start, end
 
 

@@ -22,6 +22,8 @@ from workbench.model.errors import Unavailable, WorkbenchError
 from workbench.model.request import LAST_INSTANT
 
 RECOVERY_PAUSE_S = 2.0
+PASS_PAUSE_S = 0.005
+"""Between the parts of a long pass. An answer to a client takes several turns of the loop."""
 LOG_AGAIN_S = 600.0
 LONGEST_SLEEP_S = 60.0
 """The loop's clock stands still while the machine sleeps, and bookings go by the wall clock."""
@@ -133,7 +135,8 @@ class Engine:
                 Touched(jobs, changes.whole_jobs, set(changes.tasks), set(changes.leases), bool(changes.hosts))
             )
         wake_at = round.next_wake(self._state)
-        self._set_timer(None if wake_at is None else min(wake_at - time.time() + 0.001, LONGEST_SLEEP_S), self.wake)
+        delay_s = None if wake_at is None else min(wake_at - time.time() + 0.001, LONGEST_SLEEP_S)
+        self._set_timer(PASS_PAUSE_S if self._state.ledger.carried.is_unfinished else delay_s, self.wake)
 
     def _set_timer(self, delay_s: float | None, callback: Callable[[], None]) -> None:
         if self._timer is not None:
@@ -202,6 +205,7 @@ class Engine:
         state = round.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases, services)
         state.last_job_id, state.ledger.last_id = store.meta("last_job") or 0, store.meta("last_lease") or 0
         state.dead_hosts = store.dead_hosts()
+        store.restore_recent_use(state)
         store.secrets.erase_all_but({job.token for job in jobs})
         state.ledger.show_time = _local_time
         return state

@@ -29,6 +29,7 @@ def restore(
 ) -> State:
     """Build the state from stored records. The calendar, queue and timers all follow from the leases."""
     state = State(JobExecutor)
+    state.ledger.configure(cluster.scheduling)
     state.clock, state.ledger.calendar.now = clock, int(clock)
     for host in hosts:
         host.link, host.link_reason = "connecting", None
@@ -39,6 +40,10 @@ def restore(
     for task in tasks:
         state.tasks[task.job][task.index] = task
     for lease in sorted(leases, key=lambda lease: lease.shape.within is not None):
+        if lease.queued_at is None and lease.job is not None:  # Release 0.1 did not note it.
+            job = state.jobs[lease.job]
+            if job.started_at is None and not job.request.after:
+                lease.queued_at = int(job.submitted_at)
         state.adopt_lease(lease)
     state.ledger.calendar.allow_for_shrunken_hosts(state.ledger.calendar.capacities.values())
     state.services = {service.id: service for service in services}
@@ -59,19 +64,27 @@ def tick(state: State, clock: float) -> None:
 
 def next_wake(state: State) -> int | None:
     """When `tick` next has something to do."""
+    if state.ledger.carried.is_unfinished:
+        return state.ledger.now
     times = [lease_lifecycle.next_wake(state.ledger), state.begins[0][0] if state.begins else None]
     return min((time for time in times if time is not None), default=None)
 
 
 def decide(state: State) -> Changes:
+    ledger = state.ledger
+    ledger.calendar.steps = 0
     reservations.rescue(state)
     deployment.reconcile(state)
     failing_hosts.steer(state)
-    scheduling_pass.schedule(state.ledger)
-    if state.may_overflow and overflow.overflow(state):
-        scheduling_pass.schedule(state.ledger)
-    if state.services and per_host.make_room(state):
-        scheduling_pass.schedule(state.ledger)
+    scheduling_pass.schedule(ledger)
+    # Only a finished pass shows what cannot start.
+    if state.may_overflow and not ledger.carried.is_unfinished and overflow.overflow(state):
+        scheduling_pass.schedule(ledger)
+    if not ledger.carried.is_unfinished:
+        follows_room_made, ledger.carried.follows_room_made = ledger.carried.follows_room_made, False
+        if state.services and not follows_room_made and per_host.make_room(state):
+            scheduling_pass.schedule(ledger)
+            ledger.carried.follows_room_made = ledger.carried.is_unfinished
     drop_removed_hosts(state)
     state.changes.effects = [effect for effect in state.changes.effects if not is_outdated(effect)]
     return state.take_changes()

@@ -1,5 +1,6 @@
 """All that the core knows, and what has changed in it since the controller last looked."""
 
+from bisect import bisect_left, insort
 from collections.abc import Callable
 from heapq import heappush
 
@@ -71,6 +72,8 @@ class State:
         """By job and index."""
         self.job_leases: dict[int, dict[int, Lease]] = {}
         self.dependents: dict[int, set[int]] = {}
+        self.namesakes: dict[tuple[str, str], list[int]] = {}
+        """The live jobs of each user and name, in order."""
         self.begins: list[tuple[int, int]] = []
         """A heap of the times at which jobs may join the queue. Job 0 just asks for a pass."""
         self.ledger.calendar.siblings = lambda lease: self.job_leases.get(lease.job or 0, {}).values()
@@ -103,11 +106,21 @@ class State:
     def adopt_job(self, job: Job) -> None:
         self.jobs[job.id] = self.changes.jobs[job.id] = job
         self.tasks[job.id], self.job_leases[job.id] = {}, {}
+        self.list_name(job)
         self.watch_dependencies(job)
         if job.fallback is not None:
             self.may_overflow.add(job.id)
         if job.shape.service:
             self.service_jobs.setdefault(job.name, set()).add(job.id)
+
+    def list_name(self, job: Job) -> None:
+        insort(self.namesakes.setdefault((job.user, job.name), []), job.id)
+
+    def unlist_name(self, job: Job) -> None:
+        ids = self.namesakes[job.user, job.name]
+        del ids[bisect_left(ids, job.id)]
+        if not ids:
+            del self.namesakes[job.user, job.name]
 
     def watch_dependencies(self, job: Job) -> None:
         for other in job.follows:

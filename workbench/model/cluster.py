@@ -91,6 +91,11 @@ class Access(Struct, frozen=True, kw_only=True):
 
 class Scheduling(Struct, frozen=True, kw_only=True):
     order: Literal["fair", "fifo"] = "fair"
+    fair_share_half_life_s: int | None = 7 * 24 * 3600
+    """None if shares have no memory."""
+    max_wait_s: int | None = 2 * 24 * 3600
+    shortest_first: bool = True
+    placement: Literal["pack", "spread"] = "pack"
     backfilling: int | None = 1
     """How many waiting leases of a partition may hold a future booking: 0 is off, None is conservative."""
     assumed_time_s: int = 24 * 3600

@@ -124,6 +124,8 @@ class Lease(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     nice: int = 0
     order: int = 0
     """Its age in the queue: lower is older."""
+    queued_at: int | None = None
+    """When it first joined the queue, or was booked."""
     job: int | None = None
     tasks: list[int] = []
     """The indexes of the job's tasks that it runs, one for each node."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 from msgspec import Meta, Struct, field
 
+from workbench.model.history import HistoryPage
 from workbench.model.request import Count, JobRequest, Positive
 from workbench.model.service import MOST_INSTANCES, Definition
 from workbench.protocol import views
@@ -105,6 +106,11 @@ class Usage(Query[list[views.Usage]]):
     by: Literal["user", "role"] = "user"
     since: int | None = None
     until: int | None = None
+
+
+class History(Query[HistoryPage]):
+    since: Annotated[int, Meta(ge=-(2**62), le=2**62)]
+    after: Annotated[int, Meta(ge=0, le=2**62)] = 0
 
 
 # Jobs

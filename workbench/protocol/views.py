@@ -175,6 +175,10 @@ class Usage(View, kw_only=True):
     max_cpus: Number | None
     max_mem_mb: int | None
     max_gpus: Number | None
+    recent_share: float | None = None
+    """The same as `share` for what it has held of late, whatever the period. None if shares have no memory."""
+    half_life_s: int | None = None
+    """After this long, use counts half in `recent_share`."""
 
 
 class Segment(View, kw_only=True):
@@ -402,6 +406,31 @@ class Obstacle(View, kw_only=True):
     hosts: list[str]
 
 
+class InTheWay(View, kw_only=True):
+    """One user's work. The lists hold the first few."""
+
+    user: str
+    state: str
+    """running, or booked."""
+    leases: int
+    """How many in all."""
+    jobs: list[int]
+    reservations: list[int]
+
+
+class Standing(View, kw_only=True):
+    """What a role's turn in the fair order follows from."""
+
+    role: str
+    share: float
+    recent_share: float | None
+    weight: float
+    roles_ahead: list[str]
+    """Those with waiting work whose two shares together, over their weight, are lower."""
+    overdue_at: datetime | None
+    """When the job will have waited for `max_wait`."""
+
+
 class Why(Explained, View, kw_only=True):
     job: int
     state: str
@@ -410,6 +439,8 @@ class Why(Explained, View, kw_only=True):
     obstacles: list[Obstacle]
     """The hosts that cannot take it now, grouped by cause."""
     expected_start: datetime | None
+    in_the_way: list[InTheWay] = []
+    standing: Standing | None = None
 
 
 class Changes(View, kw_only=True):

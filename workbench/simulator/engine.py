@@ -9,31 +9,47 @@ from workbench.core.scheduler import bookings, guaranteed, lease_lifecycle, sche
 from workbench.core.scheduler.explain import never_fits
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.overheads import Overrides
+from workbench.core.scheduler.quotas import demand
 from workbench.formats.traces.workload import Request
-from workbench.model.cluster import Amounts, HostConfig, Scheduling
+from workbench.model.cluster import Amounts, Scheduling
 from workbench.model.errors import Refused
-from workbench.model.host import Host, Inventory
-from workbench.model.lease import FOREVER, Lease, Slot
+from workbench.model.host import Host
+from workbench.model.lease import FOREVER, WHOLE_GPU, Lease, PreemptMode, Slot
 
 Progress = Callable[[int, int], None]
 """Called with the leases that have ended and the leases in all."""
 
 
+class _Array:
+    """As on a cluster, one lease at a time stands in the queue for its tasks."""
+
+    def __init__(self, width: int) -> None:
+        self.room = width
+        self.pending: deque[Lease] = deque()
+        self.queued: Lease | None = None
+
+
 class Engine:
     def __init__(
-        self, site: Sequence[Inventory], settings: Scheduling, overrides: Overrides, *, admits_reservations: bool = True
+        self, site: Sequence[Host], settings: Scheduling, overrides: Overrides, *, admits_reservations: bool = True
     ) -> None:
         self.ledger = Ledger(settings, self, simulated=True)
         self.ledger.overheads.overrides = overrides
-        for number, inventory in enumerate(site, 1):
-            self.ledger.calendar.set_host(Host(HostConfig(name=f"host{number}"), inventory, link="up"))
-        self.ledger.shares.total = Amounts(sum(host.cpus_milli for host in site), sum(host.mem_mb for host in site))
+        for host in site:
+            self.ledger.calendar.set_host(host)
+        sizes = [host.inventory() for host in site]
+        self.ledger.shares.total = Amounts(
+            sum(each.cpus_milli for each in sizes),
+            sum(each.mem_mb for each in sizes),
+            sum(WHOLE_GPU * len(each.gpus) for each in sizes),
+        )
         self.admits_reservations = admits_reservations
         self.leases: dict[int, Lease] = {}
         self.rejections: dict[int, str] = {}
         self.run_plans: dict[int, list[list[Slot]]] = {}
         """Where each lease was, every time that it started."""
-        self._real_s: dict[int, int] = {}
+        self._requests: dict[int, Request] = {}
+        self._arrays: dict[int, _Array] = {}
         self._real_ends: list[tuple[int, int, int]] = []
         """When the work would be done, the lease, and which of its runs that holds for."""
         self._answers: list[tuple[int, int]] = []
@@ -83,6 +99,9 @@ class Engine:
                 lease_lifecycle.confirm_suspension(self.ledger, lease)
             else:
                 lease_lifecycle.release(self.ledger, lease, again=lease.cut == "requeue")
+                if lease.state == "done" and (array := self._array_of(lease)) is not None:
+                    array.room += 1
+                    self._queue_next(array)
 
     def _admit(self, arrivals: list[Request]) -> None:
         """Guaranteed requests are decided first, on a calendar that is up to date."""
@@ -95,18 +114,20 @@ class Engine:
                 self.rejections[lease.id] = str(refusal)
 
     def _new_lease(self, request: Request) -> Lease:
-        self._real_s[request.id] = request.real_s
+        self._requests[request.id] = request
+        preempt: PreemptMode = "checkpoint" if request.saves_work else "requeue"
         lease = self.leases[request.id] = Lease(
             id=request.id,
             kind=request.kind,
             shape=request.shape,
-            duration_s=request.duration_s,
-            preempt="checkpoint" if request.preemptible and request.kind == "best-effort" else "never",
+            duration_s=None if request.is_open_ended else request.duration_s,
+            preempt=preempt if request.preemptible and request.kind == "best-effort" else "never",
             not_before=request.start,
             deadline=request.deadline,
             image=request.image,
             user=request.user,
-            role=request.user,
+            role=request.role or request.user,
+            nice=request.nice,
             order=len(self.leases),
         )
         return lease
@@ -118,8 +139,23 @@ class Engine:
             guaranteed.book(self.ledger, lease)
         elif obstacle := never_fits(self.ledger, lease.shape, lease.role):
             raise Refused(f"This could never run: {obstacle}.")
-        else:
+        elif excess := self.ledger.shares.excess(lease.role, Amounts(), demand(lease.shape)):
+            raise Refused(f"This could never run: {excess}.")
+        elif (member := self._requests[lease.id].array) is None:
             self.ledger.adopt(lease)
+        else:
+            array = self._arrays.get(member[0]) or self._arrays.setdefault(member[0], _Array(member[1]))
+            array.pending.append(lease)
+            self._queue_next(array)
+
+    def _array_of(self, lease: Lease) -> _Array | None:
+        member = self._requests[lease.id].array
+        return None if member is None else self._arrays[member[0]]
+
+    def _queue_next(self, array: _Array) -> None:
+        if array.pending and array.queued is None and array.room:
+            array.queued, array.room = array.pending.popleft(), array.room - 1
+            self.ledger.adopt(array.queued)
 
     # The ledger's executor
 
@@ -127,14 +163,21 @@ class Engine:
         lease_lifecycle.confirm_start(self.ledger, lease, self.ledger.now)
         run_plans = self.run_plans.setdefault(lease.id, [])
         run_plans.append(lease.slots)
-        real_s = self._real_s[lease.id]
-        if real_s < (lease.duration_s or 0):
+        real_s = self._requests[lease.id].real_s
+        if (array := self._array_of(lease)) is not None and array.queued is lease:
+            array.queued = None
+            self._queue_next(array)
+        if real_s < (lease.duration_s or FOREVER):
             heappush(self._real_ends, (lease.run.start + real_s - lease.done_s, lease.id, len(run_plans)))
 
     def stop(self, lease: Lease) -> None:
-        heappush(self._answers, (lease.plan[0].end, lease.id))
+        shutdown, real_s = lease.plan[0], self._requests[lease.id].shutdown_s
+        heappush(
+            self._answers, (shutdown.end if real_s is None else min(shutdown.end, shutdown.start + real_s), lease.id)
+        )
 
-    suspend = stop
+    def suspend(self, lease: Lease) -> None:
+        heappush(self._answers, (lease.plan[0].end, lease.id))
 
     def prepare(self, lease: Lease) -> None:
         """A copy takes just the time that was planned, so it needs no answer."""

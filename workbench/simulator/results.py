@@ -39,6 +39,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """Those of its last run."""
     reason: str | None = None
     segments: tuple[Span, ...] = ()
+    gpus: float = 0
+    """Of all its nodes together."""
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -64,12 +66,24 @@ class Site(Struct, frozen=True):
     source: str
 
 
+class Reality(Struct, frozen=True, kw_only=True):
+    """What really happened to the best-effort leases of a replayed history, and how far the replay is from it."""
+
+    mean_wait_s: float
+    max_wait_s: int
+    mean_start_error_s: float
+    """The mean distance between a lease's real start and its simulated one."""
+    starts_within_a_minute: float
+    """The fraction of leases for which that distance is at most 60 seconds."""
+
+
 class Result(Struct, frozen=True, kw_only=True):
     summary: Summary
     site: Site
     skipped: list[Skipped]
     notes: list[str]
     leases: list[Outcome]
+    real: Reality | None = None
 
 
 def outcome_of(request: Request, engine: Engine) -> Outcome:
@@ -83,6 +97,7 @@ def outcome_of(request: Request, engine: Engine) -> Outcome:
         user=request.user or None,
         nodes=request.shape.nodes,
         cpus=request.shape.nodes * request.shape.cpus_milli / 1000,
+        gpus=request.shape.nodes * request.shape.gpus_milli / 1000,
         submitted=request.arrival,
         start=start,
         end=end,

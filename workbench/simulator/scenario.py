@@ -1,6 +1,7 @@
 """Put a trace, a site and settings together, and run them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from math import ceil
 
 from msgspec.structs import replace
@@ -10,10 +11,11 @@ from workbench.formats.cluster.scheduling import read_scheduling
 from workbench.formats.text.located_values import Node, from_python
 from workbench.formats.traces.detect import read_trace
 from workbench.formats.traces.haizea import HaizeaConfig, read_haizea_config
-from workbench.formats.traces.site import UNCOUNTED_MB, parse_site, site_of_cluster
+from workbench.formats.traces.site import UNCOUNTED_MB, parse_site, site_of_cluster, with_gpus, without_gpus
 from workbench.formats.traces.workload import Request, Trace
-from workbench.model.cluster import Scheduling
-from workbench.model.host import Inventory
+from workbench.model.cluster import HostConfig, Scheduling
+from workbench.model.host import Host, Inventory
+from workbench.model.lease import WHOLE_GPU
 from workbench.simulator.engine import Engine, Progress
 from workbench.simulator.results import Result, Site, outcome_of, summarise
 
@@ -35,6 +37,8 @@ class Scenario:
             self.skipped += injected.skipped.values()
             self.notes += injected.notes
         self.requests = [_adjusted(request, self.config) for request in requests]
+        if (hosts := with_gpus(self.hosts)) is not None and any(host.gpus for host in hosts):
+            self.hosts, self.requests = hosts, [_with_gpus(request) for request in self.requests]
         if not requests:
             self.notes.append(f"{path} holds no requests to simulate.")
 
@@ -43,9 +47,14 @@ class Scenario:
         keys = {key.strip().lower().replace("-", "_"): value for key, value in changes.items()}
         return read_scheduling(from_python(keys), self.config.scheduling)
 
+    def prepare(self, changes: Mapping[str, object]) -> Callable[[Progress | None], Result]:
+        """Check the changes now, and return what runs with them."""
+        return partial(self.run, self.settings(changes))
+
     def run(self, settings: Scheduling, progress: Progress | None = None) -> Result:
         config = self.config
-        engine = Engine(self.hosts, settings, config.overrides, admits_reservations=config.admits_reservations)
+        hosts = [Host(HostConfig(name=f"host{number}"), each, link="up") for number, each in enumerate(self.hosts, 1)]
+        engine = Engine(hosts, settings, config.overrides, admits_reservations=config.admits_reservations)
         engine.run(self.requests, progress)
         leases = [outcome_of(request, engine) for request in self.requests]
         summary = summarise(leases, self.site.cpus, sum(skipped.count for skipped in self.skipped))
@@ -67,6 +76,14 @@ class Scenario:
         hosts = site_of_cluster(found)
         self.notes.append(f"The trace names no site, so it is taken from {source}. --site gives another.")
         return hosts, source
+
+
+def _with_gpus(request: Request) -> Request:
+    counters = dict(request.shape.counters)
+    if "gpu" not in counters:
+        return request
+    others = tuple(without_gpus(counters).items())
+    return replace(request, shape=replace(request.shape, gpus_milli=counters["gpu"] * WHOLE_GPU, counters=others))
 
 
 def _adjusted(request: Request, config: HaizeaConfig) -> Request:

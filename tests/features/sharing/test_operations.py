@@ -15,7 +15,7 @@ FOR_MEMBERS = {
     "owed_output",  # It is empty for all but the job's own user.
 }
 FOR_ADMINS = {
-    *("reload", "down", "gc", "drain", "undrain", "trust", "declare_dead", "launch"),
+    *("reload", "down", "gc", "drain", "undrain", "trust", "declare_dead", "launch", "history"),
     *("policy_check", "policy_test", "policy_apply", "policy_remove"),
 }
 

@@ -135,7 +135,7 @@ class Sim:
             stored(old.services.values(), Service),
         )
         self.state.last_job_id, self.ledger.last_id = old.last_job_id, old.ledger.last_id
-        self.ledger.prunes = self.prunes
+        self.ledger.prunes, self.ledger.budget = self.prunes, old.ledger.budget
         self.jobs |= self.state.jobs
         self.leases |= self.ledger.leases
         self.tasks |= {(task.job, task.index): task for tasks in self.state.tasks.values() for task in tasks.values()}
@@ -324,7 +324,8 @@ class Sim:
         self.leases |= changes.leases
         self.events += changes.events
         self.check_round(changes)
-        check_nothing_queued_fits(self.ledger)
+        if not self.ledger.carried.is_unfinished:
+            check_nothing_queued_fits(self.ledger)
 
     def check_round(self, changes):
         check_invariants(self.state, self.alive())
@@ -339,7 +340,7 @@ class Sim:
                 for each in changes.effects
                 if isinstance(each, Stage) and self.silent.isdisjoint(each.lease.hosts)
             ]
-            if not orders and not stagings:
+            if not orders and not stagings and not self.ledger.carried.is_unfinished:
                 return
             for lease in filter(gangs.is_staging, stagings):
                 gangs.on_gang_staged(self.state, lease.id, self.state.tasks_under(lease)[0].attempt, 29500)

@@ -83,8 +83,9 @@ def check_calendar(ledger):
                 assert capacity.held == 0 and not any(capacity.timeline.used)
     for lease in ledger.leases.values():
         assert (lease.state == "queued") == (not lease.plan), lease
+        awaits_replanning = ledger.carried.is_unfinished and lease.booking is not None
         assert (lease.id in ledger.queue.class_of) == (
-            lease.state == "queued" and not lease.paused and not lease.shape.service
+            lease.state == "queued" and not lease.paused and not lease.shape.service and not awaits_replanning
         ), lease
         assert all(segment.start <= segment.end for segment in lease.plan), lease
         assert all(first.end <= second.start for first, second in pairwise(lease.plan)), lease
@@ -92,7 +93,7 @@ def check_calendar(ledger):
         if lease.plan:
             assert sum(slot.nodes for slot in lease.slots) == lease.shape.nodes
             assert lease.shape.pack or len(lease.hosts) == lease.shape.nodes
-    allowed = ledger.settings.backfilling
+    allowed = None if ledger.carried.is_unfinished else ledger.settings.backfilling
     assert allowed is None or all(
         len(each) <= max(allowed, 0) for where, each in ledger.bookings.items() if where != SERVICES
     )

@@ -62,6 +62,25 @@ def test_a_singleton_waits_for_its_users_namesakes(cluster):
     assert cluster.state_of(second) == "running"
 
 
+def test_singletons_wait_for_one_namesake_at_a_time_and_still_for_all(cluster):
+    first, second = cluster.submit(name="sync"), cluster.submit(name="sync")
+    third, fourth = (cluster.submit(name="sync", singleton=True) for _ in range(2))
+    assert cluster.jobs[fourth].follows == [third]
+    cluster.cancel(third)
+    cluster.restart()
+    cluster.finish(second)
+    assert cluster.jobs[fourth].follows == [first]
+    cluster.finish(first)
+    assert cluster.state_of(fourth) == "running"
+
+
+def test_a_job_cannot_come_to_wait_for_a_singleton_that_will_wait_for_it(cluster):
+    first, _ = cluster.submit(name="sync", hold=True), cluster.submit(name="sync")
+    last = cluster.submit(name="sync", singleton=True)
+    with pytest.raises(Refused, match="wait for itself"):
+        cluster.modify(first, after=cluster.after(last))
+
+
 def test_modifying_a_waiting_job_lets_it_fit(cluster):
     cluster.submit(cpus=2)
     job = cluster.submit(cpus=4, begin=START + 500)

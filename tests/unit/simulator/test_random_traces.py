@@ -7,8 +7,8 @@ from itertools import accumulate, combinations, pairwise
 
 from workbench.core.scheduler.overheads import Overrides
 from workbench.formats.traces.workload import Request
-from workbench.model.cluster import Scheduling
-from workbench.model.host import Inventory
+from workbench.model.cluster import HostConfig, Scheduling
+from workbench.model.host import Host, Inventory
 from workbench.model.lease import PREPARING, Image, Shape
 from workbench.simulator.engine import Engine
 
@@ -117,7 +117,8 @@ def test_random_traces_keep_every_guarantee():
         chance = random.Random(seed)
         settings, requests = random_settings(chance.choice), list(random_requests(chance))
         host = Inventory(chance.choice([1000, 2000, 4000]), chance.choice([2048, 4096]))
-        engine = Engine([host] * chance.randint(1, 4), settings, Overrides())
+        hosts = [Host(HostConfig(name=f"host{n}"), host, link="up") for n in range(1, chance.randint(1, 4) + 1)]
+        engine = Engine(hosts, settings, Overrides())
         try:
             engine.run(requests)
             check_hosts(engine, host, settings)

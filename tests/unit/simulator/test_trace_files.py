@@ -105,7 +105,7 @@ def test_a_bad_trace_is_refused_with_its_cause(saved, cause):
         read_trace(saved(REFUSED[cause]))
 
 
-@pytest.mark.parametrize("text", ["4", "0x4", "4x0", "4x", "4x8xlots", "1x2x3x4", "99999x1"])
+@pytest.mark.parametrize("text", ["4", "0x4", "4x0", "4x", "4x8xlots", "1x2x3x4x5", "1x2x3x65", "1x2+", "99999x1"])
 def test_a_bad_site_is_refused(text):
     with pytest.raises(InputError):
         parse_site(text)

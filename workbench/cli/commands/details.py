@@ -16,6 +16,7 @@ from workbench.formats.job.options import OPTIONS, JobOption
 from workbench.formats.text.hostnames import compress
 from workbench.formats.text.sanitize import plain
 from workbench.formats.text.units import format_bytes
+from workbench.model.wording import counted, listed
 from workbench.protocol import views
 
 
@@ -81,8 +82,29 @@ def why(context: typer.Context, job: Job, as_json: Json = False) -> None:
         return
     print(plain(standing(answer.job, answer.state, answer.reason)))
     output.print_table([f"  {compress(obstacle.hosts)}", obstacle.reason] for obstacle in answer.obstacles)
+    if answer.in_the_way:
+        print("In the way:")
+        output.print_table([f"  {each.user}", each.state, _work(each)] for each in answer.in_the_way)
+    if answer.standing is not None:
+        print(plain(_turn(answer.standing)))
     if answer.expected_start is not None:
         print(f"Expected start: {output.when(answer.expected_start)}")
+
+
+def _work(work: views.InTheWay) -> str:
+    named = [*(f"job {job}" for job in work.jobs), *(f"reservation {lease}" for lease in work.reservations)]
+    return ", ".join(named) + (f" ({counted(work.leases, 'lease')} in all)" if work.leases > len(named) else "")
+
+
+def _turn(standing: views.Standing) -> str:
+    words = f"Role {standing.role} holds {output.percent(standing.share)} of the lab now"
+    if standing.recent_share is not None:
+        words += f", and has held {output.percent(standing.recent_share)} of late"
+    if standing.roles_ahead:
+        words += f". Roles that wait and have had less: {listed(standing.roles_ahead)}"
+    if standing.overdue_at is not None:
+        words += f". It counts as overdue from {output.when(standing.overdue_at)}"
+    return words + "."
 
 
 def logs(

@@ -1,5 +1,6 @@
 """The commands that print a table."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -130,11 +131,14 @@ def offers(context: typer.Context, all: All = False, as_json: Json = False) -> N
 def leases(context: typer.Context, all: All = False, as_json: Json = False) -> None:
     """List the leases: who holds which resources, and until when."""
     client = connect(context)
-    found = client.leases(all=all)
-    # Each task of an array has a lease, and hundreds that have ended would bury the bookings.
-    spent = [each.id for each in found if each.kind == "best-effort" and each.state in ("done", "cancelled")]
-    hidden = set() if all or as_json else set(spent[:-SPENT_LEASES_SHOWN])
-    shown = [each for each in found if each.id not in hidden]
+    shown: Iterable[views.Lease] = client.iter_leases(all=all)
+    hidden: set[int] = set()
+    if not all and not as_json:
+        # Each task of an array has a lease, and hundreds that have ended would bury the bookings.
+        found = list(shown)
+        spent = [each.id for each in found if each.kind == "best-effort" and each.state in ("done", "cancelled")]
+        hidden = set(spent[:-SPENT_LEASES_SHOWN])
+        shown = [each for each in found if each.id not in hidden]
     report(shown, LEASE_COLUMNS, as_json=as_json, if_empty=_nothing("leases", all))
     if hidden:
         note(f"--all lists {counted(len(hidden), 'more lease')} of tasks that have ended.")
@@ -149,7 +153,7 @@ def jobs(context: typer.Context, all: All = False, as_json: Json = False) -> Non
       workbench jobs --all --json
     """
     client = connect(context)
-    report(client.jobs(all=all), JOB_COLUMNS, as_json=as_json, if_empty=_nothing("jobs", all))
+    report(client.iter_jobs(all=all), JOB_COLUMNS, as_json=as_json, if_empty=_nothing("jobs", all))
     _note_simulated(client, as_json)
 
 
@@ -161,7 +165,7 @@ def tasks(
 ) -> None:
     """List the tasks of one job, or of all."""
     wanted = None if job is None else job_id(job)
-    report(connect(context).tasks(wanted, all=all), TASK_COLUMNS, as_json=as_json, if_empty=_nothing("tasks", all))
+    report(connect(context).iter_tasks(wanted, all=all), TASK_COLUMNS, as_json=as_json, if_empty=_nothing("tasks", all))
 
 
 def _note_simulated(client: Client, as_json: bool) -> None:

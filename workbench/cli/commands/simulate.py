@@ -10,15 +10,16 @@ from typing import Annotated
 import msgspec
 import typer
 
-from workbench.cli.options import Json, cluster_option
+from workbench.cli.options import Json, cluster_option, connect
 from workbench.cli.output import amount, note, print_fields, print_json, print_table
 from workbench.client.output.status_line import StatusLine
 from workbench.formats.text.sanitize import plain, quoted
 from workbench.formats.text.units import format_duration
-from workbench.model.cluster import Scheduling
 from workbench.model.errors import InputError
 from workbench.model.wording import counted
 from workbench.simulator import charts
+from workbench.simulator.engine import Progress
+from workbench.simulator.history import History
 from workbench.simulator.results import Outcome, Result, Summary
 from workbench.simulator.scenario import Scenario
 
@@ -43,10 +44,16 @@ _FIGURES: dict[str, Callable[[Summary], object]] = {
 
 def simulate(
     context: typer.Context,
-    trace: Annotated[str, typer.Argument(metavar="TRACE")],
+    trace: Annotated[str | None, typer.Argument(metavar="[TRACE]")] = None,
+    history: Annotated[
+        str | None,
+        typer.Option("--history", metavar="PERIOD", help="Replay this lab's own past instead, such as its last 30d."),
+    ] = None,
     site: Annotated[
         str | None,
-        typer.Option("--site", metavar="COUNTxCPUS[xMEM]", help="The hosts. Default: the trace's, else the cluster's."),
+        typer.Option(
+            "--site", metavar="COUNTxCPUS[xMEM[xGPUS]]", help="The hosts. Default: the trace's, else the cluster's."
+        ),
     ] = None,
     config: Annotated[str | None, typer.Option("--config", metavar="FILE", help="A Haizea INI file.")] = None,
     changes: Annotated[
@@ -64,17 +71,31 @@ def simulate(
 
     TRACE is Haizea's LWF (XML or text) or an SWF, gzipped or not. No controller or host is needed.
 
+    With --history, --set and --compare also take roles.ROLE.weight, roles.ROLE.max.gpus (or cpus, mem) and
+    hosts.HOST.count.
+
     Examples:
       workbench simulate friday.lwf
       workbench simulate jobs.swf.gz --site 16x8 --set order=fifo --compare backfilling=off,aggressive
+      workbench simulate --history 30d --compare hosts.gpu1.count=1,2
     """
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
     fixed, variants = dict(_pair(text, "--set") for text in changes or ()), _variants(compare or [])
-    scenario = Scenario(trace, site, config, cluster_option(context))
-    settings = [scenario.settings(fixed | variant) for variant in variants]
+    scenario: Scenario | History
+    if trace is not None and history is None:
+        scenario = Scenario(trace, site, config, cluster_option(context))
+    elif history is None:
+        raise InputError("Name a TRACE, or give --history 30d to replay this lab's own past.")
+    elif trace or site or config:
+        raise InputError(
+            "--history brings the lab's own jobs, hosts and settings. Leave out TRACE, --site and --config."
+        )
+    else:
+        scenario = connect(context).history(history)
+    runs = [scenario.prepare(fixed | variant) for variant in variants]
     _say_notes(scenario)
-    results = [_run(scenario, each, _label(variant)) for variant, each in zip(variants, settings, strict=True)]
+    results = [_run(run, len(scenario.requests), _label(variant)) for variant, run in zip(variants, runs, strict=True)]
     if compare:
         _print_comparison(variants, results, as_json=as_json, as_csv=as_csv)
     elif as_json:
@@ -90,7 +111,10 @@ def _pair(text: str, flag: str) -> tuple[str, str]:
     if not key.strip() or not value.strip():
         example = "backfilling=off" if flag == "--set" else "backfilling=off,aggressive"
         raise InputError(f"{flag}: {quoted(text)} needs a key and a value, like {example}.")
-    return key.strip().lower().replace("-", "_"), value.strip()
+    key = key.strip()
+    return key if "." in key else key.lower().replace(
+        "-", "_"
+    ), value.strip()  # The name of a role or host is as given.
 
 
 def _variants(compare: list[str]) -> list[dict[str, str]]:
@@ -109,7 +133,7 @@ def _label(variant: Mapping[str, str]) -> str:
     return " ".join(f"{key}={value}" for key, value in variant.items())
 
 
-def _say_notes(scenario: Scenario) -> None:
+def _say_notes(scenario: Scenario | History) -> None:
     for message in scenario.notes:
         note(message)
     for skipped in scenario.skipped:
@@ -118,13 +142,13 @@ def _say_notes(scenario: Scenario) -> None:
         note(f"{skipped.file}: skipped {skipped.count:,} ({where}): {skipped.reason}.")
 
 
-def _run(scenario: Scenario, settings: Scheduling, label: str) -> Result:
+def _run(run: Callable[[Progress | None], Result], leases: int, label: str) -> Result:
     with StatusLine() as line:
 
         def draw(done: int, total: int) -> None:
             line.draw(label or "Simulating", done, total, f"{done:,} of {total:,} leases")
 
-        return scenario.run(settings, draw if line.visible and len(scenario.requests) > PROGRESS_LEASES else None)
+        return run(draw if line.visible and leases > PROGRESS_LEASES else None)
 
 
 def _print_report(result: Result) -> None:
@@ -132,6 +156,7 @@ def _print_report(result: Result) -> None:
     hosts = f"{counted(site.hosts, 'host')}, {amount(site.cpus)} CPU{'' if site.cpus == 1 else 's'}"
     figures = {name: read(result.summary) for name, read in _FIGURES.items()}
     print_fields({"Site": f"{hosts} (from {site.source})", **figures})
+    _print_reality(result)
     width = min(120, max(40, shutil.get_terminal_size().columns - 1))
     if result.summary.done:
         print("\nUtilisation", *charts.utilisation_chart(result, width), sep="\n")
@@ -158,6 +183,20 @@ def _print_comparison(variants: list[dict[str, str]], results: list[Result], *, 
         heads = [[key, *(variant[key] for variant in variants)] for key in variants[0]]
         figures = [[name, *(read(result.summary) for result in results)] for name, read in _FIGURES.items()]
         print_table([*heads, *(row for row in figures if any(row[1:]))])
+        _print_reality(results[0], _label(variants[0]))
+
+
+def _print_reality(result: Result, label: str = "") -> None:
+    if (real := result.real) is not None:
+        replay, longest = (
+            f"the replay with {plain(label)}" if label else "this replay",
+            format_duration(real.max_wait_s),
+        )
+        print(f"\nIn reality the mean wait was {real.mean_wait_s:.1f} s, and the longest {longest}.")
+        print(
+            f"In {replay}, {real.starts_within_a_minute:.0%} of starts are within a minute of the real ones, "
+            f"and the mean distance is {real.mean_start_error_s:.1f} s."
+        )
 
 
 def _lease_row(lease: Outcome) -> list[object]:

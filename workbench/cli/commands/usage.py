@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from workbench.cli.options import Json, connect
-from workbench.cli.output import Columns, amount, report, size
+from workbench.cli.output import Columns, amount, note, percent, report, size
+from workbench.formats.text.units import format_duration
 from workbench.protocol import views
 
 
@@ -21,6 +22,7 @@ FIGURES: Columns[views.Usage] = {
     "MEM NOW": lambda row: size(row.held.mem_mb or None),
     "GPUS NOW": lambda row: amount(row.held.gpus),
     "SHARE": lambda row: f"{row.share:.0%}",
+    "RECENT": lambda row: percent(row.recent_share),
     "WEIGHT": lambda row: amount(row.weight),
     "MAX": _quotas,
 }
@@ -46,3 +48,8 @@ def usage(
     name: Columns[views.Usage] = {by.upper(): lambda row: row.name}
     roles: Columns[views.Usage] = {"ROLES": lambda row: ",".join(row.roles)} if by == "user" else {}
     report(rows, {**name, **FIGURES, **roles}, as_json=as_json, if_empty="Nothing was used in that time.")
+    if not as_json and rows and (half_life_s := rows[0].half_life_s):
+        note(
+            "SHARE is the part of the lab that is held now. RECENT is its mean over time, in which use counts half "
+            f"after {format_duration(half_life_s)}. The lower their sum, the sooner a role's turn."
+        )

@@ -8,6 +8,7 @@ from workbench.controller.access.permissions import ANYONE
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.registry import handles
 from workbench.controller.change_feed import deadline_in
+from workbench.controller.views import rivals
 from workbench.controller.views.presenter import event_view, fields_of, instant, resources
 from workbench.core.scheduler import explain
 from workbench.model.cluster import Amounts
@@ -126,7 +127,8 @@ async def why(controller: Controller, caller: Caller, call: calls.Why) -> views.
     is_live = found.id in present.state.jobs
     lease = present.waiting_lease(found) if is_live else None
     ledger, waits = present.state.ledger, is_live and "waiting" in found.counts
-    obstacles = explain.obstacles(ledger, lease) if lease is not None and not lease.is_guaranteed else {}
+    queued = lease if lease is not None and not lease.is_guaranteed else None
+    obstacles = explain.obstacles(ledger, queued) if queued else {}
     return views.Why(
         job=found.id,
         state=found.state,
@@ -137,6 +139,8 @@ async def why(controller: Controller, caller: Caller, call: calls.Why) -> views.
         expected_start=instant(start)
         if lease and (start := explain.expected_start(ledger, lease)) is not None
         else present.resumption(found),
+        in_the_way=rivals.in_the_way(ledger, queued) if queued else [],
+        standing=rivals.standing(ledger, queued) if queued else None,
     )
 
 

@@ -10,6 +10,7 @@ from workbench.controller.calls.registry import handles
 from workbench.controller.store.usage import Used, used_by_live
 from workbench.controller.views.presenter import resources, units
 from workbench.core.calendar.fair_share import NO_LIMITS, Shares
+from workbench.core.calendar.recent_use import Held, summed
 from workbench.model.cluster import Amounts
 from workbench.protocol import calls, views
 
@@ -21,6 +22,7 @@ class _Account:
     cpu: float = 0
     gpu: float = 0
     held: list[Amounts] = field(default_factory=list)
+    recent: list[Held] = field(default_factory=list)
     roles: set[str] = field(default_factory=set)
 
 
@@ -45,6 +47,9 @@ async def usage(controller: Controller, caller: Caller, call: calls.Usage) -> li
     for lease in ledger.leases.values():
         if (charge := ledger.shares.charge_of(lease)) is not None:
             account(lease.user, lease.role).held.append(charge)
+    for role, user in ledger.shares.recent.owners():
+        if user is not None and (found := accounts.get(user if call.by == "user" else role)) is not None:
+            found.recent.append(ledger.shares.recent_mean(role, user, ledger.now))
     for role in ledger.shares.roles if call.by == "role" else ():
         account("", role)
     rows = [_view(name, each, ledger.shares) for name, each in accounts.items()]
@@ -70,7 +75,9 @@ def _view(name: str, account: _Account, shares: Shares) -> views.Usage:
         cpu_hours=round(account.cpu / MILLI_SECONDS_AN_HOUR, 6),
         gpu_hours=round(account.gpu / MILLI_SECONDS_AN_HOUR, 6),
         held=resources(held),
-        share=round(shares.fraction(held), 6),
+        share=round(shares.fraction((held.cpus_milli, held.mem_mb, held.gpus_milli)), 6),
+        recent_share=round(shares.fraction(summed(account.recent)), 9) if shares.recent.half_life_s else None,
+        half_life_s=shares.recent.half_life_s,
         weight=limits.weight if len(roles) == 1 else None,
         max_cpus=None if limits.max_cpus_milli is None else units(limits.max_cpus_milli),
         max_mem_mb=limits.max_mem_mb,

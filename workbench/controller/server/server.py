@@ -17,6 +17,7 @@ from workbench.controller.calls import (  # noqa: F401 - importing a handler reg
     doctor,
     files,
     gc,
+    history,
     hosts,
     jobs,
     leases,

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from workbench.controller.store import database_file, retention
+from workbench.controller.store import database_file, recent_use, retention
 from workbench.controller.store.policy_records import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
 from workbench.controller.store.secrets import Secrets
 from workbench.controller.store.usage import USAGE_SCHEMA, Used, record_ended, used_by_ended
@@ -133,6 +133,7 @@ class Store:
             self._write_work(state, changes)
             ended = (lease for lease in changes.leases.values() if lease.id not in state.ledger.leases)
             record_ended(self._db, ended, state.ledger.now)
+            recent_use.save(self._db, state.ledger)
             self._write_owed_output(state, changes)
             self._write_hosts_and_events(changes)
             self._write_submissions(submissions)
@@ -274,6 +275,12 @@ class Store:
     def live_leases(self) -> list[Lease]:
         return list(map(decode_lease, self._column("SELECT record FROM leases WHERE ended_at IS NULL ORDER BY id")))
 
+    def restore_recent_use(self, state: State) -> None:
+        try:
+            recent_use.load(self._db, state.ledger)
+        except (sqlite3.Error, msgspec.DecodeError) as error:
+            raise self.refusal(error) from None
+
     # Looking things up
 
     def job(self, job_id: int) -> Job | None:
@@ -299,6 +306,15 @@ class Store:
 
     def lease(self, lease_id: int) -> Lease | None:
         return next(map(decode_lease, self._column("SELECT record FROM leases WHERE id = ?", lease_id)), None)
+
+    def leases_since(self, since: int, after: int, limit: int) -> list[Lease]:
+        """Those that are live, or ended after an instant."""
+        if not after:  # Or the first page would read through all that is older.
+            first = "SELECT min(id) FROM leases INDEXED BY leases_by_end WHERE ended_at"
+            found = (*self._column(f"{first} IS NULL"), *self._column(f"{first} >= ?", since))
+            after = min(filter(None, found), default=2**62) - 1
+        query = "SELECT record FROM leases WHERE id > ? AND coalesce(ended_at >= ?, 1) ORDER BY id LIMIT ?"
+        return list(map(decode_lease, self._column(query, after, since, limit)))
 
     def tasks(self, job_id: int, first: int, last: int) -> dict[int, Task]:
         rows = self._rows("SELECT idx, record FROM tasks WHERE job = ? AND idx BETWEEN ? AND ?", job_id, first, last)

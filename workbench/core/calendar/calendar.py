@@ -19,6 +19,10 @@ class Calendar:
     def __init__(self, shares: Shares) -> None:
         self.shares = shares
         self.now = 0
+        self.steps = 0
+        """The work that searches have done in this round."""
+        self.packs = True
+        """Whether placement fills hosts, or spreads over them."""
         self.siblings: Callable[[Lease], Iterable[Lease]] = lambda lease: ()
         """The leases that its relative constraints count."""
         self.capacities: dict[str, HostCapacity] = {}
@@ -139,6 +143,7 @@ class Calendar:
         """The hosts that could hold a node of this shape if they were empty, whether or not they answer."""
         found = self._eligible.get((shape, role))
         if found is None:
+            self.steps += len(self.capacities)
             if len(self._eligible) > 4096:
                 self._eligible.clear()
             found = self._eligible[shape, role] = {

@@ -1,7 +1,8 @@
-"""What each role and user holds, for dominant resource fairness and for quotas."""
+"""What each role and user holds and has held, for dominant resource fairness and for quotas."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from workbench.core.calendar.recent_use import NOTHING, Held, Owner, RecentUse, UseRecord, summed
 from workbench.model.cluster import Amounts, Role
 from workbench.model.lease import Lease
 from workbench.model.request import LARGEST
@@ -9,22 +10,30 @@ from workbench.model.wording import amount, size
 
 NO_LIMITS = Role()
 NO_CHARGE = Amounts()
-NOTHING = (0, 0, 0)
 
 
 class Shares:
     def __init__(self) -> None:
         self.roles: Mapping[str, Role] = {}
         self.total = Amounts()
-        self._held: dict[tuple[str, str | None], tuple[int, int, int]] = {}
+        self.recent = RecentUse()
+        self.keeps_use = True
+        """False in a simulation whose order never reads it."""
+        self._held: dict[Owner, tuple[int, int, int]] = {}
+        self._served: dict[Owner, tuple[int, float]] = {}
         self._charges: dict[int, Amounts] = {}
 
-    def set_charge(self, lease: Lease, charge: Amounts | None) -> None:
+    def set_charge(self, lease: Lease, charge: Amounts | None, now: int) -> None:
         old, new = self._charges.pop(lease.id, NO_CHARGE), charge or NO_CHARGE
         if charge is not None:
             self._charges[lease.id] = charge
+        if old == new:
+            return
         for owner in ((lease.role, None), (lease.role, lease.user)):
-            cpus, mem, gpus = self._held.get(owner, NOTHING)
+            cpus, mem, gpus = held = self._held.get(owner, NOTHING)
+            if self.keeps_use:
+                self.recent.update(owner, held, now)
+                self._served[owner] = now, self.served_s(owner, now)
             self._held[owner] = (
                 cpus + new.cpus_milli - old.cpus_milli,
                 mem + new.mem_mb - old.mem_mb,
@@ -34,20 +43,53 @@ class Shares:
     def charge_of(self, lease: Lease) -> Amounts | None:
         return self._charges.get(lease.id)
 
-    def fraction(self, held: Amounts) -> float:
+    def set_half_life(self, half_life_s: int | None, now: int) -> None:
+        if half_life_s != self.recent.half_life_s:
+            for owner in self.recent.owners():
+                self.recent.update(owner, self._held.get(owner, NOTHING), now)
+            self.recent.half_life_s = half_life_s
+
+    def restore_use(self, records: Iterable[UseRecord], now: int) -> None:
+        """Call it once the live leases are charged: their owners have held them since the records were made."""
+        by_role: dict[str, list[Held]] = {}
+        for record in records:
+            self.recent.restore((record.role, record.user), record.mean, record.at)
+            by_role.setdefault(record.role, []).append(self.recent_mean(record.role, record.user, now))
+        for role, means in by_role.items():
+            self.recent.restore((role, None), summed(means), now)
+
+    def recent_mean(self, role: str, user: str | None, now: int) -> Held:
+        return self.recent.mean((role, user), self._held.get((role, user), NOTHING), now)
+
+    def fraction(self, held: Held) -> float:
         """The largest fraction of any of the cluster's resources."""
-        parts: list[float] = [getattr(held, name) / (getattr(self.total, name) or 1) for name in held.__struct_fields__]
-        return max(parts)
+        total = self.total
+        gpus = held[2] / total.gpus_milli if total.gpus_milli else 0
+        return max(held[0] / (total.cpus_milli or 1), held[1] / (total.mem_mb or 1), gpus)
 
     def held(self, role: str) -> Amounts:
         return Amounts(*self._held.get((role, None), NOTHING))
 
-    def dominant(self, role: str, user: str | None = None) -> float:
-        """The largest fraction of any resource that is held. A role's is divided by its weight."""
-        cpus, mem, gpus = self._held.get((role, user), NOTHING)
-        total = self.total
-        share = max(cpus / (total.cpus_milli or 1), mem / (total.mem_mb or 1), gpus / (total.gpus_milli or 1))
-        return share / self.roles.get(role, NO_LIMITS).weight if user is None else share
+    def weight(self, role: str) -> float:
+        return self.roles.get(role, NO_LIMITS).weight
+
+    def dominant(self, role: str) -> float:
+        """The largest fraction of any resource that the role holds, divided by its weight."""
+        return self.of_user(role, None) / self.weight(role)
+
+    def of_user(self, role: str, user: str | None) -> float:
+        """The dominant share, with no regard to weight."""
+        return self.fraction(self._held.get((role, user), NOTHING))
+
+    def served_s(self, owner: Owner, now: int) -> float:
+        """Its dominant share times the seconds for which it was held, since this process began."""
+        at, served_s = self._served.get(owner, (now, 0))
+        return served_s + self.of_user(*owner) * (now - at)
+
+    def standing(self, role: str, user: str | None, now: int) -> float:
+        """The dominant share now plus the recent one. The lowest is served first."""
+        held = self._held.get((role, user), NOTHING)
+        return self.fraction(held) + self.fraction(self.recent.mean((role, user), held, now))
 
     def has_quota(self, role: str) -> bool:
         limits = self.roles.get(role)

@@ -52,6 +52,8 @@ class HostCapacity:
         """The leases that will take more of it later, and cannot be moved to make room."""
         self.open_ended: set[int] = set()
         self.worst_cases: dict[bool, Timeline] = {}
+        self.packing_order: tuple[int, tuple[int, ...]] = -1, ()
+        """A cache, with the `held` that it is for."""
 
     def _lay_out_lanes(self, reserved: Mapping[str, Amounts]) -> list[int]:
         lanes = [self.inventory.cpus_milli, self.inventory.mem_mb, ALL_SEATS]

@@ -84,6 +84,12 @@ class Timeline:
                 start = times[step + 1] if step + 1 < len(times) else FOREVER
         return start
 
+    def busy_until(self, start: int) -> int:
+        """The first instant from `start` on at which nothing is taken but what is taken for ever."""
+        times, used = self.times, self.used
+        lasting = used[bisect_left(times, HORIZON) - 1]
+        return max(start, times[used.index(lasting, bisect_right(times, start) - 1)]) if start < HORIZON else start
+
     def drops_after(self, time: int) -> Iterator[int]:
         """The instants at which some resource becomes free."""
         guards, used = self.guards, self.used

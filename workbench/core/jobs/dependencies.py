@@ -1,5 +1,6 @@
 """When a job that follows others may start."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 
 from workbench.core.state import State
@@ -61,9 +62,15 @@ def bind(state: State, job: Job, ended: Mapping[int, Job], *, again: bool = Fals
     for other in others.values():
         if other is not None and (failure := reconsider(job, other)):
             raise Refused(f"This could never run: {failure}.")
-    if request.singleton:
-        namesakes = (each for each in state.jobs.values() if (each.name, each.user) == (job.name, job.user))
-        job.awaiting += [Dependency(each.id, "ended") for each in namesakes if each.id < job.id]
+    follow_namesake(state, job)
+
+
+def follow_namesake(state: State, job: Job) -> None:
+    """A singleton waits for one earlier namesake at a time, the latest, so that a long line of them costs no more."""
+    if job.request.singleton:
+        ids = state.namesakes.get((job.user, job.name), [])
+        if (at := bisect_left(ids, job.id)) and (dependency := Dependency(ids[at - 1], "ended")) not in job.awaiting:
+            job.awaiting.append(dependency)
 
 
 def _pairs(job: Job, other: Job | None) -> bool:
@@ -107,11 +114,22 @@ def check_has_succeeded(state: State, job: Job, other: Job, indexes: Iterable[in
 
 
 def check_no_cycle(state: State, job: Job) -> None:
-    ahead, seen = [each.job for each in job.awaiting], set()
+    seen: set[int] = set()
+    listed: dict[tuple[str, str], int] = {}
+
+    def awaited_by(each: Job, named: list[int]) -> list[int]:
+        """With the earlier namesakes that a singleton will come to wait for, unless they were given before."""
+        if not each.request.singleton or not each.awaiting:
+            return named
+        ids, first = state.namesakes.get((each.user, each.name), []), listed.get((each.user, each.name), 0)
+        last = listed[each.user, each.name] = max(first, bisect_left(ids, each.id))
+        return named + ids[first:last]
+
+    ahead = awaited_by(job, [each.job for each in job.awaiting])
     while ahead:
         other = ahead.pop()
         if other == job.id:
             raise Refused(f"Job {job.id} would then wait for itself.")
         if other not in seen and other in state.jobs:
             seen.add(other)
-            ahead += state.jobs[other].follows
+            ahead += awaited_by(state.jobs[other], state.jobs[other].follows)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from workbench.core.jobs.dependencies import in_vain, reconsider
+from workbench.core.jobs.dependencies import follow_namesake, in_vain, reconsider
 from workbench.core.scheduler.lease_lifecycle import release
 from workbench.core.state import State
 from workbench.model.job import Job, Task
@@ -179,6 +179,7 @@ def _end(state: State, first: Job) -> None:
         else:
             state.note(f"job.{job.state}", f"{job.name}: {job.reason or 'succeeded'}", job=job.id)
         del state.jobs[job.id], state.tasks[job.id], state.job_leases[job.id]
+        state.unlist_name(job)
         for follower in _followers(state, job):
             if follower.paired_with == job.id and follower.gated:  # Their counterparts were cancelled unlaunched.
                 follower.recount("waiting", "cancelled", len(follower.gated))
@@ -188,6 +189,8 @@ def _end(state: State, first: Job) -> None:
             if failure := reconsider(follower, job):
                 follower.awaiting = []
                 drop_waiting_tasks(state, follower, failure)
+            elif follower.started_at is None:
+                follow_namesake(state, follower)
             state.watch_dependencies(follower)
             if follower.pending or follower.gated or state.job_leases[follower.id]:
                 reconcile_job(state, follower)

@@ -57,7 +57,9 @@ def modify(
         if time_s != job.time_s and time_s is not None:
             _set_time_limits(state, job, leases, time_s, user)
     job.request, job.time_s = request, time_s
+    state.unlist_name(job)
     job.name, job.nice = request.name or admission.default_name(request.command), request.nice or 0
+    state.list_name(job)
     state.watch_dependencies(job)
     _relabel(state, job, requeue=bool(changed - labels or changed & {"nice", "priority"}))
     state.changes.new_jobs[job.id] = job

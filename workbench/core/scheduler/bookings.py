@@ -1,17 +1,18 @@
 """Turn plans into bookings, start those that are due, and move the others up when room comes free."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
+from workbench.core.scheduler.budget import PLAN_STEPS, TURN_STEPS, Moves
 from workbench.core.scheduler.lease_lifecycle import advance, begin, release
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.offer_history import note_accepted
 from workbench.core.scheduler.placement import find_plan
 from workbench.core.scheduler.pruning import stays_put
-from workbench.core.scheduler.queue import domain, position
+from workbench.core.scheduler.queue import SERVICES, domain, position
 from workbench.core.scheduler.quotas import exceeded_quota
 from workbench.core.scheduler.replanning import apply_plan, continue_sooner
 from workbench.core.scheduler.segment_plans import Plan, wanted_s
-from workbench.model.lease import Lease
+from workbench.model.lease import FOREVER, Lease, Shape
 
 DUE_TIMEOUT_S = 15
 """How long a booking that is due keeps its place while the work before it is confirmed gone."""
@@ -19,14 +20,19 @@ DUE_TIMEOUT_S = 15
 
 def settle(ledger: Ledger) -> None:
     """Bring the bookings up to date. Whatever is decided next comes after them."""
+    has_moved = False
     while True:
         advance(ledger, ledger.now)
         for lease in sorted(ledger.due.values(), key=_guaranteed_first) if ledger.due else ():
             if lease.id in ledger.due:
                 _start_due(ledger, lease)
-        if not ledger.needs_replan:
+        if ledger.needs_replan:
+            replan_bookings(ledger)
+        elif ledger.moves is not None and not (has_moved and ledger.is_spent):
+            _move_up_next(ledger, ledger.moves)
+            has_moved = True
+        else:
             return
-        replan_bookings(ledger)
 
 
 def _guaranteed_first(lease: Lease) -> tuple[bool, int]:
@@ -68,13 +74,15 @@ def _start_due(ledger: Ledger, lease: Lease) -> None:
 
 def replan_bookings(ledger: Ledger) -> None:
     """Book again, in order, every lease that holds a future booking. The first can only gain by it."""
-    ledger.needs_replan = False
+    ledger.needs_replan, ledger.moves, ledger.booked_last = False, None, {}
     for lease in [lease for lease in ledger.handling.values() if lease.phase == "parked"]:
         continue_sooner(ledger, lease)
     booked = [lease for bookings in ledger.bookings.values() for lease in bookings.values()]
     booked = [lease for lease in booked if lease.phase is None and lease.id not in ledger.due]
     if len(booked) == 1 and stays_put(ledger, booked[0]):
         return
+    if len(booked) > 1 and ledger.has_many_bookings:
+        booked = _set_jobs_aside(ledger, booked)
     # Under the fair order a booking keeps the rank at which it was made, so that nobody newer can push it back.
     booked.sort(key=(lambda lease: (lease.booking,)) if ledger.queue.fair else position)
     booked.sort(key=lambda lease: (not lease.shape.per_host, not lease.shape.service))
@@ -101,6 +109,79 @@ def replan_bookings(ledger: Ledger) -> None:
             ledger.calendar.keep_room_for(lease)
 
 
+def _set_jobs_aside(ledger: Ledger, booked: list[Lease]) -> list[Lease]:
+    """Return the services. Too many jobs to plan together move up one by one, so that any round can stop halfway.
+
+    Those are the ones that lost their place, the next to start, and any that might start now in the room that came
+    free. The others keep their times until they are among the next.
+    """
+    services, jobs = (
+        [each for each in booked if each.shape.service],
+        [each for each in booked if not each.shape.service],
+    )
+    if services:  # They are placed before any job.
+        for lease in jobs:
+            if lease.plan:
+                ledger.unbook(lease)
+    placed = sorted([each for each in jobs if each.plan], key=lambda lease: lease.plan[0].start)
+    free = [capacity.most_free() for capacity in ledger.calendar.with_room]
+    cpus, mem_mb, gpus = map(max, zip(*free, (0, 0, 0), strict=True))
+    next_ones = ledger.bookings_replanned // 2  # The rest of the budget is for the queue.
+    small: defaultdict[tuple[Shape, str], list[Lease]] = defaultdict(list)
+    for lease in placed[next_ones:] if cpus else ():
+        shape = lease.shape
+        if shape.cpus_milli <= cpus and shape.mem_mb <= mem_mb and shape.gpus_milli <= gpus:
+            small[shape, lease.role].append(lease)
+    unplaced = sorted([each for each in jobs if not each.plan], key=lambda lease: lease.booking or 0)
+    ledger.moves = Moves([*_surplus(ledger), *unplaced, *placed[:next_ones]], small.values())
+    return services
+
+
+def _surplus(ledger: Ledger) -> list[Lease]:
+    """The latest bookings beyond what `backfilling` allows, as after that was lowered."""
+    allowed = ledger.settings.backfilling
+    crowded = [each for where, each in ledger.bookings.items() if allowed is not None and where != SERVICES]
+    return [lease for each in crowded for lease in list(each.values())[allowed:][::-1]]
+
+
+def _move_up_next(ledger: Ledger, moves: Moves) -> None:
+    if moves.to_any_time:
+        _move_up(ledger, moves.to_any_time.popleft())
+    elif moves.to_now:
+        # If the shortest of a shape cannot start now, none can.
+        leases = moves.to_now.popleft()
+        ledger.calendar.steps += TURN_STEPS + len(leases) // 20
+        leases.remove(lease := min(leases, key=lambda lease: lease.duration_s or FOREVER))
+        if lease.booking is None or _could_start_now(ledger, lease):
+            _move_up(ledger, lease)
+            if leases:
+                moves.to_now.append(leases)
+    else:
+        ledger.moves = None
+
+
+def _move_up(ledger: Ledger, lease: Lease) -> None:
+    """It can only gain, since its own place is still there to take."""
+    if lease.booking is None or lease.phase is not None or lease.id in ledger.due:
+        return
+    if (allowed := ledger.settings.backfilling) is not None and len(ledger.bookings[domain(lease)]) > allowed:
+        ledger.calendar.steps += TURN_STEPS
+        ledger.unbook(lease)
+        ledger.requeue(lease)
+        return
+    ledger.unbook(lease)
+    eligible, plan = ledger.calendar.eligible(lease.shape, lease.role), None
+    if not quota_in_the_way(ledger, lease):
+        plan = find_plan(ledger, lease, eligible, later=True)
+    if plan is None or not accept(ledger, lease, plan):
+        ledger.requeue(lease)
+
+
+def _could_start_now(ledger: Ledger, lease: Lease) -> bool:
+    hosts = [each for each in ledger.calendar.eligible(lease.shape, lease.role) if each.has_room]
+    return find_plan(ledger, lease, hosts, later=False) is not None
+
+
 def quota_in_the_way(ledger: Ledger, lease: Lease) -> str | None:
     """The quota that keeps the lease from starting now."""
     if not ledger.shares.has_quota(lease.role) or lease.shape.delegated:
@@ -116,6 +197,7 @@ def accept(ledger: Ledger, lease: Lease, plan: Plan) -> bool:
         return False
     if starts:
         note_accepted(ledger, lease, plan)
+    ledger.calendar.steps += PLAN_STEPS + len(plan.slots)
     ledger.queue.discard(lease)
     lease.state = "booked"
     apply_plan(ledger, lease, plan)

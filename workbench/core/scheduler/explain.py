@@ -84,6 +84,26 @@ def obstacles(ledger: Ledger, lease: Lease) -> dict[Reason, list[str]]:
     return found
 
 
+def leases_in_the_way(ledger: Ledger, lease: Lease) -> list[Lease]:
+    """Those that use up its role's quota, or else take what it lacks on the hosts that it is booked on or could use."""
+    calendar, now = ledger.calendar, ledger.now
+    end = now + wanted_s(ledger, lease, now)
+    if exceeded_quota(ledger, lease, now, end):
+        holding = (ledger.leases[lease_id] for lease_id in calendar.holds)
+        return [other for other in holding if other.role == lease.role and other.shape.within is None]
+    found: dict[int, Lease] = {}
+    for capacity in calendar.claims.get(lease.id) or calendar.eligible(lease.shape, lease.role):
+        obstacle = host_obstacle(ledger, lease, capacity)
+        if obstacle is not None and obstacle.code in ("resources", "booked_ahead"):
+            has_gpus = capacity.free(capacity.held, lease.role).gpus_milli >= lease.shape.gpus_milli
+            for other in capacity.leases.values():
+                is_earlier = other.start < (lease.start if lease.plan else end)
+                matters = is_earlier if not other.has_started else obstacle.code == "resources"
+                if matters and (has_gpus or any(slot.gpus for slot in other.slots)):
+                    found[other.id] = other
+    return list(found.values())
+
+
 def hosts_with_room(ledger: Ledger, lease: Lease) -> list[str]:
     """Where a node could start now. None do if a quota is in the way, or if there is no room for all of the nodes."""
     shape, now = lease.shape, ledger.now
@@ -127,7 +147,7 @@ def _summary(ledger: Ledger, lease: Lease) -> Reason:
         return Reason("staging", "copying its files")
     if lease.phase is not None:
         return Reason("moving_checkpoint", "moving its checkpoint")
-    if lease.is_guaranteed:
+    if lease.is_guaranteed or (lease.plan and not shape.service and ledger.has_many_bookings):
         return Reason("booked", f"booked for {ledger.show_time(lease.start)}")
     if lease.not_before is not None and lease.not_before > now:
         return Reason("backing_off", f"backing off until {ledger.show_time(lease.not_before)}")

@@ -1,15 +1,17 @@
 """Find hosts, and a time, for all the nodes of a lease."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from heapq import merge
+from itertools import chain, groupby, repeat
 from operator import itemgetter
 from typing import Literal
 
 from workbench.core.calendar.calendar import Calendar
 from workbench.core.calendar.host_capacity import SEATS, HostCapacity
-from workbench.core.calendar.packed_resources import lane_of, larger
+from workbench.core.calendar.packed_resources import LANE_MAX, lane_of, larger
 from workbench.core.calendar.ports import taken_port
 from workbench.core.calendar.timeline import Timeline
+from workbench.core.scheduler import packing
 from workbench.model.constraints import spread
 from workbench.model.lease import FOREVER, Lease, Slot
 
@@ -21,6 +23,8 @@ Candidate = tuple[HostCapacity, int, int]
 
 Refusal = Literal["host_unavailable", "port_taken", "resources"]
 
+LONG_CALENDAR_STEPS = 500
+"""Beyond this, reading the timelines only as far as is needed beats sorting all of them."""
 RECHECK_S = 5
 """How soon a host counts as free when it should be by now, but has not said so."""
 
@@ -98,6 +102,7 @@ class Search:
         shape, role = lease.shape, lease.role
         candidates: list[Candidate] = []
         nodes = 0
+        calendar.steps += len(self.capacities)
         for capacity in self.capacities:
             if isinstance(found := self.fit(capacity, start, end, avoid_guarantees), tuple):
                 candidates.append(found)
@@ -105,7 +110,8 @@ class Search:
         if nodes < shape.nodes:
             return None
         if len(candidates) > 1 and nodes > shape.nodes:
-            candidates.sort(key=self._preference(start, longest))
+            calendar.steps += 2 * len(candidates)
+            candidates.sort(key=self._preference(start, end, longest))
         if shape.is_relative:
             hosts = [(capacity.fields, count) for capacity, _, count in candidates]
             if (counts := spread(shape.constraints, calendar.peers(lease), hosts, shape.nodes)) is None:
@@ -122,19 +128,21 @@ class Search:
 
     def later_starts(self, after: int, length: int) -> Iterator[int]:
         """The times after `after` at which enough may be free for `length`. Confirm each with `slots_at`."""
-        now, gains = self.calendar.now, []
+        now = self.calendar.now
+        gains: list[Iterable[tuple[int, HostCapacity]]] = []
         counts: dict[HostCapacity, int] = {}
         for capacity in self.capacities:
             if capacity.admits(self.lease.shape, starting=False):
                 counts[capacity] = self._count(capacity, after + 1, length)
                 timeline = self.timelines(capacity, after + 1)[0]
-                gains += [(time, capacity) for time in timeline.drops_after(after)]
+                gains.append(zip(timeline.drops_after(after), repeat(capacity)))
                 if after == now and self._is_overdue(capacity):
-                    gains.append((now + RECHECK_S, capacity))
-        gains.sort(key=itemgetter(0))
+                    gains.append([(now + RECHECK_S, capacity)])
+        is_long = len(self.calendar.all_cpus.times) > LONG_CALENDAR_STEPS
+        in_order = merge(*gains, key=itemgetter(0)) if is_long else sorted(chain(*gains), key=itemgetter(0))
         total, wanted = sum(counts.values()), self.lease.shape.nodes
         # A host's count rises only when something ends on it, so the counts of the others are upper bounds.
-        for time, gaining in groupby(gains, key=itemgetter(0)):
+        for time, gaining in groupby(in_order, key=itemgetter(0)):
             for _, capacity in gaining:
                 count = self._count(capacity, time, length)
                 total += count - counts[capacity]
@@ -157,23 +165,30 @@ class Search:
         return capacity.host.link != "up" or larger(planned, capacity.held, capacity.guards) != planned
 
     def _count(self, capacity: HostCapacity, start: int, length: int) -> int:
+        self.calendar.steps += 1
         wanted = self._most if self.quota is None else self.quota[capacity.name]
         return capacity.count(self.lease.shape, self.lease.role, self.used(capacity, start, start + length), wanted)
 
-    def _preference(self, start: int, longest: bool) -> Callable[[Candidate], tuple[int, ...]]:
-        """Lower is better: spare GPU hosts for GPU work, spread the rest, and keep clear of bookings."""
-        lease = self.lease
+    def _preference(self, start: int, end: int, longest: bool) -> Callable[[Candidate], tuple[object, ...]]:
+        """Lower is better: spare GPU hosts for GPU work, pack or spread the rest, and keep clear of bookings."""
+        lease, packs = self.lease, packing.is_packed(self.calendar, self.lease)
         wants_gpus, books_ahead = lease.shape.gpus_milli, start > self.calendar.now and not lease.is_guaranteed
 
-        def key(candidate: Candidate) -> tuple[int, ...]:
+        def key(candidate: Candidate) -> tuple[object, ...]:
             capacity, used, _ = candidate
             lasts = self.free_until(capacity.take(lease.shape, lease.role, used, 1), start) if longest else 0
-            leases = lane_of(capacity.timeline.at(start), SEATS) if used else 0
-            wastes_gpus = not wants_gpus and bool(capacity.gpu_lanes)
             # A booking on hosts that are busy until then leaves the idle ones to backfilling.
             idle_meanwhile = books_ahead and not capacity.held
-            meets_booking = bool(used) and lane_of(used, SEATS) > leases
             has_failed = capacity.name in lease.failed_on
+            if packs and not used and not capacity.gpu_lanes:  # What the general case gives, found quickly.
+                looseness = 0, True, end - start, 0, capacity.total & LANE_MAX, start
+                return has_failed, -lasts, (0, 0), idle_meanwhile, looseness, capacity.rank
+            if packs:
+                waste, left = packing.waste(capacity, lease, used), packing.looseness(capacity, used, start, end)
+                return has_failed, -lasts, waste, idle_meanwhile, left, capacity.rank
+            leases = lane_of(capacity.timeline.at(start), SEATS) if used else 0
+            wastes_gpus = not wants_gpus and bool(capacity.gpu_lanes)
+            meets_booking = bool(used) and lane_of(used, SEATS) > leases
             return has_failed, -lasts, wastes_gpus, min(leases, 4), idle_meanwhile, meets_booking, capacity.rank
 
         return key

@@ -82,6 +82,7 @@ def begin(ledger: Ledger, lease: Lease) -> None:
         ledger.executor.resume(lease)
         return
     ledger.revoke_booking(lease)
+    ledger.order.note_start(lease)
     ledger.needs_replan |= lease.shape.per_host  # The room that was kept for it is now its own.
     lease.phase, lease.awaited, lease.late_s = lease.plan[0].kind, not lease.is_reservation, 0
     ledger.calendar.mark_started(lease)

@@ -1,6 +1,6 @@
 """Every live lease, with the calendar, queue and timers that follow from them."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from heapq import heapify, heappush
 from typing import Protocol
@@ -8,7 +8,9 @@ from typing import Protocol
 from workbench.core.calendar.calendar import Calendar
 from workbench.core.calendar.fair_share import Shares
 from workbench.core.calendar.host_capacity import HostCapacity
+from workbench.core.scheduler.budget import FEWEST_REPLANNED, PLAN_STEPS, ROUND_STEPS, TURN_STEPS, Carried, Moves
 from workbench.core.scheduler.offer_log import OfferLog
+from workbench.core.scheduler.order import Order
 from workbench.core.scheduler.overheads import Overheads
 from workbench.core.scheduler.queue import SERVICES, Domain, Queue, domain
 from workbench.model.cluster import Amounts, Scheduling
@@ -46,7 +48,11 @@ class Ledger:
         self.overheads = Overheads(settings, simulated)
         self.shares = Shares()
         self.calendar = Calendar(self.shares)
-        self.queue = Queue(settings.order == "fair")
+        self.queue = Queue(settings)
+        self.calendar.packs = settings.placement == "pack"
+        self.shares.set_half_life(settings.fair_share_half_life_s, 0)
+        self.shares.keeps_use = not simulated or settings.order == "fair"
+        self.order = Order(self.calendar)
         self.offers = None if simulated else OfferLog()
         self.leases: dict[int, Lease] = {}
         self.last_id = 0
@@ -57,6 +63,11 @@ class Ledger:
         self.last_booking = 0
         self.needs_replan = False
         """Room has come free sooner than planned, so bookings may move up."""
+        self.moves: Moves | None = None
+        self.booked_last: dict[Hashable, list[tuple[int, int]]] = {}
+        """By shape: the lengths and starts, both rising, of the bookings made since room last came free."""
+        self.budget: int | None = None if simulated else ROUND_STEPS
+        self.carried = Carried()
         self.due: dict[int, Lease] = {}
         """Leases whose time to start or go on has come."""
         self.handling: dict[int, Lease] = {}
@@ -82,10 +93,27 @@ class Ledger:
     def now(self) -> int:
         return self.calendar.now
 
+    @property
+    def is_spent(self) -> bool:
+        return self.budget is not None and self.calendar.steps >= self.budget
+
+    @property
+    def bookings_replanned(self) -> int:
+        """How many bookings one round can afford to plan again."""
+        return max(FEWEST_REPLANNED, ROUND_STEPS // (2 * len(self.calendar.capacities) + PLAN_STEPS + TURN_STEPS))
+
+    @property
+    def has_many_bookings(self) -> bool:
+        """A partition's first booking does not count, so that `aggressive` never has many."""
+        further = sum([len(each) - 1 for where, each in self.bookings.items() if each and where != SERVICES])
+        return further > 0 and further >= self.bookings_replanned
+
     def configure(self, settings: Scheduling) -> None:
         self.settings = self.overheads.settings = settings
         queued = [self.leases[lease_id] for lease_id in self.queue.class_of]
-        self.queue = Queue(settings.order == "fair")
+        self.queue = Queue(settings)
+        self.calendar.packs = settings.placement == "pack"
+        self.shares.set_half_life(settings.fair_share_half_life_s, self.now)
         for lease in queued:
             self.queue.add(lease)
         self.needs_replan = True
@@ -94,6 +122,8 @@ class Ledger:
         """Take in a new lease that is queued, or a stored one in any live state."""
         self.leases[lease.id] = self.changed[lease.id] = lease
         self.last_id = max(self.last_id, lease.id)
+        if lease.queued_at is None and not lease.has_started:
+            lease.queued_at = self.now
         if lease.is_guaranteed:
             self.guaranteed[lease.id] = lease
         if lease.state == "queued":
@@ -158,11 +188,12 @@ class Ledger:
         self.calendar.hold(lease)
         if lease.shape.within is None:  # Work inside a reservation is paid for by the reservation.
             charge = lease.charged = self.calendar.charge(lease, lease.slots)
-            self.shares.set_charge(lease, Amounts(0, charge.mem_mb, charge.gpus_milli) if lease.is_parked else charge)
+            held = Amounts(0, charge.mem_mb, charge.gpus_milli) if lease.is_parked else charge
+            self.shares.set_charge(lease, held, self.now)
 
     def release_resources(self, lease: Lease) -> None:
         self.calendar.release_resources(lease)
-        self.shares.set_charge(lease, None)
+        self.shares.set_charge(lease, None, self.now)
 
     def may_book(self, where: Domain) -> bool:
         allowed = self.settings.backfilling

@@ -4,15 +4,17 @@ Without the filter a task costs 4.5 times the CPU in the `scale` benchmark, and 
 the sampling, 500 hosts take 3 times as long to fill.
 """
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterator
 
 from workbench.core.calendar.host_capacity import HostCapacity
+from workbench.core.scheduler import packing
 from workbench.core.scheduler.host_search import Search
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.placement import find_plan, needs_copies, shortest_slot_s
 from workbench.core.scheduler.queue import FitFilter, ShapeClass
-from workbench.core.scheduler.segment_plans import Plan
-from workbench.model.lease import Lease
+from workbench.core.scheduler.segment_plans import Plan, remaining_s
+from workbench.model.lease import FOREVER, Lease
 from workbench.model.request import LARGEST
 
 FILTERED_HOSTS = 32
@@ -28,11 +30,15 @@ class Exhaustive:
         if ledger.passed_layout != calendar.layout:
             ledger.passed_layout = calendar.layout
             ledger.queue.try_all_again()
+            ledger.carried.start_over()
         self.freed = [capacity for capacity in calendar.freed if capacity.has_room]
+        if calendar.freed:  # Those that failed before the budget ran out come first for what has come free since.
+            ledger.carried.start_over()
         calendar.freed = {}
+        self.fit_filter = FitFilter()
 
     def turns(self) -> Iterator[ShapeClass]:
-        return self.ledger.queue.in_turn(self.ledger.shares, None)
+        return self.ledger.order.in_turn(self.ledger.queue, None)
 
     def candidates(self, lease: Lease, eligible: dict[HostCapacity, None], is_new: bool) -> Collection[HostCapacity]:
         return eligible
@@ -48,22 +54,36 @@ class Exhaustive:
         if not may_fit_anyway and tried and ledger.overheads.can_suspend(lease):
             end = ledger.now + shortest_slot_s(ledger, lease, ledger.now)
             may_fit_anyway = Search(ledger.calendar, lease, tried).slots_at(ledger.now, end) is not None
-        (ledger.queue.untried.add if may_fit_anyway else ledger.queue.untried.discard)(shape_class)
+        (ledger.queue.untried.add if may_fit_anyway else ledger.queue.mark_tried)(shape_class)
         return may_fit_anyway
+
+    def note_quota(self, shape_class: ShapeClass, role: str) -> None:
+        self.ledger.queue.untried.add(shape_class)
+        self.fit_filter.headroom[role] = self.ledger.shares.headroom(role)
+
+    def break_off(self) -> None:
+        """The classes that have had no turn must not miss the room that this pass was to show them."""
+        self.ledger.queue.try_again(self.ledger.carried.failed, None)
 
     def may_find_a_time(self, shape_class: ShapeClass) -> bool:
         return True
+
+    def no_sooner_than(self, shape_class: ShapeClass) -> int:
+        return 0
+
+    def note_booking(self, shape_class: ShapeClass, plan: Plan) -> None:
+        pass
 
 
 class Pruned(Exhaustive):
     """A class that found no room before is shown only the hosts that have gained some."""
 
     def turns(self) -> Iterator[ShapeClass]:
-        ledger, queue, fit_filter = self.ledger, self.ledger.queue, FitFilter()
+        ledger, queue, fit_filter = self.ledger, self.ledger.queue, self.fit_filter
         if ledger.settings.backfilling == 0:  # Then a class that does not fit matters too: it stops those behind it.
             yield from super().turns()
         elif queue.waiting and self._update(fit_filter):
-            for shape_class in queue.in_turn(ledger.shares, fit_filter):
+            for shape_class in ledger.order.in_turn(queue, fit_filter):
                 first = shape_class.leases[0]
                 yield shape_class
                 was_served = not shape_class.leases or shape_class.leases[0] is not first
@@ -94,19 +114,52 @@ class Pruned(Exhaustive):
         return [capacity for capacity in few if capacity in many]
 
     def sample(self, lease: Lease, candidates: Collection[HostCapacity]) -> Plan | None:
-        """Where very many hosts have room, the best of the next few that nothing speaks against will do."""
+        """Where very many hosts have room, the best of a few that nothing speaks against will do."""
         ledger, shape = self.ledger, lease.shape
         is_plain = shape.nodes == 1 and not ledger.overheads.simulated and not needs_copies(ledger, lease)
         if len(candidates) <= FILTERED_HOSTS or not is_plain or lease.failed_on:
             return None
         plain = [each for each in candidates if not each.guarantees and (shape.gpus_milli or not each.gpu_lanes)]
-        first = ledger.sampled_up_to % len(plain) if plain else 0
-        ledger.sampled_up_to += SAMPLED_HOSTS
-        plan = find_plan(ledger, lease, plain[first : first + SAMPLED_HOSTS], later=False)
+        if packing.is_packed(ledger.calendar, lease):
+            few = packing.likeliest(plain, lease, SAMPLED_HOSTS)
+        else:
+            first = ledger.sampled_up_to % len(plain) if plain else 0
+            ledger.sampled_up_to += SAMPLED_HOSTS
+            few = plain[first : first + SAMPLED_HOSTS]
+        plan = find_plan(ledger, lease, few, later=False)
         return plan if plan is not None and [each.kind for each in plan.segments] == ["run", "shutdown"] else None
+
+    def break_off(self) -> None:
+        fit_filter = self.fit_filter if self.ledger.settings.backfilling != 0 else None
+        self.ledger.queue.try_again(self.ledger.carried.failed, fit_filter)
 
     def may_find_a_time(self, shape_class: ShapeClass) -> bool:
         return shape_class.unbookable_in != self.ledger.calendar.layout
+
+    def no_sooner_than(self, shape_class: ShapeClass) -> int:
+        """Among very many bookings, a lease starts no sooner than one of its shape that was no longer."""
+        if not self.ledger.booked_last:
+            return 0
+        lease = shape_class.leases[0][1]
+        steps = self._booked_last(lease)
+        return steps[at - 1][1] if (at := bisect_right(steps, (remaining_s(self.ledger, lease), FOREVER))) else 0
+
+    def note_booking(self, shape_class: ShapeClass, plan: Plan) -> None:
+        if self.ledger.settings.backfilling == 1:
+            return
+        lease, start = shape_class.leases[0][1], plan.segments[0].start
+        steps, length_s = self._booked_last(lease), remaining_s(self.ledger, lease)
+        if start > self.no_sooner_than(shape_class):
+            first = last = bisect_right(steps, (length_s, 0))
+            while last < len(steps) and steps[last][1] <= start:
+                last += 1
+            steps[first:last] = [(length_s, start)]
+
+    def _booked_last(self, lease: Lease) -> list[tuple[int, int]]:
+        ledger = self.ledger
+        if not ledger.has_many_bookings or needs_copies(ledger, lease) or lease.shape.is_relative:
+            return []
+        return ledger.booked_last.setdefault((lease.shape, lease.role, lease.preempt), [])
 
 
 def stays_put(ledger: Ledger, lease: Lease) -> bool:

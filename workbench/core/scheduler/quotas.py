@@ -25,6 +25,7 @@ def exceeded_quota(ledger: Ledger, lease: Lease, start: int, end: int, slots: li
     if not guaranteed and not lease.is_guaranteed:
         return None
     running = [ledger.leases[lease_id] for lease_id in ledger.calendar.holds]
+    ledger.calendar.steps += len(running) // 4
     timeline = Timeline(0, guard_bits(3), ledger.now)
     for other in (*guaranteed, *running):
         if other.role == role and other is not lease and other.shape.within is None:

@@ -1,59 +1,83 @@
 """The scheduling pass. Each class of waiting leases, in fair order, starts now if it can, or else books ahead.
 
-This is the whole rule. `pruning.py` only spares it the work that cannot change the outcome much.
+This is the whole rule, and `order.py` says whose turn it is. `pruning.py` only spares it the work that cannot change
+the outcome much.
 """
 
 from collections.abc import Collection, Iterable
 
 from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.scheduler.bookings import accept, quota_in_the_way, settle
+from workbench.core.scheduler.budget import TURN_STEPS
 from workbench.core.scheduler.lease_lifecycle import next_wake
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.offer_history import Declines
 from workbench.core.scheduler.placement import find_plan
 from workbench.core.scheduler.pruning import Exhaustive, Pruned
-from workbench.core.scheduler.queue import Domain, ShapeClass, domain, position
+from workbench.core.scheduler.queue import ShapeClass, domain, position
 from workbench.model.lease import Lease
 
 
 def schedule(ledger: Ledger) -> None:
-    usurpers: set[int] = set()
+    """Pass until nothing more can start. If the budget runs out first, the next call goes on from there."""
+    ledger.carried.is_unfinished = True
     while True:
         settle(ledger)
-        wants_another = _Pass(ledger, usurpers).run()
-        wake = next_wake(ledger)
-        if not wants_another and not ledger.needs_replan and (wake is None or wake > ledger.now):
+        if ledger.moves is not None:
+            return
+        ledger.order.note_waiting(ledger.queue)
+        is_complete = _Pass(ledger).run()
+        ledger.order.note_waiting(ledger.queue)
+        if not is_complete:
+            return
+        carried, wake = ledger.carried, next_wake(ledger)
+        could_start_more = carried.doubted_at is not None and len(ledger.queue.class_of) < carried.doubted_at
+        carried.doubted_at = None
+        carried.start_over()
+        if not could_start_more and not ledger.needs_replan and (wake is None or wake > ledger.now):
+            carried.is_unfinished = False
+            carried.usurpers.clear()
             return
 
 
 class _Pass:
-    def __init__(self, ledger: Ledger, usurpers: set[int]) -> None:
+    def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.usurpers = usurpers
-        """The leases that took a nicer one's booking in this round. One that cannot use it would do so for ever."""
+        self.carried = ledger.carried
         self.search = Pruned(ledger) if ledger.prunes else Exhaustive(ledger)
         self.declines = Declines(ledger)
-        self.stopped: set[Domain] = set()
-        """Without backfilling, where a lease that cannot start keeps all behind it waiting."""
-        self.doubted_at: int | None = None
-        """The queue's length when a class failed that a later placement might help."""
 
     def run(self) -> bool:
-        """Return whether another pass could start more."""
-        queue = self.ledger.queue
+        """Return whether every class has had its turn."""
+        ledger, queue, carried = self.ledger, self.ledger.queue, self.carried
+        has_advanced = False  # However the budget went, each round gets one class further.
         for shape_class in self.search.turns():
             lease = shape_class.leases[0][1]
-            if shape_class.domain in self.stopped and not lease.shape.needs_no_resources:
-                if self.stopped.issuperset(queue.waiting) and not queue.untried:
+            if shape_class.domain in carried.stopped and not lease.shape.needs_no_resources:
+                if carried.stopped.issuperset(queue.waiting) and not queue.untried:
                     break
-            elif lease.offered:
-                self._offer_to_subscriber(lease)
-            elif quota := quota_in_the_way(self.ledger, lease):
-                queue.untried.add(shape_class)
-                self.declines.over_quota(lease, quota)
+            elif shape_class in carried.failed:
+                continue
+            elif has_advanced and ledger.is_spent:
+                self.search.break_off()
+                return False
             else:
-                self._place(shape_class, lease)
-        return self.doubted_at is not None and len(queue.class_of) < self.doubted_at
+                self._take_turn(shape_class, lease)
+                has_advanced = True
+        return True
+
+    def _take_turn(self, shape_class: ShapeClass, lease: Lease) -> None:
+        ledger = self.ledger
+        ledger.calendar.steps += TURN_STEPS + len(ledger.calendar.with_room) // 10
+        if lease.offered:
+            self._offer_to_subscriber(lease)
+        elif quota := quota_in_the_way(ledger, lease):
+            self.search.note_quota(shape_class, lease.role)
+            self.declines.over_quota(lease, quota)
+        else:
+            self._place(shape_class, lease)
+        if ledger.queue.class_of.get(lease.id) is shape_class:
+            self.carried.failed.add(shape_class)
 
     def _place(self, shape_class: ShapeClass, lease: Lease) -> None:
         ledger, backfills = self.ledger, self.ledger.settings.backfilling != 0
@@ -64,11 +88,11 @@ class _Pass:
                 accept(ledger, lease, plan)
                 return
             self.declines.on_hosts(lease, candidates)
-        if self.search.note_failure(shape_class, candidates) and self.doubted_at is None:
-            self.doubted_at = len(ledger.queue.class_of)
+        if self.search.note_failure(shape_class, candidates) and self.carried.doubted_at is None:
+            self.carried.doubted_at = len(ledger.queue.class_of)
         if not backfills:
             if needs_only_time(ledger, lease, eligible):
-                self.stopped.add(shape_class.domain)
+                self.carried.stopped.add(shape_class.domain)
         elif self.search.may_find_a_time(shape_class) and (
             ledger.may_book(shape_class.domain) or (is_new and self._take_nicer_booking(lease))
         ):
@@ -76,9 +100,11 @@ class _Pass:
 
     def _book_ahead(self, shape_class: ShapeClass, lease: Lease, eligible: Collection[HostCapacity]) -> None:
         ledger = self.ledger
-        if (plan := find_plan(ledger, lease, eligible, later=True)) is None:
+        not_before = self.search.no_sooner_than(shape_class)
+        if (plan := find_plan(ledger, lease, eligible, later=True, not_before=not_before)) is None:
             shape_class.unbookable_in = ledger.calendar.layout
             return
+        self.search.note_booking(shape_class, plan)
         ledger.grant_booking(lease)
         if not accept(ledger, lease, plan):
             ledger.revoke_booking(lease)
@@ -92,9 +118,9 @@ class _Pass:
             if other.nice > lease.nice
             and (not ledger.queue.fair or (other.role, other.user) == (lease.role, lease.user))
         ]
-        if not nicer or lease.id in self.usurpers:
+        if not nicer or lease.id in self.carried.usurpers:
             return False
-        self.usurpers.add(lease.id)
+        self.carried.usurpers.add(lease.id)
         ledger.unbook(last := max(nicer, key=position))
         ledger.requeue(last)
         ledger.needs_replan = True

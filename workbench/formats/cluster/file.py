@@ -5,6 +5,8 @@ import re
 import zlib
 from typing import Literal
 
+from msgspec.structs import replace
+
 from workbench.formats.cluster.access import read_access, read_users
 from workbench.formats.cluster.hosts import read_gpus, read_hosts, read_named, read_ssh
 from workbench.formats.cluster.notify import read_notify
@@ -112,7 +114,7 @@ def read_cluster(root: Node, path: str) -> Cluster:
         notify=read_notify(keys["notify"]) if "notify" in keys else None,
         hosts=hosts + logins,
         partitions=_read_partitions(section, [host.name for host in hosts]),
-        roles={role: _read_role(node) for role, node in read_named(keys.get("roles", _ABSENT)).items()},
+        roles={role: read_role(node) for role, node in read_named(keys.get("roles", _ABSENT)).items()},
         access=read_access(keys["access"], path, name or stem, hosts) if "access" in keys else None,
         scheduling=read_scheduling(keys.get("scheduling", _ABSENT), Scheduling()),
     )
@@ -209,7 +211,7 @@ def _read_members(node: Node, hosts: list[str]) -> tuple[str, ...]:
     return tuple(members)
 
 
-def _read_role(node: Node) -> Role:
+def read_role(node: Node, base: Role | None = None) -> Role:
     stated = node.read(_ROLE_KEYS)
     quotas = stated.pop("max", {})
-    return Role(**stated, **quotas)
+    return replace(base or Role(), **stated, **quotas)

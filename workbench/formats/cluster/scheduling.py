@@ -14,8 +14,16 @@ def _backfilling(node: Node) -> int | None:
     return _BACKFILLING[node.choice(*_BACKFILLING)]
 
 
+def _duration_or_off(node: Node) -> int | None:
+    return None if node.text().strip().lower() in ("off", "false") else positive(Node.duration)(node)
+
+
 _KEYS: dict[str, tuple[str, Reader]] = {
     "order": ("order", lambda node: node.choice("fair", "fifo")),
+    "fair_share_half_life": ("fair_share_half_life_s", _duration_or_off),
+    "max_wait": ("max_wait_s", _duration_or_off),
+    "shortest_first": ("shortest_first", Node.boolean),
+    "placement": ("placement", lambda node: node.choice("pack", "spread")),
     "backfilling": ("backfilling", _backfilling),
     "assumed_time": ("assumed_time_s", positive(Node.duration)),
     "preemption": ("preemption", Node.boolean),

@@ -24,7 +24,9 @@ from workbench.model.wording import listed
 
 T = TypeVar("T")
 
-_DEFAULTS = Scheduling(order="fifo", preemption=False, migration=False, migration_bandwidth=100, shutdown_time_s=0)
+_DEFAULTS = Scheduling(
+    order="fifo", placement="spread", preemption=False, migration=False, migration_bandwidth=100, shutdown_time_s=0
+)
 _SAME_MEANING = {
     ("scheduling", "suspension"): "suspension",
     ("scheduling", "suspend-rate"): "suspend_rate",

@@ -24,6 +24,17 @@ class Request(Struct, frozen=True, kw_only=True):
     preemptible: bool = True
     image: Image | None = None
     user: str = ""
+    role: str | None = None
+    """By default, its user."""
+    nice: int = 0
+    is_open_ended: bool = False
+    """The scheduler is not told `duration_s` either."""
+    saves_work: bool = True
+    """If not, a preemption starts it over."""
+    shutdown_s: int | None = None
+    """How long its processes really took to go, if not all of the time that is planned for that."""
+    array: tuple[int, int] | None = None
+    """Its array, and how many of that may run at once. Each task joins the queue when the one before has started."""
 
 
 class Skipped(Struct):

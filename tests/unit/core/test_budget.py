@@ -1,0 +1,73 @@
+"""A pass that runs out of budget, very many bookings, and long queues behind a quota."""
+
+import pytest
+
+from tests.unit.core.harness import START, Sim
+from tests.unit.core.test_random_events import SEEDS, STEPS, History
+from workbench.core import round
+from workbench.core.scheduler.ledger import Ledger
+from workbench.model.cluster import Role, Scheduling
+
+
+def test_the_next_rounds_start_what_one_could_not_afford():
+    sim = Sim()
+    sim.add_host("n1", cpus=30)
+    gate = sim.submit(hold=True)
+    jobs = [sim.submit(time_s=100 + number, after=sim.after(gate, kind="ended")) for number in range(40)]
+    sim.ledger.budget = 300
+    with sim.one_round():
+        sim.cancel(gate)
+        changes = round.decide(sim.state)
+        assert 0 < len(changes.effects) < 10 and round.next_wake(sim.state) == sim.now
+        sim.state.changes = changes
+    assert [sim.state_of(job) for job in jobs] == ["running"] * 30 + ["waiting"] * 10
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_histories_lose_no_start_to_the_smallest_budget(seed, monkeypatch):
+    monkeypatch.setattr(Ledger, "bookings_replanned", 2)
+    history = History(seed)
+    history.sim.ledger.budget = 1 + seed % 2 * 150
+    for _ in range(STEPS):
+        history.step()
+
+
+def test_very_many_bookings_move_up_and_none_moves_back(monkeypatch):
+    monkeypatch.setattr(Ledger, "bookings_replanned", 4)
+    sim = Sim(backfilling=None)
+    sim.add_host("n1", cpus=4)
+    blockers = sim.submit(cpus=3, time_s=1000), sim.submit(cpus=1, time_s=1000)
+    wide = [sim.submit(cpus=4, time_s=100) for _ in range(20)]
+    small = sim.submit(cpus=1, time_s=500)
+    promised = {job: sim.lease_of(job).start for job in wide}
+    assert sim.lease_of(small).start == START + 3000
+    sim.finish(blockers[1])
+    assert sim.state_of(small) == "running"
+    sim.finish(blockers[0])
+    sim.finish(small)
+    for job in wide:
+        assert sim.state_of(job) == "running"
+        assert all(sim.lease_of(other).start <= promised[other] for other in wide if other > job)
+        sim.finish(job)
+
+
+def test_very_many_bookings_are_given_up_when_the_setting_is_lowered(monkeypatch):
+    monkeypatch.setattr(Ledger, "bookings_replanned", 4)
+    sim = Sim(backfilling=None)
+    sim.add_host("n1", cpus=1)
+    jobs = [sim.submit(time_s=100) for _ in range(20)]
+    sim.configure(scheduling=Scheduling(backfilling=1))
+    sim.decide()
+    assert [lease.job for lease in sim.ledger.leases.values() if lease.state == "booked"] == [jobs[1]]
+
+
+def test_a_long_queue_behind_a_quota_adds_no_work_to_a_pass():
+    def steps(jobs):
+        sim = Sim(roles={"ada": Role(max_cpus_milli=1000)})
+        sim.add_host("n1")
+        first, second, *_ = [sim.submit(time_s=100 + number) for number in range(jobs)]
+        sim.finish(first)
+        assert sim.state_of(second) == "running"
+        return sim.ledger.calendar.steps
+
+    assert steps(60) == steps(6)
