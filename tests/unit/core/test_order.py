@@ -94,6 +94,17 @@ def test_an_overdue_backlog_that_has_had_the_lab_does_not_lock_a_newcomer_out():
     assert sim.state_of(new) == "running"
 
 
+def test_the_rest_of_an_array_follows_a_first_task_that_was_given_more_time():
+    sim = Sim()
+    sim.add_host("n1")
+    blocker, job = sim.submit(cpus=4), sim.submit(array="0-2", time_s=100)
+    with sim.ledger.dequeued(first := sim.lease_of(job)):
+        first.duration_s = 200
+    with sim.one_round():
+        sim.finish(blocker)
+    assert sim.running(job) == [0, 1, 2]
+
+
 def held_s(sim, role):
     leases = [lease for lease in sim.leases.values() if lease.role == role]
     runs = [run for lease in leases for run in lease.past + lease.plan if run.kind == "run"]

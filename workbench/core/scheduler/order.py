@@ -87,10 +87,10 @@ class Order:
             while turns:
                 _, place, shape_class = heappop(turns)
                 user_queue, lease = shape_class.user_queue, shape_class.leases[0][1]
-                passed[user_queue] = place
+                passed[user_queue] = user_queue.listed_first = place
                 yield shape_class
                 if queue.class_of.get(lease.id) is not shape_class:
-                    if shape_class.leases and shape_class.place < place:  # Its next lease is overdue.
+                    if user_queue.listed_first < place:  # The lease that follows it is overdue, or shorter.
                         del passed[user_queue]
                     break  # Shares have changed, and with them the order.
                 if head := queue.next_class(user_queue, place, fit_filter):

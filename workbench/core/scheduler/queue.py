@@ -94,7 +94,7 @@ class FitFilter:
 class UserQueue:
     """One user's classes under one role, ordered by their places."""
 
-    __slots__ = ("demands", "heads", "is_untried", "role", "user")
+    __slots__ = ("demands", "heads", "is_untried", "listed_first", "role", "user")
 
     def __init__(self, role: str, user: str) -> None:
         self.role = role
@@ -102,6 +102,8 @@ class UserQueue:
         self.heads: list[tuple[Place, ShapeClass]] = []
         self.demands: dict[Demand, int] = {}
         """How many of its classes have each."""
+        self.listed_first: Place = (0, 0, 0, 0)
+        """The earliest place that a class has taken since its last turn, or else the place of that turn."""
         self.is_untried = False
         """True only if all of its classes are."""
 
@@ -233,7 +235,9 @@ class Queue:
 
     def _list(self, shape_class: ShapeClass) -> None:
         shape_class.place = self._place(shape_class.leases[0][1])
-        insort(shape_class.user_queue.heads, (shape_class.place, shape_class))
+        user_queue = shape_class.user_queue
+        user_queue.listed_first = min(user_queue.listed_first, shape_class.place)
+        insort(user_queue.heads, (shape_class.place, shape_class))
 
     @staticmethod
     def _unlist(shape_class: ShapeClass) -> None:
