@@ -52,6 +52,7 @@ class Search:
         self.capacities = capacities
         self._view = timelines
         self.quota = quota
+        self._runs_work = not lease.is_reservation
         self._most = lease.shape.nodes if lease.shape.pack else 1
 
     def timelines(self, capacity: HostCapacity, start: int) -> Sequence[Timeline]:
@@ -84,7 +85,7 @@ class Search:
     def fit(self, capacity: HostCapacity, start: int, end: int, avoid_guarantees: bool = False) -> Candidate | Refusal:
         """The one test of a host, for placing a lease and for saying why it waits."""
         lease, shape = self.lease, self.lease.shape
-        if not capacity.admits(shape, starting=start == self.calendar.now and not lease.is_reservation):
+        if not capacity.admits(shape, starting=self._runs_work and start == self.calendar.now):
             return "host_unavailable"
         if shape.ports and taken_port(capacity, lease) is not None:
             return "port_taken"

@@ -52,9 +52,11 @@ def _note(ledger: Ledger, lease: Lease, capacity: HostCapacity, declined: Reason
     """Return whether it was worth a line."""
     log, free = ledger.offers, capacity.free(capacity.in_use, lease.role)
     assert log is not None
-    recent = ((old.job, old.host, old.why) for old in islice(reversed(log.recent), 40))
-    if not free.cpus_milli or (declined and (lease.job, capacity.name, declined) in recent):
+    if not free.cpus_milli:
         return False
+    for old in islice(reversed(log.recent), 40) if declined else ():
+        if old.job == lease.job and old.host == capacity.name and old.why == declined:
+            return False
     until, share = ledger.calendar.free_until(capacity), ledger.shares.dominant(lease.role)
     offer = Offer(
         log.next_id(), capacity.name, lease.role, free, until, ledger.now, "accepted", job=lease.job, share=share
