@@ -14,7 +14,7 @@ from typing import Iterator, List, Tuple
 from ..frames import Message
 from ..messages import CheckpointPiece
 from ..records import Folder
-from .gc import remove
+from .removal import remove
 from .sandbox import split_inside
 
 _CHUNK_BYTES = 1 << 20

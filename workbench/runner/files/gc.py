@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import stat
 import sys
 import threading
 from collections import defaultdict
@@ -15,6 +13,7 @@ from ..loop import in_background
 from ..messages import Cleared, Survey
 from ..records import Folder, explain, job_of
 from .content import ContentStore
+from .removal import remove
 
 INSTANCES_KEPT = 10
 
@@ -92,28 +91,6 @@ def _clear_job(folder: Folder, job: str, paths: list[str], dry_run: bool) -> int
     if not dry_run and job == job_of(job):  # An instance that has ended is never launched again.
         folder.mark_cleared(job)
     return freed + sum(remove(path, dry_run) for path in records)
-
-
-def remove(path: str, dry_run: bool = False) -> int:
-    """Return the bytes that it held. Links are removed, never followed, and read-only folders are no obstacle."""
-    size, pending = 0, [path]
-    while pending:
-        place = pending.pop()
-        with suppress(FileNotFoundError, PermissionError):
-            found = os.lstat(place)
-            if not stat.S_ISDIR(found.st_mode):
-                size += found.st_size
-                continue
-            if not dry_run and found.st_mode & 0o700 != 0o700:
-                os.chmod(place, 0o700)
-            pending += [f"{place}/{name}" for name in os.listdir(place)]
-    if not dry_run:
-        with suppress(FileNotFoundError):
-            if stat.S_ISDIR(os.lstat(path).st_mode):
-                shutil.rmtree(path)
-            else:
-                os.unlink(path)
-    return size
 
 
 def _unused_runners(folder: Folder) -> list[str]:

@@ -7,12 +7,13 @@ import os
 import shutil
 import signal
 import time
-from typing import Callable, Iterator
+from typing import Callable, Generator
 
 from .. import limits, processes
 from ..batch import script
 from ..batch.mirror import Mirror
 from ..files import sandbox
+from ..files.preparations import Holds, PreparationFailed
 from ..frames import Message
 from ..messages import Launch
 from ..records import Folder, Record, ending, explain, folder_fault
@@ -48,7 +49,9 @@ class Attempt:
         self._send_updates = tell
         self._grace_s = launch.get("grace_s", _DEFAULT_GRACE_S)
         self._limit_s = launch.get("time_s")
-        self._filling: Iterator[None] | None = None
+        self._preparing: Generator[float | None, None, None] | None = None
+        self._pause_s = 0.0
+        self._holds = Holds(folder)
         self._pid: int | None = None
         self._exit_code: int | None = None
         self._signalled = self._is_flushed = False
@@ -88,22 +91,28 @@ class Attempt:
         except OSError as error:
             self._end("launch_failed", f"cannot write to the host's folder: {explain(error)}", folder_fault(error))
             return True
-        if manifest:
-            self._filling = sandbox.fill(self._folder, manifest, place, record["staged_mtime"])
-        else:
-            self._spawn()
+        self._preparing = self._prepare()
+        self.advance()
         return True
+
+    def _prepare(self) -> Generator[float | None, None, None]:
+        """All that comes before the command. It goes on while suspended, since other tasks may be waiting for it."""
+        record = self.record
+        if "manifest" in record:
+            yield from sandbox.fill(self._folder, record["manifest"], record["sandbox"], record["staged_mtime"])
+        while record["state"] == "suspended":
+            yield math.inf
 
     def wait_s(self) -> float:
         """How long until `advance` has something to do, unless a child exits first."""
-        if self._filling:
-            return math.inf if self.record["state"] == "suspended" else 0
+        if self._preparing:
+            return self._pause_s
         timers = self._tell_at, self._flush_at, self._check_memory_at, self._terminate_at, self._kill_at
         return max(0.0, min(self._limit_at(), self._warn_at(), *timers) - time.monotonic())
 
     def advance(self) -> None:
-        if self._filling:
-            self._fill(self._filling)
+        if self._preparing:
+            self._step(self._preparing)
         elif not self.ended and self._reap():
             self._enforce(time.monotonic())
 
@@ -113,7 +122,7 @@ class Attempt:
         kind = order["op"]
         if kind == "limit":
             self._limit_s = order["time_s"]
-        elif kind in ("stop", "checkpoint") and self._filling:
+        elif kind in ("stop", "checkpoint") and self._preparing:
             self._end("stopped" if kind == "stop" else "checkpointed")
         elif kind == "stop":
             if not self._terminated:
@@ -130,14 +139,14 @@ class Attempt:
             self._resume()
             self._tell()
 
-    def _fill(self, steps: Iterator[None]) -> None:
-        if self.record["state"] == "suspended":
-            return
+    def _step(self, steps: Generator[float | None, None, None]) -> None:
         try:
-            next(steps)
+            self._pause_s = next(steps) or 0.0
         except StopIteration:
-            self._filling = None
+            self._preparing = None
             self._spawn()
+        except PreparationFailed as failure:
+            self._end("launch_failed", str(failure), "preparation")
         except (OSError, ValueError, KeyError, TypeError) as error:
             shutil.rmtree(self.record["sandbox"], ignore_errors=True)  # Half a copy would only take others' room.
             self._end("launch_failed", f"cannot stage the task's files: {explain(error)}")
@@ -254,7 +263,8 @@ class Attempt:
             processes.send([self._pid], signal.SIGUSR1)
 
     def _suspend(self) -> None:
-        processes.freeze_descendants()
+        if self._pid:
+            processes.freeze_descendants()
         if self._running_since is not None:
             self._used_s += time.monotonic() - self._running_since
             self._running_since = None
@@ -269,7 +279,10 @@ class Attempt:
             self._running_since = time.monotonic()
 
     def _end(self, cause: str, detail: str | None = None, fault: str | None = None) -> None:
-        self._filling = None
+        if self._preparing:
+            self._preparing.close()
+            self._preparing = None
+        self._holds.release()
         while self._logs:
             self._logs.pop().finish()
         if self._mirror:
