@@ -11,6 +11,7 @@ from pathlib import Path
 
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.subscribers import Subscribers
+from workbench.controller.dispatch import upkeep
 from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
 from workbench.controller.dispatch.effects import EffectRunner
 from workbench.controller.dispatch.gc import GarbageCollector
@@ -136,10 +137,12 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     log.info("Workbench %s serves %s as process %d", __version__, cluster.name, os.getpid())
     links.in_background(controller.gate.loader.refresh())
     tidying = loop.create_task(controller.collector.keep_tidy())
+    saving = loop.create_task(upkeep.keep_saving(engine, controller.reports))
 
     await controller.stop_wanted.wait()
     loop.add_signal_handler(signal.SIGUSR1, lambda: None)
     tidying.cancel()
+    saving.cancel()
     await server.stop_listening()
     engine.on_committed, engine.on_reloaded = [controller.notifier.hear], []
     for part in (effects, controller.checkpoints, controller.copyback):
@@ -147,6 +150,7 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     await links.close()
     await controller.gate.loader.close()
     engine.on_committed = []
+    upkeep.save(engine, controller.reports, is_last=True)
     await controller.notifier.close()
     engine.stop()
     engine.store.close()

@@ -49,6 +49,8 @@ class Changes:
         """Whether `State.dead_hosts` has changed."""
         self.receipts: dict[str, int] = {}
         """The lease that a client's call booked or extended, by the call's token."""
+        self.first_starts: list[tuple[Job, Lease]] = []
+        """The jobs that have begun, each with the lease that it began under."""
         self.events: list[Event] = []
         self.effects: list[Effect] = []
 

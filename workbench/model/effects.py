@@ -7,6 +7,7 @@ from msgspec.structs import force_setattr
 
 from workbench.model.job import Job, Task
 from workbench.model.lease import Lease
+from workbench.model.samples import Used
 
 
 class Launch(Struct, frozen=True):
@@ -66,6 +67,7 @@ class TaskReported(Struct, frozen=True, kw_only=True):
     cause: str = "exited"
     detail: str | None = None
     signalled: bool = False
+    used: Used | None = None
     fault: str | None = None
     """For a failed launch, whom the trouble touches there: host, account or job. `program` if that cannot be run."""
 

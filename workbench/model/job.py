@@ -8,6 +8,7 @@ from workbench.model.index_ranges import Indexes
 from workbench.model.lease import Shape
 from workbench.model.reasons import Code, Explained
 from workbench.model.request import Dependency, JobRequest
+from workbench.model.samples import Used
 
 TaskState = Literal[
     "waiting", "starting", "running", "suspended", "stopping", "succeeded", "failed", "cancelled", "timed_out"
@@ -52,6 +53,8 @@ class Task(Explained, Struct, eq=False, omit_defaults=True, gc=False):
     """Whether its readiness checks have passed."""
     checkpoint_on: str | None = None
     """The host that has the checkpoint which its next attempt resumes from."""
+    used: Used | None = None
+    """By the latest attempt, once that has ended."""
 
     @property
     def id(self) -> str:
@@ -127,6 +130,8 @@ class Job(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     """Those of `shape.avoid` that are there for their strikes."""
     blamed: list[str] = []
     """The hosts that it has been counted against."""
+    ran_on: list[str] = []
+    """The hosts that its tasks were sent to. Release 0.1 did not note them."""
 
     @property
     def state(self) -> str:

@@ -296,10 +296,35 @@ class Job(Explained, View, kw_only=True):
     """The options that are set and have no field here, by their keys in a job file. `secret` holds only names."""
     failed_task: str | None = None
     """The first of its tasks that failed or timed out."""
+    on_hosts: list[str] = []
+    """Where its tasks are now, or once it has ended, where they ran."""
+    ends_at: datetime | None = None
+    """When the last of its running tasks reaches its time limit."""
     fits_now: list[str] = []
     """From a dry run: the hosts that have room for it now. Work that is ahead in the queue may take that room."""
     notes: list[str] = []
     """What the submitter should be told."""
+
+
+class Used(View, kw_only=True):
+    """By a task's latest attempt. What was not measured is None."""
+
+    cpu_s: float | None = None
+    peak_mem_mb: int | None = None
+    gpu_utilisation: float | None = None
+    """The mean over time and over its GPUs, in per cent."""
+    peak_gpu_mem_mb: int | None = None
+    """On the fullest of its GPUs."""
+
+
+class Sample(View, kw_only=True):
+    """A point of a task's history: mean load and peak memory since the point before."""
+
+    at: datetime
+    cpus: float | None
+    mem_mb: int | None
+    gpu_utilisation: float | None
+    gpu_mem_mb: int | None
 
 
 class Task(Explained, View, kw_only=True):
@@ -325,6 +350,15 @@ class Task(Explained, View, kw_only=True):
     """The ids of the GPUs that it holds now."""
     simulated: bool = False
     """Its host is simulated, so its command is not run."""
+    used: Used | None = None
+    """So far. None until something has been measured."""
+    asked: Resources | None = None
+    """What its job asks for on each node. `mem_mb` is 0 if it states none."""
+    user: str | None = None
+    ends_at: datetime | None = None
+    """While it runs with a time limit: when it reaches that."""
+    expected_start: datetime | None = None
+    """While it waits under a lease that is booked."""
 
 
 class Replica(Explained, View, kw_only=True):

@@ -8,7 +8,7 @@ from typing import Callable
 from . import processes
 from .frames import Message
 from .loop import Loop, in_background
-from .messages import Launch
+from .messages import Launch, TaskSample
 from .pool import Handle, Pool
 from .records import Folder, Record, checked_name, ending, explain, folder_fault
 
@@ -23,6 +23,7 @@ class Live:
         self.handle = handle
         self.launch = launch
         self.tries = tries
+        self.sample: TaskSample | None = None
         self.early_orders: list[Message] = []
         """Orders given before the supervisor's first word, to be given again if it turns out not to own the attempt."""
 
@@ -111,6 +112,9 @@ class Dispatcher:
         self._announce(record)
         return True
 
+    def samples(self) -> list[TaskSample]:
+        return [live.sample for live in self._live.values() if live.sample]
+
     def expects_updates(self) -> bool:
         """Whether a launch has yet to bring its first word."""
         return any(live.launch is not None for live in self._live.values())
@@ -127,6 +131,10 @@ class Dispatcher:
                 del self._unrecorded[key]
 
     def _heard(self, handle: Handle, message: Message) -> None:
+        if "sample" in message:
+            if handle.key in self._live:
+                self._live[handle.key].sample = message["sample"]
+            return
         handle.answered = True
         record = message["record"]
         if record is None:

@@ -141,6 +141,19 @@ class Launch(RunSpec, total=False):
     hold: bool  # In place of the command, hold the host for a batch script and run what its `srun` sends.
 
 
+class Totals(TypedDict):
+    cpu_s: float
+    peak_mem_mb: int
+
+
+class TaskSample(TypedDict):
+    key: str
+    supervisor: int  # Its pid.
+    cpus: float  # The mean since the sample before.
+    mem_mb: int
+    totals: Totals
+
+
 class Report(TypedDict, total=False):
     """The state of one attempt. The same report may arrive more than once."""
 
@@ -158,9 +171,14 @@ class Report(TypedDict, total=False):
     # With exited, `program` if that could not be run.
     fault: str
     detail: str | None  # For the user: what failed, or how much memory was used.
+    used: Totals
 
 
-class GpuProcess(TypedDict):
+class _Supervised(TypedDict, total=False):
+    supervisor: int  # Its pid, for a process that is ours.
+
+
+class GpuProcess(_Supervised):
     pid: int | None
     user: str | None
     command: str | None
@@ -211,7 +229,11 @@ class Facts(_Clock):
     gpus: GpuSurvey
 
 
-class Sample(TypedDict):
+class _OfTasks(TypedDict, total=False):
+    tasks: list[TaskSample]
+
+
+class Sample(_OfTasks):
     used_cpus: float
     used_mem_mb: int
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Iterable, NamedTuple
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Process(NamedTuple):
@@ -18,6 +19,8 @@ class Process(NamedTuple):
     parent: int
     started_ticks: int
     rss_bytes: int
+    cpu_s: float
+    """With that of the children which it has waited for."""
 
 
 def read_proc(path: str) -> bytes:
@@ -38,7 +41,8 @@ def look_at(pid: int) -> Process | None:
     # A zombie with more than one thread has only lost its first thread, and still runs.
     if not fields or (fields[0] == b"Z" and int(fields[17]) <= 1):
         return None
-    return Process(pid, int(fields[1]), int(fields[19]), int(fields[21]) * _PAGE_BYTES)
+    cpu_s = sum(map(int, fields[11:15])) / _TICKS_A_SECOND
+    return Process(pid, int(fields[1]), int(fields[19]), int(fields[21]) * _PAGE_BYTES, cpu_s)
 
 
 def uid_of(pid: int) -> int | None:
@@ -114,6 +118,14 @@ def memory_over(limit_bytes: int) -> int | None:
         if used <= limit_bytes:
             return None
     return used
+
+
+def memory_of(tree: list[Process]) -> tuple[int, int]:
+    """The anonymous and shared memory of all of them, and the most that one has of mapped files."""
+    resident = list(map(_resident_bytes, tree))
+    mapped = max((process.rss_bytes - own for process, own in zip(tree, resident)), default=0)
+    may_share_much = sum(resident) > 1.05 * max(resident, default=0)
+    return sum(map(_proportional_bytes, tree) if may_share_much else resident), mapped
 
 
 def _resident_bytes(process: Process) -> int:

@@ -64,6 +64,8 @@ def to_report(record: Record) -> Report:
         report["exit_code"], report["cause"], report["detail"] = record["exit_code"], record["cause"], record["detail"]
         if record["cause"] == "launch_failed" or record.get("fault") == "program":
             report["fault"] = record.get("fault", "job")
+        if "used" in record:
+            report["used"] = record["used"]
         if record.get("signalled"):
             report["signalled"] = True
     return report

@@ -126,7 +126,7 @@ class Server:
         while self._link:
             if time.monotonic() >= beat_at:
                 beat_at = time.monotonic() + HEARTBEAT_S
-                self._send({"op": "sample", "sample": sampler.sample()})
+                self._send({"op": "sample", "sample": {**sampler.sample(), "tasks": self._dispatcher.samples()}})
                 self._probe.begin()
                 self._switchboard.open()
                 self._dispatcher.pool.tidy()

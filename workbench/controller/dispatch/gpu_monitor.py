@@ -69,6 +69,10 @@ def shares_of(state: State, task: Task) -> tuple[GpuShare, ...]:
     return node_slots(lease.slots)[lease.tasks.index(task.index)].gpus
 
 
+def device_of(survey: GpuSurvey, gpu_id: str) -> GpuDevice | None:
+    return next((each for each in survey["devices"] if gpu_id in (each["id"], str(each["index"]))), None)
+
+
 class GpuMonitor:
     def __init__(self) -> None:
         self.surveys: dict[str, GpuSurvey] = {}
@@ -91,7 +95,7 @@ class GpuMonitor:
         return barred, tuple(name for name in barred if verdicts[name].state != "outside")
 
     def _verdict(self, host: Host, gpu: Gpu, survey: GpuSurvey, allowed: OutsideGpuUse) -> Verdict:
-        device = next((each for each in survey["devices"] if gpu.id in (each["id"], str(each["index"]))), None)
+        device = device_of(survey, gpu.id)
         if device is None:
             return Verdict(None if gpu.id.isdecimal() and not survey["problem"] else "unknown")
         if device["mig"]:

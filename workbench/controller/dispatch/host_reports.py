@@ -15,6 +15,7 @@ from workbench.controller.dispatch.launch_spec import job_key, launch_message, p
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.dispatch.member_links import accounts_on, attempts_of
 from workbench.controller.dispatch.srun_relay import relay
+from workbench.controller.dispatch.task_meters import TaskMeters
 from workbench.controller.engine import Engine
 from workbench.core.jobs import host_events
 from workbench.core.jobs.task_reports import on_task_reported
@@ -53,6 +54,7 @@ class HostReports:
         self.staging_progress: dict[tuple[int, int], tuple[int, int]] = {}
         """By job and index: the bytes sent, and the bytes in all."""
         self._gpus = monitor
+        self.meters = TaskMeters(engine)
 
     def forget(self, host: str) -> None:
         self.contacts.pop(host, None)
@@ -121,13 +123,15 @@ class HostReports:
 
     def _take_in(self, report: Report, *, resync: bool) -> None:
         job, index, attempt = parse_key(report["key"])
-        reported = msgspec.convert({**report, "attempt": attempt}, TaskReported)
+        reported = msgspec.convert({**report, "attempt": attempt, "used": None}, TaskReported)
         if reported.state != "starting":
             self.staging_progress.pop((job, index), None)
         with suppress(Unavailable), self._engine.changing() as state:
             if job in state.jobs and report["key"].startswith(f"{job_key(state.jobs[job])}."):
                 if (task := state.tasks[job].get(index)) is not None:
                     self._gpus.note_held(state, task)
+                    if reported.state == "ended" and task.order is not None and task.attempt == attempt:
+                        reported = msgspec.structs.replace(reported, used=self.meters.finish(task, report.get("used")))
                 on_task_reported(state, job, index, reported, resync=resync)
 
     def checked(self, host: str, verdict: Verdict) -> None:
@@ -139,17 +143,23 @@ class HostReports:
 
     def sampled(self, host: str, sample: Sample) -> None:
         if (contact := self.contacts.get(host)) is not None:
+            self.meters.measured(host, None, sample.pop("tasks", []))
+            self.meters.add_points(host)
             is_first = contact.sample is None
             contact.at, contact.sample = time.time(), sample
             if is_first or contact.at - self._sampled_at >= SAMPLE_UPDATE_S:
                 self._sampled_at = contact.at
                 self._engine.change_feed.add(Touched())
 
+    def account_sampled(self, host: str, account: str, sample: Sample) -> None:
+        self.meters.measured(host, account, sample.get("tasks", []))
+
     def surveyed(self, name: str, survey: GpuSurvey) -> None:
         contact, state = self.contacts.get(name), self._engine.state
         if contact is None or (host := state.hosts.get(name)) is None:
             return
         contact.facts["gpus"] = survey
+        self.meters.surveyed(name, survey)
         if (found := gpu_monitor.inventory(state, host, contact.facts, survey)) != host.found:
             with self._engine.changing() as state:
                 host_events.on_found(state, name, found)

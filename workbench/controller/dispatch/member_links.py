@@ -53,6 +53,8 @@ def logged_in_as(config: HostConfig, account: str) -> HostConfig:
 class MemberListener(LinkListener, Protocol):
     def account_connected(self, host: str, account: str) -> None: ...
 
+    def account_sampled(self, host: str, account: str, sample: Sample) -> None: ...
+
     def relay_for(self, link: HostLink, ticket: str, call: Message) -> None: ...
 
     def forget(self, host: str) -> None:
@@ -236,7 +238,7 @@ class MemberLink:
             self._listener.checked(host, verdict)
 
     def sampled(self, host: str, sample: Sample) -> None:
-        """The controller's own link measures the host."""
+        self._listener.account_sampled(host, self._account, sample)
 
     def surveyed(self, host: str, survey: GpuSurvey) -> None:
         """The controller's own link measures the host."""

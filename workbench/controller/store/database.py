@@ -3,12 +3,13 @@
 import os
 import sqlite3
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from workbench.controller.store import database_file, recent_use, retention
+from workbench.controller.store import database_file, recent_use, retention, samples
 from workbench.controller.store.policy_records import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
 from workbench.controller.store.secrets import Secrets
 from workbench.controller.store.usage import USAGE_SCHEMA, Used, record_ended, used_by_ended
@@ -19,6 +20,7 @@ from workbench.model.host import Host, StaleAttempt
 from workbench.model.job import UNSUCCESSFUL, Job, Task
 from workbench.model.lease import Lease
 from workbench.model.request import JobRequest
+from workbench.model.samples import Samples
 from workbench.model.service import Service
 
 SCHEMA_VERSION = 1
@@ -45,6 +47,9 @@ CREATE TABLE submissions (id INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, re
 CREATE TABLE policies (version INTEGER PRIMARY KEY, applied_at REAL NOT NULL, user TEXT, record BLOB NOT NULL);
 """
 
+ADDED_SCHEMAS = [samples.SCHEMA]
+"""Tables that a store of release 0.1 lacks. They are made when it is opened."""
+
 JOBS = "SELECT record, request FROM jobs JOIN requests ON requests.job = jobs.id"
 NOT_OF_A_SERVICE = "json_extract(CAST(record AS TEXT), '$.shape.service') IS NOT 1"
 NO_REQUEST = JobRequest(command="")
@@ -65,7 +70,7 @@ class Store:
         try:
             if not path.exists():
                 identity = f"INSERT INTO meta VALUES ('id', '{os.urandom(6).hex()}');"
-                tables = SCHEMA + USAGE_SCHEMA + retention.SCHEMA
+                tables = SCHEMA + USAGE_SCHEMA + retention.SCHEMA + "".join(ADDED_SCHEMAS)
                 database_file.create(path, f"{tables} {identity} PRAGMA user_version = {SCHEMA_VERSION};")
             self._db = database_file.open_to_read(path)
             database_file.check(path, self._db, SCHEMA_VERSION)
@@ -77,6 +82,8 @@ class Store:
         self._is_alone = False
         self._events_since_pruning = 0
         self._submissions: list[Submission] = []
+        self.unsaved_samples: dict[tuple[int, int], Samples] = {}
+        """By job and index. They are written with the next commit."""
 
     def open_to_write(self) -> None:
         self._db.close()
@@ -88,6 +95,8 @@ class Store:
         except sqlite3.Error as error:
             raise self.refusal(error) from None
         self.retention = retention.Retention(self._db, self.retention.unrecorded)
+        with suppress(sqlite3.OperationalError):  # On a full disk, `has_room` makes them later.
+            self._db.executescript("".join(ADDED_SCHEMAS))
 
     def refusal(self, error: Exception) -> Refused:
         if isinstance(error, OSError) or (isinstance(error, sqlite3.Error) and database_file.is_disk_trouble(error)):
@@ -99,6 +108,7 @@ class Store:
         try:
             self._db.execute("INSERT OR REPLACE INTO meta VALUES ('probe', randomblob(?))", (PROBE_BYTES,))
             self._db.execute("DELETE FROM meta WHERE key = 'probe'")
+            self._db.executescript("".join(ADDED_SCHEMAS))
         except sqlite3.Error:
             return False
         if self._is_alone:
@@ -115,6 +125,10 @@ class Store:
     def dead_hosts(self) -> dict[str, list[StaleAttempt]]:
         return msgspec.json.decode(self.meta("dead_hosts") or b"{}", type=dict[str, list[StaleAttempt]])
 
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self.unsaved_samples)
+
     def commit(self, state: State, changes: Changes) -> None:
         """All of it or none."""
         submissions, self._submissions = self._submissions, []
@@ -126,6 +140,7 @@ class Store:
             or changes.services
             or changes.events
             or submissions
+            or self.has_unsaved
         ):
             return
         self._db.execute("BEGIN IMMEDIATE")
@@ -137,11 +152,13 @@ class Store:
             self._write_owed_output(state, changes)
             self._write_hosts_and_events(changes)
             self._write_submissions(submissions)
+            samples.write(self._db, self.unsaved_samples)
             self._db.execute("COMMIT")
         except BaseException:
             if self._db.in_transaction:
                 self._db.execute("ROLLBACK")
             raise
+        self.unsaved_samples.clear()
         for job in changes.jobs.values():
             if job.request.secret and job.ended_at is not None:
                 self.secrets.erase(job.token)
@@ -319,6 +336,9 @@ class Store:
     def tasks(self, job_id: int, first: int, last: int) -> dict[int, Task]:
         rows = self._rows("SELECT idx, record FROM tasks WHERE job = ? AND idx BETWEEN ? AND ?", job_id, first, last)
         return {index: decode_task(record) for index, record in rows}
+
+    def samples(self, job_id: int, index: int) -> Samples | None:
+        return self.unsaved_samples.get((job_id, index)) or samples.read(self._db, job_id, index)
 
     def unsuccessful_tasks(self, job_id: int) -> list[Task]:
         query = "SELECT record FROM tasks WHERE job = ? AND NOT live AND state IN (?, ?, ?) ORDER BY idx"

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TypedDict, overload
 
+from msgspec.structs import asdict
+
 from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
 from workbench.controller.dispatch.gpu_monitor import GpuMonitor, shares_of
 from workbench.controller.dispatch.host_reports import HostReports
@@ -50,6 +52,12 @@ def units(milli: int) -> int | float:
 
 def resources(amounts: Amounts) -> views.Resources:
     return views.Resources(cpus=units(amounts.cpus_milli), mem_mb=amounts.mem_mb, gpus=units(amounts.gpus_milli))
+
+
+def limit_of(lease: Lease) -> int | None:
+    """When the work under a lease that has started is to end. None if it has no time limit."""
+    runs = [each.end for each in lease.plan if each.kind == "run"]
+    return runs[-1] if runs and lease.has_started and not lease.is_open_ended and runs[-1] < HORIZON else None
 
 
 def event_view(number: int, event: Event) -> views.Event:
@@ -199,7 +207,9 @@ class Presenter:
         request, counts = job.request, {str(state): count for state, count in job.counts.items()}
         if job.held and "waiting" in counts:
             counts["held"] = counts.pop("waiting")
-        lease = next(iter(self.state.job_leases.get(job.id, {}).values()), None)
+        leases = self.state.job_leases.get(job.id, {}).values()
+        lease, started = next(iter(leases), None), [each for each in leases if each.has_started]
+        on_hosts = list({host: None for each in started for host in each.hosts})
         return views.Job(
             id=job.id,
             name=job.name,
@@ -230,6 +240,8 @@ class Presenter:
             env=request.env,
             options=options_without_a_field(request),
             failed_task=None if job.failed_index is None else f"{job.id}.{job.failed_index}",
+            on_hosts=on_hosts if job.ended_at is None else job.ran_on,
+            ends_at=instant(max(filter(None, map(limit_of, started)), default=None)),
             export=request.export,
             setup=request.setup,
             workdir=request.workdir,
@@ -310,6 +322,9 @@ class Presenter:
 
     def task(self, job: Job, task: Task) -> views.Task:
         sent, total = self.reports.staging_progress.get((job.id, task.index), (None, None))
+        used, lease = self.reports.meters.used(task), self.state.ledger.leases.get(task.lease or job.next_lease or 0)
+        is_its_lease = task.lease is not None or (task.state == "waiting" and not job.has_separate_tasks)
+        lease = lease if is_its_lease else None
         return views.Task(
             id=task.id,
             job=job.id,
@@ -323,6 +338,11 @@ class Presenter:
             ended_at=instant(task.ended_at) if task.state not in ("waiting", "suspended") else None,
             workdir=task.workdir,
             sandbox=task.sandbox,
+            used=None if used is None else views.Used(**asdict(used)),
+            asked=resources(Amounts(job.shape.cpus_milli, job.shape.mem_mb, job.shape.gpus_milli)),
+            user=job.user,
+            ends_at=instant(limit_of(lease)) if lease and task.order else None,
+            expected_start=instant(lease.start) if lease and lease.state == "booked" else None,
             staged_bytes=sent,
             staging_bytes=total,
             gpus=[share.id for share in shares_of(self.state, task)],

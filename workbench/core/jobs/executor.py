@@ -103,7 +103,9 @@ class JobExecutor:
 def _launch(state: State, job: Job, task: Task, lease: Lease, host: str) -> None:
     task.hosts = [*task.hosts, host]
     task.lease, task.order, task.fate, task.unstarted = lease.id, "run", None, None
-    task.why = task.exit_code = task.started_at = task.ended_at = None
+    task.why = task.exit_code = task.started_at = task.ended_at = task.used = None
+    if host not in job.ran_on:
+        job.ran_on = [*job.ran_on, host]
     task.time_s = job.time_s if lease.shape.delegated else attempt_limit_s(lease)
     state.move(task, "waiting" if lease.shape.delegated else "starting")
     if lease.shape.nodes == 1 or lease.shape.delegated:

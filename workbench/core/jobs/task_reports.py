@@ -38,6 +38,7 @@ def on_task_reported(state: State, job_id: int, index: int, report: TaskReported
         if job.started_at is None:
             job.started_at = task.started_at
             state.changes.jobs[job.id] = job
+            state.changes.first_starts.append((job, lease))
             on_job_started(state, job)
         state.note("task.started", f"{job.name} started on {task.host}", task=task)
         state.touch(task)
@@ -102,7 +103,7 @@ def _on_ended(state: State, job: Job, task: Task, lease: Lease, report: TaskRepo
     outcome, reason = _outcome(job, task, report)
     if (outcome, task.fate) == ("succeeded", "cancelled") and _has_broken_off(state, lease):
         outcome, reason = "cancelled", task.why  # It alone still knows that the gang is not to run again.
-    task.why = reason
+    task.why, task.used = reason, report.used
     if job.shape.service and task.fate != "cancelled":
         state.failed_instances.append((job, task))
     is_own_end = task.order == "run" and report.cause == "exited"

@@ -4,16 +4,19 @@ import math
 import random
 import re
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from workbench.model.cluster import HostConfig
-from workbench.runner.messages import Facts, GpuDevice, GpuProcess, GpuSurvey, Launch, Sample
+from workbench.runner.messages import Facts, GpuDevice, GpuProcess, GpuSurvey, Launch, Sample, TaskSample, Totals
 
 DEFAULT_CPUS = 16
 DEFAULT_MEM_MB = 64 * 1024
 DEFAULT_GPU_MEM_MB = 24 * 1024
 USUAL_S = (20, 60)
+GPU_LOAD_VARIABLE = "SIMULATED_GPU_LOAD"
+"""In a job's environment: the per cent by which it loads its GPUs."""
+_CPU_PART, _PEAK_MEM_PART = 0.865, 0.7
 
 _SLEEP = re.compile(r"(?:\S*/)?sleep\s+(\d+\.?\d*|\.\d+|inf|infinity)([smhd]?)")
 _UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -33,6 +36,7 @@ class FakeLoad:
     used_s: float
     """Before `running_since`, which is None while it is suspended."""
     running_since: float | None
+    gpu_load: int | None = None
 
     @classmethod
     def of(cls, launch: Launch, started_at: float, used_s: float, running_since: float | None) -> "FakeLoad":
@@ -40,7 +44,24 @@ class FakeLoad:
         cpus = launch.get("cpus", 1)
         mem_mb = launch.get("mem_mb") or int(512 * cpus)
         gpus = list(filter(None, launch["env"].get("CUDA_VISIBLE_DEVICES", "").split(",")))
-        return cls(length_s, exit_code, launch.get("time_s"), cpus, mem_mb, gpus, started_at, used_s, running_since)
+        stated = launch["env"].get(GPU_LOAD_VARIABLE, "")
+        load = min(100, int(stated)) if re.fullmatch(r"[0-9]{1,3}", stated) else None
+        limit_s = launch.get("time_s")
+        return cls(length_s, exit_code, limit_s, cpus, mem_mb, gpus, started_at, used_s, running_since, load)
+
+    def totals(self, now: float) -> Totals:
+        ran_s = self.used_s + (0 if self.running_since is None else now - self.running_since)
+        return {"cpu_s": round(_CPU_PART * self.cpus * ran_s, 2), "peak_mem_mb": int(_PEAK_MEM_PART * self.mem_mb)}
+
+    def sample(self, key: str, now: float) -> TaskSample:
+        cpus = 0 if self.running_since is None else round(self.cpus * (_CPU_PART + random.uniform(-0.1, 0.1)), 2)
+        mem_mb = int(self.mem_mb * (_PEAK_MEM_PART - random.uniform(0, 0.1)))
+        return {"key": key, "supervisor": id(self) % 2**22, "cpus": cpus, "mem_mb": mem_mb, "totals": self.totals(now)}
+
+    def load(self) -> int:
+        if self.running_since is None:
+            return 0
+        return random.randint(80, 100) if self.gpu_load is None else self.gpu_load
 
     def set_running(self, running: bool, now: float) -> None:
         if self.running_since is not None:
@@ -94,11 +115,11 @@ def facts_of(config: HostConfig, pid: int) -> Facts:
     }
 
 
-def sample_of(facts: Facts, attempts: Collection[FakeLoad]) -> Sample:
-    cpus = sum(attempt.cpus for attempt in attempts if attempt.running_since is not None)
-    mem_mb = facts["mem_mb"] // 50 + sum(attempt.mem_mb for attempt in attempts) * random.uniform(0.6, 0.7)
-    used_cpus = min(facts["cpus"], 0.02 + cpus * random.uniform(0.75, 0.98))
-    return {"used_cpus": round(used_cpus, 2), "used_mem_mb": min(facts["mem_mb"], int(mem_mb))}
+def sample_of(facts: Facts, attempts: Mapping[str, FakeLoad], now: float) -> Sample:
+    tasks = [attempt.sample(key, now) for key, attempt in attempts.items()]
+    used_cpus = min(facts["cpus"], 0.02 + sum(task["cpus"] for task in tasks))
+    mem_mb = min(facts["mem_mb"], facts["mem_mb"] // 50 + sum(task["mem_mb"] for task in tasks))
+    return {"used_cpus": round(used_cpus, 2), "used_mem_mb": mem_mb, "tasks": tasks}
 
 
 def gpu_survey(config: HostConfig, attempts: Collection[FakeLoad]) -> GpuSurvey:
@@ -109,14 +130,14 @@ def _gpu(config: HostConfig, index: int, attempts: Collection[FakeLoad]) -> GpuD
     name, mem_mb = f"GPU-{config.name}-{index}", config.gpu_mem_mb or DEFAULT_GPU_MEM_MB
     users = [attempt for attempt in attempts if name in attempt.gpus or str(index) in attempt.gpus]
     used_mb = int(mem_mb * random.uniform(0.65, 0.75)) if users else 0
-    process: GpuProcess = {"pid": None, "user": None, "command": "simulated", "mem_mb": used_mb, "ours": True}
+    process: GpuProcess = {"pid": None, "user": None, "command": "simulated", "mem_mb": None, "ours": True}
     return {
         "id": name,
         "index": index,
         "model": config.attributes.get("gpu_model", "Simulated GPU"),
         "mem_mb": mem_mb,
         "used_mem_mb": used_mb,
-        "utilisation": random.randint(80, 100) if any(user.running_since is not None for user in users) else 0,
+        "utilisation": max((user.load() for user in users), default=0),
         "mig": False,
-        "processes": [process] if users else [],
+        "processes": [{**process, "mem_mb": used_mb // len(users), "supervisor": id(user) % 2**22} for user in users],
     }

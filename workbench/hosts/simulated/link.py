@@ -19,6 +19,8 @@ from workbench.runner.frames import Message
 from workbench.runner.messages import Launch, LogPiece, Report
 
 SAMPLE_S = 5.0
+QUIET_SURVEY_S = 30.0
+"""Between the surveys of a host whose GPUs no task has."""
 
 _EMPTY_ANSWERS: dict[str, Any] = {
     "list_results": [],
@@ -43,7 +45,7 @@ class SimulatedLink(HostLink):
         self._ends: dict[str, asyncio.Event] = {}
         """For each attempt whose log someone is waiting on."""
         self._beat: asyncio.Handle | None = None
-        self._gpus_were_busy = False
+        self._survey_at = 0.0
 
     @property
     def connected(self) -> bool:
@@ -130,11 +132,11 @@ class SimulatedLink(HostLink):
     def _measure(self) -> None:
         # All hosts measure at the same instants, so that the controller wakes once for the lot.
         self._beat = self._loop.call_at((round(self._loop.time() / SAMPLE_S) + 1) * SAMPLE_S, self._measure)
-        self._heard({"op": "sample", "sample": sample_of(self.facts(), self._live.values())})
-        gpus_are_busy = any(attempt.gpus for attempt in self._live.values())
-        if gpus_are_busy or self._gpus_were_busy:
+        now, gpus_are_busy = self._loop.time(), any(attempt.gpus for attempt in self._live.values())
+        if self.config.gpus and (gpus_are_busy or now >= self._survey_at):
+            self._survey_at = now if gpus_are_busy else now + QUIET_SURVEY_S - 1
             self._heard({"op": "gpus", "survey": gpu_survey(self.config, self._live.values())})
-        self._gpus_were_busy = gpus_are_busy
+        self._heard({"op": "sample", "sample": sample_of(self.facts(), self._live, now)})
 
     def _plan_end(self, key: str) -> None:
         if key in self._timers:
@@ -147,8 +149,10 @@ class SimulatedLink(HostLink):
         self, key: str, cause: str, exit_code: int | None, detail: str | None = None, at: float | None = None
     ) -> None:
         report = self._report(key)
-        if self._live.pop(key, None) is None:
+        if (attempt := self._live.pop(key, None)) is None:
             exit_code = None
+        else:
+            report["used"] = attempt.totals(self._loop.time() if at is None else at)
         if key in self._timers:
             self._timers.pop(key).cancel()
         ago_s = 0 if at is None else max(0, self._loop.time() - at)

@@ -123,16 +123,19 @@ class Probe:
             found["user"] = user_name(owner)
             # Only the program's name: a colleague's arguments may hold secrets.
             found["command"] = read_proc(f"{pid}/comm").decode(errors="replace").strip()
-            found["ours"] = self._is_ours(pid)
+            self._trace(pid, found)
         return found
 
-    def _is_ours(self, pid: int) -> bool | None:
+    def _trace(self, pid: int, found: GpuProcess) -> None:
         process = look_at(pid)
         while process and not self._supervisor_mark.search(read_proc(f"{process.pid}/cmdline")):
             if process.parent <= 1:
-                return False
+                found["ours"] = False
+                return
             process = look_at(process.parent)
-        return True if process else False if look_at(pid) else None
+        found["ours"] = True if process else False if look_at(pid) else None
+        if process:
+            found["supervisor"] = process.pid
 
 
 def _rows(text: str, columns: int) -> list[list[str]]:

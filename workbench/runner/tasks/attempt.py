@@ -15,7 +15,7 @@ from ..batch.mirror import Mirror
 from ..files import sandbox
 from ..files.preparations import Holds, PreparationFailed
 from ..frames import Message
-from ..messages import Launch
+from ..messages import Launch, TaskSample
 from ..records import Folder, Record, ending, explain, folder_fault
 from ..services.rotation import RotatingLog
 from ..spawn import (
@@ -27,6 +27,7 @@ from ..spawn import (
     spawn,
     with_home_environment,
 )
+from .meter import Meter
 
 _MEMORY_CHECK_S = 0.25
 _MEMORY_GRACE_S = 2.0  # A task that is eating the host's memory gets little time to go on.
@@ -63,6 +64,8 @@ class Attempt:
         self._tell_at = self._flush_at = self._check_memory_at = self._terminate_at = self._kill_at = math.inf
         self._kill_pause_s = 0.02
         self._mirror: Mirror | None = None
+        self._meter: Meter | None = None
+        self.unsent_sample: TaskSample | None = None
         self._logs: list[RotatingLog] = []
         self._warning = launch.get("batch", {}).get("warning")
 
@@ -108,7 +111,8 @@ class Attempt:
         if self._preparing:
             return self._pause_s
         timers = self._tell_at, self._flush_at, self._check_memory_at, self._terminate_at, self._kill_at
-        return max(0.0, min(self._limit_at(), self._warn_at(), *timers) - time.monotonic())
+        sample_at = self._meter.next_at if self._meter else math.inf
+        return max(0.0, min(self._limit_at(), self._warn_at(), sample_at, *timers) - time.monotonic())
 
     def advance(self) -> None:
         if self._preparing:
@@ -168,7 +172,7 @@ class Attempt:
             self.record["started"] = None
             self._end("launch_failed", explain(error))
         else:
-            self._running_since = time.monotonic()
+            self._running_since, self._meter = time.monotonic(), Meter()
             if self._launch.get("mem_mb"):
                 self._check_memory_at = self._running_since + _MEMORY_CHECK_S
             self.record["state"] = "running"
@@ -187,7 +191,7 @@ class Attempt:
         """Collect the children that have exited, and say whether any is left."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
                 never_ran = self._exit_code == 127 and program_was_missing(
                     self._launch, self.record, self._folder, self._login_env
@@ -196,6 +200,8 @@ class Attempt:
                 return False
             if pid == 0:
                 break
+            if self._meter:
+                self._meter.note_reaped(usage)
             if pid == self._pid and self._exit_code is None:
                 self._signalled = os.WIFSIGNALED(status)
                 self._exit_code = 128 + os.WTERMSIG(status) if self._signalled else os.WEXITSTATUS(status)
@@ -231,6 +237,8 @@ class Attempt:
             self._terminate(self._grace_s)
         if now >= self._check_memory_at:
             self._check_memory(now)
+        if self._meter and now >= self._meter.next_at:
+            self.unsent_sample = self._meter.sample(self.record["key"])
         if now >= self._kill_at:
             processes.signal_descendants(signal.SIGKILL)
             self._kill_at = time.monotonic() + self._kill_pause_s
@@ -291,6 +299,8 @@ class Attempt:
         end = {**ending(cause, self._exit_code, detail), "started": self.record.get("started")}
         if fault:
             end["fault"] = fault
+        if self._meter:
+            end["used"] = self._meter.totals()
         if self._signalled:
             end["signalled"] = True
         self.record.update(end)

@@ -54,6 +54,7 @@ class Supervisor:
                     self._accept()
             if self._attempt:
                 self._attempt.advance()
+                self._send_sample(self._attempt)
         with suppress(OSError):
             os.unlink(f"{self._folder.supervisors}/{self._name}")
 
@@ -89,6 +90,13 @@ class Supervisor:
                     self._tell()
             elif self._attempt and self._attempt.record["key"] == order["key"]:
                 self._attempt.obey(order)
+
+    def _send_sample(self, attempt: Attempt) -> None:
+        """Only if there is room: a runner that is stuck must not keep a supervisor from enforcing its limits."""
+        sample, attempt.unsent_sample = attempt.unsent_sample, None
+        if sample and self._runner and select.select([], [self._runner], [], 0)[1]:
+            with suppress(OSError):
+                self._runner.sendall(frames.encode({"sample": sample}))
 
     def _tell(self) -> None:
         """Send the attempt's state, or None if there is no attempt."""

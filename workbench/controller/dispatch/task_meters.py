@@ -1,0 +1,148 @@
+"""Gather what each running task uses: CPU and memory from its supervisor, and GPUs from its host's survey."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+
+from workbench.controller.dispatch.gpu_monitor import device_of, shares_of
+from workbench.controller.dispatch.launch_spec import attempt_key, parse_key
+from workbench.controller.engine import Engine
+from workbench.model.job import Task
+from workbench.model.lease import WHOLE_GPU, GpuShare
+from workbench.model.samples import Point, Samples, Used, peak
+from workbench.runner.messages import GpuDevice, GpuSurvey, TaskSample
+
+MOST_POINTS = 120
+FRESH_S = 30.0
+
+_Figure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
+
+
+class _Totals(msgspec.Struct):
+    """Checked, as is `_Reading`, because a member's runner may say anything."""
+
+    cpu_s: _Figure
+    peak_mem_mb: _Count
+
+
+class _Reading(msgspec.Struct):
+    key: str
+    supervisor: _Count
+    cpus: _Figure
+    mem_mb: _Count
+    totals: _Totals
+
+
+@dataclass(slots=True)
+class _Meter:
+    samples: Samples
+    saved_at: float
+    reading: _Reading | None = None
+    read_at: float = 0
+    gpu_load: float | None = None
+    gpu_mem_mb: int | None = None
+    surveyed_at: float = 0
+
+
+class TaskMeters:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._meters: dict[tuple[int, int], _Meter] = {}
+
+    def samples(self, task: Task) -> Samples | None:
+        """Of its latest attempt."""
+        meter = self._meters.get((task.job, task.index))
+        found = meter.samples if meter else self._engine.store.samples(task.job, task.index)
+        return found if found is not None and found.attempt == task.attempt else None
+
+    def used(self, task: Task) -> Used | None:
+        if task.order is None or task.started_at is None:
+            return task.used
+        return samples.used if (samples := self.samples(task)) else None
+
+    def _meter(self, task: Task) -> _Meter:
+        meter = self._meters.get((task.job, task.index))
+        if meter is None or meter.samples.attempt != task.attempt:
+            meter = self._meters[task.job, task.index] = _Meter(
+                self.samples(task) or Samples(task.attempt), time.time()
+            )
+        return meter
+
+    def measured(self, host: str, account: str | None, samples: list[TaskSample]) -> None:
+        """A runner is believed about its own account's attempts on its own host."""
+        state = self._engine.state
+        with suppress(msgspec.ValidationError, ValueError):
+            for reading in msgspec.convert(samples, list[_Reading]):
+                job_id, index, _ = parse_key(reading.key)
+                job, task = state.jobs.get(job_id), state.tasks.get(job_id, {}).get(index)
+                if job is None or task is None or task.order is None or reading.key != attempt_key(job, task):
+                    continue
+                if task.host == host and account in (None, job.account):
+                    meter = self._meter(task)
+                    meter.reading, meter.read_at = reading, time.time()
+                    meter.samples.cpu_s, meter.samples.peak_mem_mb = msgspec.structs.astuple(reading.totals)
+
+    def surveyed(self, host: str, survey: GpuSurvey) -> None:
+        state = self._engine.state
+        for task in state.tasks_on(host):
+            if task.state != "running" or not (shares := shares_of(state, task)):
+                continue
+            meter, loads = self._meter(task), []
+            meter.gpu_mem_mb, meter.surveyed_at = None, time.time()
+            for share in shares:
+                if (device := device_of(survey, share.id)) is not None:
+                    loads += [] if device["utilisation"] is None else [device["utilisation"]]
+                    meter.gpu_mem_mb = peak(meter.gpu_mem_mb, _memory_mb(device, share, meter.reading))
+            meter.gpu_load = sum(loads) / len(loads) if loads else None
+            meter.samples.gpu_load_sum += sum(loads)
+            meter.samples.gpu_readings += len(loads)
+            meter.samples.peak_gpu_mem_mb = peak(meter.samples.peak_gpu_mem_mb, meter.gpu_mem_mb)
+
+    def add_points(self, host: str) -> None:
+        """At each of the host's heartbeats."""
+        now = time.time()
+        state = self._engine.state
+        for task in state.tasks_on(host) if host in state.hosts else ():
+            meter = self._meters.get((task.job, task.index))
+            if meter is None or meter.samples.attempt != task.attempt:
+                continue
+            reading = meter.reading if now - meter.read_at < FRESH_S else None
+            own = (reading.cpus, reading.mem_mb) if reading else (None, None)
+            gpu = (meter.gpu_load, meter.gpu_mem_mb) if now - meter.surveyed_at < FRESH_S else (None, None)
+            meter.samples.history.add(Point(int(now), *own, *gpu), MOST_POINTS, Point.merged)
+
+    def finish(self, task: Task, totals: object) -> Used | None:
+        """The figures of an attempt that has ended. Its history is stored with its end."""
+        samples = self.samples(task) if task.started_at is not None else None
+        self._meters.pop((task.job, task.index), None)
+        if samples is not None and samples.history.points:
+            self._engine.store.unsaved_samples[task.job, task.index] = samples
+        samples = samples or Samples(task.attempt)
+        with suppress(msgspec.ValidationError):
+            if totals is not None:
+                samples.cpu_s, samples.peak_mem_mb = msgspec.structs.astuple(msgspec.convert(totals, _Totals))
+        return None if samples.used == Used() else samples.used
+
+    def save(self, older_than_s: float) -> None:
+        """Hand histories to the store's next commit, and let go of those whose tasks ended without a report."""
+        now, state = time.time(), self._engine.state
+        for (job, index), meter in list(self._meters.items()):
+            task = state.tasks.get(job, {}).get(index)
+            if task is None or task.order is None:
+                del self._meters[job, index]
+            elif now - meter.saved_at < older_than_s:
+                continue
+            meter.saved_at, self._engine.store.unsaved_samples[job, index] = now, meter.samples
+
+
+def _memory_mb(device: GpuDevice, share: GpuShare, reading: _Reading | None) -> int | None:
+    """Of a GPU that tasks may share, only what the task's own processes have."""
+    if share.milli >= WHOLE_GPU and device["used_mem_mb"] is not None:
+        return device["used_mem_mb"]
+    own = [each for each in device["processes"] or () if reading and each.get("supervisor") == reading.supervisor]
+    sizes = [each["mem_mb"] for each in own if each["mem_mb"] is not None]
+    return sum(sizes) if sizes else None
