@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from workbench.hosts.transports.stream import Stream, in_daemon_thread, last_line
+from workbench.hosts.window import Window
 from workbench.model.errors import Refused, Unavailable
 from workbench.runner import frames
 from workbench.runner.frames import Message
@@ -33,6 +34,9 @@ class Session:
         self._call_ids = itertools.count()
         self._calls: dict[int, asyncio.Future[tuple[Any, bytes]]] = {}
         self._called_at = self._loop.time()
+        self._round_trip_s = CALL_S
+        self.outward, self.inward = Window(lambda: self._round_trip_s), Window(lambda: self._round_trip_s)
+        """For content on its way to the host, and for files on their way back."""
         self._silent_checks = 0
         self._watchdog = self._loop.call_later(SILENCE_S / _SILENCE_CHECKS, self._check_silence)
         self._loop.add_reader(self._descriptor, self._read)
@@ -49,13 +53,15 @@ class Session:
         """Return the reply's value and bytes. Raise Refused if the host says that it cannot do it."""
         if self.broken.done():
             raise Unavailable(f"{self._host} is unreachable: {self.broken.result()}")
-        call_id = next(self._call_ids)
+        call_id, began = next(self._call_ids), self._loop.time()
         reply: asyncio.Future[tuple[Any, bytes]] = self._loop.create_future()
         self._calls[call_id] = reply
         try:
             self.send({**message, "id": call_id}, blob)
             async with asyncio.timeout(deadline_s):
-                return await reply
+                answer = await reply
+            self._round_trip_s = min(self._round_trip_s, self._loop.time() - began)
+            return answer
         except TimeoutError:
             raise Unavailable(f"{self._host} did not answer within {deadline_s:.0f} s: its disk may be stuck") from None
         finally:

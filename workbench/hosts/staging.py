@@ -1,27 +1,27 @@
-"""Carries content to a host, once for each hash, in chunks that leave room for everything else on the link."""
+"""Carries content to a host, once for each hash, in steps that leave room for everything else on the link."""
 
 import asyncio
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from pathlib import Path
 
 from workbench.hosts.session import Session
+from workbench.hosts.window import Step
+from workbench.runner.files import manifests
 
-_CHUNK_BYTES = 256 << 10
-_CHUNK_FILES = 128
-_WINDOW_CHUNKS = 6
-_HASHES_A_QUESTION = 5000
+_PIECE_BYTES = 100
+"""What naming a piece or a hash takes in a message."""
 _PUT_S = 600.0  # A dead link is noticed by its silence. This only has to catch a stuck disk.
 
 Piece = tuple[str, int, int, bool]
-"""A hash, an offset, a length and whether it is the file's last."""
+"""A hash, an offset, a length and whether it is the content's last."""
 
 
 class Uploader:
     def __init__(self, session: Session, content_path: Callable[[str], Path]) -> None:
         self._session = session
+        self._window = session.outward
         self._content_path = content_path
-        self._window = asyncio.Semaphore(_WINDOW_CHUNKS)
         self._claims: dict[str, asyncio.Event] = {}
         """Content that some upload is seeing to. The event is set when it arrives or that upload gives up."""
 
@@ -45,29 +45,33 @@ class Uploader:
             self._claims.pop(digest).set()
 
     def _sizes(self, manifest: str) -> dict[str, int]:
-        text = self._content_path(manifest).read_bytes()
-        sizes = {manifest: len(text)}
-        for entry in json.loads(text):
-            if entry.get("kind", "file") == "file":
-                digest = entry["hash"]
-                sizes[digest] = entry["size"] if "size" in entry else self._content_path(digest).stat().st_size
-        return sizes
+        digests = manifests.closure(self._content_path, manifest)
+        return {digest: self._content_path(digest).stat().st_size for digest in digests}
 
     async def _send_missing(self, sizes: dict[str, int], progress: Callable[[int, int], None]) -> None:
-        digests = sorted(sizes, key=sizes.__getitem__)  # Small first: another launch may be waiting for one of them.
-        missing: list[str] = []
-        for start in range(0, len(digests), _HASHES_A_QUESTION):
-            asked = {digest: sizes[digest] for digest in digests[start : start + _HASHES_A_QUESTION]}
-            missing += (await self._session.call({"op": "missing", "sizes": asked}, deadline_s=_PUT_S))[0]
+        missing = await self._missing(sizes)
         self._release(list(sizes.keys() - missing))
         if missing:
-            try:
-                await self._send(missing, sum(sizes[digest] for digest in missing), progress)
-            except ExceptionGroup as failures:
-                raise failures.exceptions[0] from None
+            missing.sort(key=sizes.__getitem__)  # Small first: another launch may be waiting for one of them.
+            await self._send({digest: sizes[digest] for digest in missing}, progress)
 
-    async def _send(self, digests: list[str], total: int, progress: Callable[[int, int], None]) -> None:
-        sent = 0
+    async def _missing(self, sizes: dict[str, int]) -> list[str]:
+        missing: list[str] = []
+
+        async def ask(asked: dict[str, int]) -> None:
+            missing.extend((await self._session.call({"op": "missing", "sizes": asked}, deadline_s=_PUT_S))[0])
+
+        async def questions() -> AsyncIterator[Step]:
+            rest = list(sizes.items())
+            while asked := dict(rest[-(self._window.step_bytes // _PIECE_BYTES) :]):
+                del rest[-len(asked) :]
+                yield len(asked) * _PIECE_BYTES, partial(ask, asked)
+
+        await self._window.run(questions())
+        return missing
+
+    async def _send(self, sizes: dict[str, int], progress: Callable[[int, int], None]) -> None:
+        sent, total, reader = 0, sum(sizes.values()), _Reader(self._content_path, sizes)
 
         async def put(pieces: list[Piece], blob: bytes) -> None:
             nonlocal sent
@@ -76,28 +80,36 @@ class Uploader:
             sent += len(blob)
             progress(sent, total)
 
-        progress(0, total)
-        chunks = self._chunks(digests)
-        async with asyncio.TaskGroup() as puts:
-            while chunk := await asyncio.to_thread(next, chunks, None):
-                await self._window.acquire()
-                puts.create_task(put(*chunk)).add_done_callback(lambda _: self._window.release())
+        async def puts() -> AsyncIterator[Step]:
+            while reader.rest:
+                pieces, blob = await asyncio.to_thread(reader.read, self._window.step_bytes)
+                yield len(blob) + len(pieces) * _PIECE_BYTES, partial(put, pieces, blob)
 
-    def _chunks(self, digests: list[str]) -> Iterator[tuple[list[Piece], bytes]]:
-        """Small files share a chunk, and a large one spans many."""
+        await self._session.call({"op": "make_room", "size": total}, deadline_s=_PUT_S)
+        progress(0, total)
+        await self._window.run(puts())
+
+
+class _Reader:
+    """Small pieces of content share a step, and a large one spans many."""
+
+    def __init__(self, content_path: Callable[[str], Path], sizes: dict[str, int]) -> None:
+        self.rest = list(sizes.items())[::-1]
+        self._content_path = content_path
+        self._offset = 0
+
+    def read(self, room: int) -> tuple[list[Piece], bytes]:
         pieces: list[Piece] = []
-        blob = bytearray()
-        for digest in digests:
-            with self._content_path(digest).open("rb") as file:
-                last = False
-                while not last:
-                    offset, room = file.tell(), _CHUNK_BYTES - len(blob)
-                    data = file.read(room)
-                    last = len(data) < room
-                    pieces.append((digest, offset, len(data), last))
-                    blob += data
-                    if len(blob) == _CHUNK_BYTES or len(pieces) == _CHUNK_FILES:
-                        yield pieces, bytes(blob)
-                        pieces, blob = [], bytearray()
-        if pieces:
-            yield pieces, bytes(blob)
+        parts = []
+        while self.rest and room > 0:
+            digest, size = self.rest[-1]
+            wanted = min(room, size - self._offset)
+            with self._content_path(digest).open("rb", buffering=0) as file:
+                file.seek(self._offset)
+                parts.append(data := file.read(wanted))
+            last = self._offset + wanted == size
+            pieces.append((digest, self._offset, len(data), last))
+            self._offset, room = 0 if last else self._offset + wanted, room - wanted - _PIECE_BYTES
+            if last:
+                self.rest.pop()
+        return pieces, b"".join(parts)

@@ -179,6 +179,8 @@ class PutContent(Call[bool]):
     """A new controller has none of a file's earlier pieces, so the sender starts the file again."""
 
     pieces: list[Piece]
+    more: bool = False
+    """If so, the answer need not wait for the disk. That of the last call does, for all of them."""
 
 
 class ReadLog(Query[views.LogPosition]):

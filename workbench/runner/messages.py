@@ -6,11 +6,17 @@ from typing import TypedDict
 
 
 class ManifestEntry(TypedDict, total=False):
-    """One staged item. A manifest is a JSON list of these, stored by its SHA-256 like any other content."""
+    """One staged item. A manifest is a JSON list of these, stored by its SHA-256 like any other content.
 
-    path: str  # Relative, with forward slashes and no `..`.
-    kind: str  # file, folder or link.
-    hash: str  # A file's SHA-256, in hex.
+    A pack stands for many items. Its content is a line of JSON that lists them, then the bytes of its files.
+    """
+
+    path: str  # Relative, with forward slashes and no `..`. A pack has none.
+    kind: str  # file, folder, link or pack.
+    hash: str  # The SHA-256, in hex, of a pack or of the content that holds the file.
+    offset: int  # Where the file begins in that content, if that is a pack.
+    chunks: list[tuple[str, int]]  # In place of `hash`: the hash and the size of each stretch of a large file.
+    items: int  # How many a pack holds.
     size: int
     mode: int
     target: str  # A link's target, as written.

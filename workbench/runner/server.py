@@ -208,6 +208,8 @@ class Server:
         kind = call["op"]
         if kind == "missing":
             return lambda: (self._content.missing(call["sizes"]), b"")
+        if kind == "make_room":
+            return lambda: (self._content.make_room(call["size"]), b"")
         if kind == "refresh":
             return lambda: (self._look_again(), b"")
         if kind == "disk_trouble":

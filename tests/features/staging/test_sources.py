@@ -22,9 +22,13 @@ def project(tmp_path, monkeypatch):
 
 
 def staged(**flags):
+    return {entry["path"]: entry for entry in entries(**flags)}
+
+
+def entries(**flags):
     submission = prepare_submission("true", None, flags, shared_disk=True)
     submission.close()
-    return {entry["path"]: entry for entry in json.loads(submission.contents[-1].source)}
+    return json.loads(submission.contents[-1].source)
 
 
 def tar(name, *members, compression=""):
@@ -64,7 +68,7 @@ def test_too_many_entries_are_refused_before_they_are_unpacked(monkeypatch, tmp_
     monkeypatch.setattr("workbench.client.staging.archives._COUNT_AHEAD_AT", 5)
     names = [f"{'long' * 40}{number}" for number in range(51)]
     tar("many.tgz", *names, compression="gz")
-    assert len(staged(unpack=tar("enough.tar", *names[:50]))) == 50
+    assert sum(pack["items"] for pack in entries(unpack=tar("enough.tar", *names[:50]))) == 50
     with zipfile.ZipFile("many.zip", "w") as archive:
         for each in names:
             archive.writestr(each, "data")

@@ -28,7 +28,7 @@ def test_content_streams_through_the_controller_and_crosses_once(make_lab):
 
     assert int(lab.log(first.id)) == int(lab.log(second.id)) == MEGABYTES * 2**20
     assert growth_mb < min(100, MEGABYTES * 0.75)
-    assert read > MEGABYTES * 2**20 and resent < 2**20 and uploaded[-1][1] < 1000
+    assert read > MEGABYTES * 2**20 and resent < 2**20 and uploaded[-1][1] < 100 * MEGABYTES
     lab.client.gc(older_than=0)
     os.unlink("big")
 

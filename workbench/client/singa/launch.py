@@ -1,18 +1,17 @@
 """Turning SINGA's three files into a gang, and keeping HDFS as the Mesos launcher did."""
 
-import hashlib
 import os
 import posixpath
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
-import msgspec
 from msgspec.structs import replace
 
 from workbench.client.output.follow import _exit_for, _handling_signals
 from workbench.client.singa import hdfs as hdfs_store
 from workbench.client.singa.hdfs import HDFS_SINGA_CONF, Hdfs
-from workbench.client.staging.snapshot import Content
+from workbench.client.staging.manifest import Scratch
+from workbench.client.staging.snapshot import Item, capture
 from workbench.client.staging.submission import Submission, prepare_submission
 from workbench.formats import singa
 from workbench.formats.job.options import SINGA_OPTIONS
@@ -26,7 +25,6 @@ from workbench.protocol import views
 
 Path = str | os.PathLike[str]
 Progress = Callable[[int, int], None] | None
-Manifest = dict[str, dict[str, Any]]
 
 # The script is a constant: the program and its arguments arrive as "$@", which the shell does not parse.
 # Rank 0 has the gang's address. Each other rank takes the one that it would reach rank 0 from; no packet is sent.
@@ -134,9 +132,14 @@ class SingaLaunch:
             progress=progress,
         )
         files = {"job.conf": self.conf.data} | ({"singa.conf": singa_conf.data} if singa_conf else {})
-        submission, manifest = _with_bytes(submission, files)
+        submission = _with_bytes(submission, files)
         command = ("/bin/sh", "-c", _START, "singa", program, "-conf", "./job.conf", "-singa_conf", "./singa.conf")
-        notes = [*self._notes, *self._singa_conf_notes(singa_conf), *submission.notes, *self._path_notes(manifest)]
+        notes = [
+            *self._notes,
+            *self._singa_conf_notes(singa_conf),
+            *submission.notes,
+            *self._path_notes(submission.items),
+        ]
         return submission._replace(request=replace(submission.request, command=command), notes=[self._needs(), *notes])
 
     def _needs(self) -> str:
@@ -162,9 +165,9 @@ class SingaLaunch:
             "Unless those form one ensemble, name one that all hosts reach in singa.conf.",
         ]
 
-    def _path_notes(self, manifest: Manifest) -> list[str]:
+    def _path_notes(self, staged: Mapping[str, Item]) -> list[str]:
         paths = dict.fromkeys(posixpath.normpath(each.text()) for each in self.conf.paths if "://" not in each.text())
-        missing = [path for path in paths if path != "." and not path.startswith("/") and path not in manifest]
+        missing = [path for path in paths if path != "." and not path.startswith("/") and path not in staged]
         if not missing:
             return []
         return [
@@ -205,21 +208,16 @@ def _read_singa_conf(path: str) -> singa.SingaConf:
     return singa.parse_singa_conf(read_bytes(path, MAX_TEXT_BYTES), path)
 
 
-def _with_bytes(submission: Submission, files: Mapping[str, bytes]) -> tuple[Submission, Manifest]:
+def _with_bytes(submission: Submission, files: Mapping[str, bytes]) -> Submission:
     """Stage the very bytes that were checked. They take the place of namesakes in a staged folder."""
-    staged, contents = submission.request.staged, list(submission.contents)
-    listed = contents.pop().source if staged else b"[]"
-    entries: Manifest = {entry["path"]: entry for entry in msgspec.json.decode(listed)}
+    staged, items, scratch = submission.request.staged, dict(submission.items), submission.scratch or Scratch()
+    folder = scratch.new_folder()
     for name, data in files.items():
-        if name in entries and entries[name]["kind"] == "folder":
+        if name in items and items[name].kind == "folder":
             raise InputError(f"A staged folder is called {name}, which is the name of SINGA's file. Rename it.")
-        contents.append(content := _content(data))
-        entries[name] = {"path": name, "kind": "file", "mode": 0o644, "hash": content.hash, "size": content.size}
-    contents.append(_content(msgspec.json.encode([entries[path] for path in sorted(entries)])))
-    sizes = [entry["size"] for entry in entries.values() if entry["kind"] == "file"]
+        with open(f"{folder}/{name}", "wb") as file:
+            items[name] = Item(file.name, "file", 0o644, file.write(data))
+    contents, sizes = capture(items), [item.size for item in items.values() if item.kind == "file"]
     staged = Staged(contents[-1].hash, len(sizes), sum(sizes), (*(staged.sources if staged else ()), *files))
-    return submission._replace(request=replace(submission.request, staged=staged), contents=contents), entries
-
-
-def _content(data: bytes) -> Content:
-    return Content(hashlib.sha256(data).hexdigest(), len(data), data)
+    request = replace(submission.request, staged=staged)
+    return submission._replace(request=request, contents=contents, scratch=scratch, items=items)

@@ -73,7 +73,7 @@ class _Contents:
             self.items[path] = Item(self._folder, "folder", mode & 0o777, 0)
 
     def add_link(self, name: str, target: str) -> None:
-        if not target or "\0" in target or len(target) >= _LONGEST_PATH:
+        if not target or "\0" in target or not is_utf8(target) or len(target) >= _LONGEST_PATH:
             raise InputError(f"the link {quoted(name)} has no valid target")
         self.items[self._place(name, "link")] = Item(self._folder, "link", 0o777, 0, target)
 

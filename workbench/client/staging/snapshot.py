@@ -1,19 +1,18 @@
-"""Listing and hashing the files that a job carries to its hosts."""
+"""Listing the files that a job carries to its hosts."""
 
-import hashlib
 import os
 import stat
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-import msgspec
-
+from workbench.client.staging.packing import Content, capture, unreadable
 from workbench.formats.job.stage import StagePath
 from workbench.formats.text.gitignore import IgnoreRules, rules_above
 from workbench.formats.text.located_values import is_utf8
 from workbench.formats.text.sanitize import plain
 from workbench.model.errors import InputError
-from workbench.protocol.frames import CHUNK_BYTES
+
+__all__ = ["Content", "Item", "Listing", "TooLarge", "capture"]
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
@@ -29,13 +28,8 @@ class Item(NamedTuple):
     size: int
     target: str | None = None
     """Of a link."""
-
-
-class Content(NamedTuple):
-    hash: str
-    size: int
-    source: str | bytes
-    """A file's path, or the bytes themselves."""
+    stamp: tuple[int, int, int] | None = None
+    """A file's inode, and when it was last written and changed in any way."""
 
 
 class Listing:
@@ -81,7 +75,7 @@ class Listing:
                 item = self.items[path.lands_at]
                 self.items[path.lands_at] = item._replace(mode=item.mode | 0o111)
         except OSError as error:
-            raise _unreadable(error.filename or path.source, error) from None
+            raise unreadable(error.filename or path.source, error) from None
 
     def add_items(self, folder: str, items: dict[str, Item], origin: str) -> None:
         for path, item in items.items():
@@ -91,25 +85,26 @@ class Listing:
             folder = os.path.dirname(folder)
 
     def _walk(self, root: StagePath, inherited: IgnoreRules) -> None:
-        pending = [(root, inherited)]
+        pending = [(root.source, root.lands_at, inherited)]
         while pending:
-            folder, rules = pending.pop()
-            rules = rules.entering(folder.source)
-            for name in sorted(os.listdir(folder.source)):
-                path = StagePath(os.path.join(folder.source, name), os.path.join(folder.lands_at, name))
+            folder, prefix, rules = pending.pop()
+            rules, folder, prefix = rules.entering(folder), os.path.join(folder, ""), os.path.join(prefix, "")
+            has_rules = bool(rules.files or rules.only_tracked)
+            for name in sorted(os.listdir(folder)):
+                source, path = folder + name, prefix + name
                 try:
-                    found = os.lstat(path.source)
+                    found = os.lstat(source)
                 except FileNotFoundError:  # An editor's temporary file, say, that has gone since the listing.
                     continue
                 is_folder = stat.S_ISDIR(found.st_mode)
-                if name == ".git" or (is_folder and os.path.realpath(path.source) == self._state_dir):
+                if name == ".git" or (is_folder and os.path.realpath(source) == self._state_dir):
                     continue
-                if (taken := self._beside.get(path.lands_at)) and not (is_folder and taken.kind == "folder"):
+                if (taken := self._beside.get(path)) and not (is_folder and taken.kind == "folder"):
                     continue
-                if rules.ignores(path.source, is_folder):
-                    self.ignored.append(path.lands_at)
-                elif self._put(path.lands_at, path.source, found) == "folder":
-                    pending.append((path, rules))
+                if has_rules and rules.ignores(source, is_folder):
+                    self.ignored.append(path)
+                elif self._put(path, source, found) == "folder":
+                    pending.append((source, path, rules))
 
     def _put(self, path: str, source: str, found: os.stat_result) -> str | None:
         kind = _KINDS.get(stat.S_IFMT(found.st_mode))
@@ -119,10 +114,16 @@ class Listing:
         if kind == "file" and self._secret_files and os.path.realpath(source) in self._secret_files:
             self.secret.append(path)
             return None
-        if not is_utf8(path):
+        if not (path.isascii() or is_utf8(path)):
             raise InputError(f"The name {plain(source)} is not valid UTF-8. Rename it, or list it in .gitignore.")
-        size, target = found.st_size if kind == "file" else 0, os.readlink(source) if kind == "link" else None
-        self._put_item(path, Item(source, kind, found.st_mode & 0o777, size, target))
+        if kind == "file":
+            stamp = found.st_ino, found.st_mtime_ns, found.st_ctime_ns
+            self._put_item(path, Item(source, kind, found.st_mode & 0o777, found.st_size, None, stamp))
+        else:
+            target = os.readlink(source) if kind == "link" else None
+            if target is not None and not is_utf8(target):
+                raise InputError(f"The target of the link {plain(source)} is not valid UTF-8. Rename it.")
+            self._put_item(path, Item(source, kind, found.st_mode & 0o777, 0, target))
         return kind
 
     def _put_item(self, path: str, item: Item) -> None:
@@ -144,58 +145,3 @@ class Listing:
         links = {path: item.target for path, item in self.items.items() if item.target is not None}
         ends = {path: os.path.normpath(os.path.join(os.path.dirname(path), link)) for path, link in links.items()}
         return [path for path, end in ends.items() if end.split("/")[0] in ("", "..")]
-
-
-def capture(items: dict[str, Item]) -> list[Content]:
-    """Hash the files. Return each distinct content once, with the manifest last."""
-    entries: list[dict[str, str | int]] = []
-    contents: dict[str, Content] = {}
-    for path, item in sorted(items.items()):
-        entry: dict[str, str | int] = {"path": path, "kind": item.kind}
-        if item.target is not None:
-            entry["target"] = item.target
-            if not is_utf8(item.target):
-                raise InputError(f"The target of the link {plain(item.source)} is not valid UTF-8. Rename it.")
-        else:
-            entry["mode"] = item.mode
-        if item.kind == "file":
-            digest = _hash(read_chunks(item.source, item.size))
-            entry |= {"hash": digest, "size": item.size}
-            contents.setdefault(digest, Content(digest, item.size, item.source))
-        entries.append(entry)
-    manifest = msgspec.json.encode(entries)
-    return [*contents.values(), Content(_hash([manifest]), len(manifest), manifest)]
-
-
-def read_chunks(path: str, size: int) -> Iterator[bytes]:
-    """The first `size` bytes, so that a log that keeps growing is staged as it was when it was listed."""
-    try:
-        with open(path, "rb") as file:
-            while size:
-                chunk = file.read(min(size, CHUNK_BYTES))
-                if not chunk:
-                    raise changed(path)
-                size -= len(chunk)
-                yield chunk
-    except FileNotFoundError:
-        raise changed(path) from None
-    except OSError as error:
-        raise _unreadable(path, error) from None
-
-
-def changed(path: str) -> InputError:
-    return InputError(
-        f"{plain(path)} changed while it was being staged, so nothing was submitted. "
-        "Try again once it is still, or list it in .gitignore."
-    )
-
-
-def _unreadable(path: str, error: OSError) -> InputError:
-    return InputError(f"{plain(path)} cannot be staged: {error.strerror}. Make it readable, or list it in .gitignore.")
-
-
-def _hash(chunks: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()

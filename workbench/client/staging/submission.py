@@ -26,7 +26,7 @@ from workbench.model.request import JobRequest, Staged
 
 if TYPE_CHECKING:
     from workbench.client.staging.manifest import Scratch
-    from workbench.client.staging.snapshot import Content, Listing
+    from workbench.client.staging.snapshot import Content, Item, Listing
 
 DEFAULT_STAGING_LIMIT_BYTES = 100 * 2**20
 
@@ -44,6 +44,8 @@ class Submission(NamedTuple):
     """The options that `sbatch` was given, from whichever source."""
     scratch: "Scratch | None" = None
     secrets: Mapping[str, str] = {}
+    items: "Mapping[str, Item]" = {}
+    """What is staged, by path."""
 
     def close(self) -> None:
         """Remove what was fetched and unpacked."""
@@ -223,10 +225,12 @@ class _Staging:
             sources.insert(0, self._folder)
         if not sources:
             return Submission(request, self._notes)
-        contents = capture(listing.items)
+        contents = capture(listing.items, progress)
         staged = Staged(contents[-1].hash, *_count(listing), tuple(sources))
         self._note_gaps(listing)
-        return Submission(replace(request, staged=staged), self._notes, contents, scratch=self._scratch)
+        return Submission(
+            replace(request, staged=staged), self._notes, contents, scratch=self._scratch, items=listing.items
+        )
 
     def _lacks_the_script(self, listing: "Listing") -> bool:
         """The first path that a command names is its script. Later ones may well be outputs of an earlier run."""

@@ -1,35 +1,34 @@
 """Sending staged content to the controller, which keeps each piece of it once."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 
 from workbench.client.connection.connection import Connection
-from workbench.client.staging.snapshot import Content, changed, read_chunks
-from workbench.model.errors import Unavailable
+from workbench.client.staging.packing import Content, check_unchanged, read
+from workbench.model.errors import InputError, Unavailable
 from workbench.protocol.calls import MissingContent, Piece, PutContent
 from workbench.protocol.frames import CHUNK_BYTES
 
 HASHES_PER_CALL = 10_000
 PIECES_PER_CALL = 500
 RESTARTS = 2
+"""In a row, with nothing gained."""
 
 
 def upload(
     connection: Connection, contents: Sequence[Content], progress: Callable[[int, int], None] | None, token: str
 ) -> None:
-    for restarts_left in range(RESTARTS, -1, -1):
-        missing = _missing(connection, contents, token)
-        done, total = 0, sum(content.size for content in missing)
+    """After a broken connection it goes on with what the controller still lacks."""
+    missing = _missing(connection, contents, token)
+    total, restarts_left = sum(content.size for content in missing), RESTARTS
+    while missing:
         try:
-            for pieces, blob in _batches(missing):
-                connection.call(PutContent(pieces), blob)
-                done += len(blob)
-                if progress is not None:
-                    progress(done, total)
+            _send(connection, missing, progress, total)
             return
         except Unavailable:
             if not restarts_left:
                 raise
+        before, missing = len(missing), _missing(connection, contents, token)
+        restarts_left = RESTARTS if len(missing) < before else restarts_left - 1
 
 
 def _missing(connection: Connection, contents: Sequence[Content], token: str) -> list[Content]:
@@ -40,32 +39,37 @@ def _missing(connection: Connection, contents: Sequence[Content], token: str) ->
     return list({content.hash: content for content in contents if content.hash in wanted}.values())
 
 
-def _batches(contents: Sequence[Content]) -> Iterator[tuple[list[Piece], bytes]]:
+def _send(
+    connection: Connection, contents: list[Content], progress: Callable[[int, int], None] | None, total: int
+) -> None:
+    done = total - sum(content.size for content in contents)
+    for pieces, blob, more in _batches(contents):
+        try:
+            connection.call(PutContent(pieces, more), blob)
+        except InputError:  # The controller has checked the hashes, but knows no names.
+            sent = {piece.hash for piece in pieces}
+            for content in contents:
+                if content.hash in sent:
+                    check_unchanged(content)
+            raise
+        done += len(blob)
+        if progress is not None:
+            progress(done, total)
+
+
+def _batches(contents: Sequence[Content]) -> Iterator[tuple[list[Piece], bytes, bool]]:
+    """Each comes with whether more follow."""
     pieces: list[Piece] = []
-    blob = bytearray()
+    parts: list[bytes] = []
+    room = CHUNK_BYTES
     for content in contents:
-        for offset, chunk in _chunks(content):
-            if len(blob) + len(chunk) > CHUNK_BYTES or len(pieces) == PIECES_PER_CALL:
-                yield pieces, bytes(blob)
-                pieces, blob = [], bytearray()
-            pieces.append(Piece(content.hash, offset, len(chunk), content.size))
-            blob += chunk
-    if pieces:
-        yield pieces, bytes(blob)
-
-
-def _chunks(content: Content) -> Iterator[tuple[int, bytes]]:
-    """The last chunk of a file comes only if the file still has its hash."""
-    if content.size == 0:
-        yield 0, b""
-    elif isinstance(content.source, bytes):
-        for offset in range(0, content.size, CHUNK_BYTES):
-            yield offset, content.source[offset : offset + CHUNK_BYTES]
-    else:
-        digest, offset = hashlib.sha256(), 0
-        for chunk in read_chunks(content.source, content.size):
-            digest.update(chunk)
-            if offset + len(chunk) == content.size and digest.hexdigest() != content.hash:
-                raise changed(content.source)
-            yield offset, chunk
-            offset += len(chunk)
+        offset = 0
+        for data in read(content):
+            for part in (data[start : start + CHUNK_BYTES] for start in range(0, len(data) or 1, CHUNK_BYTES)):
+                if len(part) > room or len(pieces) == PIECES_PER_CALL:
+                    yield pieces, b"".join(parts), True
+                    pieces, parts, room = [], [], CHUNK_BYTES
+                pieces.append(Piece(content.hash, offset, len(part), content.size))
+                parts.append(part)
+                offset, room = offset + len(part), room - len(part)
+    yield pieces, b"".join(parts), False

@@ -1,6 +1,7 @@
 """Files on their way to hosts, and logs and results on their way back."""
 
 import asyncio
+from functools import partial
 
 import msgspec
 
@@ -32,12 +33,8 @@ async def missing_content(controller: Controller, caller: Caller, call: calls.Mi
 @handles(calls.PutContent, ANYONE)
 async def put_content(controller: Controller, caller: Caller, call: calls.PutContent) -> bool:
     try:
-        if caller.is_admin:
-            await asyncio.to_thread(controller.content.put, caller.connection, call.pieces, caller.blob)
-        else:
-            await asyncio.to_thread(
-                controller.blob_owners.put, caller.user, caller.connection, call.pieces, caller.blob
-            )
+        put = controller.content.put if caller.is_admin else partial(controller.blob_owners.put, caller.user)
+        await asyncio.to_thread(put, caller.connection, call.pieces, caller.blob, call.more)
     except WorkbenchError:
         await controller.collector.discard_upload(caller.connection)
         raise

@@ -1,6 +1,5 @@
 """Which staged content each member has sent. A hash gives a member nothing that they did not upload themselves."""
 
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +8,7 @@ from urllib.parse import quote
 from workbench.controller.store.blobs import Content
 from workbench.model.errors import Refused
 from workbench.protocol.calls import Piece
+from workbench.runner.files import manifests
 
 
 class BlobOwners:
@@ -22,8 +22,8 @@ class BlobOwners:
         own = self._own(user)
         return [each for each in digests if not ((own / each).exists() and self._content.path(each).exists())]
 
-    def put(self, user: str, sender: int, pieces: list[Piece], blob: bytes) -> None:
-        verified = self._content.put(sender, pieces, blob)
+    def put(self, user: str, sender: int, pieces: list[Piece], blob: bytes, more: bool) -> None:
+        verified = self._content.put(sender, pieces, blob, more)
         try:
             self._own(user).mkdir(parents=True, exist_ok=True)
             for digest in verified:
@@ -42,11 +42,10 @@ class BlobOwners:
 
     def _listed_in(self, manifest: str) -> list[str]:
         try:
-            entries = json.loads(self._content.path(manifest).read_bytes())
-            digests = [entry["hash"] for entry in entries if "hash" in entry]
+            digests = manifests.hashes(manifests.load(self._content.path, manifest))
             if all(len(bytes.fromhex(each)) == 32 and len(each) == 64 for each in digests):
                 return digests
-        except (OSError, ValueError, TypeError, RecursionError):
+        except (OSError, ValueError, TypeError, AttributeError, RecursionError):
             pass
         raise Refused("The list of staged files is damaged. Submit again.")
 

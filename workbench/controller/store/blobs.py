@@ -1,19 +1,35 @@
 """Staged files, kept by the SHA-256 of their content."""
 
 import hashlib
-import json
 import os
 import shutil
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Container, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 from workbench.model.errors import InputError, Refused
 from workbench.protocol.calls import Piece
+from workbench.runner.files import manifests as manifest_format
 
 UPLOAD_S = 24 * 3600
 """An upload that has led to no job for this long was given up."""
+_FLUSHERS = 4
+_MOST_UNFLUSHED = 64
+
+
+class _Sender:
+    """What one connection is uploading."""
+
+    def __init__(self) -> None:
+        self.token = ""
+        self.added: set[str] = set()
+        self.hashers: dict[str, hashlib._Hash] = {}
+        """For content that has begun to arrive."""
+        self.flushes: deque[Future[None]] = deque()
 
 
 class Content:
@@ -24,8 +40,8 @@ class Content:
         self._incoming.mkdir(parents=True, exist_ok=True)
         self._uploads: dict[str, tuple[float, set[str]]] = {}
         """By the token of a submission that is on its way: when it began, and the content that it counts on."""
-        self._senders: dict[int, tuple[str, set[str]]] = {}
-        """By connection: the token of its latest upload, and the content that has come with it."""
+        self._senders: dict[int, _Sender] = {}
+        self._flushers = ThreadPoolExecutor(_FLUSHERS, "flush content")
         self._spared: set[str] | None = None
         self._removing = threading.Lock()
 
@@ -37,7 +53,8 @@ class Content:
 
     def expect(self, sender: int, token: str, digests: list[str], is_submitted: Callable[[str], bool]) -> None:
         """Keep this content, whether it is here yet or not, for a submission that is still to come."""
-        self._senders[sender] = token, set()
+        upload = self._senders.setdefault(sender, _Sender())
+        upload.token, upload.added = token, set()
         self._forget_uploads(is_submitted)
         self._uploads.setdefault(token, (time.monotonic(), set()))[1].update(digests)
         with self._removing:
@@ -46,10 +63,10 @@ class Content:
 
     def give_up(self, sender: int) -> set[str]:
         """Count on nothing of this connection's upload any more. Return the content that it has added."""
-        token, added = self._senders.get(sender, ("", set()))
-        self._uploads.pop(token, None)
+        upload = self._senders.get(sender) or _Sender()
+        self._uploads.pop(upload.token, None)
         self.discard_partial(sender)
-        return added
+        return upload.added
 
     def _forget_uploads(self, is_submitted: Callable[[str], bool]) -> None:
         for token, (began, _) in list(self._uploads.items()):
@@ -60,11 +77,8 @@ class Content:
         """The manifests and all that they list."""
         named = set(manifests)
         for manifest in list(named):
-            try:
-                entries = json.loads(self.path(manifest).read_bytes())
-            except FileNotFoundError:
-                continue
-            named.update(entry["hash"] for entry in entries if "hash" in entry)
+            with suppress(FileNotFoundError):
+                named |= manifest_format.closure(self.path, manifest)
         return named
 
     def begin_gc(self, is_submitted: Callable[[str], bool]) -> None:
@@ -90,21 +104,25 @@ class Content:
             self._spared = None
         return freed
 
-    def put(self, sender: int, pieces: list[Piece], blob: bytes) -> list[str]:
-        """A file appears under its hash only when it is whole, verified and on disk. Return those that did."""
-        position, verified = 0, []
+    def put(self, sender: int, pieces: list[Piece], blob: bytes, more: bool = False) -> list[str]:
+        """Content appears under its hash only when it is whole, verified and on disk. Return what was verified.
+
+        With `more`, it may still be on its way to the disk.
+        """
+        upload, rest, verified = self._senders.setdefault(sender, _Sender()), memoryview(blob), []
         try:
             for piece in pieces:
-                if self._append(sender, piece, blob[position : position + piece.size]):
+                if self._append(sender, upload, piece, rest[: piece.size]):
                     verified.append(piece.hash)
-                    self._senders.get(sender, ("", set()))[1].add(piece.hash)
-                position += piece.size
-            folder = os.open(self.folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+                    upload.added.add(piece.hash)
+                rest = rest[piece.size :]
+            while len(upload.flushes) > (_MOST_UNFLUSHED if more else 0):
+                upload.flushes.popleft().result()
+            if not more:
+                _flush(self.folder)
         except OSError as error:
+            wait(upload.flushes)
+            upload.flushes.clear()
             raise Refused(f"The controller cannot store staged files in {self.folder}: {error.strerror}.") from None
         return verified
 
@@ -113,20 +131,37 @@ class Content:
         for partial in self._incoming.glob(f"{sender}-*"):
             partial.unlink(missing_ok=True)
 
-    def _append(self, sender: int, piece: Piece, data: bytes) -> bool:
+    def _append(self, sender: int, upload: _Sender, piece: Piece, data: memoryview) -> bool:
         partial = self._incoming / f"{sender}-{piece.hash}"
-        with partial.open("a+b" if piece.offset else "w+b") as file:
-            if file.tell() != piece.offset:
+        if not piece.offset:
+            upload.hashers[piece.hash] = hashlib.sha256()
+        with partial.open("ab" if piece.offset else "wb") as file:
+            if file.tell() != piece.offset or piece.hash not in upload.hashers:
                 raise Refused("The controller restarted while files were being staged. Submit again.")
             file.write(data)
-            if file.tell() < piece.total:
-                return False
-            file.flush()
-            os.fsync(file.fileno())
-            file.seek(0)
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        if digest != piece.hash:
+        upload.hashers[piece.hash].update(data)
+        if piece.offset + len(data) < piece.total:
+            return False
+        if upload.hashers.pop(piece.hash).hexdigest() != piece.hash:
             partial.unlink()
+            wait(upload.flushes)
             raise InputError("A file changed while it was being staged. Submit again.")
-        partial.replace(self.path(digest))
+        whole = partial.replace(self._incoming / f"whole-{os.urandom(8).hex()}")  # It outlasts the connection.
+        upload.flushes.append(self._flushers.submit(self._install, whole, piece.hash))
         return True
+
+    def _install(self, whole: Path, digest: str) -> None:
+        try:
+            _flush(whole)
+            whole.replace(self.path(digest))
+        except OSError:
+            whole.unlink(missing_ok=True)
+            raise
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -30,9 +30,11 @@ class ContentStore:
         with self._removing:
             if self._asked is not None:
                 self._asked.update(sizes)
-        missing = [digest for digest, size in sizes.items() if self._size(digest) != size]
-        self._folder.check_room(sum(sizes[digest] for digest in missing))
-        return missing
+        return [digest for digest, size in sizes.items() if self._size(digest) != size]
+
+    def make_room(self, size: int) -> bool:
+        self._folder.check_room(size)
+        return True
 
     def survey(self) -> list[str]:
         with self._removing:

@@ -1,0 +1,58 @@
+"""Bounds the bulk data that is in flight on a link, so that whatever is sent next does not wait long behind it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
+
+_LEAST_BYTES = 16 << 10
+_MOST_BYTES = 4 << 20
+_QUEUE_S = 0.08
+_MOST_GROWTH = 4
+
+Step = tuple[int, Callable[[], Coroutine[None, None, None]]]
+"""A call, with the bytes that it moves."""
+
+
+class Window:
+    """For one direction. It holds what the link was seen to carry in one round trip and `_QUEUE_S` more."""
+
+    def __init__(self, round_trip_s: Callable[[], float]) -> None:
+        self._round_trip_s = round_trip_s
+        self._size = 2 * _LEAST_BYTES
+        self._in_flight = self._carried = 0
+        self._turn = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @property
+    def step_bytes(self) -> int:
+        """How much one call should move."""
+        return max(_LEAST_BYTES // 2, self._size // 4)
+
+    async def run(self, steps: AsyncIterator[Step]) -> None:
+        """Begin the calls in order, several at a time. Copies that share the window take turns."""
+        try:
+            async with asyncio.TaskGroup() as calls:
+                async for size, call in steps:
+                    async with self._turn:
+                        while self._in_flight and self._in_flight + size > self._size:
+                            self._freed.clear()
+                            await self._freed.wait()
+                    task = calls.create_task(self._measure(size, call))
+                    self._in_flight += size
+                    task.add_done_callback(partial(self._free, size))
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    def _free(self, size: int, _: object) -> None:
+        self._in_flight -= size
+        self._freed.set()
+
+    async def _measure(self, size: int, call: Callable[[], Coroutine[None, None, None]]) -> None:
+        clock = asyncio.get_running_loop().time
+        began, carried_before = clock(), self._carried
+        await call()
+        self._carried += size
+        slack = (1.25 * self._round_trip_s() + _QUEUE_S) / max(clock() - began, 1e-6)
+        fitting = int((self._carried - carried_before) * min(slack, _MOST_GROWTH))
+        # A quick call that carried little says nothing against a large window.
+        self._size = min(_MOST_BYTES, max(_LEAST_BYTES, fitting, self._size if slack >= 1 else 0))
