@@ -16,6 +16,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Jobs": {
         "submit": "submit run",
         "jobs": "wait cancel hold release retry collect",
+        "results": "results",
         "modify": "modify",
         "launch": "launch",
         "shell": "shell",

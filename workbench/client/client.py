@@ -271,6 +271,19 @@ class Client:
             found.returning_output |= self._output_files(found).are_owed()
         return found
 
+    def results(self, job: int, *, sort: str | None = None) -> list[views.Result]:
+        """Each task's parameters and last metrics. `sort` names one of either; `-loss` puts the highest first."""
+        from workbench.client.output.result_table import fetch_results, sort_results
+
+        rows = list(fetch_results(self._connection, job))
+        return rows if sort is None else sort_results(rows, sort)
+
+    def metric_history(self, *tasks: Target, keys: Iterable[str] = ()) -> list[views.MetricHistory]:
+        """The curves of these tasks, such as `"12.3"`, thinned for plotting. `keys` chooses among the metrics."""
+        ids, wanted = list(map(str, tasks)), frozenset([keys] if isinstance(keys, str) else keys)
+        pages = (self._call(calls.MetricHistory(ids[first : first + 100], wanted)) for first in range(0, len(ids), 100))
+        return [history for page in pages for history in page]
+
     def why(self, job: int) -> views.Why:
         return self._call(calls.Why(job))
 

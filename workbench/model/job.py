@@ -53,6 +53,10 @@ class Task(Explained, Struct, eq=False, omit_defaults=True, gc=False):
     """Whether its readiness checks have passed."""
     checkpoint_on: str | None = None
     """The host that has the checkpoint which its next attempt resumes from."""
+    fresh_attempt: int = 1
+    """The latest attempt that did not go on from a checkpoint."""
+    resumes: int = 0
+    """How often it has been queued again at its time limit."""
     used: Used | None = None
     """By the latest attempt, once that has ended."""
 

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from workbench.model.constraints import Constraint
 from workbench.model.service_instance import Instance
+from workbench.model.sweep import Axis, Swept, Table
 
 LARGEST = 2**40
 """Above any real quantity, and small enough that sums of them fit the calendar's lanes."""
@@ -51,7 +52,7 @@ class ChangeRules(NamedTuple):
     fixed: frozenset[str]
 
 
-class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
     command: tuple[str, ...] | str
     """Words that reach the program unchanged, or one string for the shell. Empty for a reservation."""
     script: str | None = None
@@ -69,6 +70,8 @@ class JobRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes: Annotated[int, Meta(gt=0, le=100_000)] | None = None
     pack: bool = False
     array: Array | None = None
+    grid: tuple[Axis, ...] = ()
+    params: Table | None = None
     each_host: bool = False
     time_s: Positive | None = None
     preempt: Literal["never", "suspend", "checkpoint", "requeue"] | None = None

@@ -30,6 +30,8 @@ def check_bounds(request: JobRequest) -> None:
     ):
         if size > most:
             raise InputError(f"The {what} has {size:,} {unit}. The most is {most:,}.")
+    if request.grid or request.params:
+        request.check_sweep(request.array.ranges if request.array else ())
 
 
 def check_secrets(request: JobRequest, given: dict[str, str]) -> dict[str, str]:

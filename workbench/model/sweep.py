@@ -47,6 +47,9 @@ class Table(Struct, frozen=True):
     names: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
 
+    def __str__(self) -> str:
+        return self.source
+
 
 class Swept:
     """For records with the fields `grid` and `params`. Each row of the table is combined with the whole grid."""

@@ -88,6 +88,17 @@ class Why(Query[views.Why]):
     job: int
 
 
+class Results(Query[list[views.Result]]):
+    job: int
+    after: Annotated[int, Meta(ge=-1, le=2**62)] = -1
+    limit: Annotated[int, Meta(ge=0, le=1000)] = 1000
+
+
+class MetricHistory(Query[list[views.MetricHistory]]):
+    tasks: Annotated[list[str], Meta(max_length=100)]
+    keys: frozenset[str] = frozenset()
+
+
 class Events(Query[list[views.Event]]):
     job: int | None = None
     limit: Rows = 100

@@ -350,6 +350,8 @@ class Task(Explained, View, kw_only=True):
     """The ids of the GPUs that it holds now."""
     simulated: bool = False
     """Its host is simulated, so its command is not run."""
+    params: dict[str, str] = {}
+    """Its values in a sweep."""
     used: Used | None = None
     """So far. None until something has been measured."""
     asked: Resources | None = None
@@ -359,6 +361,29 @@ class Task(Explained, View, kw_only=True):
     """While it runs with a time limit: when it reaches that."""
     expected_start: datetime | None = None
     """While it waits under a lease that is booked."""
+
+
+class Result(View, kw_only=True):
+    """One task's row in `results`."""
+
+    index: int
+    task: str
+    """Its id. After `rerun --failed`, an earlier success keeps that of its own job."""
+    state: str
+    params: dict[str, str]
+    metrics: dict[str, int | float | bool | str | None]
+    """The last value of each key. None for null, NaN and infinity."""
+    ignored_lines: int = 0
+    """Those of its metrics file that were not one JSON object, or were over a limit."""
+
+
+class MetricHistory(View, kw_only=True):
+    task: str
+    params: dict[str, str]
+    axis: str | None
+    """The key that gives each point's x: `step` or `epoch`. Without one, x counts the file's lines from 0."""
+    series: dict[str, list[tuple[Number, Number | None]]]
+    """By key: up to 200 points of x and value, from the first to the newest. None is a value that was not finite."""
 
 
 class Replica(Explained, View, kw_only=True):

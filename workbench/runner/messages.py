@@ -137,6 +137,7 @@ class Launch(RunSpec, total=False):
     is_one_of_many: bool  # A task of an array, whose record is not worth a flush unless it runs for a while.
     manifest: str | None
     time_s: float | None  # Time spent suspended does not count.
+    checkpoint_s: float  # If present, it is asked for a checkpoint just before its limit, and has this long for it.
     cpus: float  # What is booked. Nothing enforces it.
     mem_mb: int | None
     grace_s: float  # Between SIGTERM and SIGKILL.
@@ -168,6 +169,7 @@ class Report(TypedDict, total=False):
     workdir: str
     sandbox: str
     started_ago_s: float
+    metrics: dict[str, object]  # A summary of what it has written to its metrics file, if anything.
     # The rest comes with `ended`, which is sent only once every process of the attempt is gone.
     ended_ago_s: float
     exit_code: int | None  # 128 + N after signal N; 127 and 126 as a shell gives them; None if it never ran or is lost.

@@ -19,6 +19,7 @@ from .messages import Report
 Record = Dict[str, Any]
 
 _END_BYTES = 2048
+_SUMMARY_BYTES = 1 << 20
 _DETAIL_BYTES = 1600
 _NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,200}")
 
@@ -59,6 +60,8 @@ def to_report(record: Record) -> Report:
         report["workdir"], report["sandbox"] = record["workdir"], record["sandbox"]
     if record.get("started"):
         report["started_ago_s"] = max(0.0, now - record["started"])
+    if "metrics" in record:
+        report["metrics"] = record["metrics"]
     if record["state"] == "ended":
         report["ended_ago_s"] = max(0.0, now - record["ended"])
         report["exit_code"], report["cause"], report["detail"] = record["exit_code"], record["cause"], record["detail"]
@@ -174,4 +177,6 @@ class Folder:
                 record.update(json.loads(line))
             except (ValueError, TypeError):
                 continue
+        with suppress(OSError, ValueError), open(self.attempt(key, "metrics_summary"), "rb") as file:
+            record["metrics"] = json.loads(file.read(_SUMMARY_BYTES))
         return record

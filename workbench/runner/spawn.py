@@ -54,6 +54,7 @@ def own_environment(launch: Launch, record: Record, folder: Folder) -> dict[str,
         **{name: value for name, value in launch.get("secrets", {}).items() if not _OURS.fullmatch(name)},
         "WORKBENCH_SANDBOX": record["sandbox"],
         "WORKBENCH_CHECKPOINT_DIR": folder.checkpoint(launch.get("task") or launch["key"]),
+        "WORKBENCH_METRICS": os.devnull if "checks" in launch else folder.attempt(launch["key"], "metrics"),
         "PWD": record["workdir"],
     }
 

@@ -26,6 +26,8 @@ def for_owners(job=0, lease=0, service="", key=""):
         **{name: {"targets": [str(job)]} for name in ("cancel", "hold", "release", "retry")},
         "modify": {"targets": [f"{job}.0"], "changes": {"name": "mine"}},
         "read_log": {"target": f"{job}.0"},
+        "results": {"job": job},
+        "metric_history": {"tasks": [f"{job}.0"]},
         "list_results": {"target": str(job), "patterns": ["*"]},
         "read_result": {"task": f"{job}.0", "path": "a", "offset": 0, "limit": 1},
         "mark_collected": {"attempts": [[job, 0, 1]]},

@@ -213,7 +213,7 @@ class _Follower:
         note = None if stderr else self._post_note
         cursor = LogCursor(self._client, task.id, stderr=stderr, attempt=1, onwards=True, note=note)
         self._open_streams += 1
-        self._unread.put(_Stream(cursor, lines_of(self._view, task.index)))
+        self._unread.put(_Stream(cursor, lines_of(self._view, task)))
         if self._readers < min(READERS, self._open_streams):
             self._readers += 1
             self._spawn(self._read)

@@ -6,11 +6,14 @@ from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from workbench.client.output.log_cursor import LogCursor, LogSource, read_whole_log
+from workbench.formats.text.sanitize import plain
 from workbench.model.errors import Unavailable, WorkbenchError
+from workbench.model.sweep import spelt_out
 from workbench.protocol import views
 
 LONGEST_LINE_BYTES = 2**16
 ROUND_S = 1.0
+LONGEST_LABEL = 60
 LAST_LINES = 10
 LAST_BYTES = 4096
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -38,7 +41,11 @@ class Lines(NamedTuple):
         return b"".join(self.prefix + line + b"\n" for line in lines)
 
 
-def lines_of(job: views.Job, index: int) -> Lines:
+def lines_of(job: views.Job, task: views.Task) -> Lines:
+    index = task.index
+    if task.params:
+        label = plain(spelt_out(task.params))
+        return Lines(f"[{index} {label[:LONGEST_LABEL]}{'...' * (len(label) > LONGEST_LABEL)}] ".encode(), bytearray())
     if job.each_host:
         return Lines(f"[{job.each_host[index]}] ".encode(), bytearray())
     return Lines(b"[%d] " % index if job.array is not None or (job.nodes > 1 and not job.batch) else b"", bytearray())
@@ -61,7 +68,7 @@ def read_job_log(
     if job is not None and _has_several_logs(job) and follow and (started or job.state not in views.ENDED_STATES):
         pieces = _follow_tasks(source, job, stderr, attempt, {task.id: tail for task in started}, note)
     elif job is not None and started:
-        pieces = read_in_turn(source, {task.id: lines_of(job, task.index) for task in started}, stderr, attempt, tail)
+        pieces = read_in_turn(source, {task.id: lines_of(job, task) for task in started}, stderr, attempt, tail)
     else:
         pieces = read_whole_log(source, target, follow=follow, stderr=stderr, attempt=attempt, tail=tail, note=note)
     is_empty = tail != 0
@@ -123,7 +130,7 @@ def _follow_tasks(
                     tail=tails.get(task.id),
                     note=note,
                 )
-                streams.append((cursor, lines_of(job, task.index)))
+                streams.append((cursor, lines_of(job, task)))
         timeout_s, is_quiet = ROUND_S / len(streams) if is_quiet and streams else 0, True
         for cursor, lines in streams:
             if data := lines.format(cursor.read(timeout_s), is_last=cursor.done):

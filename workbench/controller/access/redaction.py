@@ -20,8 +20,10 @@ def as_seen_by(caller: Caller, reply: object) -> object:
     if isinstance(reply, views.Job) and not caller.may_touch(reply.user):
         options = {name: value for name, value in reply.options.items() if name in _PUBLIC_OPTIONS}
         return views.Job(**{name: getattr(reply, name) for name in _PUBLIC_FIELDS}, options=options)
+    if isinstance(reply, views.Task) and reply.params and not caller.may_touch(reply.user or ""):
+        return replace(reply, params={})
     if isinstance(reply, views.Changes):
-        return replace(reply, jobs=as_seen_by(caller, reply.jobs))
+        return replace(reply, jobs=as_seen_by(caller, reply.jobs), tasks=as_seen_by(caller, reply.tasks))
     if isinstance(reply, views.Policy):
         return replace(reply, log=[])  # A policy may log anything about anyone's request.
     return reply

@@ -1,6 +1,5 @@
 """A job's parameters and metrics, task by task."""
 
-from heapq import merge
 from itertools import islice
 
 from workbench.controller.access.caller import Caller

@@ -130,6 +130,8 @@ class HostReports:
             if job in state.jobs and report["key"].startswith(f"{job_key(state.jobs[job])}."):
                 if (task := state.tasks[job].get(index)) is not None:
                     self._gpus.note_held(state, task)
+                    if "metrics" in report and attempt == task.attempt and task.order is not None:
+                        self._engine.store.metrics.note(job, index, attempt, report["metrics"])
                     if reported.state == "ended" and task.order is not None and task.attempt == attempt:
                         reported = msgspec.structs.replace(reported, used=self.meters.finish(task, report.get("used")))
                 on_task_reported(state, job, index, reported, resync=resync)

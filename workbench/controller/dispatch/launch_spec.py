@@ -7,6 +7,8 @@ from workbench.controller.dispatch import launch_spec_sbatch
 from workbench.controller.dispatch.launch_spec_service import for_instance
 from workbench.controller.dispatch.slurm_partitions import delegation
 from workbench.core.state import State
+from workbench.formats.job.placeholders import fill_command, fill_text
+from workbench.model import sweep
 from workbench.model.effects import Launch
 from workbench.model.host import Host
 from workbench.model.job import Job, Task
@@ -59,6 +61,8 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         "grace_s": state.ledger.settings.shutdown_time_s,
     }
     message.update(_run_spec(request))
+    if parameters := request.parameters(task.index):
+        message["command"] = fill_command(request.command, parameters)
     if home_env:
         message["home_env"], message["shared_disk"] = home_env, state.cluster.shared_disk
     if request.array is not None:
@@ -91,6 +95,7 @@ def _inherited(state: State, launch: Launch) -> tuple[dict[str, str], dict[str, 
         return {}, {}
     left_out = NOT_INHERITED + (GANG_VARIABLES if "WORKBENCH_RANK" in request.submitter_env else ())
     left_out += ("PET_NPROC_PER_NODE",) if "WORKBENCH_JOB_ID" in request.submitter_env else ()
+    left_out += tuple(name for name in request.submitter_env if name.startswith(sweep.variable("")))
     env = {name: value for name, value in request.submitter_env.items() if name not in left_out}
     if request.script is not None:  # A script that submits another must not pass on what describes its own job.
         env = {name: value for name, value in env.items() if not name.startswith("SLURM_") or name in _SLURM_SETTINGS}
@@ -105,6 +110,9 @@ def _environment(state: State, launch: Launch, inherited: dict[str, str]) -> dic
     job, task, lease, request = launch.job, launch.task, launch.lease, launch.job.request
     gpus = node_slots(lease.slots)[lease.tasks.index(task.index)].gpus
     env = {"PYTHONUNBUFFERED": "1", **inherited, **_torchrun_defaults(launch, len(gpus)), **request.env}
+    if parameters := request.parameters(task.index):
+        env |= {name: fill_text(value, parameters) for name, value in request.env.items()}
+        env |= {sweep.variable(name): value for name, value in parameters.items()}
     if request.script is not None:
         env |= launch_spec_sbatch.slurm_variables(state, launch)
     env |= {

@@ -24,6 +24,7 @@ from workbench.controller.calls import (  # noqa: F401 - importing a handler reg
     modify,
     policy,
     queries,
+    results,
     services,
     shells,
     subscriptions,

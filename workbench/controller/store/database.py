@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from workbench.controller.store import database_file, recent_use, retention, samples
+from workbench.controller.store import database_file, recent_use, retention, samples, task_metrics
 from workbench.controller.store.policy_records import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
 from workbench.controller.store.secrets import Secrets
 from workbench.controller.store.usage import USAGE_SCHEMA, Used, record_ended, used_by_ended
@@ -47,7 +47,7 @@ CREATE TABLE submissions (id INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, re
 CREATE TABLE policies (version INTEGER PRIMARY KEY, applied_at REAL NOT NULL, user TEXT, record BLOB NOT NULL);
 """
 
-ADDED_SCHEMAS = [samples.SCHEMA]
+ADDED_SCHEMAS = [task_metrics.SCHEMA, samples.SCHEMA]
 """Tables that a store of release 0.1 lacks. They are made when it is opened."""
 
 JOBS = "SELECT record, request FROM jobs JOIN requests ON requests.job = jobs.id"
@@ -80,6 +80,7 @@ class Store:
         self.secrets = Secrets(path.with_name("secrets"))
         self.retention = retention.Retention(self._db)
         self._is_alone = False
+        self.metrics = task_metrics.TaskMetrics(self._rows)
         self._events_since_pruning = 0
         self._submissions: list[Submission] = []
         self.unsaved_samples: dict[tuple[int, int], Samples] = {}
@@ -127,7 +128,7 @@ class Store:
 
     @property
     def has_unsaved(self) -> bool:
-        return bool(self.unsaved_samples)
+        return self.metrics.are_due or bool(self.unsaved_samples)
 
     def commit(self, state: State, changes: Changes) -> None:
         """All of it or none."""
@@ -152,6 +153,7 @@ class Store:
             self._write_owed_output(state, changes)
             self._write_hosts_and_events(changes)
             self._write_submissions(submissions)
+            self.metrics.write(self._db)
             samples.write(self._db, self.unsaved_samples)
             self._db.execute("COMMIT")
         except BaseException:

@@ -336,6 +336,7 @@ class Presenter:
             exit_code=task.exit_code if task.state != "waiting" else None,
             started_at=instant(task.started_at),
             ended_at=instant(task.ended_at) if task.state not in ("waiting", "suspended") else None,
+            params=job.request.parameters(task.index),
             workdir=task.workdir,
             sandbox=task.sandbox,
             used=None if used is None else views.Used(**asdict(used)),

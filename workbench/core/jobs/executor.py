@@ -102,6 +102,8 @@ class JobExecutor:
 
 def _launch(state: State, job: Job, task: Task, lease: Lease, host: str) -> None:
     task.hosts = [*task.hosts, host]
+    if task.checkpoint_on is None:
+        task.fresh_attempt = task.attempt
     task.lease, task.order, task.fate, task.unstarted = lease.id, "run", None, None
     task.why = task.exit_code = task.started_at = task.ended_at = task.used = None
     if host not in job.ran_on:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from workbench.formats.job import likely_mistakes, values
-from workbench.formats.job.arrays import parse_array
+from workbench.formats.job import likely_mistakes, sweeps, values
 from workbench.formats.job.stage import read_stage, read_unpack
 from workbench.formats.job.variables import read_env, read_env_files, read_secret_names
 from workbench.formats.text.constraints import read_constraints
@@ -75,9 +74,16 @@ OPTIONS = (
               public=True, json="pack", not_for="shell", reserve=True),
     JobOption("exclusive", "exclusive", Node.boolean, "", "Take a whole host for each task.", RESOURCES, "switch",
               change="waiting", public=True, json="exclusive", reserve="Take a whole host for each node."),
-    JobOption("array", "array", lambda node: node.parse(parse_array), "RANGE",
-              "One task for each index, such as 0-99, or 0-99%8 for eight at a time.", RESOURCES, public=True,
-              label="Array", json="array", not_for="shell singa"),
+    JobOption("array", "array", sweeps.read_array, "RANGE",
+              "One task for each index, such as 0-99, or 0-99%8 for eight at a time. For a sweep, just %8.", RESOURCES,
+              public=True, label="Array", json="array", not_for="shell singa"),
+    JobOption("grid", "grid", sweeps.read_grid, "NAME=VALUES",
+              "One task for each combination, such as lr=0.1,0.01 or seed=0-4. {NAME} in the command is replaced.",
+              RESOURCES, "list", label="Grid", format=values.write_words, notes=sweeps.grid_notes,
+              not_for="shell singa"),
+    JobOption("params", "params", sweeps.read_params, "FILE.csv",
+              "One task for each row. The first line names the parameters.", RESOURCES, label="Parameters",
+              not_for="shell singa"),
     JobOption("each_host", "each_host", Node.boolean, "", "One task on every matching host.", RESOURCES, "switch",
               public=True, json="each_host", not_for="shell singa"),
 
@@ -169,7 +175,14 @@ _WITHOUT_A_FIELD = tuple(each for each in OPTIONS if each.label and not each.jso
 
 
 def options_without_a_field(request: JobRequest) -> dict[str, Any]:
-    return {each.name: value for each in _WITHOUT_A_FIELD if (value := getattr(request, each.attribute))}
+    return {each.name: _as_typed(value) for each in _WITHOUT_A_FIELD if (value := getattr(request, each.attribute))}
+
+
+def _as_typed(value: object) -> object:
+    """A record that defines `__str__` is shown as its flag takes it."""
+    if isinstance(value, tuple):
+        return [_as_typed(each) for each in value]
+    return str(value) if "__str__" in vars(type(value)) and not isinstance(value, str) else value
 
 
 Number = float | str | None
@@ -192,6 +205,8 @@ class JobFlags(TypedDict, total=False):
     pack: bool | None
     exclusive: bool | None
     array: Whole
+    grid: Words | Mapping[str, object]
+    params: Path | None
     each_host: bool | None
     time: Span
     at: Instant

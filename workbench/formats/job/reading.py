@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from workbench.formats.job import likely_mistakes
+from workbench.formats.job import likely_mistakes, sweeps
 from workbench.formats.job.options import CHANGE_OPTIONS, OPTIONS, RESERVATION_OPTIONS, JobOption
 from workbench.formats.job.stage import StagePath
 from workbench.formats.job.values import read_command, read_instant
@@ -74,7 +74,7 @@ def override(request: JobRequest, flags: Mapping[str, object]) -> JobSpec:
     return _read_layers(request, [_keywords(flags)])
 
 
-def _read_layers(request: JobRequest, layers: list[Node]) -> JobSpec:
+def _read_layers(request: JobRequest, layers: list[Node], is_rerun: bool = False) -> JobSpec:
     """A later layer's keys replace an earlier one's, but its variables and secrets are added."""
     stated: dict[str, Any] = {}
     env, names = dict(request.env), dict.fromkeys(request.secret)
@@ -96,6 +96,8 @@ def _read_layers(request: JobRequest, layers: list[Node]) -> JobSpec:
     notes += [note for place in filed for note in likely_mistakes.unexpanded_in_file(place, env)]
     stage = stated.pop("stage", ()) + stated.pop("unpack", ())
     request = replace(request, **stated | {"env": env, "secret": tuple(secrets)})
+    request = sweeps.with_array(request, may_choose=is_rerun)
+    notes += sweeps.unused_parameters(request)
     return JobSpec(request, stage, (*notes, *likely_mistakes.separate_worlds(request)), secrets, secret_files)
 
 

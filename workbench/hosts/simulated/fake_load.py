@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from workbench.hosts.simulated.fake_metrics import parameters_of
 from workbench.model.cluster import HostConfig
 from workbench.runner.messages import Facts, GpuDevice, GpuProcess, GpuSurvey, Launch, Sample, TaskSample, Totals
 
@@ -37,6 +38,7 @@ class FakeLoad:
     """Before `running_since`, which is None while it is suspended."""
     running_since: float | None
     gpu_load: int | None = None
+    parameters: Mapping[str, str] | None = None
 
     @classmethod
     def of(cls, launch: Launch, started_at: float, used_s: float, running_since: float | None) -> "FakeLoad":
@@ -47,10 +49,14 @@ class FakeLoad:
         stated = launch["env"].get(GPU_LOAD_VARIABLE, "")
         load = min(100, int(stated)) if re.fullmatch(r"[0-9]{1,3}", stated) else None
         limit_s = launch.get("time_s")
-        return cls(length_s, exit_code, limit_s, cpus, mem_mb, gpus, started_at, used_s, running_since, load)
+        swept = parameters_of(launch["env"])
+        return cls(length_s, exit_code, limit_s, cpus, mem_mb, gpus, started_at, used_s, running_since, load, swept)
+
+    def ran_s(self, now: float) -> float:
+        return self.used_s + (0 if self.running_since is None else now - self.running_since)
 
     def totals(self, now: float) -> Totals:
-        ran_s = self.used_s + (0 if self.running_since is None else now - self.running_since)
+        ran_s = self.ran_s(now)
         return {"cpu_s": round(_CPU_PART * self.cpus * ran_s, 2), "peak_mem_mb": int(_PEAK_MEM_PART * self.mem_mb)}
 
     def sample(self, key: str, now: float) -> TaskSample:

@@ -13,6 +13,7 @@ from workbench.hosts.link import HostLink
 from workbench.hosts.listener import LinkListener
 from workbench.hosts.session import CALL_S
 from workbench.hosts.simulated.fake_load import FakeLoad, facts_of, gpu_survey, sample_of
+from workbench.hosts.simulated.fake_metrics import made_up_metrics
 from workbench.model.cluster import HostConfig
 from workbench.model.errors import Refused
 from workbench.runner.frames import Message
@@ -137,6 +138,8 @@ class SimulatedLink(HostLink):
             self._survey_at = now if gpus_are_busy else now + QUIET_SURVEY_S - 1
             self._heard({"op": "gpus", "survey": gpu_survey(self.config, self._live.values())})
         self._heard({"op": "sample", "sample": sample_of(self.facts(), self._live, now)})
+        for key in [key for key, attempt in self._live.items() if attempt.parameters]:
+            self._announce(self._report(key))
 
     def _plan_end(self, key: str) -> None:
         if key in self._timers:
@@ -165,7 +168,11 @@ class SimulatedLink(HostLink):
         if (attempt := self._live.get(key)) is None:
             return {"key": key, "state": "unknown"}
         state = "suspended" if attempt.running_since is None else "running"
-        return {"key": key, "state": state, "started_ago_s": self._loop.time() - attempt.started_at}
+        report: Report = {"key": key, "state": state, "started_ago_s": self._loop.time() - attempt.started_at}
+        if attempt.parameters:  # A timer may fire a hair early, which must not cost the last step.
+            done = (attempt.ran_s(self._loop.time()) + 0.01) / max(0.01, attempt.length_s)
+            report["metrics"] = made_up_metrics(attempt.parameters, done)
+        return report
 
     def _announce(self, report: Report) -> None:
         # An order comes in the middle of a round, which must end before its report starts the next.

@@ -65,7 +65,10 @@ def stored_form(launches: list[Launch], limits: Limits) -> Message:
     running = [launch for launch in launches if not launch.get("hold")]
     indexes = [launch["delegation"]["index"] or 0 for launch in running]
     is_numbered = job["index"] is not None and max(indexes) < limits.array_size
-    common = cast(dict[str, Any], running[0].copy()) | {"env": _environment(running[0])}
+    in_all = {
+        name: value for name, value in _environment(running[0]).items() if all(name in each["env"] for each in running)
+    }
+    common = cast(dict[str, Any], running[0].copy()) | {"env": in_all}
     del common["delegation"]
     if "batch" in common:
         common["batch"] = common["batch"] | {"has_real_srun": True}
@@ -73,6 +76,8 @@ def stored_form(launches: list[Launch], limits: Limits) -> Message:
     for position, launch in enumerate(running):
         env = {name: value for name, value in _environment(launch).items() if common["env"].get(name) != value}
         own: dict[str, Any] = {"key": launch["key"], "task": launch["task"], "env": env}
+        if launch["command"] != common["command"]:
+            own["command"] = launch["command"]
         if "batch" in launch:
             own["batch"] = launch["batch"] | {"has_real_srun": True}
         attempts[str(indexes[position] if is_numbered else position)] = own

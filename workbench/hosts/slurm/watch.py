@@ -238,6 +238,8 @@ class Watch:
                 attempt.node, report["state"] = node, "running"
                 self._listener.reported(self._host, report)
                 self.stirred.set()
+            elif report["state"] == "running" and "metrics" in report:
+                self._listener.reported(self._host, report)
         if unrecorded:
             ends, outputs = zip(*unrecorded.values(), strict=True)
             explained = map(commands.explained, ends, await self._login.last_words(list(outputs)))

@@ -29,6 +29,7 @@ _KEEP_STATUS = 'file=$1; shift; "$@"; echo $? > "$file"'
 
 class LoginServer(Server):
     def run(self) -> None:
+        self._metrics_sent: dict[str, object] = {}
         sampler = facts.Sampler()
         found = facts.discover(self._folder.root, self._warnings, {"devices": [], "problem": None})
         greet({"step": "ready", "facts": found})
@@ -80,6 +81,13 @@ class LoginServer(Server):
             waiting = self._ends.get(record["key"])
             if waiting and record["state"] == "ended":
                 waiting.set()
+            if record["state"] == "ended":
+                self._metrics_sent.pop(record["key"], None)
+            elif "metrics" in record:  # The records of all running tasks are asked for every few seconds.
+                if self._metrics_sent.get(record["key"]) == record["metrics"]:
+                    del record["metrics"]
+                else:
+                    self._metrics_sent[record["key"]] = record["metrics"]
         return [{**to_report(record), "node": record.get("node")} for record in records]
 
     def _settle(self, ends: dict[str, list[str | None]], even_if_claimed: bool) -> list[str]:

@@ -28,6 +28,7 @@ from ..spawn import (
     with_home_environment,
 )
 from .meter import Meter
+from .metrics import MetricsFile
 
 _MEMORY_CHECK_S = 0.25
 _MEMORY_GRACE_S = 2.0  # A task that is eating the host's memory gets little time to go on.
@@ -65,6 +66,7 @@ class Attempt:
         self._kill_pause_s = 0.02
         self._mirror: Mirror | None = None
         self._meter: Meter | None = None
+        self._metrics: MetricsFile | None = None
         self.unsent_sample: TaskSample | None = None
         self._logs: list[RotatingLog] = []
         self._warning = launch.get("batch", {}).get("warning")
@@ -111,7 +113,9 @@ class Attempt:
         if self._preparing:
             return self._pause_s
         timers = self._tell_at, self._flush_at, self._check_memory_at, self._terminate_at, self._kill_at
-        sample_at = self._meter.next_at if self._meter else math.inf
+        sample_at = min(
+            self._meter.next_at if self._meter else math.inf, self._metrics.look_at if self._metrics else math.inf
+        )
         return max(0.0, min(self._limit_at(), self._warn_at(), sample_at, *timers) - time.monotonic())
 
     def advance(self) -> None:
@@ -173,6 +177,7 @@ class Attempt:
             self._end("launch_failed", explain(error))
         else:
             self._running_since, self._meter = time.monotonic(), Meter()
+            self._metrics = MetricsFile(self._folder.attempt(launch["key"], "metrics"))
             if self._launch.get("mem_mb"):
                 self._check_memory_at = self._running_since + _MEMORY_CHECK_S
             self.record["state"] = "running"
@@ -215,7 +220,8 @@ class Attempt:
     def _limit_at(self) -> float:
         if self._cause or self._limit_s is None or self._running_since is None:
             return math.inf
-        return self._running_since + self._limit_s - self._used_s
+        lead_s = 0 if self._launch.get("hold") else min(self._launch.get("checkpoint_s", 0), self._limit_s / 10)
+        return self._running_since + self._limit_s - lead_s - self._used_s
 
     def _warn_at(self) -> float:
         return self._limit_at() - self._warning["before_s"] if self._warning else math.inf
@@ -231,18 +237,25 @@ class Attempt:
             pids = [self._pid] if warning["to_script"] else script.running_sruns(self._folder, self.record["key"])
             processes.send(pids, warning["signal"])
         if now >= self._limit_at():
-            self._cause = "time_limit"
-            self._terminate(self._grace_s)
+            self._reach_limit(now)
         if now >= self._terminate_at:
             self._terminate(self._grace_s)
         if now >= self._check_memory_at:
             self._check_memory(now)
         if self._meter and now >= self._meter.next_at:
             self.unsent_sample = self._meter.sample(self.record["key"])
+        if self._metrics and now >= self._metrics.look_at and (summary := self._metrics.look()):
+            self.record["metrics"] = summary
+            self._tell()
         if now >= self._kill_at:
             processes.signal_descendants(signal.SIGKILL)
             self._kill_at = time.monotonic() + self._kill_pause_s
             self._kill_pause_s = min(self._kill_pause_s * 2, 2)
+
+    def _reach_limit(self, now: float) -> None:
+        self._cause, self._terminate_at = "time_limit", now + self._launch.get("checkpoint_s", 0)
+        if "checkpoint_s" in self._launch and self._pid and not self._launch.get("hold"):
+            processes.send([self._pid], signal.SIGUSR1)
 
     def _check_memory(self, now: float) -> None:
         limit_mb = self._launch["mem_mb"] or 0
@@ -297,6 +310,8 @@ class Attempt:
             problem = self._mirror.finish()
             detail = detail or problem
         end = {**ending(cause, self._exit_code, detail), "started": self.record.get("started")}
+        if self._metrics and (summary := self._metrics.finish()):
+            self.record["metrics"] = summary
         if fault:
             end["fault"] = fault
         if self._meter:
