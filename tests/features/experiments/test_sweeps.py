@@ -30,8 +30,13 @@ def test_results_are_sorted_and_text_stays_text_in_csv(common_lab):
     status, out, err = lab.wb("results", job, "--sort=-metrics.loss", "--csv")
     header, first, *_ = csv.reader(io.StringIO(out))
     assert dict(zip(header, first, strict=True)) == {
-        **{"index": "0", "task": f"{job}.0", "state": "succeeded"},
-        **{"loss": "10", "step": "1", "metrics.loss": "10", "note": "'=1+1"},
+        "index": "0",
+        "task": f"{job}.0",
+        "state": "succeeded",
+        "loss": "10",
+        "step": "1",
+        "metrics.loss": "10",
+        "note": "'=1+1",
     }
     assert status == 0 and f"1 line of metrics, as in task {job}.3" in err
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import pairwise
 
 import msgspec
 import pytest
@@ -47,7 +48,7 @@ def test_the_history_is_even_and_bounded_and_has_both_ends(path):
     found = summary_of(path, b"".join(b'{"step": %d, "loss": %d}\n' % (2 * n, n) for n in range(5001)))
     curve = found.history["loss"]
     assert (curve[0], curve[-1], found.axis) == ((0, 0), (10_000, 5000), "step") and 100 <= len(curve) <= 200
-    assert len({later[0] - earlier[0] for earlier, later in zip(curve, curve[1:-1], strict=False)}) == 1
+    assert len({later[0] - earlier[0] for earlier, later in pairwise(curve[:-1])}) == 1
 
 
 def test_keys_and_points_have_a_bound_in_all(path):
