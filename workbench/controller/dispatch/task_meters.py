@@ -111,9 +111,9 @@ class TaskMeters:
             if meter is None or meter.samples.attempt != task.attempt:
                 continue
             reading = meter.reading if now - meter.read_at < FRESH_S else None
-            own = (reading.cpus, reading.mem_mb) if reading else (None, None)
-            gpu = (meter.gpu_load, meter.gpu_mem_mb) if now - meter.surveyed_at < FRESH_S else (None, None)
-            meter.samples.history.add(Point(int(now), *own, *gpu), MOST_POINTS, Point.merged)
+            cpus, mem_mb = (reading.cpus, reading.mem_mb) if reading else (None, None)
+            load, gpu_mb = (meter.gpu_load, meter.gpu_mem_mb) if now - meter.surveyed_at < FRESH_S else (None, None)
+            meter.samples.history.add(Point(int(now), cpus, mem_mb, load, gpu_mb), MOST_POINTS, Point.merged)
 
     def finish(self, task: Task, totals: object) -> Used | None:
         """The figures of an attempt that has ended. Its history is stored with its end."""
