@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast, overload
 
 from msgspec.structs import replace
 
@@ -371,14 +371,17 @@ class Client:
         """Book resources from `at` or `now`, for the duration `for_` or `until` a time. Raises `Conflict` if taken.
 
         The other keywords are cpus, mem, gpus, gpu_mem, exclusive, nodes, pack, host, partition, role, name and force,
-        and stage and unpack for files to copy to its hosts ahead of its jobs.
+        open_to, and stage and unpack for files to copy to its hosts ahead of its jobs.
+        With `repeat` and `count` it returns the first of the series, whose `occurrences` holds the ids of all.
         """
         from workbench.client.staging.submission import prepare_reservation
 
         with closing(prepare_reservation(flags, self._cluster.state_dir)) as submission:
             submission.upload(self._connection, token=(token := new_token()))
         book = partial(self._call, calls.Reserve(submission.request, token))
-        with self._withdrawing("lease", lambda: f"Lease {self.lease_cancel(book().id)[0].id} is cancelled."):
+        with self._withdrawing(
+            "lease", lambda: f"Lease {self.lease_cancel(book().id, series=True)[0].id} is cancelled."
+        ):
             lease = book()
         lease.notes[:0] = submission.notes
         return lease
@@ -388,10 +391,14 @@ class Client:
         duration_s = positive(Node.duration)(from_python(duration, "duration"))
         return self._call(calls.LeaseExtend(id, duration_s, new_token(), force))
 
-    def lease_cancel(self, *ids: int) -> list[views.Lease]:
-        """The jobs under the leases are cancelled too."""
+    def lease_cancel(self, *ids: int, series: bool = False) -> list[views.Lease]:
+        """The jobs under the leases are cancelled too, and with `series` all that is left of their series."""
         if not ids:
             raise InputError("Name at least one lease to cancel.")
+        if series:
+            leases = [each for each in self.leases() if each.series is not None]
+            firsts = {*ids, *(each.series for each in leases if each.id in ids)}
+            ids += tuple(each.id for each in leases if each.series in firsts and each.state in ("booked", "active"))
         return self._call(calls.LeaseCancel(list(ids)))
 
     def subscribe(self, role: str | None = None, *, offer_timeout: "Duration" = 10) -> "Subscription":
@@ -485,9 +492,25 @@ class Client:
 
     # Hosts
 
-    def drain(self, *hosts: str, reason: str | None = None) -> list[views.Host]:
-        """Start nothing new on these hosts. What runs there goes on."""
-        return self._call(calls.Drain(list(hosts), reason))
+    @overload
+    def drain(self, *hosts: str, reason: str | None = None) -> list[views.Host]: ...
+    @overload
+    def drain(self, *hosts: str, reason: str | None = None, **window: Any) -> views.Lease: ...
+    def drain(self, *hosts: str, reason: str | None = None, **window: Any) -> list[views.Host] | views.Lease:
+        """Start nothing new on these hosts. What runs there goes on.
+
+        With `for_` or `until`, book a maintenance window from `at` or now, and return its lease. `force` requeues the
+        jobs that still run when it begins.
+        """
+        if not (window := {key: value for key, value in window.items() if value is not None and value is not False}):
+            return self._call(calls.Drain(list(hosts), reason))
+        from workbench.formats.job.reading import read_reservation
+
+        from_python(dict.fromkeys(window)).fields(("at", "for", "for_", "until", "force"), "keyword")
+        when = read_reservation(window)
+        return self._call(
+            calls.Maintain(list(hosts), new_token(), when.at, when.time_s, when.until, reason, when.force)
+        )
 
     def undrain(self, *hosts: str) -> list[views.Host]:
         return self._call(calls.Undrain(list(hosts)))

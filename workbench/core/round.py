@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from heapq import heappop
 
-from workbench.core.jobs import failing_hosts, overflow, reservations
+from workbench.core.jobs import failing_hosts, maintenance, overflow, reservations
 from workbench.core.jobs.executor import JobExecutor
 from workbench.core.jobs.host_events import configure, drop_removed_hosts
 from workbench.core.jobs.job_lifecycle import reconcile_job
@@ -73,6 +73,7 @@ def next_wake(state: State) -> int | None:
 def decide(state: State) -> Changes:
     ledger = state.ledger
     ledger.calendar.steps = 0
+    maintenance.follow(state)
     reservations.rescue(state)
     deployment.reconcile(state)
     failing_hosts.steer(state)

@@ -45,6 +45,8 @@ class Host(Struct, eq=False):
     silent_since: int | None = None
     drain_reason: str | None = None
     """Set while the host takes no new work."""
+    window: int | None = None
+    """The maintenance window that closes it now. Unlike a drain, that leaves it open to later bookings."""
     failed_launches: int = 0
     """How many in a row failed through its own fault."""
     failed_jobs: dict[str, int] = {}
@@ -73,7 +75,11 @@ class Host(Struct, eq=False):
 
     @property
     def can_start(self) -> bool:
-        return self.link == "up" and self.drain_reason is None and not self.removed
+        return self.link == "up" and not self.is_emptying
+
+    @property
+    def is_emptying(self) -> bool:
+        return self.drain_reason is not None or self.removed or self.window is not None
 
     @property
     def can_book(self) -> bool:

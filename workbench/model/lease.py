@@ -53,6 +53,8 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
     """An instance of a per-host service: exclusive work shares its host with it."""
     ports: tuple[int, ...] = ()
     """The fixed ports that it binds."""
+    maintenance: bool = False
+    """A window in which its hosts are closed."""
 
     @cached_property
     def is_special(self) -> bool:
@@ -176,6 +178,12 @@ class Lease(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     """The rank whose failure stopped the others."""
     charged: Amounts | None = None
     """What it counted for in its role's share when it last ran."""
+    series: int | None = None
+    """For a reservation that was booked with others: the id of the first."""
+    open_to: str | None = None
+    """The role whose members may submit into this reservation, or `*`."""
+    requeues: bool = False
+    """Whether this maintenance window requeues what still runs when it begins."""
 
     @property
     def is_guaranteed(self) -> bool:

@@ -10,7 +10,7 @@ Code = Literal[
     "reservation", "connecting", "never_fits", "with_slurm", "retrying", "unstaged",
     # for what is in its way on the hosts
     "resources", "host_excluded", "host_unavailable", "host_too_small", "port_taken", "constraint",
-    "checkpoint_elsewhere", "service_waiting", "gpus_unavailable", "booked_ahead", "too_few_hosts",
+    "checkpoint_elsewhere", "service_waiting", "gpus_unavailable", "booked_ahead", "too_few_hosts", "maintenance",
     # It is under way
     "staging", "moving_checkpoint", "checkpoint_stuck", "host_silent", "login_failed", "at_risk",
     # It makes room

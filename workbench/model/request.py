@@ -13,6 +13,8 @@ LARGEST = 2**40
 LAST_INSTANT = 253_370_000_000
 """In the year 9998, so that any time zone can still show it."""
 
+MOST_IN_A_SERIES = 366
+
 Positive = Annotated[int, Meta(gt=0, le=LARGEST)]
 Count = Annotated[int, Meta(ge=0, le=LARGEST)]
 Instant = Annotated[int, Meta(ge=0, le=LAST_INSTANT)]
@@ -82,6 +84,12 @@ class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
     deadline: Instant | None = None
     within: Positive | None = None
     """The reservation to run in."""
+    within_name: str | None = None
+    """The same by name. The controller turns it into `within` when the call arrives."""
+    repeats: Annotated[tuple[tuple[Instant, Instant], ...], Meta(max_length=MOST_IN_A_SERIES - 1)] = ()
+    """For a series of reservations: the `at` and `until` of each after the first."""
+    open_to: Annotated[str, Meta(max_length=256)] | None = None
+    """For a reservation: the role whose members may submit into it."""
     force: bool = False
 
     hosts: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 from msgspec import Meta, Struct, field
 
 from workbench.model.history import HistoryPage
-from workbench.model.request import Count, JobRequest, Positive
+from workbench.model.request import Count, Instant, JobRequest, Positive
 from workbench.model.service import MOST_INSTANCES, Definition
 from workbench.protocol import views
 from workbench.protocol.frames import CHUNK_BYTES
@@ -372,6 +372,16 @@ class ReviveOffers(Idempotent[bool]):
 class Drain(Idempotent[list[views.Host]]):
     hosts: list[str]
     reason: str | None = None
+
+
+class Maintain(Idempotent[views.Lease]):
+    hosts: list[str]
+    token: Token
+    at: Instant | None = None
+    duration_s: Positive | None = None
+    until: Instant | None = None
+    reason: Annotated[str, Meta(max_length=200)] | None = None
+    force: bool = False
 
 
 class Undrain(Idempotent[list[views.Host]]):

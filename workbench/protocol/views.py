@@ -189,9 +189,20 @@ class Segment(View, kw_only=True):
     """Where it took place or is planned. A lease that has moved has other hosts in its earlier segments."""
 
 
+class Overlap(View, kw_only=True):
+    """Work that was in the way of a maintenance window."""
+
+    lease: int
+    job: int | None
+    user: str
+    fate: str
+    """yields (by its preempt mode), requeued or runs_on; for a booking, moved or at_risk."""
+
+
 class Lease(Explained, View, kw_only=True):
     id: int
     kind: str
+    """best-effort, reservation, immediate, deadline or maintenance."""
     state: str
     """queued, booked, active, suspended, done or cancelled."""
     job: int | None
@@ -222,6 +233,14 @@ class Lease(Explained, View, kw_only=True):
     """True while a host of this booking is drained, silent or too small, and no other can take its place."""
     service: str | None = None
     """The id of the service whose instance it holds."""
+    series: int | None = None
+    """For one of a series of reservations: the id of the first."""
+    open_to: str | None = None
+    """The role whose members may submit into it, or `*`."""
+    occurrences: list[int] = []
+    """For whoever booked or changed it: the ids of its series that are live."""
+    overlaps: list[Overlap] = []
+    """For whoever booked or extended a maintenance window."""
     notes: list[str] = []
     """What whoever booked or changed it should be told."""
 

@@ -16,6 +16,7 @@ FOR_MEMBERS = {
 }
 FOR_ADMINS = {
     *("reload", "down", "gc", "drain", "undrain", "trust", "declare_dead", "launch", "history"),
+    "maintain",
     *("policy_check", "policy_test", "policy_apply", "policy_remove"),
 }
 

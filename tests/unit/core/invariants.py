@@ -51,6 +51,7 @@ def takes_shared(lease, host, parked):
 def check_within_capacity(capacity, holders, when):
     """`holders` are pairs of a lease and whether it is parked."""
     inventory = capacity.inventory
+    holders = [each for each in holders if not each[0].shape.maintenance]  # A window may overlap anything.
     sizes = {"cpus": inventory.cpus_milli, "mem": inventory.mem_mb} | {gpu.id: 1000 for gpu in inventory.gpus}
     used = sum((usage(lease, capacity.name, parked) for lease, parked in holders), Counter())
     for resource, total in used.items():

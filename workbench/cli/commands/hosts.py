@@ -6,7 +6,8 @@ import typer
 
 from workbench.cli.commands.lists import HOST_COLUMNS
 from workbench.cli.options import Hosts, Json, can_ask, connect, host_names
-from workbench.cli.output import note, print_json, report
+from workbench.cli.output import note, print_json, report, when
+from workbench.formats.text.hostnames import compress
 from workbench.model.wording import counted
 
 
@@ -14,21 +15,35 @@ def drain(
     context: typer.Context,
     hosts: Hosts,
     reason: Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Shown beside the host.")] = None,
+    at: Annotated[
+        str | None, typer.Option("--at", metavar="TIME", help="When the window begins. Default: now.")
+    ] = None,
+    for_: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="How long the window lasts.")] = None,
+    until: Annotated[str | None, typer.Option("--until", metavar="TIME", help="When the window ends.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Requeue the jobs that still run when it begins.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Start nothing new on these hosts.
+    """Start nothing new on these hosts, from now on or for a maintenance window.
 
-    What runs there goes on.
+    What runs there goes on. A window is a lease, whose id is printed. It ends by itself.
 
     Examples:
       workbench drain 'gpu[1-2]' --reason 'new driver'
+      workbench drain 'gpu[1-8]' --at 'tue 9:00' --for 4h
     """
-    changed = connect(context).drain(*host_names(hosts), reason=reason)
-    report(changed, HOST_COLUMNS, as_json=as_json, if_empty="No host changed.")
+    client, names = connect(context), host_names(hosts)
+    if at is None and for_ is None and until is None and not force:
+        report(client.drain(*names, reason=reason), HOST_COLUMNS, as_json=as_json, if_empty="No host changed.")
+        return
+    window = client.drain(*names, reason=reason, at=at, for_=for_, until=until, force=force)
+    note(f"Closed for maintenance from {when(window.start)} to {when(window.end)}: {compress(window.hosts)}.")
+    for line in window.notes or ["No running job or booking is in its way."]:
+        note(line)
+    print_json(window) if as_json else print(window.id)
 
 
 def undrain(context: typer.Context, hosts: Hosts, as_json: Json = False) -> None:
-    """Let these hosts take work again."""
+    """Let these hosts take work again, also before their maintenance window is over."""
     report(connect(context).undrain(*host_names(hosts)), HOST_COLUMNS, as_json=as_json, if_empty="No host changed.")
 
 

@@ -1,6 +1,7 @@
 """The commands that book, extend and cancel leases."""
 
 import re
+import shlex
 from typing import Annotated, Any
 
 import typer
@@ -26,16 +27,19 @@ def reserve(context: typer.Context, as_json: Json = False, **flags: Any) -> None
     Examples:
       workbench reserve --at 'fri 18:00' --until 'sat 8:00' --gpus 4 --cpus 16 --mem 64G
       workbench reserve --now --for 2h --host gpu1 --exclusive
+      workbench reserve --at 'tue 10:00' --for 2h --gpus 4 --repeat weekly --count 12 --name ml101 --open-to students
     """
     booked = connect(context).reserve(**given_flags(flags))
-    output.note(f"Booked {_resources(booked)} {_window(booked)}.")
+    more = f", and {len(booked.occurrences) - 1} more {flags['repeat']}" if len(booked.occurrences) > 1 else ""
+    output.note(f"Booked {_resources(booked)} {_window(booked)}{more}.")
     for note in booked.notes:
         output.note(note)
     if as_json:
         output.print_json(booked)
     else:
-        output.note(f"Run jobs in it with `workbench submit --in {booked.id} -- COMMAND`.")
-        print(booked.id)
+        within = shlex.quote(booked.name) if more and flags["name"] else booked.id
+        output.note(f"Run jobs in it with `workbench submit --in {within} -- COMMAND`.")
+        print(*booked.occurrences or [booked.id], sep="\n")
 
 
 @lease.command(cls=Command)
@@ -64,10 +68,13 @@ def extend(
 
 @lease.command(cls=Command)
 def cancel(
-    context: typer.Context, leases: Annotated[list[str], typer.Argument(metavar="ID...")], as_json: Json = False
+    context: typer.Context,
+    leases: Annotated[list[str], typer.Argument(metavar="ID...")],
+    series: Annotated[bool, typer.Option("--series", help="Also cancel all that is left of its series.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Give leases up. The jobs under them are cancelled too."""
-    cancelled = connect(context).lease_cancel(*map(_lease_id, leases))
+    cancelled = connect(context).lease_cancel(*map(_lease_id, leases), series=series)
     if as_json:
         output.print_json(cancelled)
     for each in cancelled:

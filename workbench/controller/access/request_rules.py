@@ -9,6 +9,7 @@ from workbench.core.state import State
 from workbench.model.cluster import Amounts, Cluster, Role
 from workbench.model.errors import Refused
 from workbench.model.job import Job
+from workbench.model.lease import Lease
 from workbench.model.request import JobRequest
 from workbench.model.service import Definition
 from workbench.model.wording import span
@@ -65,12 +66,17 @@ def check_request(state: State, caller: Caller, request: JobRequest, before: Job
     if request.within is not None and request.within != before.within:
         if (reservation := state.ledger.leases.get(request.within)) is None:
             raise Refused(f"There is no reservation {request.within}. `workbench leases` lists them.")
-        caller.check_owns(f"Reservation {reservation.id}", reservation.user)
+        if not is_open_to(state.cluster, reservation, caller.user):
+            caller.check_owns(f"Reservation {reservation.id}", reservation.user)
     if state.cluster.scheduling.order == "fifo" and _rank(request) < min(0, _rank(before)):
         caller.check_admin("give a negative nice or a priority, which under `order: fifo` pass other users' jobs")
     if guaranteed_kind(request) is not None and (before is _BLANK or request.time_s != before.time_s):
         until_s = 0 if request.until is None else request.until - start_of(state, request)
         check_booking(state.cluster, caller, max(request.time_s or 0, until_s))
+
+
+def is_open_to(cluster: Cluster, reservation: Lease, user: str) -> bool:
+    return reservation.open_to is not None and reservation.open_to in ("*", user, *usable_roles(cluster, user))
 
 
 def _rank(request: JobRequest) -> int:

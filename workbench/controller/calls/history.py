@@ -36,7 +36,7 @@ def _took_hosts(lease: Lease) -> bool:
     """What ran in a reservation took only what the reservation had taken."""
     shape = lease.shape
     has_run = lease.has_started or any(segment.kind == "run" for segment in lease.past)
-    return has_run and shape.within is None and not shape.delegated and not shape.needs_no_resources
+    return has_run and shape.within is None and not (shape.delegated or shape.needs_no_resources or shape.maintenance)
 
 
 def _past_run(lease: Lease, job: Job | None) -> PastRun:

@@ -8,7 +8,7 @@ from workbench.controller.access.permissions import ADMIN
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.registry import handles
 from workbench.controller.dispatch.launch_spec import attempt_key
-from workbench.core.jobs import dead_hosts, host_events
+from workbench.core.jobs import dead_hosts, host_events, maintenance
 from workbench.core.state import State
 from workbench.model.errors import InputError, Refused
 from workbench.model.wording import no_such
@@ -72,6 +72,8 @@ async def _set_drained(
             host_events.set_drained(state, name, reason, caller.user)
             if reason is None:
                 controller.links.end_pauses(name)
+        if reason is None:
+            maintenance.end_early(state, names, caller.user)
     await controller.engine.committed()
     return [host for host in controller.present().hosts() if host.name in names]
 

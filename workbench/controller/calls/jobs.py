@@ -20,7 +20,7 @@ from workbench.core.state import State
 from workbench.model.effects import Event
 from workbench.model.errors import Refused, Unavailable, WorkbenchError
 from workbench.model.job import Job
-from workbench.model.lease import Lease
+from workbench.model.lease import WHOLE_GPU, Lease
 from workbench.model.request import JobRequest
 from workbench.model.request_limits import check_secrets
 from workbench.model.wording import amount, span
@@ -144,6 +144,7 @@ def _with_reserved_gpus(state: State, request: JobRequest) -> tuple[JobRequest, 
     if not reservation.is_reservation or not any(slot.gpus for slot in reservation.slots):
         return request, []
     if request.terminal and (free := reservations.gpus_free_in(state, reservation)):
+        free = min(free, WHOLE_GPU) if reservation.open_to else free  # The rest are for the rest of the class.
         note = f"The shell takes {amount(free, 'GPU')} of reservation {reservation.id}. --gpus 0 leaves them to jobs."
         return replace(request, gpus_milli=free), [note]
     return request, [f"It will see none of the GPUs of reservation {reservation.id}. Ask for them with --gpus."]

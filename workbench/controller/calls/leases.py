@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 from workbench.controller.access import request_rules
+from workbench.controller.access.bookings import check_open_to
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE, owner_of
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.jobs import await_hosts, await_policy_hosts, may_force, victim_notes
 from workbench.controller.calls.registry import handles
 from workbench.controller.policy.modify_hook import allowed_extension_s
-from workbench.core.jobs import admission, reservations
+from workbench.core.jobs import admission, maintenance, reservations, series
 from workbench.core.scheduler.preemption import no_force
 from workbench.core.state import State
 from workbench.model.effects import Prepare
@@ -26,16 +27,20 @@ from workbench.protocol import calls, views
 async def reserve(controller: Controller, caller: Caller, call: calls.Reserve) -> views.Lease:
     request = call.request
     engine = controller.engine
+    check_open_to(engine.cluster, request.open_to)
     await await_policy_hosts(controller)
-    if (earlier := await _done_before(controller, call.token)) is not None:
+    if (earlier := await done_before(controller, call.token)) is not None:
         return earlier
     async with controller.gate.admitting(request, caller.user, call.token, "reservation") as (request, told):
         await await_hosts(controller, request, books=True)
-        if (earlier := await _done_before(controller, call.token)) is not None:
+        if (earlier := await done_before(controller, call.token)) is not None:
             return earlier
         with engine.changing() as state:
             shape, events = admission.shape_of(state, request), len(state.changes.events)
-            lease = reservations.reserve(state, request, shape, caller.user, may_force(caller))
+            if request.repeats:
+                lease = series.reserve(state, request, shape, caller.user, may_force(caller))[0]
+            else:
+                lease = reservations.reserve(state, request, shape, caller.user, may_force(caller))
             state.changes.receipts[call.token] = lease.id
             notes = _holding_notes(state, request, lease) + victim_notes(state.changes.events[events:])
     await engine.committed()
@@ -63,10 +68,18 @@ def _holding_notes(state: State, request: JobRequest, lease: Lease) -> list[str]
 @handles(calls.LeaseExtend, owner_of("lease", "lease"))
 async def lease_extend(controller: Controller, caller: Caller, call: calls.LeaseExtend) -> views.Lease:
     duration_s = call.duration_s
-    if (earlier := await _done_before(controller, call.token)) is not None:
+    if (earlier := await done_before(controller, call.token)) is not None:
         return earlier
+    if (window := controller.engine.state.ledger.windows.get(call.lease)) is not None:
+        caller.check_admin("extend a maintenance window")
+        with controller.engine.changing() as state:
+            if window.id not in state.ledger.windows:
+                raise Refused(f"Lease {window.id} has ended, so it cannot be extended.")
+            overlaps = maintenance.extend(state, window, duration_s, caller.user)
+            state.changes.receipts[call.token] = window.id
+        return await window_view(controller, window, overlaps)
     duration_s, told = await _permitted_extension(controller, caller, _lease(controller, call.lease), duration_s)
-    if (earlier := await _done_before(controller, call.token)) is not None:
+    if (earlier := await done_before(controller, call.token)) is not None:
         return earlier
     found = _lease(controller, call.lease)
     with controller.engine.changing() as state:
@@ -117,16 +130,31 @@ def _lease(controller: Controller, lease_id: int) -> Lease:
     return lease
 
 
-async def _done_before(controller: Controller, token: str) -> views.Lease | None:
+async def done_before(controller: Controller, token: str) -> views.Lease | None:
     """The answer to a call that is repeated because the controller died between storing it and saying so."""
     await controller.engine.committed()
     lease_id = controller.engine.store.receipt(token)
     lease = None if lease_id is None else controller.records.lease(lease_id)
-    return None if lease is None else controller.present().lease(lease)
+    return None if lease is None else await _after_commit(controller, lease, [])
 
 
 async def _after_commit(controller: Controller, lease: Lease, notes: Iterable[str]) -> views.Lease:
     await controller.engine.committed()
     view = controller.present().lease(lease)
     view.notes = list(notes)
+    if lease.series is not None:
+        guaranteed = controller.engine.state.ledger.guaranteed.values()
+        view.occurrences = sorted(each.id for each in guaranteed if each.series == lease.series)
+    return view
+
+
+async def window_view(controller: Controller, window: Lease, overlaps: list[maintenance.Overlap]) -> views.Lease:
+    notes = []
+    for lease, _, text in overlaps:
+        what = f"Reservation {lease.id}" if lease.job is None else f"Job {lease.job}"
+        notes.append(f"{what} ({lease.name}) of {lease.user} {text}.")
+    if any(fate == "runs_on" and lease.job is not None and not lease.shape.service for lease, fate, _ in overlaps):
+        notes.append("To have such jobs requeued at the start, which loses their work, cancel this and add --force.")
+    view = await _after_commit(controller, window, notes)
+    view.overlaps = [views.Overlap(lease=x.id, job=x.job, user=x.user, fate=fate) for x, fate, _ in overlaps]
     return view

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from workbench.controller.access import request_rules
+from workbench.controller.access.bookings import with_reservation_ids
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import Owners, Permission
 from workbench.controller.access.redaction import as_seen_by
@@ -16,7 +17,7 @@ from workbench.controller.calls.context import Controller
 from workbench.model.errors import InputError
 from workbench.model.request import JobRequest
 from workbench.model.service import Definition
-from workbench.protocol.calls import Call, Down
+from workbench.protocol.calls import Call, Down, Modify, Submit
 
 R = TypeVar("R")
 Handler = Callable[[Controller, Caller, Any], Awaitable[R]]
@@ -56,6 +57,8 @@ async def perform(controller: Controller, caller: Caller, name: str, given: dict
         refuse_unknown_fields(given, call)
     if hasattr(call, "token"):
         call = replace(call, token=caller.own_token(call.token))
+    if isinstance(call, Submit | Modify):
+        call = with_reservation_ids(controller.engine, caller, call)
     if caller.is_admin:
         return await handler(controller, caller, call)
     await _check_member(controller, caller, permission, call)

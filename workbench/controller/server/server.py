@@ -21,6 +21,7 @@ from workbench.controller.calls import (  # noqa: F401 - importing a handler reg
     hosts,
     jobs,
     leases,
+    maintenance,
     modify,
     policy,
     queries,

@@ -91,6 +91,8 @@ class Presenter:
         host, inventory, contact = capacity.host, capacity.inventory, self.reports.contacts.get(capacity.name)
         tasks = len(self.state.tasks_on(host.name))
         drain_reason = "removed from the cluster file" if host.removed else host.drain_reason
+        if drain_reason is None and (window := self.state.ledger.windows.get(host.window or 0)):
+            drain_reason = f"{window.name}, until {self.state.ledger.show_time(window.plan[-1].end)}"
         verdict = "declared dead" if host.name in self.state.dead_hosts else None
         state: str = host.link
         if host.link == "up" and drain_reason is not None:
@@ -171,7 +173,7 @@ class Presenter:
 
         return views.Lease(
             id=lease.id,
-            kind=lease.kind,
+            kind="maintenance" if lease.shape.maintenance else lease.kind,
             state="suspended" if lease.state == "queued" and lease.saved_on else lease.state,
             job=lease.job,
             tasks=[f"{lease.job}.{index}" for index in lease.tasks],
@@ -194,6 +196,8 @@ class Presenter:
             deadline=instant(lease.deadline),
             at_risk=is_live and lease.reason_code == "at_risk",
             service=lease.name if lease.shape.service else None,
+            series=lease.series,
+            open_to=lease.open_to,
         )
 
     def lease_reason(self, lease: Lease) -> Reason | None:

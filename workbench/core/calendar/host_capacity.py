@@ -83,7 +83,7 @@ class HostCapacity:
         host = self.host
         if shape.per_host or not (shape.cpus_milli or shape.delegated):
             return host.link == "up" if starting else host.link != "unreachable"
-        if host.drain_reason is not None or host.removed:
+        if host.drain_reason is not None or host.removed or (starting and host.window is not None):
             return False
         return host.link == "up" or (host.link == "connecting" and not starting)
 
@@ -117,6 +117,8 @@ class HostCapacity:
             vector += in_lane(self.counter_lanes[name], each * slot.nodes)
         if shape.exclusive and not parked:
             vector += ALL_SEATS << (SEATS * LANE_BITS)
+            for lane in self.pool_lanes.values() if shape.maintenance else ():
+                vector += in_lane(lane, lane_of(self.total, lane))
         elif vector and not shape.per_host:  # Work that lives on its role's pool alone is in no exclusive job's way.
             vector += ONE_SEAT
         if pool is not None:

@@ -232,8 +232,12 @@ def shape_of(state: State, request: JobRequest, former_hosts: Container[str] = (
     for host in () if delegated else (*request.hosts, *request.exclude):
         if host not in state.hosts and host not in former_hosts:
             raise Refused(no_such("host", host, state.hosts))
+    if request.within_name is not None:
+        raise InputError(f"Give the id of the reservation {request.within_name!r} here. `workbench leases` lists it.")
     if request.within is not None:
         reservation = state.ledger.leases.get(request.within)
+        if reservation is not None and reservation.shape.maintenance:
+            raise Refused(f"Lease {request.within} is a maintenance window, in which only `workbench exec` runs.")
         if reservation is None or not reservation.is_reservation or reservation.phase == "shutdown":
             raise Refused(
                 f"Lease {request.within} is no reservation that is booked or active. `workbench leases` lists them."

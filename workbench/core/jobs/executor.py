@@ -28,7 +28,8 @@ class JobExecutor:
     def start(self, lease: Lease) -> None:
         state = self.state
         if lease.job is None:
-            state.note("lease.started", f"reservation {lease.id} started", lease=lease.id, user=lease.user)
+            if not lease.shape.maintenance:
+                state.note("lease.started", f"reservation {lease.id} started", lease=lease.id, user=lease.user)
             return
         job = state.jobs[lease.job]
         if lease.kind == "reservation":

@@ -104,6 +104,15 @@ def set_drained(state: State, name: str, reason: str | None, user: str | None) -
         _hosts_changed(state)
 
 
+def set_window(state: State, names: list[str], window: int | None) -> None:
+    for name in names:
+        host = state.changes.hosts[name] = state.hosts[name]
+        if host.can_start:
+            _rescind_standing(state, name, "the host is closed for maintenance")
+        host.window = window
+    _hosts_changed(state)
+
+
 def drop_removed_hosts(state: State) -> None:
     calendar = state.ledger.calendar
     for name in [name for name in state.leaving if not calendar.capacities[name].leases]:

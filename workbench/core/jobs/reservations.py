@@ -85,7 +85,17 @@ def warn_victims(state: State) -> None:
 
 
 def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_force: Force) -> Lease:
-    """The shutdown comes out of the window, so that reservations can follow each other on the hour."""
+    lease = new_reservation(state, request, shape, user)
+    prepare_to_book(state)
+    lease.id = state.ledger.last_id + 1
+    book(state, lease, request, may_force)
+    when = state.ledger.show_time(lease.start)
+    state.note("lease.booked", f"{lease.name} booked as lease {lease.id} for {when}", user=user, lease=lease.id)
+    return lease
+
+
+def new_reservation(state: State, request: JobRequest, shape: Shape, user: str) -> Lease:
+    """It has no id yet. The shutdown comes out of its time, so that reservations can follow each other on the hour."""
     refuse_if_delegated(shape, "A reservation")
     if request.cpus_milli is None:
         shape = _with_a_cpu_for_each_gpu(state, shape, request.role or user)
@@ -102,9 +112,8 @@ def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_forc
             if end <= start
             else f"A reservation has to be longer than the {span(shutdown_s)} of shutdown that come out of it."
         )
-    prepare_to_book(state)
-    lease = Lease(
-        id=state.ledger.last_id + 1,
+    return Lease(
+        id=0,
         kind=kind,
         image=Image.of(request.staged) if request.staged else None,
         shape=shape,
@@ -113,11 +122,8 @@ def reserve(state: State, request: JobRequest, shape: Shape, user: str, may_forc
         user=user,
         role=request.role or user,
         order=state.last_job_id,
+        open_to=request.open_to,
     )
-    book(state, lease, request, may_force)
-    when = state.ledger.show_time(lease.start)
-    state.note("lease.booked", f"{lease.name} booked as lease {lease.id} for {when}", user=user, lease=lease.id)
-    return lease
 
 
 def _with_a_cpu_for_each_gpu(state: State, shape: Shape, role: str) -> Shape:

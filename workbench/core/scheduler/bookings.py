@@ -64,8 +64,9 @@ def _start_due(ledger: Ledger, lease: Lease) -> None:
     elif lease.run.end <= ledger.now:
         ledger.executor.miss(lease)
         release(ledger, lease, state="cancelled")
-    elif calendar.can_hold(lease) and (
-        lease.is_reservation or all(capacity.admits(lease.shape, starting=True) for capacity in capacities)
+    elif lease.shape.maintenance or (
+        calendar.can_hold(lease)
+        and (lease.is_reservation or all(capacity.admits(lease.shape, starting=True) for capacity in capacities))
     ):
         begin(ledger, lease)
     else:

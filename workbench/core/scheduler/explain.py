@@ -6,6 +6,7 @@ from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.calendar.packed_resources import larger
 from workbench.core.calendar.ports import taken_port
 from workbench.core.calendar.timeline import Timeline
+from workbench.core.scheduler import windows
 from workbench.core.scheduler.host_search import Search
 from workbench.core.scheduler.ledger import Ledger
 from workbench.core.scheduler.placement import find_plan, shortest_slot_s
@@ -30,6 +31,11 @@ def host_obstacle(ledger: Ledger, lease: Lease, capacity: HostCapacity) -> Reaso
     verdict = Search(calendar, lease, [capacity], (lambda *_: (planned,)) if own else None).fit(
         capacity, ledger.now, end
     )
+    if isinstance(verdict, str) and (window := windows.on_host(ledger, capacity, ledger.now, end)):
+        if window.start <= ledger.now:
+            return Reason("maintenance", f"closed for {windows.words(ledger, window)}")
+        if verdict == "resources" and not shape.service and not capacity.shortfall(shape, lease.role, capacity.in_use):
+            return Reason("maintenance", f"it would not end before {windows.words(ledger, window)}")
     if verdict == "host_unavailable":
         return Reason("host_unavailable", "host is " + (host.link if host.link != "up" else "draining"))
     if verdict == "port_taken":
@@ -94,7 +100,7 @@ def leases_in_the_way(ledger: Ledger, lease: Lease) -> list[Lease]:
     found: dict[int, Lease] = {}
     for capacity in calendar.claims.get(lease.id) or calendar.eligible(lease.shape, lease.role):
         obstacle = host_obstacle(ledger, lease, capacity)
-        if obstacle is not None and obstacle.code in ("resources", "booked_ahead"):
+        if obstacle is not None and obstacle.code in ("resources", "booked_ahead", "maintenance"):
             has_gpus = capacity.free(capacity.held, lease.role).gpus_milli >= lease.shape.gpus_milli
             for other in capacity.leases.values():
                 is_earlier = other.start < (lease.start if lease.plan else end)
@@ -227,6 +233,8 @@ def _size_in_lacking_order(capacity: HostCapacity, shape: Shape, role: str) -> t
 
 def yield_warning(ledger: Ledger, lease: Lease) -> Reason | None:
     """What the owner of a running lease should know about its end."""
+    if ledger.windows and lease.phase != "shutdown" and (window := windows.met_by(ledger, lease)):
+        return Reason("maintenance", _meeting(ledger, lease, window))
     if lease.phase not in ("resume", "run"):
         return None
     is_planned = lease.will_suspend or lease.cut == "requeue"
@@ -236,3 +244,14 @@ def yield_warning(ledger: Ledger, lease: Lease) -> Reason | None:
     fate = "requeued" if not saves else "suspended" if lease.preempt == "suspend" else "checkpointed"
     when = ledger.show_time(lease.run.end if is_planned else lease.yield_at)
     return Reason("will_yield", f"will be {fate} if it still runs at {when}, to make room for a booking")
+
+
+def _meeting(ledger: Ledger, lease: Lease, window: Lease) -> str:
+    words = windows.words(ledger, window)
+    if lease.is_reservation:
+        return f"starts no job on the hosts under {words}"
+    if lease.shape.service:
+        return f"moves to another host, if one has room, for {words}"
+    if window.requeues:
+        return f"will be requeued if it still runs at the start of {words}"
+    return f"is not stopped for {words}, but its host may be restarted under it"

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 
 from workbench.core.calendar.host_capacity import HostCapacity
+from workbench.core.scheduler import windows
 from workbench.core.scheduler.bookings import settle
 from workbench.core.scheduler.explain import never_fits
 from workbench.core.scheduler.host_search import Search, Timelines
@@ -213,12 +214,13 @@ def extend(ledger: Ledger, lease: Lease, more_s: int, force: Force = no_force) -
 def rescue(ledger: Ledger) -> list[tuple[Lease, bool]]:
     """Move the guaranteed leases off a drained or silent host, or flag them. Return those that changed."""
     changed = []
-    for lease in [lease for lease in ledger.guaranteed.values() if not lease.shape.service]:
+    for lease in [each for each in ledger.guaranteed.values() if not (each.shape.service or each.shape.maintenance)]:
+        window = None if lease.has_started else windows.met_by(ledger, lease)
         capacities = list(ledger.calendar.claims[lease.id])
         lost = [capacity for capacity in capacities if not capacity.host.can_book]
         shrunk = (
             []
-            if lease.has_started
+            if lease.has_started or window
             else [capacity for capacity in capacities if not _still_fits(ledger, lease, capacity)]
         )
         taken = [
@@ -226,15 +228,17 @@ def rescue(ledger: Ledger) -> list[tuple[Lease, bool]]:
             for capacity, vector in ledger.calendar.vectors(lease, lease.slots).items()
             if not lease.has_started and capacity.foreign and not capacity.timeline.fits(vector, capacity.foreign)
         ]
-        if (lost or shrunk or taken) and not lease.has_started and lease.phase is None and _move(ledger, lease):
+        is_in_doubt = lost or shrunk or taken or window
+        if is_in_doubt and not lease.has_started and lease.phase is None and _move(ledger, lease):
             changed.append((lease, True))
-            lost = shrunk = taken = []
+            lost, shrunk, taken, window = [], [], [], None
         causes = [
             f"{capacity.name} is {'unreachable' if capacity.host.link == 'unreachable' else 'drained'}"
             for capacity in lost
         ]
         causes += [f"{capacity.name} has become too small" for capacity in shrunk]
         causes += [f"its GPUs on {capacity.name} are in use outside Workbench" for capacity in taken]
+        causes += [f"it overlaps {windows.words(ledger, window)}"] if window else []
         reason = f"at risk: {listed(causes)}" if causes and (lease.is_reservation or not lease.has_started) else None
         if reason != lease.reason and lease.phase != "shutdown":
             lease.why = None if reason is None else Reason("at_risk", reason)
@@ -328,6 +332,9 @@ def _blocked_by(ledger: Ledger, blockers: list[Lease], force: Force) -> str:
     for other in sorted(blockers, key=lambda other: (may_preempt(ledger, other, force), other.id)):
         if other.shape.service:
             names.append(f"lease {other.id} (service {other.name})")
+            continue
+        if other.shape.maintenance:
+            names.append(windows.words(ledger, other))
             continue
         what = f"job {other.job}" if other.job is not None else other.kind
         until = "no time limit" if ledger.calendar.may_go_on(other) else f"until {ledger.show_time(other.plan[-1].end)}"

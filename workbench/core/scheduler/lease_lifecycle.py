@@ -89,7 +89,7 @@ def begin(ledger: Ledger, lease: Lease) -> None:
     note_image_used(ledger, lease)
     ledger.hold(lease)
     ledger.touch(lease)
-    if lease.is_reservation and not ledger.overheads.simulated:
+    if lease.is_reservation and not ledger.overheads.simulated and not lease.shape.maintenance:
         _take_whole_hosts(ledger, lease)
         ledger.calendar.open_reservation(lease)
     if ledger.calendar.may_go_on(lease) and lease.yield_at < FOREVER and not lease.will_suspend:
@@ -209,7 +209,8 @@ def release(ledger: Ledger, lease: Lease, *, again: bool = False, state: LeaseSt
     else:
         lease.state = state
         del ledger.leases[lease.id]
-        ledger.guaranteed.pop(lease.id, None)
+        if ledger.guaranteed.pop(lease.id, None) is not None:
+            ledger.windows.pop(lease.id, None)
     # On real hosts a booking may be waiting for this very confirmation, even one that comes on time.
     if plan and (plan[-1].end != ledger.now or not ledger.overheads.simulated):
         ledger.needs_replan = True

@@ -73,6 +73,10 @@ class Ledger:
         self.handling: dict[int, Lease] = {}
         """The leases whose plan has a transfer, suspension or resumption. Those exclude each other."""
         self.guaranteed: dict[int, Lease] = {}
+        self.windows: dict[int, Lease] = {}
+        """Those of `guaranteed` that are for maintenance."""
+        self.closed_hosts: dict[str, int] | None = None
+        """The window that each host was last found to be in."""
         self.image_caches: dict[str, dict[str, int]] = {}
         """For each host, the sizes of the images that it has, least recently used first."""
         self.bidders: dict[int, Callable[[Collection[HostCapacity]], bool]] = {}
@@ -126,6 +130,8 @@ class Ledger:
             lease.queued_at = self.now
         if lease.is_guaranteed:
             self.guaranteed[lease.id] = lease
+            if lease.shape.maintenance:
+                self.windows[lease.id] = lease
         if lease.state == "queued":
             lease.booking = None
             self.requeue(lease)
@@ -136,7 +142,7 @@ class Ledger:
             self.last_booking = max(self.last_booking, lease.booking)
         if lease.has_started:
             self.hold(lease)
-            if lease.is_reservation:
+            if lease.is_reservation and not lease.shape.maintenance:
                 self.calendar.open_reservation(lease)
 
     def forget(self, lease: Lease) -> None:
@@ -186,7 +192,8 @@ class Ledger:
 
     def hold(self, lease: Lease) -> None:
         self.calendar.hold(lease)
-        if lease.shape.within is None:  # Work inside a reservation is paid for by the reservation.
+        # Work inside a reservation is paid for by the reservation, and maintenance by nobody.
+        if lease.shape.within is None and not lease.shape.maintenance:
             charge = lease.charged = self.calendar.charge(lease, lease.slots)
             held = Amounts(0, charge.mem_mb, charge.gpus_milli) if lease.is_parked else charge
             self.shares.set_charge(lease, held, self.now)

@@ -219,7 +219,7 @@ def reconcile(state: State) -> None:
     if not state.services:
         return
     calendar, changes = state.ledger.calendar, state.changes
-    is_draining = any(host.drain_reason is not None or host.removed for host in state.hosts.values())
+    is_draining = any(host.is_emptying for host in state.hosts.values())
     everything = calendar.layout != state.services_layout or (is_draining and bool(state.ledger.changed))
     state.services_layout = calendar.layout
     for service in list(state.services.values()):

@@ -47,7 +47,7 @@ def _roll(state: State, service: Service, old: list[Live], new: list[Live]) -> N
 
 def _must_move(state: State, live: Live) -> bool:
     host = state.hosts[live.task.host] if live.lease.has_started else None
-    return host is not None and (host.drain_reason is not None or host.removed)
+    return host is not None and host.is_emptying
 
 
 def _is_written_off(state: State, service: Service, live: Live) -> bool:

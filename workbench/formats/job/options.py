@@ -11,7 +11,7 @@ from workbench.formats.job.variables import read_env, read_env_files, read_secre
 from workbench.formats.text.constraints import read_constraints
 from workbench.formats.text.hostnames import compress
 from workbench.formats.text.located_values import Node, Reader, positive
-from workbench.model.request import LARGEST, ChangeRules, JobRequest
+from workbench.model.request import MOST_IN_A_SERIES, ChangeRules, JobRequest
 
 RESOURCES, LEASE, PLACE = "Resources", "Time and preemption", "Where"
 QUEUE, SURROUNDINGS = "Queueing", "Files and environment"
@@ -94,9 +94,9 @@ OPTIONS = (
     JobOption("now", "now", Node.boolean, "", "Start at once, or be refused.", LEASE, "switch", reserve=True),
     JobOption("deadline", "deadline", values.read_instant, "TIME", "Be done by then, or be refused. Needs --time.",
               LEASE, public=True, label="Deadline", json="deadline", format=values.write_instant, not_for="shell"),
-    JobOption("in", "within", lambda node: node.integer(1, LARGEST), "LEASE",
-              "Run in this reservation, and end with it.", LEASE, aliases=("in_",), change="waiting", public=True,
-              label="In reservation", json="within"),
+    JobOption("in", "within", values.read_reservation, "LEASE",
+              "Run in this reservation, given by id or name, and end with it.", LEASE, aliases=("in_",),
+              change="waiting", public=True, label="In reservation", json="within"),
     JobOption("preempt", "preempt", lambda node: node.choice("never", "suspend", "checkpoint", "requeue"), "MODE",
               "How it makes room for a booking: never (the default), suspend, checkpoint or requeue.", LEASE,
               change="waiting", public=True, label="Preempt", json="preempt",
@@ -160,6 +160,11 @@ RESERVATION_OPTIONS = (
     JobOption("for", "time_s", positive(Node.duration), "DURATION", "How long it lasts, such as 2h.", LEASE,
               aliases=("for_", "duration", "time")),
     JobOption("until", "until", values.read_instant, "TIME", "When it ends.", LEASE),
+    JobOption("repeat", "repeat", lambda node: node.choice("weekly", "daily"), "weekly|daily",
+              "Book a series at this time of day, whole or not at all. Needs --count.", LEASE),
+    JobOption("count", "count", lambda node: node.integer(1, MOST_IN_A_SERIES), "N", "How many the series has.", LEASE),
+    JobOption("open_to", "open_to", Node.word, "ROLE", "Let this role's members submit into it, or with '*' anyone.",
+              QUEUE),
 )
 # fmt: on
 SHELL_OPTIONS = tuple(each for each in OPTIONS if "shell" not in each.not_for)
@@ -169,7 +174,8 @@ CHANGE_RULES = ChangeRules(
     # The others are set only by batch scripts and the policy.
     labels=frozenset({each.attribute for each in OPTIONS if each.change == "always"} - {"time_s"})
     | {"priority", "requeue", "slurm"},
-    fixed=frozenset(each.attribute for each in OPTIONS if each.change == "never") | {"until", "staged"},
+    fixed=frozenset(each.attribute for each in OPTIONS if each.change == "never")
+    | {"until", "staged", "repeats", "open_to"},
 )
 _WITHOUT_A_FIELD = tuple(each for each in OPTIONS if each.label and not each.json)
 
@@ -244,3 +250,6 @@ class ReservationFlags(JobFlags, total=False):
     for_: Span
     duration: Span
     until: Instant
+    repeat: str | None
+    count: Whole
+    open_to: str | None

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from workbench.formats.job import likely_mistakes, sweeps
 from workbench.formats.job.options import CHANGE_OPTIONS, OPTIONS, RESERVATION_OPTIONS, JobOption
+from workbench.formats.job.series import repeats
 from workbench.formats.job.stage import StagePath
 from workbench.formats.job.values import read_command, read_instant
 from workbench.formats.job.variables import holds_a_secret
@@ -47,7 +48,11 @@ def read_reservation_files(flags: Mapping[str, object]) -> JobSpec:
     if "at" in stated and "until" in stated:  # So that `--at 'fri 18:00' --until 23:00` ends on that Friday.
         stated["until"] = read_instant(root.mapping()["until"], after=stated["at"])
     stage = stated.pop("stage", ()) + stated.pop("unpack", ())
-    return JobSpec(JobRequest(command=(), **stated), stage, tuple(_notes(root)))
+    repeat, count = stated.pop("repeat", None), stated.pop("count", None)
+    request = JobRequest(command=(), **stated)
+    if repeat or count:
+        request = replace(request, repeats=repeats(request, repeat, count, flags.get("at")))
+    return JobSpec(request, stage, tuple(_notes(root)))
 
 
 def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> JobSpec:
@@ -127,6 +132,9 @@ def _read_fields(root: Node, noun: str, readers: Readers = _READERS) -> dict[str
         if keys.setdefault(attribute, key) != key:
             raise node.error(f"this means the same as `{keys[attribute]}`. Keep one.")
         stated[attribute] = read(node)
+    if "within" in stated:  # Both are stated, so that either replaces the other from an earlier layer.
+        within = stated["within"]
+        stated |= {"within": None, "within_name": within} if isinstance(within, str) else {"within_name": None}
     return stated
 
 
@@ -139,6 +147,8 @@ def read_changes(flags: Mapping[str, object]) -> dict[str, Any]:
     cleared = {name for name, value in flags.items() if name in readers and value in ("", [], (), [""])}
     changes = read_keywords({name: flags[name] for name in flags if name not in cleared}, CHANGE_OPTIONS)
     changes |= {readers[name][0]: getattr(blank, readers[name][0]) for name in cleared}
+    if changes.get("within_name") is None:
+        changes.pop("within_name", None)
     if not changes:
         raise InputError("Say what to change, such as --time 2h.")
     return changes

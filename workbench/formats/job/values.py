@@ -57,6 +57,11 @@ def read_instant(node: Node, after: int | None = None) -> int:
     return instant
 
 
+def read_reservation(node: Node) -> int | str:
+    """Its id, or its name."""
+    return node.integer(1, LARGEST) if node.word().strip().lstrip("+-").isdecimal() else node.word()
+
+
 def read_gpus(node: Node) -> int:
     return node.parse(lambda text: parse_thousandths(text, "GPUs"))
 

@@ -9,11 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from workbench.formats.job.arrays import parse_array
+from workbench.formats.job.values import read_reservation
 from workbench.formats.slurm import syntax, task_layout
 from workbench.formats.slurm.task_layout import GPU_FIELDS, LAYOUT_FIELDS, Fields
 from workbench.formats.text import hostnames
+from workbench.formats.text.located_values import Node
 from workbench.formats.text.sanitize import plain, quoted
-from workbench.formats.text.units import LONGEST_S, parse_integer
+from workbench.formats.text.units import LONGEST_S
 from workbench.model.errors import InputError
 from workbench.model.request import JobRequest
 
@@ -183,6 +185,13 @@ def _whole_number(value: Any) -> int:
 
 
 def _changes(request: JobRequest, name: str, value: Any) -> Fields:
+    if name == "reservation":
+        within = read_reservation(Node(value)) if value else None
+        return (
+            {"within": None, "within_name": within}
+            if isinstance(within, str)
+            else {"within": within, "within_name": None}
+        )
     if name in _PLAIN:
         attribute, convert, unset = _PLAIN[name]
         return {attribute: unset if value is None else convert(value)}
@@ -230,12 +239,6 @@ def _environment(request: JobRequest, variables: Mapping[str, object]) -> Fields
     return {"env": env, "submitter_env": inherited}
 
 
-def _lease_id(text: str) -> int:
-    if not text.strip().isdecimal():
-        raise InputError(f"{quoted(text)} is not a reservation. Give its id, as `workbench leases` lists it.")
-    return parse_integer(text, 1)
-
-
 def _hosts(text: str) -> tuple[str, ...]:
     return tuple(hostnames.expand(text))
 
@@ -250,7 +253,6 @@ _PLAIN: dict[str, tuple[str, Callable[[Any], object], object]] = {
     "exc_nodes": ("exclude", _hosts, ()),
     "nice": ("nice", lambda value: value - NICE_OFFSET, None),
     "requeue": ("requeue", bool, None),
-    "reservation": ("within", _lease_id, None),
     "array_inx": ("array", lambda text: parse_array(text.removesuffix("%0")), None),
 }
 """The fields that match one attribute of a request: its name, how to convert to it, and its value when unset."""

@@ -26,7 +26,7 @@ def parse_time(text: str, now: datetime) -> datetime:
             return _next_time(clock[1], time(int(clock[2]), int(clock[3]), int(clock[4] or 0)), now, zone)
         stated = datetime.fromisoformat(word.upper())
         stated.astimezone(UTC)  # Years at the very ends of the range overflow here.
-        return stated if stated.tzinfo else _on_the_clock(stated, zone)
+        return stated if stated.tzinfo else on_the_clock(stated, zone)
     except (ValueError, OverflowError):
         raise InputError(
             f"{quoted(text)} is not a time. Write it like 14:00, fri 18:00, tomorrow 9:00, +2h or 2030-01-31T14:00."
@@ -52,10 +52,10 @@ def _next_time(day: str | None, clock: time, now: datetime, zone: tzinfo | None)
     wall = datetime.combine(today + timedelta(days=ahead), clock)
     if wall.replace(tzinfo=zone).timestamp() + 60 <= now.timestamp():  # It is 14:00 for a whole minute.
         wall += timedelta(days=period)
-    return _on_the_clock(wall, zone)
+    return on_the_clock(wall, zone)
 
 
-def _on_the_clock(wall: datetime, zone: tzinfo | None) -> datetime:
+def on_the_clock(wall: datetime, zone: tzinfo | None) -> datetime:
     """A time that the clocks pass twice means the first."""
     instant = wall.replace(tzinfo=zone).astimezone(UTC).astimezone(zone)
     if instant.replace(tzinfo=None) != wall:

@@ -38,7 +38,7 @@ def is_at_risk(lease: Lease) -> bool:
 
 def is_reservation(lease: Lease) -> bool:
     """Whether jobs can be submitted into it, as opposed to its being a job's own."""
-    return lease.job is None and lease.kind != "best-effort"
+    return lease.job is None and lease.kind not in ("best-effort", "maintenance")
 
 
 def by_host(lease: Lease) -> dict[str, Lease]:
