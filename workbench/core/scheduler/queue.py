@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Container, Hashable
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import TypeVar
 
 from workbench.model.cluster import Amounts, Scheduling
@@ -94,7 +94,7 @@ class FitFilter:
 class UserQueue:
     """One user's classes under one role, ordered by their places."""
 
-    __slots__ = ("demands", "heads", "is_untried", "listed_first", "role", "user")
+    __slots__ = ("demands", "heads", "is_untried", "least_cpus", "least_mem_mb", "listed_first", "role", "user")
 
     def __init__(self, role: str, user: str) -> None:
         self.role = role
@@ -106,6 +106,14 @@ class UserQueue:
         """The earliest place that a class has taken since its last turn, or else the place of that turn."""
         self.is_untried = False
         """True only if all of its classes are."""
+        self.least_cpus = self.least_mem_mb = 0
+        """None of its classes needs less."""
+
+    def note_class(self, shape_class: ShapeClass) -> None:
+        is_first = not self.demands
+        self.least_cpus = shape_class.cpus if is_first else min(self.least_cpus, shape_class.cpus)
+        self.least_mem_mb = shape_class.mem_mb if is_first else min(self.least_mem_mb, shape_class.mem_mb)
+        self.demands[shape_class.demand] = self.demands.get(shape_class.demand, 0) + 1
 
 
 class Queue:
@@ -134,7 +142,7 @@ class Queue:
             known = self._all_user_queues
             user_queue = self.user_queues[owner] = known.get(owner) or known.setdefault(owner, UserQueue(*owner))
             shape_class = self._classes[key] = ShapeClass(key, user_queue, lease)
-            user_queue.demands[shape_class.demand] = user_queue.demands.get(shape_class.demand, 0) + 1
+            user_queue.note_class(shape_class)
             self.untried.add(shape_class)
         else:
             self._unlist(shape_class)
@@ -207,6 +215,10 @@ class Queue:
                 untried.update(shape_class for _, shape_class in heads)
                 user_queue.is_untried = True
             return None
+        none_fits = cpus < user_queue.least_cpus or mem_mb < user_queue.least_mem_mb
+        if none_fits and not may_book and not headroom and len(untried) < len(heads):
+            own = [each for each in untried if each.user_queue is user_queue and (after is None or each.place > after)]
+            return min(own, key=attrgetter("place")) if own else None
         for index in range(first, len(heads)):
             shape_class = heads[index][1]
             if (
