@@ -202,7 +202,8 @@ class Engine:
             )
         except (sqlite3.Error, msgspec.DecodeError, UnicodeError) as error:
             raise store.refusal(error) from None
-        state = round.restore(postpone_moves(cluster, hosts, tasks), time.time(), hosts, jobs, tasks, leases, services)
+        cluster = postpone_moves(cluster, hosts, tasks)
+        state = round.restore(cluster, time.time(), hosts, jobs, tasks, leases, services, store.job)
         state.last_job_id, state.ledger.last_id = store.meta("last_job") or 0, store.meta("last_lease") or 0
         state.dead_hosts = store.dead_hosts()
         store.restore_recent_use(state)

@@ -1,12 +1,12 @@
 """The core's round: `tick`, then any commands and reports from hosts, then `decide`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from heapq import heappop
 
 from workbench.core.jobs import failing_hosts, maintenance, overflow, reservations
 from workbench.core.jobs.executor import JobExecutor
 from workbench.core.jobs.host_events import configure, drop_removed_hosts
-from workbench.core.jobs.job_lifecycle import reconcile_job
+from workbench.core.jobs.job_lifecycle import reconcile_job, resume_telling, tell_followers
 from workbench.core.scheduler import lease_lifecycle, scheduling_pass
 from workbench.core.services import deployment, per_host
 from workbench.core.state import Changes, State
@@ -26,6 +26,7 @@ def restore(
     tasks: Iterable[Task] = (),
     leases: Iterable[Lease] = (),
     services: Iterable[Service] = (),
+    ended_job: Callable[[int], Job | None] = lambda job_id: None,
 ) -> State:
     """Build the state from stored records. The calendar, queue and timers all follow from the leases."""
     state = State(JobExecutor)
@@ -47,6 +48,7 @@ def restore(
         state.adopt_lease(lease)
     state.ledger.calendar.allow_for_shrunken_hosts(state.ledger.calendar.capacities.values())
     state.services = {service.id: service for service in services}
+    resume_telling(state, ended_job)
     state.take_changes()
     configure(state, cluster)
     return state
@@ -71,6 +73,15 @@ def next_wake(state: State) -> int | None:
 
 
 def decide(state: State) -> Changes:
+    tell_followers(state)
+    if not state.untold:  # Or else the first to hear would take room that the order gives to the last.
+        _schedule(state)
+    state.ledger.carried.is_unfinished |= bool(state.untold)
+    state.changes.effects = [effect for effect in state.changes.effects if not is_outdated(effect)]
+    return state.take_changes()
+
+
+def _schedule(state: State) -> None:
     ledger = state.ledger
     ledger.calendar.steps = 0
     maintenance.follow(state)
@@ -87,5 +98,3 @@ def decide(state: State) -> Changes:
             scheduling_pass.schedule(ledger)
             ledger.carried.follows_room_made = ledger.carried.is_unfinished
     drop_removed_hosts(state)
-    state.changes.effects = [effect for effect in state.changes.effects if not is_outdated(effect)]
-    return state.take_changes()

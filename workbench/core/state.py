@@ -1,6 +1,7 @@
 """All that the core knows, and what has changed in it since the controller last looked."""
 
 from bisect import bisect_left, insort
+from collections import deque
 from collections.abc import Callable
 from heapq import heappush
 
@@ -74,6 +75,11 @@ class State:
         """By job and index."""
         self.job_leases: dict[int, dict[int, Lease]] = {}
         self.dependents: dict[int, set[int]] = {}
+        self.pairs: dict[int, set[int]] = {}
+        """Of an array's dependents, those that follow it index by index."""
+        self.untold: deque[tuple[int, Job]] = deque()
+        """The followers that have yet to hear that a job has started or ended, each with that job."""
+        self.is_telling = False
         self.namesakes: dict[tuple[str, str], list[int]] = {}
         """The live jobs of each user and name, in order."""
         self.begins: list[tuple[int, int]] = []
@@ -127,6 +133,8 @@ class State:
     def watch_dependencies(self, job: Job) -> None:
         for other in job.follows:
             self.dependents.setdefault(other, set()).add(job.id)
+            if other == job.paired_with:
+                self.pairs.setdefault(other, set()).add(job.id)
         if job.begin_at is not None:
             heappush(self.begins, (job.begin_at, job.id))
 

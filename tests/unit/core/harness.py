@@ -133,6 +133,7 @@ class Sim:
             *records,
             stored((each for each in old.ledger.leases.values() if not each.offered), Lease),
             stored(old.services.values(), Service),
+            self.jobs.get,
         )
         self.state.last_job_id, self.ledger.last_id = old.last_job_id, old.ledger.last_id
         self.ledger.prunes, self.ledger.budget = self.prunes, old.ledger.budget

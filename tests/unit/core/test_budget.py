@@ -1,5 +1,7 @@
 """A pass that runs out of budget, very many bookings, and long queues behind a quota."""
 
+import random
+
 import pytest
 
 from tests.unit.core.harness import START, Sim
@@ -7,6 +9,7 @@ from tests.unit.core.test_random_events import SEEDS, STEPS, History
 from workbench.core import round
 from workbench.core.scheduler.ledger import Ledger
 from workbench.model.cluster import Role, Scheduling
+from workbench.model.lease import Shape
 
 
 def test_the_next_rounds_start_what_one_could_not_afford():
@@ -71,3 +74,36 @@ def test_a_long_queue_behind_a_quota_adds_no_work_to_a_pass():
         return sim.ledger.calendar.steps
 
     assert steps(60) == steps(6)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("exit_code", [0, 1])
+def test_very_many_followers_hear_of_an_end_over_several_rounds(monkeypatch, exit_code, restarts):
+    monkeypatch.setattr("workbench.core.jobs.job_lifecycle.ROUND_JOBS", 3)
+    sim = Sim()
+    sim.add_host("a", cpus=1)
+    first = sim.submit()
+    long = [sim.submit(after=sim.after(first), time_s=900) for _ in range(6)]
+    short = sim.submit(after=sim.after(first), time_s=60)
+    sim.end(sim.alive()[0], "exited", exit_code)
+    sim.commit(changes := round.decide(sim.state))
+    assert len(changes.jobs) == 3
+    sim.restart() if restarts else sim.decide()
+    assert {sim.state_of(job) for job in long} == {"cancelled" if exit_code else "waiting"}
+    assert sim.state_of(short) == ("cancelled" if exit_code else "running")
+    assert not any(job.awaiting for job in sim.state.jobs.values())
+
+
+def test_counting_whole_gpus_agrees_with_taking_them():
+    rng, sim = random.Random(1), Sim()
+    sim.add_host("a", cpus=16, gpus=6)
+    capacity = sim.ledger.calendar.capacities["a"]
+    for _ in range(300):
+        used = 0
+        for gpus_milli in rng.choices([0, 500, 1000, 2000], k=rng.randrange(5)):
+            other = Shape(cpus_milli=rng.choice([1000, 4000]), gpus_milli=gpus_milli, gpu_mem_mb=rng.choice([0, 9000]))
+            used += sum(capacity.vector(slot, other, "") for slot in capacity.take(other, "", used, 1))
+        gpus_milli, gpu_mem_mb = rng.choice([1000, 2000, 3000]), rng.choice([0, 8000, 20000])
+        shape = Shape(cpus_milli=rng.choice([1000, 6000]), gpus_milli=gpus_milli, gpu_mem_mb=gpu_mem_mb)
+        wanted = rng.randint(1, 7)
+        assert capacity.count(shape, "", used, wanted) == len(capacity.take(shape, "", used, wanted))

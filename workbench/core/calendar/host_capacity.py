@@ -41,6 +41,7 @@ class HostCapacity:
         self.total = sum(in_lane(lane, value) for lane, value in enumerate(lanes))
         self._cpus, self._mem_mb = lanes[CPUS], lanes[MEM]
         self.guards = guard_bits(len(lanes))
+        self._each_gpu = sum(in_lane(lane, 1) for lane in self.gpu_lanes.values())
         self.timeline = Timeline(self.total, self.guards, now)
         self.held = 0
         """What is really in use. Work that outlasts its plan stays in here, so nothing starts on top of it."""
@@ -140,13 +141,21 @@ class HostCapacity:
     def count(self, shape: Shape, role: str, used: int, wanted: int) -> int:
         """How many nodes `take` would place."""
         if shape.is_special or role in self.pool_lanes:
-            return len(self.take(shape, role, used, wanted))
+            if self.pool_lanes or not shape.adds_only_whole_gpus:
+                return len(self.take(shape, role, used, wanted))
+            wanted = min(wanted, self._whole_gpus(used, shape.gpu_mem_mb) // (shape.gpus_milli // WHOLE_GPU))
         nodes = (self._cpus - (used & LANE_MAX)) // shape.cpus_milli
         if nodes > 0 and shape.mem_mb:
             nodes = min(nodes, (self._mem_mb - (used >> LANE_BITS & LANE_MAX)) // shape.mem_mb)
         if nodes <= 0 or used >> (SEATS * LANE_BITS) & LANE_MAX >= ALL_SEATS:
             return 0
         return nodes if nodes < wanted else wanted
+
+    def _whole_gpus(self, used: int, mem_mb: int) -> int:
+        """How many are unused, and have that much memory."""
+        needed = self._each_gpu * (WHOLE_GPU + in_lane(1, mem_mb))
+        enough = (remainder(self.total, used, self.guards) | self.guards) - needed
+        return (enough & (enough >> LANE_BITS) & (self._each_gpu << (LANE_BITS - 1))).bit_count()
 
     def all_that_is_free(self, role: str, used: int, at_most: Amounts) -> Slot:
         room, free, pool = remainder(self.total, used, self.guards), self.free(used, role), self.pool_lanes.get(role)

@@ -1,10 +1,11 @@
 """Move a job on: keep a lease in the queue for its waiting tasks, and end it when none are left."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from workbench.core.jobs.dependencies import follow_namesake, in_vain, reconsider
+from workbench.core.scheduler.budget import ROUND_JOBS
 from workbench.core.scheduler.lease_lifecycle import release
 from workbench.core.state import State
 from workbench.model.job import Job, Task
@@ -136,8 +137,8 @@ def drop_task(state: State, job: Job, index: int, reason: Reason) -> None:
 
 def on_task_over(state: State, job: Job, index: int, *, succeeded: bool) -> None:
     """Let the tasks that follow this one by its index go, or cancel them."""
-    for follower in _followers(state, job):
-        if follower.paired_with == job.id and index in follower.gated:
+    for follower in map(state.jobs.get, sorted(state.pairs.get(job.id, ()))):
+        if follower is not None and follower.paired_with == job.id and index in follower.gated:
             follower.gated.remove(index)
             (follower.pending if succeeded else follower.skipped).add(index)
             if not succeeded:
@@ -149,52 +150,70 @@ def on_task_over(state: State, job: Job, index: int, *, succeeded: bool) -> None
 
 
 def on_job_started(state: State, job: Job) -> None:
-    for follower in _followers(state, job):
-        reconsider(follower, job)
-        state.watch_dependencies(follower)
-        reconcile_job(state, follower)
+    state.untold.extend((follower_id, job) for follower_id in sorted(state.dependents.get(job.id, ())))
+    tell_followers(state)
 
 
-def _followers(state: State, job: Job) -> Iterator[Job]:
-    for follower_id in sorted(state.dependents.get(job.id, ())):
+def _end(state: State, job: Job) -> None:
+    job.ended_at, job.held = state.clock, False
+    if job.shape.avoid or job.strikes:  # A retry tries every host afresh.
+        job.shape, job.strikes, job.failing_hosts = replace(job.shape, avoid=()), {}, []
+    state.proven_hosts.pop(job.id, None)
+    if job.state == "succeeded":
+        job.exit_code, job.why = 0, None
+    state.changes.jobs[job.id] = job
+    if job.shape.service:
+        state.service_jobs[job.name].remove(job.id)
+        state.changes.services[job.name] = state.services[job.name]
+    else:
+        state.note(f"job.{job.state}", f"{job.name}: {job.reason or 'succeeded'}", job=job.id)
+    del state.jobs[job.id], state.tasks[job.id], state.job_leases[job.id]
+    state.unlist_name(job)
+    state.pairs.pop(job.id, None)
+    if followers := state.dependents.pop(job.id, None):
+        state.untold.extend((follower_id, job) for follower_id in sorted(followers))
+        tell_followers(state)
+
+
+def resume_telling(state: State, ended_job: Callable[[int], Job | None]) -> None:
+    """After a restart, which may have come before all the followers of a job had heard of it."""
+    for job_id, followers in list(state.dependents.items()):
+        if (job := state.jobs.get(job_id) or ended_job(job_id)) is None:
+            continue
+        if job.ended_at is not None:
+            del state.dependents[job_id]
+            state.pairs.pop(job_id, None)
+        if job.ended_at is not None or job.started_at is not None:
+            state.untold.extend((follower_id, job) for follower_id in sorted(followers))
+
+
+def tell_followers(state: State) -> None:
+    """As many as the round can afford. Ends that this causes join the line, since a chain of jobs may be long."""
+    if state.is_telling:
+        return
+    state.is_telling = True
+    while state.untold and len(state.changes.jobs) < ROUND_JOBS:
+        follower_id, job = state.untold.popleft()
         if (follower := state.jobs.get(follower_id)) is not None and job.id in follower.follows:
-            yield follower
+            _tell(state, follower, state.jobs.get(job.id, job))  # It may have been retried meanwhile.
+    state.is_telling = False
 
 
-def _end(state: State, first: Job) -> None:
-    """End a job, and those that waited for it in vain. A loop, since a chain of jobs may be long."""
-    ending = [first]
-    while ending:
-        job = ending.pop()
-        job.ended_at, job.held = state.clock, False
-        if job.shape.avoid or job.strikes:  # A retry tries every host afresh.
-            job.shape, job.strikes, job.failing_hosts = replace(job.shape, avoid=()), {}, []
-        state.proven_hosts.pop(job.id, None)
-        if job.state == "succeeded":
-            job.exit_code, job.why = 0, None
-        state.changes.jobs[job.id] = job
-        if job.shape.service:
-            state.service_jobs[job.name].remove(job.id)
-            state.changes.services[job.name] = state.services[job.name]
-        else:
-            state.note(f"job.{job.state}", f"{job.name}: {job.reason or 'succeeded'}", job=job.id)
-        del state.jobs[job.id], state.tasks[job.id], state.job_leases[job.id]
-        state.unlist_name(job)
-        for follower in _followers(state, job):
-            if follower.paired_with == job.id and follower.gated:  # Their counterparts were cancelled unlaunched.
-                follower.recount("waiting", "cancelled", len(follower.gated))
-                follower.skipped.take_all(follower.gated)
-                follower.why = follower.why or in_vain(Dependency(job.id))
-                state.changes.whole_jobs.add(follower.id)
-            if failure := reconsider(follower, job):
-                follower.awaiting = []
-                drop_waiting_tasks(state, follower, failure)
-            elif follower.started_at is None:
-                follow_namesake(state, follower)
-            state.watch_dependencies(follower)
-            if follower.pending or follower.gated or state.job_leases[follower.id]:
-                reconcile_job(state, follower)
-            else:
-                follower.awaiting = []
-                ending.append(follower)
-        state.dependents.pop(job.id, None)
+def _tell(state: State, follower: Job, job: Job) -> None:
+    has_ended = job.ended_at is not None
+    if has_ended and follower.paired_with == job.id and follower.gated:  # Their counterparts were cancelled unlaunched.
+        follower.recount("waiting", "cancelled", len(follower.gated))
+        follower.skipped.take_all(follower.gated)
+        follower.why = follower.why or in_vain(Dependency(job.id))
+        state.changes.whole_jobs.add(follower.id)
+    if failure := reconsider(follower, job):
+        follower.awaiting = []
+        drop_waiting_tasks(state, follower, failure)
+    elif has_ended and follower.started_at is None:
+        follow_namesake(state, follower)
+    state.watch_dependencies(follower)
+    if not has_ended or follower.pending or follower.gated or state.job_leases[follower.id]:
+        reconcile_job(state, follower)
+    else:
+        follower.awaiting = []
+        _end(state, follower)

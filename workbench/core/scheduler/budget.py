@@ -14,6 +14,8 @@ TURN_STEPS = 10
 PLAN_STEPS = 60
 """For a lease that is booked or started, which the controller also has to store and announce."""
 FEWEST_REPLANNED = 8
+ROUND_JOBS = 250
+"""Once a round has changed this many jobs, further followers of a job hear of its start or end in the next."""
 
 
 class Carried:
