@@ -20,6 +20,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "modify": "modify",
         "launch": "launch",
         "shell": "shell",
+        "inside": "attach forward ssh-config",
     },
     "Leases": {"leases": "reserve lease"},
     "Services": {"services": "service services"},
@@ -32,7 +33,7 @@ SECTIONS: dict[str, dict[str, str]] = {
 _MODULES = {
     name: module for section in SECTIONS.values() for module, names in section.items() for name in names.split()
 }
-_WITH_HIDDEN = _MODULES | {"bridge": "bridge"}
+_WITH_HIDDEN = _MODULES | {"bridge": "bridge", "ssh-proxy": "inside"}
 
 BROKEN_PIPE = 128 + signal.SIGPIPE
 

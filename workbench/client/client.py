@@ -23,6 +23,7 @@ from workbench.version import __version__
 
 if TYPE_CHECKING:
     from workbench.client.output.batch_output import OutputFiles
+    from workbench.client.output.forward import Forward
     from workbench.client.periods import Bound
     from workbench.client.staging.submission import Submission
     from workbench.client.subscription import Duration, Subscription
@@ -153,24 +154,74 @@ class Client:
         self,
         command: Sequence[str] | str | None = None,
         *,
+        keep: bool = False,
+        job: Target | None = None,
         patience: float | str | None = None,
         **flags: Unpack["JobFlags"],
     ) -> int:
         """Run a login shell, or `command`, as a job on this process's terminal or pipes. Return its exit status.
 
-        Its host ends it after `patience`, by default 30 seconds, without word from this process.
+        Its host ends it after `patience`, by default 30 seconds, without word from this process, unless `keep` is set.
+        With `job` it runs inside that running task, and takes no flag but `env`.
         """
-        from workbench.client.output.shell import Shell, read_patience
+        from workbench.client.output.shell import Shell, enter, read_guest_env, read_patience
         from workbench.client.output.status_line import StatusLine
         from workbench.client.staging.submission import prepare_shell
 
         patience_s = read_patience(patience)
-        with closing(prepare_shell(command, flags, self._cluster)) as submission:
-            job = self._send(submission, False, None)
-        assert job.id is not None
-        for note in job.notes:
+        if job is not None:
+            env = read_guest_env({**flags, "keep": keep or None})
+            return enter(self._connection, str(job), command, env, patience_s)
+        with closing(prepare_shell(command, flags, self._cluster, keep=keep)) as submission:
+            made = self._send(submission, False, None)
+        for note in made.notes:
             StatusLine().say(note)
-        return Shell(self._connection, job.id, patience_s, has_command=bool(command)).run()
+        return Shell(self._connection, made, patience_s, is_new=True, has_command=bool(command)).run()
+
+    def attach(self, job: int) -> int:
+        """Go back to a kept shell, or follow any other job as `run` does. Return its exit status, or 0 on detaching.
+
+        Ctrl-C leaves the job running.
+        """
+        from workbench.client.output.shell import attach
+
+        return attach(self, self._connection, self.show(job))
+
+    def forward(
+        self,
+        job: Target,
+        port: int | str | None = None,
+        *,
+        timeout: float | str | None = None,
+        note: Note | None = None,
+    ) -> "Forward":
+        """Forward a loopback port here to `[LOCAL:]PORT` of a task or a service, until the result is closed.
+
+        It returns once the task listens, or raises `Refused` after `timeout`. The result has `url` and `port`.
+        """
+        from workbench.client.output.forward import open_forward
+
+        return open_forward(self._connection, str(job).strip(), port, timeout, note or (lambda _: None))
+
+    def ssh_config(self) -> str:
+        """Lines for ssh's configuration, after which `ssh JOB.workbench` lands inside that job. It makes their key."""
+        from workbench.client.output.ssh_access import ssh_config
+
+        return ssh_config(self._connection, self._cluster.path)
+
+    def _ssh_proxy(self, name: str, account: str, keys: Path, *, check: bool) -> int:
+        from workbench.client.output.ssh_access import runs_as, serve_proxy
+
+        if check:
+            return 0 if runs_as(self._connection, name, account) else 1
+        return serve_proxy(self._connection, name, account, keys)
+
+    @contextmanager
+    def _forwarding(self, job: views.Job, note: Note) -> Iterator[None]:
+        from workbench.client.output.forward import forwarding
+
+        with forwarding(self._connection, job, note):
+            yield
 
     def wait(self, job: int, *, timeout: float | str | None = None) -> views.Job:
         """Return the job once it has ended, however it did. Raises `TimeoutError` if `timeout` passes first."""

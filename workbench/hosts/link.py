@@ -12,6 +12,7 @@ from workbench.hosts.handshake import clock_warnings, start_runner
 from workbench.hosts.listener import LinkListener
 from workbench.hosts.orders import Orders
 from workbench.hosts.session import CALL_S, Session
+from workbench.hosts.streams import HostStream
 from workbench.hosts.transports import local, openssh, pacing
 from workbench.hosts.transports.known_hosts import UnknownKey, UnknownKeyFailure
 from workbench.hosts.transports.stream import LinkFailure, Rejected, Stream, in_daemon_thread, last_line
@@ -150,6 +151,11 @@ class HostLink:
 
     async def ask_rank(self, key: str, call: Message) -> tuple[Message, bytes]:
         return await self._call({"op": "ask_holder", "key": key, "call": call})
+
+    def new_stream(self) -> HostStream:
+        if self._session is None:
+            raise self._unreachable()
+        return HostStream(self._session)
 
     def relayed(self, ticket: str, answer: Message, blob: bytes) -> None:
         if self._session:

@@ -37,6 +37,8 @@ class Session:
         self._round_trip_s = CALL_S
         self.outward, self.inward = Window(lambda: self._round_trip_s), Window(lambda: self._round_trip_s)
         """For content on its way to the host, and for files on their way back."""
+        self.streams: dict[int, Callable[[Message, bytes], None]] = {}
+        """Who hears the parts of each."""
         self._silent_checks = 0
         self._watchdog = self._loop.call_later(SILENCE_S / _SILENCE_CHECKS, self._check_silence)
         self._loop.add_reader(self._descriptor, self._read)
@@ -69,7 +71,7 @@ class Session:
             self._called_at = self._loop.time()
 
     def was_used(self, within_s: float) -> bool:
-        return bool(self._calls) or self._loop.time() - self._called_at < within_s
+        return bool(self._calls or self.streams) or self._loop.time() - self._called_at < within_s
 
     async def close(self) -> None:
         """Hang up, after the orders already given have had a moment to arrive."""
@@ -88,6 +90,8 @@ class Session:
         self._loop.remove_reader(self._descriptor)
         self._stream.interrupt()
         self._outbox.put(None)
+        for heard in list(self.streams.values()):
+            heard({"close": True}, b"")
         for reply in self._calls.values():
             if not reply.done():
                 reply.set_exception(Unavailable(f"{self._host} is unreachable: {reason}"))
@@ -103,7 +107,10 @@ class Session:
                 self._settle(message, blob)
                 continue
             try:
-                self._heard(message)
+                if message["op"] != "stream":
+                    self._heard(message)
+                elif heard := self.streams.get(message["stream"]):
+                    heard(message, blob)
             except Exception as error:  # One bad report must not swallow the ends that came with it.
                 self._loop.call_exception_handler({"message": f"a report from {self._host} failed", "exception": error})
 

@@ -10,6 +10,7 @@ from workbench.model.sweep import Axis, Swept, Table
 
 LARGEST = 2**40
 """Above any real quantity, and small enough that sums of them fit the calendar's lanes."""
+MOST_PORTS = 32
 LAST_INSTANT = 253_370_000_000
 """In the year 9998, so that any time zone can still show it."""
 
@@ -61,6 +62,8 @@ class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A batch script's text, which runs in place of the command's first word, or of its line for the shell."""
     terminal: bool = False
     """It is a `workbench shell`: the command's streams go to the client, and it ends if the client does."""
+    keep: bool = False
+    """The shell outlives its client."""
     name: str | None = None
 
     cpus_milli: Count | None = None
@@ -126,12 +129,18 @@ class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
     submit_dir: str | None = None
     staged: Staged | None = None
     collect: tuple[str, ...] = ()
+    ports: Annotated[tuple[Annotated[str, Meta(max_length=11)], ...], Meta(max_length=MOST_PORTS)] = ()
+    """To forward, each as `[LOCAL:]PORT`, where PORT may be `auto`."""
 
     instance: Instance | None = None
     """Set for a version of a service."""
 
     slurm: dict[str, str | int] = {}
     """Slurm's fields that nothing here schedules by, under their `job_desc` names. They are kept and shown."""
+
+    @property
+    def has_own_port(self) -> bool:
+        return any(each.endswith("auto") for each in self.ports)
 
     @property
     def has_output_files(self) -> bool:

@@ -13,6 +13,7 @@ from workbench.model.request import Count, Instant, JobRequest, Positive
 from workbench.model.service import MOST_INSTANCES, Definition
 from workbench.protocol import views
 from workbench.protocol.frames import CHUNK_BYTES
+from workbench.protocol.streams import Entry, Place
 
 R = TypeVar("R")
 
@@ -168,7 +169,37 @@ class Shell(Idempotent[dict[str, Any]]):
     job: int
     patience_s: Annotated[float, Meta(gt=0)]
     message: dict[str, Any] | None = field(default=None, name="call")
-    """For the shell's process. Without one, the call only shows that the client is still there."""
+    """From a client of release 0.1, for the shell's process. Without one, it shows that the client is still there."""
+
+
+# Streams
+
+
+class Locate(Query[Place]):
+    target: str
+    wait_s: float = 0
+    while_obstacle: str | None = None
+    """It waits only while the place has this obstacle."""
+
+
+class OpenTerminal(Idempotent[Place]):
+    target: str
+    session: Token | None = None
+    """Names a guest in the task. Without one, it is the task's own shell."""
+    entry: Entry | None = None
+    """Starts the guest, once however often it is sent."""
+
+
+class OpenPort(Idempotent[Place]):
+    target: str
+    port: Annotated[int, Meta(gt=0, lt=2**16)] | None = None
+    """Without one, the task's `$PORT`."""
+    probe: bool = False
+    """Only say whether the task listens there."""
+
+
+class HostAccounts(Query[list[str]]):
+    """Those that the caller's tasks run as, with the most usual first."""
 
 
 # Files

@@ -40,7 +40,7 @@ class Reply(msgspec.Struct, omit_defaults=True):
     """What a `Conflict` carries besides its message."""
 
 
-def frame(header: Request | Reply, blob: bytes = b"") -> bytes:
+def frame(header: msgspec.Struct | dict[str, Any], blob: bytes = b"") -> bytes:
     encoded = msgspec.json.encode(header)
     return b"".join((LENGTHS.pack(len(encoded), len(blob)), encoded, blob))
 

@@ -294,6 +294,8 @@ class Job(Explained, View, kw_only=True):
     """With `--each-host`, the host of the task at each index."""
     batch: bool = False
     """It runs a batch script."""
+    shell: str | None = None
+    """`plain` or `kept`, for a job that `workbench shell` made."""
     preempt: str = "never"
     at: datetime | None = None
     deadline: datetime | None = None

@@ -17,14 +17,14 @@ from .frames import Message
 class Loop:
     def __init__(self) -> None:
         self._poll = select.poll()
-        self._handlers: dict[int, Callable[[], None]] = {}
+        self._handlers: dict[int, Callable[[], object]] = {}
         self._posted: deque[Callable[[], None]] = deque()
         self.unflushed: set[Peer] = set()
         self.flush_at: dict[Peer, float] = {}
         self._wake, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.watch(self._wake, select.POLLIN, self._run_posted)
 
-    def watch(self, descriptor: int, events: int, handler: Callable[[], None]) -> None:
+    def watch(self, descriptor: int, events: int, handler: Callable[[], object]) -> None:
         self._handlers[descriptor] = handler
         self._poll.register(descriptor, events)
 

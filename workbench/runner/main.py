@@ -16,9 +16,15 @@ def main() -> None:
         guard_command()
         return
     if sys.argv[1] == "terminal":
-        from .tasks.terminal import serve_terminal
+        from .streams.terminal import serve_terminal
 
-        sys.exit(serve_terminal(sys.argv[2], sys.argv[3:]))
+        sys.exit(serve_terminal(sys.argv[2], sys.argv[3], sys.argv[4:]))
+    if sys.argv[1] in ("sshd", "ssh_session"):
+        from .streams.sshd import run_session, serve_ssh
+
+        if sys.argv[1] == "ssh_session":
+            sys.exit(run_session(int(sys.argv[2])))
+        serve_ssh(*sys.argv[2:])
     if sys.argv[1] in ("wrap", "meeting_point"):
         from .slurm.slurm_wrapper import print_meeting_point, run_wrapped
 

@@ -143,7 +143,9 @@ class Launch(RunSpec, total=False):
     grace_s: float  # Between SIGTERM and SIGKILL.
     batch: Batch
     checks: list[Check]  # Present, even if empty, exactly for an instance of a service.
-    terminal: bool  # The command's streams go to a client, which calls as `srun` does.
+    terminal: bool  # The command's input and output go to a client, by a stream.
+    keep: bool  # With `terminal`: it outlives its client.
+    wants_port: bool  # It gets a free TCP port, as $PORT.
     delegation: Delegation
     hold: bool  # In place of the command, hold the host for a batch script and run what its `srun` sends.
 
@@ -220,11 +222,12 @@ class GpuSurvey(_SurveyStage):
     problem: str | None  # If set, there may be more devices than these.
 
 
-class _Clock(TypedDict, total=False):
+class _OfTheLogin(TypedDict, total=False):
+    account: str
     clock: float  # Only for warning of a difference.
 
 
-class Facts(_Clock):
+class Facts(_OfTheLogin):
     """What a runner finds out about its host."""
 
     cpus: int

@@ -50,6 +50,12 @@ def uid_of(pid: int) -> int | None:
     return int(words[0]) if words else None
 
 
+def environment_of(pid: int) -> dict[str, str]:
+    """As it was when the process started its program."""
+    pairs = (os.fsdecode(each).partition("=") for each in read_proc(f"{pid}/environ").split(b"\0"))
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name

@@ -28,6 +28,8 @@ from .loop import Loop, Peer, in_background
 from .records import Folder, Record, explain, to_report
 from .services.health import Health
 from .sockets import socket_name
+from .streams.opening import Opener
+from .streams.pipes import Pipes
 
 HEARTBEAT_S = 5.0
 _ADOPTION_S = 5.0
@@ -103,6 +105,8 @@ class Server:
         self._trimmer = gc.Trimmer(folder)
         self._probe = Probe(folder.root, login_env, lambda: self._post({"op": "gpus", "survey": self._probe.latest}))
         self._switchboard = relay.Switchboard(folder.root, self._post)
+        self._pipes = Pipes(self._loop, self._send)
+        self._opener = Opener(self._loop, folder.root, self._dispatcher, self._pipes)
         self._link: Peer | None = None
         self._ends: weakref.WeakValueDictionary[str, threading.Event] = weakref.WeakValueDictionary()
         """For each attempt whose log someone is waiting on."""
@@ -176,6 +180,8 @@ class Server:
                 sys.exit("the host's folder was removed")
             elif kind == "launch":
                 self._dispatcher.launch(message["launch"])
+            elif kind == "stream":
+                self._pipes.receive(message, blob)
             elif kind == "relayed":
                 self._switchboard.deliver(message, blob)
             elif kind == "fail":
@@ -225,6 +231,8 @@ class Server:
             return lambda: self._checkpoints.read(call)
         if kind == "ask_holder":
             return lambda: relay.ask(socket_name(self._folder.root, call["key"]), call["call"], 2 * relay.POLL_S)
+        if kind == "open_stream":
+            return self._opener.prepare(call)
         if kind == "free_port":
             return lambda: (network.free_port(call["taken"]), b"")
         if kind == "runs_nothing":

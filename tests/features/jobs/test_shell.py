@@ -29,13 +29,13 @@ def lab(tmp_path_factory):
 
 
 class Terminal:
-    def __init__(self, spawn, *words):
+    def __init__(self, spawn, *words, size=(31, 97)):
         self.near, far = pty.openpty()
-        self.resize(31, 97)
+        self.resize(*size)
         self.modes = termios.tcgetattr(self.near)
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), far)
         self.process = spawn(
-            "shell", *words, **streams, start_new_session=True, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+            *words, **streams, start_new_session=True, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         )
         self.far, self.unread = far, ""
 
@@ -61,7 +61,7 @@ class Terminal:
 
 
 def test_shell_is_a_terminal_on_the_host_that_outlives_the_controller(lab):
-    with Terminal(lab.spawn, "--gpus", "1") as terminal:
+    with Terminal(lab.spawn, "shell", "--gpus", "1") as terminal:
         terminal.expect("interactive")
         terminal.type('echo "<$WORKBENCH_HOST $CUDA_VISIBLE_DEVICES $(stty size)>"\n')
         terminal.expect("<n1 0 31 97>")
@@ -92,7 +92,7 @@ def test_piped_shell_keeps_its_streams_apart_and_leaves_the_booking(lab):
 
 def test_waiting_shell_says_why_and_ctrl_c_cancels_it(lab):
     blocker = lab.client.submit("sleep 600", gpus=1)
-    with Terminal(lab.spawn, "--gpus", "1") as terminal:
+    with Terminal(lab.spawn, "shell", "--gpus", "1") as terminal:
         job = int(terminal.expect(r"Job (\d+) waits: .*GPU")[1])
         terminal.type("\x03")
         assert terminal.process.wait(30) == 130
@@ -101,7 +101,7 @@ def test_waiting_shell_says_why_and_ctrl_c_cancels_it(lab):
 
 
 def test_host_ends_the_shell_when_client_and_controller_are_both_gone(lab):
-    with Terminal(lab.spawn, "--patience", "1s", "--", "sh", "-c", "echo pid $$.; exec sleep 600") as terminal:
+    with Terminal(lab.spawn, "shell", "--patience", "1s", "--", "sh", "-c", "echo pid $$.; exec sleep 600") as terminal:
         pid = int(terminal.expect(r"pid (\d+)\.")[1])
         controller = lab.client.status().pid
         os.kill(terminal.process.pid, signal.SIGKILL)
@@ -110,7 +110,7 @@ def test_host_ends_the_shell_when_client_and_controller_are_both_gone(lab):
 
 
 def test_closing_the_terminal_cancels_the_shell(lab):
-    with Terminal(lab.spawn, "--", "sh", "-c", "echo job $WORKBENCH_JOB_ID.; exec sleep 600") as terminal:
+    with Terminal(lab.spawn, "shell", "--", "sh", "-c", "echo job $WORKBENCH_JOB_ID.; exec sleep 600") as terminal:
         job = int(terminal.expect(r"job (\d+)\.")[1])
     assert lab.wait(job).state == "cancelled"
 

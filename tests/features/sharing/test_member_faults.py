@@ -55,7 +55,7 @@ def test_openssh_logs_in_as_the_member_and_names_a_refusal(lab):
 
 
 def test_a_members_shell_has_a_terminal_of_their_own(lab):
-    with Terminal(partial(lab.ada.spawn, sys.executable, "-m", "workbench"), "--host", "n1") as terminal:
+    with Terminal(partial(lab.ada.spawn, sys.executable, "-m", "workbench"), "shell", "--host", "n1") as terminal:
         terminal.type('echo "<$(id -un) $(stat -c %U "$(tty)") $(stty size)>"; exit 7\n')
         terminal.expect("<ada ada 31 97>")
         assert terminal.process.wait(60) == 7

@@ -12,6 +12,7 @@ FOR_MEMBERS = {
     *("services", "service_tasks", "policy_show"),
     # What these may ask for is in test_entitlements.py.
     *("submit", "reserve", "service_apply", "subscribe", "missing_content", "put_content"),
+    "host_accounts",
     "owed_output",  # It is empty for all but the job's own user.
 }
 FOR_ADMINS = {
@@ -34,6 +35,7 @@ def for_owners(job=0, lease=0, service="", key=""):
         "mark_collected": {"attempts": [[job, 0, 1]]},
         "settle_output": {"job": job, "index": 0, "attempt": 1},
         "shell": {"job": job, "patience_s": 1},
+        **{name: {"target": str(job)} for name in ("locate", "open_terminal", "open_port")},
         "lease_extend": {"lease": lease, "duration_s": 60, "token": TOKEN},
         "lease_cancel": {"leases": [lease]},
         "service_scale": {"id": service, "instances": 1, "token": TOKEN},

@@ -81,7 +81,7 @@ class Connection:
                 ) from None
         if reply.error is not None:
             if reply.error == "Stopped":
-                self._start = False  # A command that is still waiting must not undo `down`.
+                self.stop_starting()
             if reply.conflict is not None:
                 raise Conflict(reply.message, *reply.conflict)
             raise ERRORS.get(reply.error, Unavailable if reply.error == "Stopped" else WorkbenchError)(reply.message)
@@ -111,6 +111,18 @@ class Connection:
         with sock, contextlib.suppress(OSError):
             sock.settimeout(START_TIMEOUT_S)
             sock.recv(1)
+
+    @property
+    def may_start(self) -> bool:
+        return self._start
+
+    def stop_starting(self) -> None:
+        """A command that is still waiting must not undo `down`."""
+        self._start = False
+
+    def take_socket(self) -> socket.socket:
+        """That of this thread's last call, for the caller to keep."""
+        return self._sockets.pop(threading.get_ident())
 
     def another(self, *, start: bool) -> "Connection":
         """To the same controller, by the same way."""

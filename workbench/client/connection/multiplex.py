@@ -27,7 +27,7 @@ class Kind(IntEnum):
 
 
 class Multiplexer:
-    """It needs no flow control: a channel carries one call or one reply at a time, and its far end is reading."""
+    """It needs no flow control: a channel carries one call, or a stream with credit of its own, and both ends read."""
 
     def __init__(self, incoming: BufferedIOBase, send: Callable[[bytes], object]) -> None:
         self._incoming = incoming

@@ -22,6 +22,8 @@ class Destination(NamedTuple):
     login: list[str]
     options: list[str]
     command: str
+    variables: dict[str, str]
+    """Those that lead another process the same way."""
 
     def ssh_command(self, *, may_prompt: bool) -> list[str]:
         """ssh keeps the first value that it is given for an option."""
@@ -46,4 +48,5 @@ def read_destination(connect: str, program: str | None, ssh_options: str | None)
         raise InputError(f"The ssh options start with {quoted(options[0])}. Write them as for ssh, as in '-J gate'.")
     login = [*(["-l", user] if user else []), *(["-p", port] if port else []), "--", name or address]
     program = program or os.environ.get(PROGRAM)
-    return Destination(found[0], login, options, f"{program} bridge" if program else _DEFAULT_COMMAND)
+    variables = {CONNECT: found[0], PROGRAM: program or "", SSH_OPTIONS: shlex.join(options)}
+    return Destination(found[0], login, options, f"{program} bridge" if program else _DEFAULT_COMMAND, variables)

@@ -46,6 +46,7 @@ class Tunnel:
 
     def __init__(self, destination: Destination, cluster_file: str | None) -> None:
         self.shown = destination.shown
+        self.variables, self.cluster_file = destination.variables, cluster_file
         self._destination = destination
         self._hello = Hello(cluster_file)
         self._login = _Login(destination, self._hello, may_prompt=True)

@@ -44,17 +44,21 @@ class JobSource(LogSource, Protocol):
 
     def _new_files(self, task: str) -> list[str]: ...
 
+    def _forwarding(self, job: views.Job, note: Callable[[str], None]) -> contextlib.AbstractContextManager[None]: ...
 
-def follow_job(client: JobSource, job: views.Job) -> views.Job:
+
+def follow_job(client: JobSource, job: views.Job, *, cancels: bool = True) -> views.Job:
     """Copy the job's output to ours, collect its results and return it ended.
 
     Ctrl-C or SIGTERM cancels the job, and takes its usual effect once the job has stopped or when it comes again.
+    Without `cancels` it takes that effect at once, and the job goes on.
     """
     if job.id is None:
         return job
     with StatusLine() as status:
         follower = _Follower(client, job.id, job, status)
-        with _handling_signals(follower.interrupt):
+        signals = _handling_signals(follower.interrupt) if cancels else contextlib.nullcontext()
+        with signals, client._forwarding(job, status.say):
             for note in job.notes:
                 status.say(note)
             follower.last_said = {f"{job.id}.0": note for note in job.notes[:1]}

@@ -1,29 +1,27 @@
-"""The client's end of `workbench shell`: wait for the job, then join this process's streams to it."""
+"""The client's end of `workbench shell` and `attach`: wait for the task, then join this process's streams to it."""
 
-import base64
 import os
-import select
 import signal
-import termios
 import threading
-import time
-import tty
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any
 
-from workbench.client.connection.connection import Connection
-from workbench.client.output.exit_status import exit_code
+from workbench.client.connection.connection import Connection, new_token
+from workbench.client.output.exit_status import exit_code, standing
+from workbench.client.output.follow import JobSource, follow_job
+from workbench.client.output.forward import forwarding
 from workbench.client.output.status_line import StatusLine
+from workbench.client.output.terminal import DETACH_NAME, Ending, Terminal, beat_s, handling, write_all
+from workbench.formats.job.variables import read_env
 from workbench.formats.text.located_values import from_python
-from workbench.model.backoff import pauses
-from workbench.model.errors import InputError, Unavailable, WorkbenchError
+from workbench.formats.text.sanitize import plain
+from workbench.model.errors import InputError, Refused, WorkbenchError
 from workbench.protocol import calls, views
+from workbench.protocol.streams import Entry, Place
 
-_CALLS_IN_PATIENCE = 4
-_LONGEST_CALL_S = 5.0
-
-Message = dict[str, Any]
+_POLL_S = 30.0
+_STARTING_S = 2.0
+_HUNG_UP = 128 + signal.SIGHUP
 
 
 def read_patience(given: float | str | None) -> float:
@@ -33,129 +31,150 @@ def read_patience(given: float | str | None) -> float:
     return patience_s
 
 
-class Shell:
-    """Its calls are also the sign of life without which the host ends the shell after `patience_s`."""
+def read_guest_env(flags: Mapping[str, object]) -> dict[str, str]:
+    for name, value in flags.items():
+        if name != "env" and value not in (None, [], ()):
+            flag = "--" + name.strip("_").replace("_", "-")
+            raise InputError(
+                f"A shell inside a job has what that job has, so it takes no {flag}. Leave out one of them."
+            )
+    return read_env(from_python(flags["env"], "env")) if flags.get("env") else {}
 
-    def __init__(self, way: Connection, job: int, patience_s: float, *, has_command: bool) -> None:
-        self._job = job
+
+def attach(client: JobSource, way: Connection, job: views.Job) -> int:
+    if job.shell == "kept":
+        return Shell(way, job, read_patience(None), is_new=False, has_command=False).run()
+    if job.shell:
+        other = "" if job.ended_at else f" `workbench shell --job {job.id}` opens another beside it."
+        raise Refused(f"Job {job.id} is a shell without --keep, so it stays with the terminal that opened it.{other}")
+    ended = follow_job(client, job, cancels=False)
+    if ended.state != "succeeded":
+        StatusLine().say(standing(ended.id, ended.state, ended.reason))
+    return exit_code(ended)
+
+
+def await_running(connection: Connection, target: str, say: Callable[[str], None] | None = None) -> Place:
+    """Without `say`, to which it would tell that it waits, it only waits for a task that is about to run."""
+    place = connection.call(calls.Locate(target))
+    if place.obstacle == "not_running":
+        place = connection.call(calls.Locate(target, _STARTING_S, "not_running"))
+    if say and place.obstacle == "not_running":
+        say(f"{place.problem}. Waiting for it to run; Ctrl-C gives up.")
+        while place.obstacle == "not_running":
+            place = connection.call(calls.Locate(target, _POLL_S, "not_running"))
+    if place.obstacle:
+        raise Refused(f"{place.problem}, so there is nothing to enter.")
+    return place
+
+
+def enter(
+    way: Connection, target: str, command: Sequence[str] | str | None, env: Mapping[str, str], patience_s: float
+) -> int:
+    """Run a shell or a command inside a task, and return its exit status. The task goes on."""
+    say, is_pty = StatusLine().say, _wants_pty(has_command=bool(command))
+    entry = Entry(command if isinstance(command, str) else list(command or ()) or None, dict(env))
+    with closing(way.another(start=way.may_start)) as connection, _leaving_on_signals():
+        place = await_running(connection, target, say)
+        terminal = Terminal(connection, calls.OpenTerminal(place.task, new_token(), entry), patience_s, is_pty=is_pty)
+        terminal.connect()
+        if is_pty and not command:
+            say(f"This shell is inside job {target}, on {place.host}. Leaving it leaves the job running.")
+        if terminal.run() != "exited":
+            place = connection.call(calls.Locate(place.task, _STARTING_S))
+            say(f"{place.problem}." if place.obstacle else f"The shell in job {target} was hung up.")
+            return terminal.status or _HUNG_UP
+        return terminal.status or 0
+
+
+class Shell:
+    """A job that is a shell. Unless it is kept, the job ends however `run` does."""
+
+    def __init__(self, way: Connection, job: views.Job, patience_s: float, *, is_new: bool, has_command: bool) -> None:
+        assert job.id is not None
+        self._job = job.id
+        self._view = job
+        self._is_kept, self._is_new = job.shell == "kept", is_new
         self._patience_s = patience_s
-        self._beat_s = min(_LONGEST_CALL_S, patience_s / _CALLS_IN_PATIENCE)
-        self._is_pty = os.isatty(0) and (os.isatty(1) or not has_command)
+        self._is_pty = self._is_kept or _wants_pty(has_command)
         self._connection = way.another(start=True)
-        self._keyboard_connection = way.another(start=False)
-        self._over = threading.Event()
         self._say = StatusLine().say
 
     def run(self) -> int:
-        """Return the exit status. However this ends, the job ends with it."""
-        with closing(self._connection), _handling({signal.SIGHUP: _leave, signal.SIGTERM: _leave}):
+        """Return the exit status, or 0 after detaching."""
+        has_started = False
+        with closing(self._connection), _leaving_on_signals():
+            self._connection.call(calls.Locate(str(self._job)))  # Refuses another member's.
             try:
-                status = self._converse() if self._await_start() else None
-                return self._conclude(status)
+                with self._showing_life():
+                    has_started = self._await_start()
+                    ending, status = self._converse() if has_started else ("gone", None)
             except BaseException as error:
+                is_interrupt = isinstance(error, KeyboardInterrupt)
+                if self._is_kept and not (is_interrupt and self._is_new and not has_started):
+                    self._say_how_to_return("goes on")
+                    raise
                 with suppress(WorkbenchError):
                     self._connection.call(calls.Cancel([str(self._job)]))
-                    if isinstance(error, KeyboardInterrupt):
+                    if is_interrupt:
                         self._say(f"Job {self._job} is cancelled.")
                 raise
+            if ending not in ("detached", "taken"):
+                return self._conclude(status)
+            if not self._is_kept:  # Its terminal has closed.
+                self._connection.call(calls.Cancel([str(self._job)]))
+                return _HUNG_UP
+            self._say_how_to_return("goes on" if ending == "detached" else "was attached from another terminal")
+            return 0
+
+    def _say_how_to_return(self, fate: str) -> None:
+        self._say(f"Job {self._job} {fate}. `workbench attach {self._job}` goes back to it.")
+
+    @contextmanager
+    def _showing_life(self) -> Iterator[None]:
+        """Without this, the controller cancels a shell that is not kept, even one that waits or is out of reach."""
+        over, sign = threading.Event(), calls.Shell(self._job, self._patience_s)
+
+        def beat(connection: Connection) -> None:
+            while not over.wait(beat_s(self._patience_s)):
+                with suppress(WorkbenchError):
+                    connection.call(sign)
+
+        with ExitStack() as stack:
+            if not self._is_kept:
+                self._connection.call(sign)
+                connection = stack.enter_context(closing(self._connection.another(start=False)))
+                threading.Thread(target=beat, args=(connection,), daemon=True).start()
+                stack.callback(over.set)
+            yield
 
     def _await_start(self) -> bool:
         told, cursor = None, None
         while True:
-            self._connection.call(calls.Shell(self._job, self._patience_s))
             job = self._show(0)
             if job.state == "running" or job.state in views.ENDED_STATES:
                 return job.state == "running"
             if job.state in ("waiting", "held") and job.reason not in (None, told):
-                self._say(f"Job {self._job} waits: {job.reason}." + " Ctrl-C cancels it." * (told is None))
+                hint = " Ctrl-C cancels it." if self._is_new else " Ctrl-C leaves it waiting."
+                self._say(f"Job {self._job} waits: {job.reason}." + hint * (told is None))
                 told = job.reason
-            cursor = self._connection.call(calls.Changes(frozenset(), cursor, wait_s=self._beat_s)).cursor
+            changes = calls.Changes(frozenset(), cursor, wait_s=beat_s(self._patience_s))
+            cursor = self._connection.call(changes).cursor
 
     def _show(self, wait_s: float) -> views.Job:
         return self._connection.call(calls.Show(self._job, wait_s))
 
-    def _converse(self) -> int | None:
-        """None if the job ended before the shell's status came."""
+    def _converse(self) -> tuple[Ending, int | None]:
+        target = str(self._job)
+        terminal = Terminal(
+            self._connection, calls.OpenTerminal(target), self._patience_s, is_pty=self._is_pty, is_kept=self._is_kept
+        )
+        if not terminal.connect():
+            return "gone", None
         if self._is_pty:
-            host = self._connection.call(calls.Tasks(self._job))[0].host
-            self._say(f"Job {self._job} is a shell on {host}. Leaving it ends the job.")
-        resized, resizing = os.pipe()
-        os.set_blocking(resizing, False)
-        keyboard = threading.Thread(target=self._send_keys, args=(resized,), daemon=True)
-
-        def wake(*_: object) -> None:
-            with suppress(BlockingIOError):
-                os.write(resizing, b".")
-
-        with ExitStack() as stack:
-            for descriptor in (resized, resizing):
-                stack.callback(os.close, descriptor)
-            if self._is_pty:
-                stack.enter_context(_raw_mode())
-                stack.enter_context(_handling({signal.SIGWINCH: wake}))
-            keyboard.start()
-            try:
-                return self._show_output()
-            finally:
-                self._over.set()
-                wake()
-                self._keyboard_connection.close()
-                keyboard.join(1)
-
-    def _show_output(self) -> int | None:
-        piece = 0
-        while True:
-            answer, data = self._ask(self._connection, {"piece": piece, "wait_s": self._beat_s})
-            if "gone" in answer:
-                return None
-            for descriptor, length in answer["pieces"]:
-                _write(descriptor, data[:length])
-                piece, data = piece + 1, data[length:]
-            if answer["status"] is not None:
-                with suppress(Unavailable):
-                    self._call(self._connection, {"leave": True})
-                return int(answer["status"])
-
-    def _send_keys(self, resized: int) -> None:
-        offset, keys, is_last = 0, b"", False
-        with suppress(WorkbenchError):  # The other thread meets the same trouble, and reports it.
-            while True:
-                ready = [] if keys else select.select([resized, *[0] * (not is_last)], [], [], self._beat_s)[0]
-                if self._over.is_set():
-                    return
-                if resized in ready:
-                    os.read(resized, 4096)
-                if 0 in ready:
-                    keys = _read_keys()
-                    is_last = not keys
-                call = {"offset": offset, "keys": base64.b64encode(keys).decode(), "is_last": is_last}
-                if is_last and self._is_pty:  # The terminal has closed, and SIGHUP may never come.
-                    self._keyboard_connection.call(calls.Cancel([str(self._job)]))
-                    return
-                answer, _ = self._ask(self._keyboard_connection, call)
-                if "gone" in answer:
-                    return
-                offset, keys = answer["offset"], keys[answer["offset"] - offset :]
-
-    def _ask(self, connection: Connection, call: Message) -> tuple[Message, bytes]:
-        """Repeat the call while a hop is down, for as long as the host would wait."""
-        failing_since, waits = None, pauses(0.01, 0.25)
-        while True:
-            try:
-                answer, data = self._call(connection, call)
-            except Unavailable as error:
-                answer = {"retry": str(error)}
-            if "retry" not in answer:
-                return answer, data
-            failing_since = failing_since or time.monotonic()
-            if time.monotonic() - failing_since > self._patience_s or self._over.wait(next(waits)):
-                raise Unavailable(f"The shell of job {self._job} was lost, and its host ends it: {answer['retry']}")
-
-    def _call(self, connection: Connection, call: Message) -> tuple[Message, bytes]:
-        names = ("TERM", "COLORTERM") if self._is_pty else ()
-        env = {name: os.environ[name] for name in names if name in os.environ}
-        call = call | {"size": _window_size() if self._is_pty else None, "env": env}
-        return connection.call_for_bytes(calls.Shell(self._job, self._patience_s, call))
+            how = f"{DETACH_NAME} detaches, and `exit` ends it." if self._is_kept else "Leaving it ends the job."
+            self._say(f"Job {self._job} is a shell on {terminal.host}. {how}")
+        with forwarding(self._connection, self._view, _say_in_raw_mode if self._is_pty else self._say):
+            return terminal.run(), terminal.status
 
     def _conclude(self, status: int | None) -> int:
         """Wait for the job's end, so that its resources are free when this returns."""
@@ -164,52 +183,28 @@ class Shell:
             if job.reason and job.reason_code != "exit":
                 self._say(f"Job {self._job} {job.state}: {job.reason}.")
             return status
-        with suppress(WorkbenchError):  # What the setup said before there was a shell.
-            _write(2, self._connection.call_for_bytes(calls.ReadLog(str(job.id), stderr=True))[1])
+        # What the setup said before there was a shell, and the last screen of one that ended while nobody looked.
+        for descriptor in (1, 2) if self._is_kept and status is None else (2,):
+            with suppress(WorkbenchError):
+                log = calls.ReadLog(str(job.id), stderr=descriptor == 2)
+                write_all(descriptor, self._connection.call_for_bytes(log)[1])
         self._say(f"Job {self._job} {job.state.replace('_', ' ')}" + (f": {job.reason}." if job.reason else "."))
         return exit_code(job)
 
 
-def _leave(number: int, _: object) -> None:
-    raise SystemExit(128 + number)
+def _wants_pty(has_command: bool) -> bool:
+    return os.isatty(0) and (os.isatty(1) or not has_command)
 
 
-@contextmanager
-def _handling(handlers: dict[signal.Signals, Callable[[int, Any], None]]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for number, handler in handlers.items() if threading.current_thread() is threading.main_thread() else ():
-            stack.callback(signal.signal, number, signal.signal(number, handler))
-        yield
-
-
-@contextmanager
-def _raw_mode() -> Iterator[None]:
-    before = termios.tcgetattr(0)
-    tty.setraw(0, termios.TCSADRAIN)  # Keeps what was typed ahead.
-    try:
-        yield
-    finally:
-        with suppress(termios.error):  # The terminal has closed.
-            termios.tcsetattr(0, termios.TCSADRAIN, before)
-
-
-def _window_size() -> tuple[int, int]:
-    columns = rows = 0
+def _say_in_raw_mode(message: str) -> None:
     with suppress(OSError):
-        columns, rows = os.get_terminal_size(0)
-    return rows or 24, columns or 80
+        write_all(2, f"\r\n[{plain(message)}]\r\n".encode())
 
 
-def _read_keys() -> bytes:
-    try:
-        return os.read(0, 1 << 16)
-    except OSError:
-        return b""
+@contextmanager
+def _leaving_on_signals() -> Iterator[None]:
+    def leave(number: int, _: object) -> None:
+        raise SystemExit(128 + number)
 
-
-def _write(descriptor: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(descriptor, data) :]
-        except BlockingIOError:
-            select.select([], [descriptor], [])
+    with handling({signal.SIGHUP: leave, signal.SIGTERM: leave}):
+        yield

@@ -85,10 +85,14 @@ def prepare_submission(
     return _with_files(spec._replace(request=_from_here(spec.request)), shared_disk, state_dir, dry_run, progress)
 
 
-def prepare_shell(command: Sequence[str] | str | None, flags: Mapping[str, object], cluster: Cluster) -> Submission:
+def prepare_shell(
+    command: Sequence[str] | str | None, flags: Mapping[str, object], cluster: Cluster, *, keep: bool = False
+) -> Submission:
     read_keywords(flags, SHELL_OPTIONS)  # Refuses the flags that make no sense for a shell.
     spec = read_job(command or LOGIN_SHELL, None, flags)
-    request = replace(_from_here(spec.request), terminal=True, name=spec.request.name or "shell", requeue=False)
+    request = replace(
+        _from_here(spec.request), terminal=True, keep=keep, name=spec.request.name or "shell", requeue=False
+    )
     return _with_files(spec._replace(request=request), cluster.shared_disk, cluster.state_dir)
 
 

@@ -1,8 +1,10 @@
 """Who is making a call."""
 
 import hashlib
+from contextlib import ExitStack
 from dataclasses import dataclass
 
+from workbench.hosts.streams import HostStream
 from workbench.model.errors import Refused
 
 
@@ -13,6 +15,8 @@ class Caller:
     blob: bytes = b""
     """The bytes that came with the call."""
     reply_blob: bytes = b""
+    stream: tuple[HostStream, ExitStack] | None = None
+    """What the connection carries after the reply, and what to close when it ends."""
     is_admin: bool = False
     runs_controller: bool = False
     admins: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ from workbench.controller.access.caller import Caller
 from workbench.formats.job.options import OPTIONS
 from workbench.protocol import views
 
-_STATUS = """id user state reason reason_code command batch counts exit_code failed_task submitted_at started_at
+_STATUS = """id user state reason reason_code command batch shell counts exit_code failed_task submitted_at started_at
     ended_at begin priority submit_dir starts_in stage_bytes returning_output lease lease_kind expected_start fits_now
     notes on_hosts ends_at"""
 _PUBLIC_FIELDS = (*_STATUS.split(), *(each.json for each in OPTIONS if each.public and each.json))

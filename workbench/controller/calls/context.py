@@ -1,6 +1,7 @@
 """The parts of a running controller, as its handlers reach them."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -44,6 +45,8 @@ class Controller:
     """Set by `down --cancel`, so that no new job slips in behind it."""
     shell_timers: dict[int, asyncio.TimerHandle] = field(default_factory=dict)
     """By job: each cancels a shell whose client has gone silent."""
+    streams: Counter[str] = field(default_factory=Counter)
+    """How many each user has open."""
     sharing_fault: str | None = None
     """Why members cannot reach the controller."""
     on_reloaded: Callable[[], Awaitable[None]] | None = None

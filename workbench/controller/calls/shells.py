@@ -1,4 +1,4 @@
-"""Pass a shell's keys and output between its client and its host."""
+"""Cancel a shell whose client has gone silent, and serve the shells of release 0.1, which has no streams."""
 
 import asyncio
 from contextlib import suppress

@@ -73,8 +73,10 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         message["delegation"] = delegation(job, task)
         if request.script is not None:  # Slurm decides what each node gives, and keeps the script to it.
             message["mem_mb"] = None
+    if request.has_own_port:
+        message["wants_port"] = True
     if request.terminal:
-        message["terminal"] = True
+        message |= {"terminal": True, "keep": request.keep}
     elif job.is_idle_rank(task.index):
         message |= {"hold": True, "setup": None, "workdir": None}
     elif request.has_output_files:

@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -28,11 +29,13 @@ from workbench.controller.calls import (  # noqa: F401 - importing a handler reg
     results,
     services,
     shells,
+    streams,
     subscriptions,
     usage,
 )
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.registry import perform
+from workbench.controller.dispatch.stream_relay import relay
 from workbench.controller.server.connection_limits import ConnectionLimits
 from workbench.controller.server.shared_socket import SharedSocket
 from workbench.formats.cluster.access import user_name
@@ -118,6 +121,11 @@ class Server:
                 self._sessions[task] = call.operation
                 writer.write(frame(await self._answer(call, caller, uid), caller.reply_blob))
                 self._sessions[task] = None
+                if caller.stream:
+                    stream, ending = caller.stream
+                    with ending:
+                        await relay(stream, reader, writer, partial(self._limits.touch, uid, writer.transport))
+                    return
                 del call, caller, blob  # An idle connection must not keep them in memory.
                 with self._limits.holding(uid, writer.transport, writer.transport.get_write_buffer_size()):
                     await writer.drain()

@@ -258,6 +258,7 @@ class Presenter:
             pack=request.pack,
             each_host=job.pinned,
             batch=request.script is not None,
+            shell=("kept" if request.keep else "plain") if request.terminal else None,
             exclude=list(request.exclude),
             constraints=list(map(str, request.constraints)),
             begin=instant(request.begin),

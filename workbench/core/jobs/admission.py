@@ -51,6 +51,8 @@ def admit(
     _check_lease_flags(request, time_s)
     if request.terminal:
         reservations.refuse_if_delegated(shape, "A shell")
+    if request.ports:
+        reservations.refuse_if_delegated(shape, "A job with --port")
     if request.secret and shape.delegated:
         raise Refused(f"A secret would have to wait in a file on the login node of {shape.partition}. Use --env there.")
     if reservations.guaranteed_kind(request) or request.each_host or request.preempt not in (None, "never"):

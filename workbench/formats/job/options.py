@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from workbench.formats.job import likely_mistakes, sweeps, values
+from workbench.formats.job.ports import read_ports
 from workbench.formats.job.stage import read_stage, read_unpack
 from workbench.formats.job.variables import read_env, read_env_files, read_secret_names
 from workbench.formats.text.constraints import read_constraints
@@ -154,6 +155,9 @@ OPTIONS = (
     JobOption("collect", "collect", values.read_patterns, "GLOB", "Results to bring back, such as 'out/*.csv'.",
               SURROUNDINGS, "list", change="always", public=True, label="Collect", json="collect",
               format=values.write_words, notes=likely_mistakes.several_patterns, not_for="shell"),
+    JobOption("port", "ports", read_ports, "[LOCAL:]PORT",
+              "Forward this port to here while attached. auto picks a free one on the host and sets $PORT.",
+              SURROUNDINGS, "list", label="Ports", format=values.write_words, not_for="singa"),
 )
 RESERVATION_OPTIONS = (
     *(each if each.reserve is True else each._replace(help=each.reserve) for each in OPTIONS if each.reserve),
@@ -244,6 +248,7 @@ class JobFlags(TypedDict, total=False):
     stage: Files
     unpack: Files
     collect: Words
+    port: Whole | Sequence[int | str]
 
 
 class ReservationFlags(JobFlags, total=False):

@@ -80,7 +80,8 @@ def _holder(launch: Launch, key: str, folder: Folder) -> Launch:
 def _terminal(launch: Launch, key: str, folder: Folder, login_env: dict[str, str]) -> Launch:
     command, prepared = launch["command"], launch.copy()
     words = shell_words(command, login_env) if isinstance(command, str) else command
-    server = [sys.executable, "-IS", os.path.abspath(sys.argv[0]), "terminal", _socket_name(folder, key)]
+    kind = "kept" if launch.get("keep") else "plain"
+    server = [sys.executable, "-IS", os.path.abspath(sys.argv[0]), "terminal", kind, _socket_name(folder, key)]
     prepared["command"] = [*server, *words]
     return prepared
 

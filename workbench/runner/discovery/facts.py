@@ -9,7 +9,7 @@ import sys
 import time
 
 from ..messages import Facts, GpuSurvey, Sample
-from ..processes import read_proc
+from ..processes import read_proc, user_name
 from . import cgroups, network
 
 _LOW_DISK_MB = 1024
@@ -32,6 +32,7 @@ def discover(root: str, known_warnings: list[str], gpus: GpuSurvey) -> Facts:
         "ssh_address": network.ssh_address(),
         "warnings": [*known_warnings, *warnings(root)],
         "clock": time.time(),
+        "account": user_name(os.getuid()),
     }
 
 

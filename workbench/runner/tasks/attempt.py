@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import time
+from contextlib import ExitStack
 from typing import Callable, Generator
 
 from .. import limits, processes
@@ -27,6 +28,7 @@ from ..spawn import (
     spawn,
     with_home_environment,
 )
+from ..streams import entering, ports
 from .meter import Meter
 from .metrics import MetricsFile
 
@@ -42,7 +44,7 @@ class Attempt:
     """Every descendant of this process belongs to the attempt, since a supervisor runs one at a time."""
 
     def __init__(self, launch: Launch, folder: Folder, login_env: dict[str, str], tell: Callable[[], None]) -> None:
-        self.record: Record = {"key": launch["key"], "state": "starting"}
+        self.record: Record = {"key": launch["key"], "state": "starting", "can_be_entered": True}
         self.recorded = True
         """False if the disk would not take the end."""
         self._launch = with_home_environment(launch, login_env)
@@ -54,6 +56,7 @@ class Attempt:
         self._preparing: Generator[float | None, None, None] | None = None
         self._pause_s = 0.0
         self._holds = Holds(folder)
+        self._port_claim = ExitStack()
         self._pid: int | None = None
         self._exit_code: int | None = None
         self._signalled = self._is_flushed = False
@@ -138,6 +141,9 @@ class Attempt:
             self._terminate(order["grace_s"])
         elif self._cause:
             return  # It is on its way out.
+        elif kind == "enter":
+            if self._pid and self.record["state"] == "running":
+                entering.enter(order, self._launch, self.record, self._folder, self._login_env, self._pid)
         elif kind == "checkpoint":
             self._checkpoint(order["wait_s"], order["grace_s"])
         elif kind == "suspend":
@@ -162,6 +168,8 @@ class Attempt:
     def _spawn(self) -> None:
         self.record["started"] = time.time()
         try:
+            if self._launch.get("wants_port"):
+                self.record["port"] = self._port_claim.enter_context(ports.reserved())
             if "batch" in self._launch and os.path.isdir(self.record["workdir"]):
                 with limits.passing_on(self._launch["batch"].get("umask"), {}):
                     self._mirror = Mirror(self._launch["batch"], self.record, self._folder)
@@ -304,6 +312,7 @@ class Attempt:
             self._preparing.close()
             self._preparing = None
         self._holds.release()
+        self._port_claim.close()
         while self._logs:
             self._logs.pop().finish()
         if self._mirror:

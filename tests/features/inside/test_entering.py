@@ -1,0 +1,79 @@
+"""`shell --job`, `shell --keep` and `attach`."""
+
+import signal
+import subprocess
+
+import pytest
+
+from tests.features.jobs.test_shell import Terminal
+from tests.lab import is_alive, until
+from workbench import InputError, Refused
+
+
+def test_command_has_the_tasks_folder_variables_and_gpus_on_a_full_host(lab):
+    (lab.project / "data.txt").write_text("staged\n")
+    setup = f"export FROM_SETUP=yes; touch {lab.scratch}/set-up"
+    job = lab.client.submit(["sleep", "600"], exclusive=True, gpus=1, setup=setup, stage=lab.project / "data.txt")
+    until((lab.scratch / "set-up").exists)
+    line = 'cat data.txt -; echo "$WORKBENCH_JOB_ID $CUDA_VISIBLE_DEVICES $FROM_SETUP $MORE"; echo no >&2; exit 3'
+    process = lab.spawn("shell", "--job", job.id, "--env", "MORE=x", "--", "sh", "-c", line, stdin=subprocess.PIPE)
+    assert process.communicate("typed\n", timeout=30) == (f"staged\ntyped\n{job.id} 0 yes x\n", "no\n")
+    assert (process.returncode, lab.client.show(job.id).state) == (3, "running")
+
+
+def test_guest_ends_with_its_job_and_with_its_client(lab):
+    job = lab.until_state(lab.client.submit("sleep 600"), "running")
+    words = "shell", "--job", job.id, "--", "sh", "-c", "echo $$; exec sleep 600"
+    leaving, staying = lab.spawn(*words), lab.spawn(*words)
+    first, second = int(leaving.stdout.readline()), int(staying.stdout.readline())
+    leaving.terminate()
+    until(lambda: not is_alive(first), 10)
+    assert is_alive(second)
+    lab.client.cancel(job.id)
+    assert staying.wait(30) != 0 and f"Job {job.id} " in staying.stderr.read()
+    lab.wait(job)
+    assert not is_alive(second)
+    with pytest.raises(Refused, match=r"has ended \(cancelled\)"):
+        lab.client.shell(job=job.id)
+
+
+def test_guest_takes_no_resource_flags(lab):
+    with pytest.raises(InputError, match="takes no --gpus"):
+        lab.client.shell(job=1, gpus=1)
+
+
+@pytest.mark.slow
+def test_guest_counts_towards_the_memory_limit(lab):
+    job = lab.until_state(lab.client.submit("sleep 600", mem="100M"), "running")
+    lab.spawn("shell", "--job", job.id, "--", "python3", "-c", "import time; x = b'x' * (300 << 20); time.sleep(600)")
+    assert "over its limit" in lab.wait(job).reason
+
+
+def test_kept_shell_outlives_its_terminal_and_the_controller(lab):
+    with Terminal(lab.spawn, "shell", "--keep", "--patience", "1s") as first:
+        job = int(first.expect(r"Job (\d+) is a shell")[1])
+        first.type("kept=$((6 * 7)); echo screen-$kept\n")
+        first.expect("screen-42")
+    first.process.wait(30)
+    lab.kill_controller()
+    with Terminal(lab.spawn, "attach", job, size=(50, 132)) as second:
+        second.expect("screen-42")
+        second.type('echo "<$kept $(stty size)>"\n')
+        second.expect("<42 50 132>")
+        second.type("\x1c")
+        second.expect(f"workbench attach {job}")
+        assert second.process.wait(30) == 0
+    with Terminal(lab.spawn, "attach", job) as third:
+        third.expect("<42 50 132>")
+        third.type("exit 5\n")
+        assert third.process.wait(30) == 5
+
+
+def test_attach_follows_any_other_job_and_ctrl_c_leaves_it(lab):
+    job = lab.client.submit(f"echo early; {lab.gate('attach')}; echo late; exit 4")
+    leaving, staying = lab.spawn("attach", job.id), lab.spawn("attach", job.id)
+    assert leaving.stdout.readline() == "early\n"
+    leaving.send_signal(signal.SIGINT)
+    assert leaving.wait(30) == 130 and "goes on" in leaving.stderr.read()
+    lab.open_gate("attach")
+    assert (staying.communicate(timeout=30)[0], staying.returncode) == ("early\nlate\n", 4)

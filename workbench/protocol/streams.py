@@ -1,0 +1,45 @@
+"""Streams: once a call has opened one, its connection carries frames of `Part` both ways, with bytes, until it closes.
+
+The host sends only as many bytes as the client has given it credit for. The client starts with credit for one window.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+WINDOW_BYTES = 2 * 2**20
+"""The most that one way of a stream may have in flight."""
+STREAMS_PER_USER = 256
+
+
+class Part(Struct, omit_defaults=True):
+    credit: Annotated[int, Meta(ge=0, le=WINDOW_BYTES)] = 0
+    end: bool = False
+    """No more bytes follow this way."""
+    error: str | None = None
+    """Set in the reply that every connection gets from a controller that is being stopped."""
+
+
+class Entry(Struct, omit_defaults=True):
+    """What to start inside a running task."""
+
+    command: list[str] | str | None = None
+    """Without one, a shell."""
+    env: dict[str, str] = {}
+    ssh: tuple[str, str] | None = None
+    """In place of a command, an SSH server for this account and public key."""
+
+
+class Place(Struct, kw_only=True):
+    """Where a task runs, and whether a stream leads there."""
+
+    job: int
+    task: str
+    state: str
+    host: str | None = None
+    obstacle: Literal["ended", "not_running", "closed"] | None = None
+    problem: str = ""
+    """The obstacle in words."""
+    port: int | None = None
+    """On the host."""
+    account: str | None = None

@@ -1,0 +1,1 @@
+"""The host's end of streams: terminals, commands inside a task, and ports."""
