@@ -21,6 +21,7 @@ SMALLER = "a tenth of the size"
 def measure() -> Iterator[Row]:
     yield from conservative()
     yield from singletons()
+    yield from followers()
     yield from capped()
     yield from lists()
 
@@ -63,6 +64,19 @@ def _singletons(jobs: int) -> tuple[float, float]:
         end_ms = _each_end_ms(ours)
         ours.client.down()
         return end_ms, (ours.state_dir / "store.db").stat().st_size / 1000 / jobs
+
+
+def followers() -> Iterator[Row]:
+    with lab(HOSTS) as ours:
+        gate, pid = ours.client.submit(["true"], hold=True).id, ours.client.status().pid
+        _submit_mixed(ours, 5000, lambda number: {"after": str(gate)})
+        with _status_times(ours) as times_ms:
+            ours.client.release(gate)
+            ours.client.wait(gate)
+            _until_idle(pid)
+        yield Row(
+            "5,000 jobs follow one that ends: the slowest `status`", max(times_ms), "ms", "limit", LONGEST_STATUS_MS, 1
+        )
 
 
 def capped() -> Iterator[Row]:

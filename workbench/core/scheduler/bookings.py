@@ -1,7 +1,8 @@
 """Turn plans into bookings, start those that are due, and move the others up when room comes free."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
+from workbench.core.scheduler.booking_index import BookingIndex
 from workbench.core.scheduler.budget import PLAN_STEPS, TURN_STEPS, Moves
 from workbench.core.scheduler.lease_lifecycle import advance, begin, release
 from workbench.core.scheduler.ledger import Ledger
@@ -12,7 +13,7 @@ from workbench.core.scheduler.queue import SERVICES, domain, position
 from workbench.core.scheduler.quotas import exceeded_quota
 from workbench.core.scheduler.replanning import apply_plan, continue_sooner
 from workbench.core.scheduler.segment_plans import Plan, wanted_s
-from workbench.model.lease import FOREVER, Lease, Shape
+from workbench.model.lease import Lease
 
 DUE_TIMEOUT_S = 15
 """How long a booking that is due keeps its place while the work before it is confirmed gone."""
@@ -78,19 +79,20 @@ def replan_bookings(ledger: Ledger) -> None:
     ledger.needs_replan, ledger.moves, ledger.booked_last = False, None, {}
     for lease in [lease for lease in ledger.handling.values() if lease.phase == "parked"]:
         continue_sooner(ledger, lease)
-    booked = [lease for bookings in ledger.bookings.values() for lease in bookings.values()]
-    booked = [lease for lease in booked if lease.phase is None and lease.id not in ledger.due]
-    if len(booked) == 1 and stays_put(ledger, booked[0]):
-        return
-    if len(booked) > 1 and ledger.has_many_bookings:
-        booked = _set_jobs_aside(ledger, booked)
+    if ledger.has_many_bookings:
+        booked = _set_jobs_aside(ledger)
+    else:
+        ledger.booking_index, booked = None, _movable(ledger, _all_bookings(ledger))
+        if len(booked) == 1 and stays_put(ledger, booked[0]):
+            return
     # Under the fair order a booking keeps the rank at which it was made, so that nobody newer can push it back.
     booked.sort(key=(lambda lease: (lease.booking,)) if ledger.queue.fair else position)
     booked.sort(key=lambda lease: (not lease.shape.per_host, not lease.shape.service))
     for lease in booked:
         if lease.plan:
             ledger.unbook(lease)
-    kept = Counter(where for where, bookings in ledger.bookings.items() for lease in bookings.values() if lease.plan)
+    # Among very many, only services are planned here, and `backfilling` does not count them.
+    kept = Counter(domain(lease) for lease in (() if ledger.moves else _all_bookings(ledger)) if lease.plan)
     ledger.calendar.freed |= dict.fromkeys(ledger.calendar.kept)
     ledger.calendar.kept = {}
     for lease in booked:
@@ -110,38 +112,48 @@ def replan_bookings(ledger: Ledger) -> None:
             ledger.calendar.keep_room_for(lease)
 
 
-def _set_jobs_aside(ledger: Ledger, booked: list[Lease]) -> list[Lease]:
+def _all_bookings(ledger: Ledger) -> list[Lease]:
+    return [lease for bookings in ledger.bookings.values() for lease in bookings.values()]
+
+
+def _movable(ledger: Ledger, booked: list[Lease]) -> list[Lease]:
+    return [lease for lease in booked if lease.phase is None and lease.id not in ledger.due]
+
+
+def _set_jobs_aside(ledger: Ledger) -> list[Lease]:
     """Return the services. Too many jobs to plan together move up one by one, so that any round can stop halfway.
 
     Those are the ones that lost their place, the next to start, and any that might start now in the room that came
     free. The others keep their times until they are among the next.
     """
-    services, jobs = (
-        [each for each in booked if each.shape.service],
-        [each for each in booked if not each.shape.service],
-    )
-    if services:  # They are placed before any job.
-        for lease in jobs:
+    if services := _movable(ledger, ledger.waiting_services()):  # They are placed before any job.
+        for lease in _movable(ledger, _all_bookings(ledger)):
             if lease.plan:
                 ledger.unbook(lease)
-    placed = sorted([each for each in jobs if each.plan], key=lambda lease: lease.plan[0].start)
+    index = ledger.booking_index = ledger.booking_index or BookingIndex(_all_bookings(ledger))
+    index.refresh()
     free = [capacity.most_free() for capacity in ledger.calendar.with_room]
     cpus, mem_mb, gpus = map(max, zip(*free, (0, 0, 0), strict=True))
-    next_ones = ledger.bookings_replanned // 2  # The rest of the budget is for the queue.
-    small: defaultdict[tuple[Shape, str], list[Lease]] = defaultdict(list)
-    for lease in placed[next_ones:] if cpus else ():
-        shape = lease.shape
-        if shape.cpus_milli <= cpus and shape.mem_mb <= mem_mb and shape.gpus_milli <= gpus:
-            small[shape, lease.role].append(lease)
-    unplaced = sorted([each for each in jobs if not each.plan], key=lambda lease: lease.booking or 0)
-    ledger.moves = Moves([*_surplus(ledger), *unplaced, *placed[:next_ones]], small.values())
+    # The rest of the budget is for the queue.
+    next_ones = [lease for _, _, lease in index.by_start[: ledger.bookings_replanned // 2]]
+    small = [
+        iter(entries)
+        for (shape, _), entries in index.by_length.items()
+        if cpus and shape.cpus_milli <= cpus and shape.mem_mb <= mem_mb and shape.gpus_milli <= gpus
+    ]
+    unplaced = sorted(index.unplaced.values(), key=lambda lease: lease.booking or 0)
+    ledger.moves = Moves([*_surplus(ledger), *unplaced, *next_ones], small)
     return services
 
 
 def _surplus(ledger: Ledger) -> list[Lease]:
     """The latest bookings beyond what `backfilling` allows, as after that was lowered."""
     allowed = ledger.settings.backfilling
-    crowded = [each for where, each in ledger.bookings.items() if allowed is not None and where != SERVICES]
+    crowded = [
+        each
+        for where, each in ledger.bookings.items()
+        if allowed is not None and len(each) > allowed and where != SERVICES
+    ]
     return [lease for each in crowded for lease in list(each.values())[allowed:][::-1]]
 
 
@@ -150,13 +162,11 @@ def _move_up_next(ledger: Ledger, moves: Moves) -> None:
         _move_up(ledger, moves.to_any_time.popleft())
     elif moves.to_now:
         # If the shortest of a shape cannot start now, none can.
-        leases = moves.to_now.popleft()
-        ledger.calendar.steps += TURN_STEPS + len(leases) // 20
-        leases.remove(lease := min(leases, key=lambda lease: lease.duration_s or FOREVER))
-        if lease.booking is None or _could_start_now(ledger, lease):
-            _move_up(ledger, lease)
-            if leases:
-                moves.to_now.append(leases)
+        entries = moves.to_now.popleft()
+        ledger.calendar.steps += TURN_STEPS
+        if (entry := next(entries, None)) and (entry[2].booking is None or _could_start_now(ledger, entry[2])):
+            _move_up(ledger, entry[2])
+            moves.to_now.append(entries)
     else:
         ledger.moves = None
 

@@ -4,8 +4,9 @@ The core has no clock, so work is counted in steps. A step is one test of one ho
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from workbench.core.scheduler.booking_index import Entry
 from workbench.core.scheduler.queue import Domain, ShapeClass
 from workbench.model.lease import Lease
 
@@ -42,7 +43,7 @@ class Carried:
 class Moves:
     """Of very many bookings, those that have yet to be planned again."""
 
-    def __init__(self, to_any_time: Iterable[Lease], to_now: Iterable[list[Lease]]) -> None:
+    def __init__(self, to_any_time: Iterable[Lease], to_now: Iterable[Iterator[Entry]]) -> None:
         self.to_any_time = deque(to_any_time)
         self.to_now = deque(to_now)
-        """A list for each shape. These move only if they can start at once."""
+        """For each shape, the shortest first. These move only if they can start at once."""

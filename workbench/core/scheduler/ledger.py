@@ -8,6 +8,7 @@ from typing import Protocol
 from workbench.core.calendar.calendar import Calendar
 from workbench.core.calendar.fair_share import Shares
 from workbench.core.calendar.host_capacity import HostCapacity
+from workbench.core.scheduler.booking_index import BookingIndex
 from workbench.core.scheduler.budget import FEWEST_REPLANNED, PLAN_STEPS, ROUND_STEPS, TURN_STEPS, Carried, Moves
 from workbench.core.scheduler.offer_log import OfferLog
 from workbench.core.scheduler.order import Order
@@ -61,6 +62,8 @@ class Ledger:
         self.bookings: dict[Domain, dict[int, Lease]] = {}
         """The best-effort leases that hold a future booking."""
         self.last_booking = 0
+        self.booking_index: BookingIndex | None = None
+        """Kept only while there are very many."""
         self.needs_replan = False
         """Room has come free sooner than planned, so bookings may move up."""
         self.moves: Moves | None = None
@@ -154,6 +157,8 @@ class Ledger:
         """With `cut_short`, the one way that a lease's claims change."""
         self.calendar.unbook(lease)
         lease.slots, lease.plan = slots, plan
+        if self.booking_index is not None:
+            self.booking_index.stale[lease.id] = lease
         self.due.pop(lease.id, None)
         if plan and not HANDLED.isdisjoint([segment.kind for segment in plan]):
             self.handling[lease.id] = lease
@@ -213,11 +218,15 @@ class Ledger:
         if lease.booking is None:
             lease.booking = self.last_booking = self.last_booking + 1
             self.bookings.setdefault(domain(lease), {})[lease.id] = lease
+            if self.booking_index is not None:
+                self.booking_index.stale[lease.id] = lease
 
     def revoke_booking(self, lease: Lease) -> None:
         if lease.booking is not None:
             lease.booking = None
             del self.bookings[domain(lease)][lease.id]
+            if self.booking_index is not None:
+                self.booking_index.stale[lease.id] = lease
 
     def unbook(self, lease: Lease) -> None:
         """Take an unstarted lease off the calendar. It keeps its right to a future booking."""

@@ -22,6 +22,8 @@ Domain = str | int | None
 SERVICES = -1
 """The domain of services' leases. They always hold a booking, and never stand in the queue."""
 NOTHING = Shape(cpus_milli=0)
+FEW_UNTRIED = 16
+"""Up to this many are quicker to look through than a user's classes."""
 
 
 def position(lease: Lease) -> Position:
@@ -216,7 +218,7 @@ class Queue:
                 user_queue.is_untried = True
             return None
         none_fits = cpus < user_queue.least_cpus or mem_mb < user_queue.least_mem_mb
-        if none_fits and not may_book and not headroom and len(untried) < len(heads):
+        if none_fits and not may_book and not headroom and len(untried) <= FEW_UNTRIED:
             own = [each for each in untried if each.user_queue is user_queue and (after is None or each.place > after)]
             return min(own, key=attrgetter("place")) if own else None
         for index in range(first, len(heads)):
