@@ -68,6 +68,14 @@ def complete_hosts(context: typer.Context) -> list[str]:
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 All = Annotated[bool, typer.Option("--all", "-a", help="List all that is kept, not only what is live or ended lately.")]
+User = Annotated[list[str] | None, typer.Option("--user", "-u", metavar="USER", help="Only this user's. Repeatable.")]
+Mine = Annotated[bool, typer.Option("--mine", help="Only your own.")]
+State = Annotated[list[str] | None, typer.Option("--state", metavar="STATE", help="Only in this state. Repeatable.")]
+Name = Annotated[str | None, typer.Option("--name", metavar="PATTERN", help="Only with this name, such as 'fit-*'.")]
+OnHost = Annotated[
+    list[str] | None,
+    typer.Option("--host", metavar="HOST", help="Only on this host. Repeatable.", autocompletion=complete_hosts),
+]
 Follow = Annotated[bool, typer.Option("--follow", "-f", help="Go on printing as more arrives.")]
 TakeOver = Annotated[
     bool, typer.Option("--take-over", help="Break the lock of another machine. Only if that machine is surely dead.")

@@ -116,6 +116,25 @@ def elapsed(start: datetime | None, end: datetime | None) -> str | None:
     return format_duration(((end or datetime.now().astimezone()) - start).total_seconds())
 
 
+def time_left(end: datetime | None, start: datetime | None = None) -> str | None:
+    """Until a time limit or, for what waits, its expected start."""
+    if end is not None:
+        return format_duration(max(0, end.timestamp() - datetime.now().timestamp()))
+    return None if start is None else f"starts {when(start)}"
+
+
+def cpus_used(task: views.Task) -> str | None:
+    """The mean over its run."""
+    if task.used is None or task.used.cpu_s is None or task.started_at is None:
+        return None
+    ran_s = (task.ended_at or datetime.now()).timestamp() - task.started_at.timestamp()
+    return f"{task.used.cpu_s / ran_s:.2f}" if ran_s >= 1 else None
+
+
+def load(per_cent: float | None) -> str | None:
+    return None if per_cent is None else f"{per_cent:.0f}%"
+
+
 def amount(number: float | None) -> str | None:
     return None if number is None else f"{number:.3f}".rstrip("0").rstrip(".")
 

@@ -24,7 +24,11 @@ SECTIONS: dict[str, dict[str, str]] = {
     },
     "Leases": {"leases": "reserve lease"},
     "Services": {"services": "service services"},
-    "Look": {"lists": "hosts offers leases jobs tasks", "details": "show why logs events", "usage": "usage"},
+    "Look": {
+        "lists": "hosts offers leases jobs tasks",
+        "details": "show why logs events",
+        "usage": "gpus usage samples metrics",
+    },
     "Policy": {"policy": "policy"},
     "Hosts": {"exec": "exec", "hosts": "drain undrain declare-dead", "gc": "gc"},
     "Other formats": {"sbatch": "sbatch", "singa": "singa", "simulate": "simulate"},

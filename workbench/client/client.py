@@ -22,6 +22,7 @@ from workbench.protocol.frames import CHUNK_BYTES
 from workbench.version import __version__
 
 if TYPE_CHECKING:
+    from workbench.client.filters import Filters, Words
     from workbench.client.output.batch_output import OutputFiles
     from workbench.client.output.forward import Forward
     from workbench.client.periods import Bound
@@ -240,8 +241,16 @@ class Client:
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Job {job} is still {'returning its output' if found.ended_at else found.state}.")
 
-    def cancel(self, *jobs: Target) -> list[views.Job]:
-        return self._call(calls.Cancel(_targets(jobs, "cancel")))
+    def cancel(
+        self, *jobs: Target, user: "Words" = None, state: "Words" = None, name: str | None = None
+    ) -> list[views.Job]:
+        """Name the jobs, or give `user` for all of theirs that have not ended. `state` and `name` narrow that."""
+        if user is None and state is None and name is None:
+            return self._call(calls.Cancel(_targets(jobs, "cancel")))
+        if jobs or not user:
+            raise InputError("Name the jobs to cancel, or give --user. --state and --name go with --user.")
+        found = [str(job.id) for job in self.iter_jobs(user=user, state=state, name=name) if job.ended_at is None]
+        return self._call(calls.Cancel(found)) if found else []
 
     def hold(self, *jobs: Target) -> list[views.Job]:
         """Keep the tasks that have not started from starting."""
@@ -297,24 +306,33 @@ class Client:
     def offers(self, *, all: bool = False) -> list[views.Offer]:
         return self._call(calls.Offers(all))
 
-    def leases(self, *, all: bool = False) -> list[views.Lease]:
-        return list(self.iter_leases(all=all))
+    def leases(self, *, all: bool = False, **filters: Unpack["Filters"]) -> list[views.Lease]:
+        """`filters` are user, mine, state, name and host, as for `jobs` and `tasks`."""
+        return list(self.iter_leases(all=all, **filters))
 
-    def jobs(self, *, all: bool = False) -> list[views.Job]:
-        return list(self.iter_jobs(all=all))
+    def jobs(self, *, all: bool = False, **filters: Unpack["Filters"]) -> list[views.Job]:
+        return list(self.iter_jobs(all=all, **filters))
 
-    def tasks(self, job: int | None = None, *, all: bool = False) -> list[views.Task]:
-        return list(self.iter_tasks(job, all=all))
+    def tasks(self, job: int | None = None, *, all: bool = False, **filters: Unpack["Filters"]) -> list[views.Task]:
+        return list(self.iter_tasks(job, all=all, **filters))
 
-    def iter_leases(self, *, all: bool = False) -> Iterator[views.Lease]:
+    def iter_leases(self, *, all: bool = False, **filters: Unpack["Filters"]) -> Iterator[views.Lease]:
         """As `leases`, with only a page of rows in memory at a time. So are `iter_jobs` and `iter_tasks`."""
-        return self._pages(calls.Leases(all=all))
+        from workbench.client.filters import LEASE_STATES, read_filters
 
-    def iter_jobs(self, *, all: bool = False) -> Iterator[views.Job]:
-        return self._pages(calls.Jobs(all=all))
+        return self._pages(calls.Leases(all=all, only=read_filters(filters, LEASE_STATES)))
 
-    def iter_tasks(self, job: int | None = None, *, all: bool = False) -> Iterator[views.Task]:
-        return self._pages(calls.Tasks(job, all=all))
+    def iter_jobs(self, *, all: bool = False, **filters: Unpack["Filters"]) -> Iterator[views.Job]:
+        from workbench.client.filters import JOB_STATES, read_filters
+
+        return self._pages(calls.Jobs(all=all, only=read_filters(filters, JOB_STATES)))
+
+    def iter_tasks(
+        self, job: int | None = None, *, all: bool = False, **filters: Unpack["Filters"]
+    ) -> Iterator[views.Task]:
+        from workbench.client.filters import JOB_STATES, read_filters
+
+        return self._pages(calls.Tasks(job, all=all, only=read_filters(filters, JOB_STATES)))
 
     def show(self, job: int) -> views.Job:
         found = self._call(calls.Show(job))
@@ -339,12 +357,27 @@ class Client:
         return self._call(calls.Why(job))
 
     def usage(self, *, by: str = "user", since: "Bound" = None, until: "Bound" = None) -> list[views.Usage]:
-        """CPU- and GPU-hours by `user` or `role`, and what each holds now."""
+        """Hours held and left idle, jobs and waits by `user`, `role`, `host` or `gpu-model`, and what is held now."""
         from workbench.client.periods import read_period
 
-        if by not in ("user", "role"):
-            raise InputError(f"Usage is reported by user or by role, not by {by!r}.")
-        return self._call(calls.Usage("user" if by == "user" else "role", *read_period(since, until)))
+        if by not in ("user", "role", "host", "gpu-model"):
+            raise InputError(f"Usage is reported by user or by role, host or gpu-model, not by {by!r}.")
+        return self._call(calls.Usage(cast(Any, by), *read_period(since, until)))
+
+    def gpus(self) -> list[views.Gpu]:
+        """Every GPU, with its holders, its load over the last hour, and the time that it has been idle."""
+        return self._call(calls.Gpus())
+
+    def samples(self, job: Target) -> list[views.Sample]:
+        """A task's use of CPUs, memory and GPUs over its latest attempt, in up to 120 points."""
+        return self._call(calls.Samples(str(job)))
+
+    def metrics(self) -> str:
+        """The lab's figures in Prometheus's text format."""
+        from workbench.client.filters import LIVE_STATES
+        from workbench.client.metrics import Figures
+
+        return Figures(self.status(), self.hosts(), self.gpus(), self.usage(), self.jobs(state=LIVE_STATES)).text()
 
     def events(self, *, follow: bool = False, job: int | None = None, limit: int = 100) -> Iterator[views.Event]:
         """The last `limit` events, oldest first, and with `follow` each one after them."""

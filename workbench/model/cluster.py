@@ -134,6 +134,13 @@ class OutsideGpuUse(Struct, frozen=True, kw_only=True):
     )
 
 
+class IdleGpus(Struct, frozen=True, kw_only=True):
+    """Also for a reservation that nobody uses. None is never. For the controller. The core does not read it."""
+
+    warn_after_s: int | None = 3600
+    stop_after_s: int | None = None
+
+
 class Cluster(Struct, frozen=True, kw_only=True):
     name: str
     state_dir: str
@@ -147,6 +154,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     gpu_ids: Literal["index", "uuid"] = "index"
     """What CUDA_VISIBLE_DEVICES holds."""
     outside_gpu_use: OutsideGpuUse = OutsideGpuUse()
+    idle_gpus: IdleGpus = IdleGpus()
     retention_s: int | None = 7 * 24 * 3600
     """How long an ended job keeps its files. None is for ever."""
     notify: Notify | None = None

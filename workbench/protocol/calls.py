@@ -62,8 +62,27 @@ class Offers(Query[list[views.Offer]]):
     all: bool = False
 
 
+class Gpus(Query[list[views.Gpu]]):
+    pass
+
+
+class Samples(Query[list[views.Sample]]):
+    target: str
+
+
+class Filter(Struct, omit_defaults=True):
+    """A row has to match each part that is given."""
+
+    users: list[str] = []
+    mine: bool = False
+    states: list[str] = []
+    name: Annotated[str, Meta(max_length=1000)] | None = None
+    hosts: list[str] = []
+
+
 class Paged(Query[R], kw_only=True):
     all: bool = False
+    only: Filter | None = None
     after: RowId | None = None
     limit: Rows = 100_000
 
@@ -115,7 +134,7 @@ class Changes(Query[views.Changes]):
 
 
 class Usage(Query[list[views.Usage]]):
-    by: Literal["user", "role"] = "user"
+    by: Literal["user", "role", "host", "gpu-model"] = "user"
     since: int | None = None
     until: int | None = None
 

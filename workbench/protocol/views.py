@@ -93,6 +93,22 @@ class GpuDevice(View, kw_only=True):
     outside: list[OutsideProcess] = []
 
 
+class Gpu(GpuDevice, kw_only=True):
+    """A row of `gpus`."""
+
+    host: str
+    idle_s: int | None = None
+    """For how long it has had no load, under its present holder. 0 while it is busy, and None if that is unknown."""
+    is_wasted: bool = False
+    """It is held, and has been idle for the lab's `idle_gpus.warn_after`."""
+    until: datetime | None = None
+    """When its holders' time is up or, if it is free, when it is next booked. None is never."""
+    reservation: int | None = None
+    reserved_by: str | None = None
+    load_history: list[int | None] = []
+    """The mean per cent in each of the last 60 minutes, oldest first. None is unknown."""
+
+
 class HostResult(View, kw_only=True):
     """Of `exec`, on one host."""
 
@@ -160,7 +176,7 @@ class Offer(Explained, View, kw_only=True):
 
 
 class Usage(View, kw_only=True):
-    """Of one user or role."""
+    """Of one user, role, host or model of GPU."""
 
     name: str
     roles: list[str]
@@ -179,6 +195,16 @@ class Usage(View, kw_only=True):
     """The same as `share` for what it has held of late, whatever the period. None if shares have no memory."""
     half_life_s: int | None = None
     """After this long, use counts half in `recent_share`."""
+    cpu_share: float | None = None
+    """`cpu_hours` as a fraction of what the lab had in the period, or for a host or model, of what that had."""
+    gpu_share: float | None = None
+    idle_cpu_hours: float = 0
+    """The part of `cpu_hours` that was measured to be unused, as `idle_gpu_hours` is of `gpu_hours`."""
+    idle_gpu_hours: float = 0
+    jobs: int = 0
+    """Those that started in the period. The waits are theirs."""
+    mean_wait_s: float | None = None
+    longest_wait_s: int | None = None
 
 
 class Segment(View, kw_only=True):

@@ -1,8 +1,6 @@
 """Fair shares, `launch`, `usage` and users' own schedulers, on a live cluster."""
 
 import json
-import random
-import sqlite3
 import sys
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -13,9 +11,6 @@ import workbench
 from tests.lab import until
 from workbench import InputError, Refused, Rescinded
 from workbench.client.periods import read_period
-from workbench.controller.store import usage
-from workbench.model.cluster import Amounts
-from workbench.model.lease import Lease, Segment, Shape
 
 FOREVER = ["sleep", "600"]
 EXAMPLE = Path(__file__).parents[3] / "sample_clusters/laptop/scheduler.py"
@@ -101,31 +96,6 @@ def test_usage_counts_a_reservation_once_and_keeps_it_over_a_restart(make_lab):
     hours = (ended.end - ended.start) / timedelta(hours=1)
     assert (row["cpu_hours"], row["gpu_hours"]) == pytest.approx((2 * hours, hours), abs=1e-6)
     assert client.usage(until="1h") == []
-
-
-def ended_lease(*segments):
-    past = [Segment(*each) for each in segments]
-    return Lease(id=1, shape=Shape(), duration_s=1, state="done", past=past, charged=Amounts(2000, 0, 500))
-
-
-def test_parked_time_holds_gpus_alone_and_copying_holds_nothing():
-    lease = ended_lease(
-        ("transfer", 0, 5), ("run", 5, 10), ("suspend", 10, 11), ("parked", 11, 20), ("shutdown", 20, 22)
-    )
-    used = list(usage.used_by_live([lease], 0, 99, 99))
-    assert (sum(each.cpu for each in used), sum(each.gpu for each in used)) == (2000 * 6, 500 * 17)
-
-
-def test_stored_usage_is_exact_for_any_period():
-    rng, db = random.Random(1), sqlite3.connect(":memory:")
-    db.executescript(usage.USAGE_SCHEMA)
-    periods = [sorted(rng.sample(range(1_800_000_000, 1_800_400_000), 2)) for _ in range(100)]
-    for period in periods[:50]:
-        usage.record_ended(db, [ended_lease(("run", *period))], 0)
-    for since, before in periods[40:]:
-        seconds = sum(max(0, min(end, before) - max(start, since)) for start, end in periods[:50])
-        assert sum(each.cpu for each in usage.used_by_ended(db, since, before)) == 2000 * seconds
-    db.close()
 
 
 @pytest.mark.parametrize("text", ["7d", "-2h", "90m ago", "23:59", "0:00", "Sun 23:59", "mon", "yesterday", "today"])

@@ -2,6 +2,7 @@
 
 import sys
 from datetime import datetime
+from itertools import islice
 from typing import Annotated
 
 import typer
@@ -15,9 +16,11 @@ from workbench.client.output.streams import write_whole
 from workbench.formats.job.options import OPTIONS, JobOption
 from workbench.formats.text.hostnames import compress
 from workbench.formats.text.sanitize import plain
-from workbench.formats.text.units import format_bytes
+from workbench.formats.text.units import format_bytes, format_duration
 from workbench.model.wording import counted, listed
 from workbench.protocol import views
+
+MOST_TASKS_READ = 1000
 
 
 def show(context: typer.Context, job: Job, as_json: Json = False) -> None:
@@ -28,7 +31,7 @@ def show(context: typer.Context, job: Job, as_json: Json = False) -> None:
     if as_json:
         output.print_json(found)
     else:
-        print_job(found, client.tasks(wanted, all=True) if sum(found.counts.values()) == 1 else [])
+        print_job(found, list(islice(client.iter_tasks(wanted, all=True), MOST_TASKS_READ)))
         if lines := last_words(client, found):
             print("", *map(plain, lines), sep="\n")
 
@@ -66,10 +69,32 @@ def print_job(job: views.Job, tasks: list[views.Task]) -> None:
         "Started": output.when(job.started_at),
         "Ended": output.when(job.ended_at),
         "Elapsed": output.elapsed(job.started_at, job.ended_at),
-        "Host": compress(task.host for task in tasks if task.host),
-        "Folder": tasks[0].workdir if tasks else None,
+        "Host": compress(job.on_hosts or {task.host: None for task in tasks if task.host}),
+        "Time left": output.time_left(job.ends_at),
+        "Folder": tasks[0].workdir if len(tasks) == 1 else None,
     }
-    output.print_fields({**heading, **options, **standing})
+    output.print_fields({**heading, **options, **standing, **_use(job, tasks)})
+
+
+def _use(job: views.Job, tasks: list[views.Task]) -> dict[str, str | None]:
+    """Used beside asked. Of several tasks: the mean of their loads, and the highest of their peaks."""
+    used = [task.used for task in tasks if task.used]
+    cpu_s = [each.cpu_s for each in used if each.cpu_s is not None]
+    cpus = [float(mean) for task in tasks if (mean := output.cpus_used(task))]
+    mem_mb = max((each.peak_mem_mb for each in used if each.peak_mem_mb), default=None)
+    loads = [each.gpu_utilisation for each in used if each.gpu_utilisation is not None]
+    gpu_mem_mb = max((each.peak_gpu_mem_mb for each in used if each.peak_gpu_mem_mb is not None), default=None)
+    asked_cpus = "a whole host" if job.exclusive else output.amount(job.cpus)
+    asked_mem = f", of {output.size(job.mem_mb)} asked" if job.mem_mb else ""
+    asked_gpu_mem = f", of {output.size(job.gpu_mem_mb)} asked" if job.gpu_mem_mb else ""
+    return {
+        "Measured": f"{len(used):,} of {sum(job.counts.values()):,} tasks" if used and len(tasks) > 1 else None,
+        "CPU time": format_duration(sum(cpu_s)) if cpu_s else None,
+        "CPUs used": f"{sum(cpus) / len(cpus):.2f} on average, of {asked_cpus} asked" if cpus else None,
+        "Memory used": f"{output.size(mem_mb)} at most{asked_mem}" if mem_mb else None,
+        "GPU load": f"{output.load(sum(loads) / len(loads))} on average" if loads else None,
+        "GPU memory used": None if gpu_mem_mb is None else f"{output.size(gpu_mem_mb)} at most{asked_gpu_mem}",
+    }
 
 
 def _shown(option: JobOption, job: views.Job) -> str:

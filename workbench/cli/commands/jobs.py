@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from workbench.cli import output
-from workbench.cli.options import Json, Target, Targets, complete_jobs, connect, job_id, target
+from workbench.cli.options import Json, Name, State, Target, Targets, complete_jobs, connect, job_id, target
 from workbench.client.client import Client
 from workbench.client.output.job_logs import last_words
 from workbench.client.output.status_line import StatusLine
@@ -70,13 +70,26 @@ def _await_jobs(client: Client, ids: list[int], deadline: float, status: StatusL
     return list(found.values())
 
 
-def cancel(context: typer.Context, jobs: Targets, as_json: Json = False) -> None:
+def cancel(
+    context: typer.Context,
+    jobs: Annotated[list[str] | None, typer.Argument(metavar="[JOB[.INDEX]]...", autocompletion=complete_jobs)] = None,
+    user: Annotated[
+        list[str] | None, typer.Option("--user", "-u", metavar="USER", help="All of this user's jobs. Repeatable.")
+    ] = None,
+    state: State = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
     """Stop jobs or single tasks, with all their processes.
 
     Examples:
       workbench cancel 12 13.7
+      workbench cancel --user ada --state waiting
     """
-    _print_changed(connect(context).cancel(*map(target, jobs)), as_json)
+    found = connect(context).cancel(*map(target, jobs or ()), user=user or None, state=state or None, name=name)
+    _print_changed(found, as_json)
+    if not found:
+        output.note("No live job matches, so nothing was cancelled.")
 
 
 def hold(context: typer.Context, jobs: Targets, as_json: Json = False) -> None:

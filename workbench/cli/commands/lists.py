@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.options import All, Json, complete_jobs, connect, job_id
-from workbench.cli.output import Columns, amount, elapsed, note, report, size, when
+from workbench.cli.options import All, Json, Mine, Name, OnHost, State, User, complete_jobs, connect, job_id
+from workbench.cli.output import Columns, amount, cpus_used, elapsed, load, note, report, size, time_left, when
 from workbench.client.client import Client
+from workbench.client.filters import Filters
 from workbench.formats.text.hostnames import compress
 from workbench.model.wording import counted
 from workbench.protocol import views
@@ -19,6 +20,24 @@ def _progress(job: views.Job) -> str:
     return (
         f"{sum(count for state, count in job.counts.items() if state in views.ENDED_STATES)}/{sum(job.counts.values())}"
     )
+
+
+def _of(used: str | None, asked: str | None) -> str | None:
+    return used if asked is None else f"{used or '-'}/{asked}"
+
+
+def _memory(task: views.Task) -> str | None:
+    return _of(
+        size(task.used.peak_mem_mb if task.used else None), size(task.asked.mem_mb or None if task.asked else None)
+    )
+
+
+def _gpus(task: views.Task) -> str | None:
+    return amount(task.asked.gpus or len(task.gpus) or None) if task.asked else None
+
+
+def _lease_left(lease: views.Lease) -> str | None:
+    return time_left(lease.end) if lease.state in ("active", "suspended") and not lease.open_ended else None
 
 
 def _gpus_not_offered(host: views.Host) -> str:
@@ -72,6 +91,7 @@ LEASE_COLUMNS: Columns[views.Lease] = {
     "JOB": lambda lease: lease.job,
     "IN": lambda lease: lease.within,
     "NAME": lambda lease: lease.name,
+    "USER": lambda lease: lease.user,
     "ROLE": lambda lease: lease.role,
     "HOSTS": lambda lease: compress(lease.hosts) or None,
     "CPUS": lambda lease: "all" if lease.exclusive else amount(lease.cpus),
@@ -79,6 +99,7 @@ LEASE_COLUMNS: Columns[views.Lease] = {
     "GPUS": lambda lease: amount(lease.gpus or None),
     "START": lambda lease: when(lease.start),
     "END": lambda lease: "open" if lease.open_ended and lease.state not in ("done", "cancelled") else when(lease.end),
+    "LEFT": _lease_left,
     "REASON": lambda lease: lease.reason or "",
 }
 JOB_COLUMNS: Columns[views.Job] = {
@@ -89,18 +110,28 @@ JOB_COLUMNS: Columns[views.Job] = {
     "ENDED": _progress,
     "CPUS": lambda job: amount(job.cpus),
     "MEM": lambda job: size(job.mem_mb),
+    "GPUS": lambda job: amount(job.gpus or None),
+    "HOSTS": lambda job: compress(job.on_hosts) or None,
     "SUBMITTED": lambda job: when(job.submitted_at),
     "ELAPSED": lambda job: elapsed(job.started_at, job.ended_at),
+    "LEFT": lambda job: time_left(job.ends_at, job.expected_start),
     "REASON": lambda job: job.reason or "",
 }
 TASK_COLUMNS: Columns[views.Task] = {
     "TASK": lambda task: task.id,
+    "USER": lambda task: task.user,
     "STATE": lambda task: task.state,
     "HOST": lambda task: f"{task.host} (simulated)" if task.simulated else task.host,
     "ATTEMPT": lambda task: task.attempt or None,
     "EXIT": lambda task: task.exit_code,
     "STARTED": lambda task: when(task.started_at),
     "ELAPSED": lambda task: elapsed(task.started_at, task.ended_at),
+    "LEFT": lambda task: time_left(task.ends_at, task.expected_start),
+    "CPUS": lambda task: _of(cpus_used(task), amount(task.asked.cpus) if task.asked else None),
+    "MEM": _memory,
+    "GPUS": _gpus,
+    "LOAD": lambda task: task.used and load(task.used.gpu_utilisation),
+    "GPU MEM": lambda task: task.used and size(task.used.peak_gpu_mem_mb),
     "REASON": lambda task: task.reason or "",
 }
 
@@ -128,10 +159,20 @@ def offers(context: typer.Context, all: All = False, as_json: Json = False) -> N
     _note_simulated(client, as_json)
 
 
-def leases(context: typer.Context, all: All = False, as_json: Json = False) -> None:
+def leases(
+    context: typer.Context,
+    all: All = False,
+    user: User = None,
+    mine: Mine = False,
+    state: State = None,
+    name: Name = None,
+    host: OnHost = None,
+    as_json: Json = False,
+) -> None:
     """List the leases: who holds which resources, and until when."""
     client = connect(context)
-    shown: Iterable[views.Lease] = client.iter_leases(all=all)
+    only = Filters(user=user, mine=mine, state=state, name=name, host=host)
+    shown: Iterable[views.Lease] = client.iter_leases(all=all, **only)
     hidden: set[int] = set()
     if not all and not as_json:
         # Each task of an array has a lease, and hundreds that have ended would bury the bookings.
@@ -139,21 +180,31 @@ def leases(context: typer.Context, all: All = False, as_json: Json = False) -> N
         spent = [each.id for each in found if each.kind == "best-effort" and each.state in ("done", "cancelled")]
         hidden = set(spent[:-SPENT_LEASES_SHOWN])
         shown = [each for each in found if each.id not in hidden]
-    report(shown, LEASE_COLUMNS, as_json=as_json, if_empty=_nothing("leases", all))
+    report(shown, LEASE_COLUMNS, as_json=as_json, if_empty=_nothing("leases", all, only))
     if hidden:
         note(f"--all lists {counted(len(hidden), 'more lease')} of tasks that have ended.")
     _note_simulated(client, as_json)
 
 
-def jobs(context: typer.Context, all: All = False, as_json: Json = False) -> None:
+def jobs(
+    context: typer.Context,
+    all: All = False,
+    user: User = None,
+    mine: Mine = False,
+    state: State = None,
+    name: Name = None,
+    host: OnHost = None,
+    as_json: Json = False,
+) -> None:
     """List the jobs.
 
     Examples:
-      workbench jobs
+      workbench jobs --mine --state waiting,running
       workbench jobs --all --json
     """
     client = connect(context)
-    report(client.iter_jobs(all=all), JOB_COLUMNS, as_json=as_json, if_empty=_nothing("jobs", all))
+    only = Filters(user=user, mine=mine, state=state, name=name, host=host)
+    report(client.iter_jobs(all=all, **only), JOB_COLUMNS, as_json=as_json, if_empty=_nothing("jobs", all, only))
     _note_simulated(client, as_json)
 
 
@@ -161,11 +212,21 @@ def tasks(
     context: typer.Context,
     job: Annotated[str | None, typer.Argument(metavar="[JOB]", autocompletion=complete_jobs)] = None,
     all: All = False,
+    user: User = None,
+    mine: Mine = False,
+    state: State = None,
+    name: Name = None,
+    host: OnHost = None,
     as_json: Json = False,
 ) -> None:
-    """List the tasks of one job, or of all."""
+    """List the tasks of one job, or of all.
+
+    CPUS and MEM show what a task used, and after the slash what it asked for. LOAD is its GPUs' mean load.
+    """
     wanted = None if job is None else job_id(job)
-    report(connect(context).iter_tasks(wanted, all=all), TASK_COLUMNS, as_json=as_json, if_empty=_nothing("tasks", all))
+    only = Filters(user=user, mine=mine, state=state, name=name, host=host)
+    found = connect(context).iter_tasks(wanted, all=all, **only)
+    report(found, TASK_COLUMNS, as_json=as_json, if_empty=_nothing("tasks", all or wanted is not None, only))
 
 
 def _note_simulated(client: Client, as_json: bool) -> None:
@@ -173,5 +234,6 @@ def _note_simulated(client: Client, as_json: bool) -> None:
         note(f"Simulated hosts, which run nothing: {status.simulated} of {status.hosts}.")
 
 
-def _nothing(things: str, all: bool) -> str:
+def _nothing(things: str, all: bool, only: Filters | None = None) -> str:
+    things += " match" * any((only or {}).values())
     return f"No {things}." if all else f"No live or recent {things}. --all lists older ones too."

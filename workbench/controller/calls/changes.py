@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE
-from workbench.controller.calls import queries
+from workbench.controller.calls import lists, queries
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.registry import handles
 from workbench.controller.calls.services import service_views
@@ -54,12 +54,12 @@ async def _rows(
         reply.offers = present.offers()
     if "leases" in kinds:
         reply.leases = (
-            await queries.leases(controller, caller, calls.Leases())
+            await lists.leases(controller, caller, calls.Leases())
             if complete
             else [present.lease(each) for each in leases if each and not each.shape.delegated]
         )
     if "jobs" in kinds and complete:
-        reply.jobs = await queries.jobs(controller, caller, calls.Jobs())
+        reply.jobs = await lists.jobs(controller, caller, calls.Jobs())
     elif "jobs" in kinds:
         reply.jobs = [present.job(job) for job in map(records.job, sorted(touched.jobs)) if not job.shape.service]
     if tasks_of is not None:

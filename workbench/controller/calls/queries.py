@@ -1,7 +1,6 @@
-"""Lists and details."""
+"""The lab's status, hosts, offers and events, and the details of one job."""
 
 import os
-from itertools import islice
 
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE
@@ -70,44 +69,6 @@ async def offers(controller: Controller, caller: Caller, call: calls.Offers) -> 
     found = controller.present().offers()
     decided = [offer for offer in found if offer.state != "open"]
     return found if call.all else [offer for offer in found if offer.state == "open"] + decided[-OFFERS_LATELY:]
-
-
-@handles(calls.Leases, ANYONE)
-async def leases(controller: Controller, caller: Caller, call: calls.Leases) -> list[views.Lease]:
-    records, present = controller.records, controller.present()
-    ids = records.listed_ids("leases", everything=call.all, after=_position(call.after)[0], limit=call.limit)
-    return [
-        present.lease(lease) for lease in map(records.lease, ids) if lease is not None and not lease.shape.delegated
-    ]
-
-
-@handles(calls.Jobs, ANYONE)
-async def jobs(controller: Controller, caller: Caller, call: calls.Jobs) -> list[views.Job]:
-    records, present = controller.records, controller.present()
-    ids = records.listed_ids("jobs", everything=call.all, after=_position(call.after)[0], limit=call.limit)
-    return [present.job(records.job(job_id)) for job_id in ids]
-
-
-@handles(calls.Tasks, ANYONE)
-async def tasks(controller: Controller, caller: Caller, call: calls.Tasks) -> list[views.Task]:
-    records, present = controller.records, controller.present()
-    last_job, last_index = _position(call.after)
-    ids = (
-        [call.job]
-        if call.job is not None
-        else records.listed_ids("jobs", everything=call.all, after=last_job - 1, limit=call.limit + 1)
-    )
-    rows = (
-        present.task(found, task)
-        for found in map(records.job, ids)
-        for task in records.all_tasks(found, last_index if found.id == last_job else -1)
-    )
-    return list(islice(rows, call.limit))
-
-
-def _position(after: str | None) -> tuple[int, int]:
-    number, _, index = (after or "0").partition(".")
-    return int(number), int(index or -1)
 
 
 @handles(calls.Show, ANYONE)

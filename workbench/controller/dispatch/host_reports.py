@@ -11,6 +11,7 @@ import msgspec
 from workbench.controller.change_feed import Touched
 from workbench.controller.dispatch import gpu_monitor
 from workbench.controller.dispatch.fencing import stop_stale_tasks
+from workbench.controller.dispatch.idle_watch import IdleWatch
 from workbench.controller.dispatch.launch_spec import job_key, launch_message, parse_key
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.dispatch.member_links import accounts_on, attempts_of
@@ -55,6 +56,7 @@ class HostReports:
         """By job and index: the bytes sent, and the bytes in all."""
         self._gpus = monitor
         self.meters = TaskMeters(engine)
+        self.idle = IdleWatch(engine)
 
     def forget(self, host: str) -> None:
         self.contacts.pop(host, None)
@@ -133,7 +135,8 @@ class HostReports:
                     if "metrics" in report and attempt == task.attempt and task.order is not None:
                         self._engine.store.metrics.note(job, index, attempt, report["metrics"])
                     if reported.state == "ended" and task.order is not None and task.attempt == attempt:
-                        reported = msgspec.structs.replace(reported, used=self.meters.finish(task, report.get("used")))
+                        used = self.meters.finish(task, report.get("used"), state.clock - reported.ended_ago_s)
+                        reported = msgspec.structs.replace(reported, used=used)
                 on_task_reported(state, job, index, reported, resync=resync)
 
     def checked(self, host: str, verdict: Verdict) -> None:
@@ -147,6 +150,7 @@ class HostReports:
         if (contact := self.contacts.get(host)) is not None:
             self.meters.measured(host, None, sample.pop("tasks", []))
             self.meters.add_points(host)
+            self.idle.look(host, sample)
             is_first = contact.sample is None
             contact.at, contact.sample = time.time(), sample
             if is_first or contact.at - self._sampled_at >= SAMPLE_UPDATE_S:
@@ -165,6 +169,7 @@ class HostReports:
         if (found := gpu_monitor.inventory(state, host, contact.facts, survey)) != host.found:
             with self._engine.changing() as state:
                 host_events.on_found(state, name, found)
+        self.idle.surveyed(name, survey)
         if (barred := self._gpus.judge(state, host, survey)) != (host.foreign_gpus, host.unknown_gpus):
             with self._engine.changing() as state:
                 host_events.on_gpus_seen(state, name, *barred)

@@ -1,6 +1,7 @@
 """Gather what each running task uses: CPU and memory from its supervisor, and GPUs from its host's survey."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
@@ -8,10 +9,13 @@ from typing import Annotated
 import msgspec
 
 from workbench.controller.dispatch.gpu_monitor import device_of, shares_of
+from workbench.controller.dispatch.idle_watch import SHORTEST_SPELL_S
 from workbench.controller.dispatch.launch_spec import attempt_key, parse_key
 from workbench.controller.engine import Engine
+from workbench.controller.store import holdings
+from workbench.controller.store.holdings import Period, Rates
 from workbench.model.job import Task
-from workbench.model.lease import WHOLE_GPU, GpuShare
+from workbench.model.lease import WHOLE_GPU, GpuShare, Segment, node_slots
 from workbench.model.samples import Point, Samples, Used, peak
 from workbench.runner.messages import GpuDevice, GpuSurvey, TaskSample
 
@@ -115,7 +119,7 @@ class TaskMeters:
             load, gpu_mb = (meter.gpu_load, meter.gpu_mem_mb) if now - meter.surveyed_at < FRESH_S else (None, None)
             meter.samples.history.add(Point(int(now), cpus, mem_mb, load, gpu_mb), MOST_POINTS, Point.merged)
 
-    def finish(self, task: Task, totals: object) -> Used | None:
+    def finish(self, task: Task, totals: object, ended_at: float) -> Used | None:
         """The figures of an attempt that has ended. Its history is stored with its end."""
         samples = self.samples(task) if task.started_at is not None else None
         self._meters.pop((task.job, task.index), None)
@@ -125,7 +129,32 @@ class TaskMeters:
         with suppress(msgspec.ValidationError):
             if totals is not None:
                 samples.cpu_s, samples.peak_mem_mb = msgspec.structs.astuple(msgspec.convert(totals, _Totals))
+        self._engine.store.periods_of_round += self._idle_cpus(task, samples.cpu_s, ended_at)
         return None if samples.used == Used() else samples.used
+
+    def idle_cpus(self) -> Iterator[Period]:
+        """Of the tasks that have not ended."""
+        tasks = self._engine.state.tasks
+        for (job, index), meter in self._meters.items():
+            task = tasks.get(job, {}).get(index)
+            if task and task.order and task.attempt == meter.samples.attempt:
+                yield from self._idle_cpus(task, meter.samples.cpu_s, meter.read_at)
+
+    def _idle_cpus(self, task: Task, cpu_s: float | None, until: float) -> list[Period]:
+        """What an attempt has left of its CPUs, spread evenly over the time that it ran."""
+        if cpu_s is None or task.started_at is None or until - task.started_at < SHORTEST_SPELL_S:
+            return []
+        ledger, since = self._engine.state.ledger, int(task.started_at)
+        lease = ledger.leases.get(task.lease or 0)
+        if lease is None or lease.charged is None or not lease.has_started or lease.shape.delegated:
+            return []
+        segments = (*lease.past, Segment(lease.plan[0].kind, lease.plan[0].start, int(until)))
+        runs = [(max(each.start, since), min(each.end, int(until))) for each in segments if each.kind != "parked"]
+        runs = [(start, end) for start, end in runs if end > start]
+        slot = node_slots(lease.slots)[lease.tasks.index(task.index)]
+        idle = int(slot.cpus_milli / slot.nodes - 1000 * cpu_s / max(1, sum(end - start for start, end in runs)))
+        account = holdings.account_of(lease, ledger.calendar.capacities, task.host)
+        return [Period(account, start, end, Rates(idle_cpus=idle)) for start, end in runs if idle > 0]
 
     def save(self, older_than_s: float) -> None:
         """Hand histories to the store's next commit, and let go of those whose tasks ended without a report."""

@@ -22,6 +22,7 @@ from workbench.controller.calls import (  # noqa: F401 - importing a handler reg
     hosts,
     jobs,
     leases,
+    lists,
     maintenance,
     modify,
     policy,

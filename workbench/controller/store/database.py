@@ -2,17 +2,17 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from workbench.controller.store import database_file, recent_use, retention, samples, task_metrics
+from workbench.controller.store import database_file, recent_use, retention, samples, task_metrics, usage
+from workbench.controller.store.holdings import Account, Period
 from workbench.controller.store.policy_records import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
 from workbench.controller.store.secrets import Secrets
-from workbench.controller.store.usage import USAGE_SCHEMA, Used, record_ended, used_by_ended
 from workbench.core.state import Changes, State
 from workbench.model.effects import Event
 from workbench.model.errors import Refused
@@ -47,7 +47,7 @@ CREATE TABLE submissions (id INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, re
 CREATE TABLE policies (version INTEGER PRIMARY KEY, applied_at REAL NOT NULL, user TEXT, record BLOB NOT NULL);
 """
 
-ADDED_SCHEMAS = [task_metrics.SCHEMA, samples.SCHEMA]
+ADDED_SCHEMAS = [task_metrics.SCHEMA, samples.SCHEMA, usage.SCHEMA]
 """Tables that a store of release 0.1 lacks. They are made when it is opened."""
 
 JOBS = "SELECT record, request FROM jobs JOIN requests ON requests.job = jobs.id"
@@ -70,7 +70,7 @@ class Store:
         try:
             if not path.exists():
                 identity = f"INSERT INTO meta VALUES ('id', '{os.urandom(6).hex()}');"
-                tables = SCHEMA + USAGE_SCHEMA + retention.SCHEMA + "".join(ADDED_SCHEMAS)
+                tables = SCHEMA + usage.SCHEMA_OF_0_1 + retention.SCHEMA + "".join(ADDED_SCHEMAS)
                 database_file.create(path, f"{tables} {identity} PRAGMA user_version = {SCHEMA_VERSION};")
             self._db = database_file.open_to_read(path)
             database_file.check(path, self._db, SCHEMA_VERSION)
@@ -85,6 +85,10 @@ class Store:
         self._submissions: list[Submission] = []
         self.unsaved_samples: dict[tuple[int, int], Samples] = {}
         """By job and index. They are written with the next commit."""
+        self.unsaved_periods: list[Period] = []
+        """Of idle time. They are kept until a commit succeeds."""
+        self.periods_of_round: list[Period] = []
+        """Those that follow from hosts' reports, which come again if the next commit fails."""
 
     def open_to_write(self) -> None:
         self._db.close()
@@ -128,11 +132,12 @@ class Store:
 
     @property
     def has_unsaved(self) -> bool:
-        return self.metrics.are_due or bool(self.unsaved_samples)
+        return self.metrics.are_due or bool(self.unsaved_samples or self.unsaved_periods)
 
     def commit(self, state: State, changes: Changes) -> None:
         """All of it or none."""
         submissions, self._submissions = self._submissions, []
+        periods, self.periods_of_round = self.periods_of_round, []
         if not (
             changes.jobs
             or changes.tasks
@@ -147,8 +152,7 @@ class Store:
         self._db.execute("BEGIN IMMEDIATE")
         try:
             self._write_work(state, changes)
-            ended = (lease for lease in changes.leases.values() if lease.id not in state.ledger.leases)
-            record_ended(self._db, ended, state.ledger.now)
+            usage.record(self._db, state, changes, [*periods, *self.unsaved_periods])
             recent_use.save(self._db, state.ledger)
             self._write_owed_output(state, changes)
             self._write_hosts_and_events(changes)
@@ -161,6 +165,7 @@ class Store:
                 self._db.execute("ROLLBACK")
             raise
         self.unsaved_samples.clear()
+        self.unsaved_periods.clear()
         for job in changes.jobs.values():
             if job.request.secret and job.ended_at is not None:
                 self.secrets.erase(job.token)
@@ -354,9 +359,8 @@ class Store:
         rows = sorted(self._rows(query, *values, after or 0, limit))
         return [(number, msgspec.json.decode(record, type=Event)) for number, record in rows]
 
-    def used(self, since: int, until: int) -> list[Used]:
-        """By the leases that have ended."""
-        return list(used_by_ended(self._db, since, until))
+    def used(self, since: int, until: int, live: Iterable[Period]) -> dict[Account, usage.Sums]:
+        return usage.summed(self._db, since, until, [*live, *self.unsaved_periods])
 
     def last_event_id(self) -> int:
         return next(self._column("SELECT max(id) FROM events")) or 0

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
-from workbench.controller.store.usage import used_by_ended, used_by_live
+from workbench.controller.store import holdings, usage
 from workbench.core.calendar.recent_use import UseRecord
 from workbench.core.scheduler.ledger import Ledger
 
@@ -34,13 +34,14 @@ def _from_history(db: sqlite3.Connection, ledger: Ledger) -> list[UseRecord]:
     if half_life_s is None:
         return []
     width_s = max(1, half_life_s // SLICES_A_HALF_LIFE)
-    live = [lease for lease in ledger.leases.values() if lease.charged is not None]
+    live = [each for lease in ledger.leases.values() for each in holdings.held(lease, ledger.calendar.capacities, now)]
     cpus: dict[tuple[str, str], float] = defaultdict(float)
     gpus: dict[tuple[str, str], float] = defaultdict(float)
     for end in range(now, max(0, now - HALF_LIVES_SEEDED * half_life_s), -width_s):
         start = max(0, end - width_s)
         weight = (0.5 ** ((now - end) / half_life_s) - 0.5 ** ((now - start) / half_life_s)) / (end - start)
-        for used in (*used_by_ended(db, start, end), *used_by_live(live, start, end, now)):
-            cpus[used.role, used.user] += used.cpu * weight
-            gpus[used.role, used.user] += used.gpu * weight
+        for account, sums in usage.summed(db, start, end, live).items():
+            if account.user:
+                cpus[account.role, account.user] += sums.cpus * weight
+                gpus[account.role, account.user] += sums.gpus * weight
     return [UseRecord(*owner, now, (max(0, cpus[owner]), 0, max(0, gpus[owner]))) for owner in cpus]

@@ -13,7 +13,6 @@ from workbench.controller.dispatch.launch_spec import attempt_key
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.dispatch.output_copyback import OutputCopyback
 from workbench.controller.dispatch.slurm_partitions import node_views
-from workbench.core.calendar.fair_share import NO_LIMITS
 from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.scheduler import explain
 from workbench.core.scheduler.offer_log import Offer
@@ -146,7 +145,7 @@ class Presenter:
             made_at=instant(offer.made_at),
             expires_at=instant(offer.expires_at),
             share=None if offer.share is None else round(offer.share, 6),
-            weight=None if offer.role == "*" else self.state.ledger.shares.roles.get(offer.role, NO_LIMITS).weight,
+            weight=None if offer.role == "*" else self.state.ledger.shares.weight(offer.role),
         )
 
     def offers(self) -> list[views.Offer]:
@@ -204,7 +203,7 @@ class Presenter:
         if lease.paused:
             return Reason("held", "held")
         if lease.has_started:
-            return explain.yield_warning(self.state.ledger, lease)
+            return self._warning(lease)
         return None if lease.is_reservation else explain.waiting_reason(self.state.ledger, lease)
 
     def job(self, job: Job) -> views.Job:
@@ -375,7 +374,10 @@ class Presenter:
         if (progress := self.reports.staging_progress.get((job.id, task.index))) is not None:
             return Reason("staging", f"copying files to {task.host}: {100 * progress[0] // max(1, progress[1])}%")
         assert task.lease is not None
-        return task.why or explain.yield_warning(self.state.ledger, self.state.ledger.leases[task.lease])
+        return task.why or self._warning(self.state.ledger.leases[task.lease])
+
+    def _warning(self, lease: Lease) -> Reason | None:
+        return explain.yield_warning(self.state.ledger, lease) or self.reports.idle.warning(lease)
 
 
 def _segment(segment: Segment, lease: Lease) -> views.Segment:

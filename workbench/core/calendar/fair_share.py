@@ -70,8 +70,11 @@ class Shares:
     def held(self, role: str) -> Amounts:
         return Amounts(*self._held.get((role, None), NOTHING))
 
+    def limits(self, role: str) -> Role:
+        return self.roles.get(role) or self.roles.get("*", NO_LIMITS)
+
     def weight(self, role: str) -> float:
-        return self.roles.get(role, NO_LIMITS).weight
+        return self.limits(role).weight
 
     def dominant(self, role: str) -> float:
         """The largest fraction of any resource that the role holds, divided by its weight."""
@@ -92,12 +95,12 @@ class Shares:
         return self.fraction(held) + self.fraction(self.recent.mean((role, user), held, now))
 
     def has_quota(self, role: str) -> bool:
-        limits = self.roles.get(role)
-        return limits is not None and (limits.max_cpus_milli, limits.max_mem_mb, limits.max_gpus_milli) != (None,) * 3
+        limits = self.limits(role)
+        return (limits.max_cpus_milli, limits.max_mem_mb, limits.max_gpus_milli) != (None,) * 3
 
     def headroom(self, role: str) -> Amounts:
         """How much more a role may take."""
-        limits = self.roles.get(role, NO_LIMITS)
+        limits = self.limits(role)
         pairs = zip(
             (limits.max_cpus_milli, limits.max_mem_mb, limits.max_gpus_milli),
             self._held.get((role, None), NOTHING),
@@ -107,7 +110,7 @@ class Shares:
 
     def excess(self, role: str, held: Amounts, more: Amounts) -> str | None:
         """The quota that `more` would break on top of `held`."""
-        limits = self.roles.get(role, NO_LIMITS)
+        limits = self.limits(role)
         for limit, has, asks, words in (
             (limits.max_gpus_milli, held.gpus_milli, more.gpus_milli, lambda limit: amount(limit, "GPU")),
             (limits.max_cpus_milli, held.cpus_milli, more.cpus_milli, lambda limit: amount(limit, "CPU")),

@@ -11,6 +11,7 @@ from workbench.formats.cluster.access import read_access, read_users
 from workbench.formats.cluster.hosts import read_gpus, read_hosts, read_named, read_ssh
 from workbench.formats.cluster.notify import read_notify
 from workbench.formats.cluster.scheduling import read_scheduling
+from workbench.formats.cluster.upkeep import or_off, read_idle_gpus
 from workbench.formats.text import hostnames
 from workbench.formats.text.located_values import Node, Reader, positive, suggest
 from workbench.formats.text.sanitize import plain, quoted
@@ -25,6 +26,7 @@ _KEYS = (
     "gpu_spelling",
     "gpu_ids",
     "outside_gpu_use",
+    "idle_gpus",
     "retention",
     "notify",
     "ssh",
@@ -110,7 +112,8 @@ def read_cluster(root: Node, path: str) -> Cluster:
         gpu_spelling=_read_gpu_spelling(keys.get("gpu_spelling", Node("gres/gpu"))),
         gpu_ids=_read_gpu_ids(keys.get("gpu_ids", Node("index"))),
         outside_gpu_use=OutsideGpuUse(**keys.get("outside_gpu_use", _ABSENT).read(_OUTSIDE_GPU_USE_KEYS)),
-        retention_s=_read_retention(keys.get("retention", Node("7d"))),
+        idle_gpus=read_idle_gpus(keys.get("idle_gpus", _ABSENT)),
+        retention_s=or_off(Node.duration)(keys.get("retention", Node("7d"))),
         notify=read_notify(keys["notify"]) if "notify" in keys else None,
         hosts=hosts + logins,
         partitions=_read_partitions(section, [host.name for host in hosts]),
@@ -150,13 +153,6 @@ def _unnamed_folder(path: str) -> str:
         return "cluster"
     stem = re.sub(r"[^\w.-]", "_", os.path.splitext(os.path.basename(real))[0])[:60]
     return f"{stem}-{zlib.crc32(os.fsencode(real)):08x}"
-
-
-def _read_retention(node: Node) -> int | None:
-    if node.text().strip().lower() in ("off", "false", "no", "never"):
-        return None
-    retention_s: int = positive(Node.duration)(node)
-    return retention_s
 
 
 def _read_gpu_ids(node: Node) -> Literal["index", "uuid"]:
