@@ -61,13 +61,13 @@ class Shape(Struct, frozen=True, omit_defaults=True, kw_only=True, cache_hash=Tr
         """False for the common shape, of CPUs and memory alone, which has a quicker test."""
         return bool(self.gpus_milli or self.exclusive or self.counters or self.per_host or not self.cpus_milli)
 
-    @property
+    @cached_property
     def adds_only_whole_gpus(self) -> bool:
         """True if that is all that makes it special."""
         is_otherwise_common = self.cpus_milli and not (self.exclusive or self.counters or self.per_host)
         return bool(is_otherwise_common and self.gpus_milli and not self.gpus_milli % WHOLE_GPU)
 
-    @property
+    @cached_property
     def needs_no_resources(self) -> bool:
         """An operator's command, which takes nothing and so runs on full and drained hosts too."""
         return not (self.cpus_milli or self.mem_mb or self.gpus_milli or self.exclusive)

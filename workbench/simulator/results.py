@@ -19,7 +19,7 @@ class Span(Struct, frozen=True, gc=False):
     end: int
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class Outcome(Struct, frozen=True, kw_only=True, gc=False):
     id: int
     kind: Kind
     state: Literal["done", "rejected"]

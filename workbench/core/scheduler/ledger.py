@@ -112,6 +112,8 @@ class Ledger:
     @property
     def has_many_bookings(self) -> bool:
         """A partition's first booking does not count, so that `aggressive` never has many."""
+        if sum(map(len, self.bookings.values())) <= FEWEST_REPLANNED:
+            return False
         further = sum([len(each) - 1 for where, each in self.bookings.items() if each and where != SERVICES])
         return further > 0 and further >= self.bookings_replanned
 

@@ -76,8 +76,15 @@ class Order:
 
     def in_turn(self, queue: Queue, fit_filter: FitFilter | None) -> Iterator[ShapeClass]:
         """The caller may change the queue between turns. A class whose first lease left gets another turn."""
-        passed: dict[UserQueue, Place] = {}
         user_queues = list(queue.user_queues.values())
+        if len(user_queues) == 1:
+            return _in_own_order(queue, user_queues[0], fit_filter)
+        return self._in_ranked_order(queue, user_queues, fit_filter)
+
+    def _in_ranked_order(
+        self, queue: Queue, user_queues: list[UserQueue], fit_filter: FitFilter | None
+    ) -> Iterator[ShapeClass]:
+        passed: dict[UserQueue, Place] = {}
         while True:
             heads = [head for each in user_queues if (head := queue.next_class(each, passed.get(each), fit_filter))]
             user_queues = [head.user_queue for head in heads]
@@ -97,6 +104,17 @@ class Order:
                     heappush(turns, (rank(head), head.place, head))
             else:
                 return
+
+
+def _in_own_order(queue: Queue, user_queue: UserQueue, fit_filter: FitFilter | None) -> Iterator[ShapeClass]:
+    """The same turns, for a user who has no rival to be ranked against."""
+    passed: Place | None = None
+    while shape_class := queue.next_class(user_queue, passed, fit_filter):
+        passed = user_queue.listed_first = shape_class.place
+        lease = shape_class.leases[0][1]
+        yield shape_class
+        if user_queue.listed_first < passed and queue.class_of.get(lease.id) is not shape_class:
+            passed = None
 
 
 def _unranked(shape_class: ShapeClass) -> Rank:

@@ -82,7 +82,7 @@ class Pruned(Exhaustive):
         ledger, queue, fit_filter = self.ledger, self.ledger.queue, self.fit_filter
         if ledger.settings.backfilling == 0:  # Then a class that does not fit matters too: it stops those behind it.
             yield from super().turns()
-        elif queue.waiting and self._update(fit_filter):
+        elif self._update(fit_filter):
             for shape_class in ledger.order.in_turn(queue, fit_filter):
                 first = shape_class.leases[0]
                 yield shape_class
@@ -93,14 +93,20 @@ class Pruned(Exhaustive):
     def _update(self, fit_filter: FitFilter) -> bool:
         """Return whether any class could still gain by a turn."""
         ledger, calendar, queue = self.ledger, self.ledger.calendar, self.ledger.queue
-        self.freed = [capacity for capacity in self.freed if capacity.has_room]
-        are_few = len(self.freed) <= FILTERED_HOSTS
-        most = [capacity.most_free() for capacity in self.freed] if are_few else [(LARGEST, LARGEST, LARGEST)]
-        fit_filter.cpus, fit_filter.mem_mb, fit_filter.gpus = map(max, zip(*most, (0, 0, 0), strict=True))
-        fit_filter.total_cpus = calendar.all_cpus.capacity - calendar.all_cpus.at(ledger.now)
-        fit_filter.may_book = [where for where in queue.waiting if ledger.may_book(where)]
+        if not queue.waiting:
+            return False
+        freed = self.freed = self.freed and [capacity for capacity in self.freed if capacity.has_room]
+        if len(freed) > FILTERED_HOSTS:
+            fit_filter.cpus = fit_filter.mem_mb = fit_filter.gpus = LARGEST
+        elif len(freed) > 1:
+            most = [capacity.most_free() for capacity in freed]
+            fit_filter.cpus, fit_filter.mem_mb, fit_filter.gpus = map(max, zip(*most, (0, 0, 0), strict=True))
+        else:
+            fit_filter.cpus, fit_filter.mem_mb, fit_filter.gpus = freed[0].most_free() if freed else (0, 0, 0)
+        fit_filter.total_cpus = calendar.all_cpus.capacity - calendar.all_cpus.at(calendar.now)
+        fit_filter.may_book = list(filter(ledger.may_book, queue.waiting))
         fit_filter.layout = calendar.layout
-        return bool(queue.waiting and (self.freed or queue.untried or fit_filter.may_book))
+        return bool(freed or queue.untried or fit_filter.may_book)
 
     def candidates(self, lease: Lease, eligible: dict[HostCapacity, None], is_new: bool) -> Collection[HostCapacity]:
         if needs_copies(self.ledger, lease) or lease.shape.needs_no_resources:

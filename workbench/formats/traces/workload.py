@@ -9,7 +9,7 @@ MOST_NODES = 10_000_000
 LINES_NAMED = 5
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class Request(Struct, frozen=True, kw_only=True, gc=False):
     """Times are seconds from the start of the trace."""
 
     id: int
