@@ -8,7 +8,7 @@ from workbench.version import __version__
 if TYPE_CHECKING:
     from workbench.client.client import Client
     from workbench.client.subscription import Subscription
-    from workbench.model.errors import Conflict, InputError, Refused, Rescinded, Unavailable, WorkbenchError
+    from workbench.model.errors import Conflict, InputError, Refused, Rescinded, TaskFailed, Unavailable, WorkbenchError
     from workbench.protocol.views import (
         Changes,
         Clearing,
@@ -94,6 +94,7 @@ __all__ = [
     "Status",
     "Subscription",
     "Task",
+    "TaskFailed",
     "Unavailable",
     "Usage",
     "Used",

@@ -32,3 +32,7 @@ class Rescinded(Refused):
 
 class Unavailable(WorkbenchError):
     """The controller or a host cannot be reached at the moment."""
+
+
+class TaskFailed(WorkbenchError):
+    """The task of an executor's call ended with neither a result nor an exception that can be raised here."""
