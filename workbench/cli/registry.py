@@ -17,6 +17,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "submit": "submit run",
         "jobs": "wait cancel hold release retry collect",
         "results": "results",
+        "rerun": "rerun",
         "modify": "modify",
         "launch": "launch",
         "shell": "shell",

@@ -23,6 +23,7 @@ from workbench.version import __version__
 
 if TYPE_CHECKING:
     from workbench.client.filters import Filters, Words
+    from workbench.client.futures.executor import Executor
     from workbench.client.output.batch_output import OutputFiles
     from workbench.client.output.forward import Forward
     from workbench.client.periods import Bound
@@ -224,6 +225,12 @@ class Client:
         with forwarding(self._connection, job, note):
             yield
 
+    def executor(self, *, python: str | None = None, **flags: Unpack["JobFlags"]) -> "Executor":
+        """A `concurrent.futures.Executor` whose calls run as tasks with these flags, by the hosts' program `python`."""
+        from workbench.client.futures.executor import Executor
+
+        return Executor(self._connection, self.submit, self._cluster.shared_disk, python, flags)
+
     def wait(self, job: int, *, timeout: float | str | None = None) -> views.Job:
         """Return the job once it has ended, however it did. Raises `TimeoutError` if `timeout` passes first."""
         from workbench.formats.text.units import parse_duration
@@ -262,9 +269,40 @@ class Client:
     def retry(self, *jobs: Target) -> list[views.Job]:
         """Queue again the tasks that failed, timed out or were cancelled. Secrets are read from this environment."""
         ids = {int(word) for job in jobs if (word := str(job).strip().partition(".")[0]).isdecimal() and len(word) < 19}
+        from workbench.client.staging.rerun import stale_files_note
+
         names = {name for job in ids for name in self.show(job).options.get("secret", ())}
         secrets = {name: os.environ[name] for name in names if name in os.environ}
-        return self._call(calls.Retry(_targets(jobs, "retry"), secrets))
+        retried = self._call(calls.Retry(_targets(jobs, "retry"), secrets))
+        for job in retried:
+            if job.id is not None and job.snapshot is not None:
+                with suppress(WorkbenchError):  # The retry has happened, whatever can be told of the folder.
+                    job.notes += stale_files_note(self._call(calls.PastJob(job.id)), self._cluster)
+        return retried
+
+    def rerun(
+        self,
+        job: int,
+        command: Sequence[str] | str | None = None,
+        *,
+        failed: bool = False,
+        restage: bool = False,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+        **flags: Unpack["JobFlags"],
+    ) -> views.Job:
+        """Queue a new job with an old one's request and files. `command` and `flags` replace the old ones.
+
+        `failed` takes only the tasks that did not succeed, and `restage` takes today's files.
+        """
+        from workbench.client.staging.rerun import prepare_rerun
+
+        past = self._call(calls.PastJob(job))
+        submission = prepare_rerun(
+            past, command, flags, self._cluster, failed=failed, restage=restage, dry_run=dry_run, progress=progress
+        )
+        with closing(submission):
+            return self._send(submission, dry_run, progress)
 
     def modify(self, *jobs: Target, **flags: Unpack["JobFlags"]) -> list[views.Job]:
         """Change waiting jobs, or a running job's time limit and labels. An empty string clears a field."""

@@ -1,7 +1,8 @@
 """Find jobs, tasks and leases, whether they are live or only in the store."""
 
 from collections.abc import Iterator
-from itertools import islice
+from heapq import merge
+from itertools import groupby, islice, repeat
 
 from workbench.controller.engine import Engine
 from workbench.model.errors import InputError, Refused
@@ -62,6 +63,18 @@ class Records:
         while batch := list(islice(indexes, 1000)):
             yield from self.tasks(job, batch)
 
+    def lineage(self, job: Job) -> list[Job]:
+        """The job, the one whose failures it runs again, and so on."""
+        jobs = [job]
+        while (earlier := jobs[-1].request.completes) is not None and earlier < jobs[-1].id:
+            jobs.append(self.job(earlier))
+        return jobs
+
+    def latest_tasks(self, job: Job, after: int = -1) -> Iterator[tuple[Job, Task]]:
+        """For each index, the task of the latest job in its lineage that has one."""
+        every = merge(*(zip(repeat(each), self.all_tasks(each, after)) for each in self.lineage(job)), key=_index)
+        return (next(same) for _, same in groupby(every, _index))
+
     def lease(self, lease_id: int) -> Lease | None:
         if (live := self._engine.state.ledger.leases.get(lease_id)) is not None:
             return None if live.offered else live
@@ -81,6 +94,10 @@ class Records:
         live = jobs if table == "jobs" else leases
         lately = self._store.ids_ended_since(table, state.clock - LATELY_S, MOST_LATELY)
         return sorted(number for number in (*live, *lately) if number > after)[:limit]
+
+
+def _index(found: tuple[Job, Task]) -> int:
+    return found[1].index
 
 
 def _unlaunched(job: Job, index: int) -> Task:

@@ -125,6 +125,8 @@ class Job(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     reason: str | None = None
     """Why it did not succeed."""
     reason_code: Code | None = None
+    advice: str | None = None
+    """For a task that died of a limit: what it used, and the command that would give it more."""
     failed_index: int | None = None
     """The task that `reason` is about."""
     last_task_ended_at: float | None = None

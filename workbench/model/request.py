@@ -47,6 +47,29 @@ class Staged(Struct, frozen=True):
     sources: tuple[str, ...] = ()
 
 
+class Input(Struct, frozen=True, omit_defaults=True):
+    """One `--from`: files that an earlier job leaves."""
+
+    job: Positive
+    path: Annotated[str, Meta(min_length=1, max_length=4096)]
+    index: Count | None = None
+
+    def __str__(self) -> str:
+        return f"{self.job}{'' if self.index is None else f'.{self.index}'}:{self.path}"
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """Where a job's files came from, on the submitter's machine."""
+
+    folder: str | None = None
+    commit: str | None = None
+    is_dirty: bool = False
+    stage: tuple[tuple[str, str, bool, bool], ...] = ()
+    """What was named to be staged: each source, where it lands, and whether it is unpacked and made executable."""
+    secret_files: tuple[str, ...] = ()
+    """Those that were left out."""
+
+
 class ChangeRules(NamedTuple):
     """By attribute of `JobRequest`. The time limit can always change, and the others while the job waits."""
 
@@ -116,6 +139,8 @@ class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
     requeue: bool | None = None
     """True: run again after a host failure, whatever `retries` says. False: never run again after being requeued."""
     retries: Count | None = None
+    resume: Count | None = None
+    """How often a task is checkpointed at its time limit and queued again."""
     hold: bool = False
 
     env: dict[str, str] = {}
@@ -129,6 +154,10 @@ class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
     submit_dir: str | None = None
     staged: Staged | None = None
     collect: tuple[str, ...] = ()
+    origin: Origin | None = None
+    rerun_of: Positive | None = None
+    completes: Positive | None = None
+    """The array whose unsuccessful tasks these are. Its other tasks count among this job's results."""
     ports: Annotated[tuple[Annotated[str, Meta(max_length=11)], ...], Meta(max_length=MOST_PORTS)] = ()
     """To forward, each as `[LOCAL:]PORT`, where PORT may be `auto`."""
 

@@ -108,6 +108,10 @@ class Why(Query[views.Why]):
     job: int
 
 
+class PastJob(Query[views.PastJob]):
+    job: int
+
+
 class Results(Query[list[views.Result]]):
     job: int
     after: Annotated[int, Meta(ge=-1, le=2**62)] = -1

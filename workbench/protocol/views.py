@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from workbench.model.reasons import Explained
+from workbench.model.request import JobRequest
 
 if TYPE_CHECKING:
     from workbench.model.reasons import Code
@@ -341,6 +342,14 @@ class Job(Explained, View, kw_only=True):
     """Slurm's fields that are kept but not scheduled by, under their `job_desc` names."""
     options: dict[str, Any] = {}
     """The options that are set and have no field here, by their keys in a job file. `secret` holds only names."""
+    commit: str | None = None
+    """Of the Git repository that it was submitted from. With `dirty`, tracked files differed from it."""
+    dirty: bool | None = None
+    snapshot: str | None = None
+    """The hash of its staged files. Two jobs with the same one have the same files."""
+    rerun_of: int | None = None
+    advice: str | None = None
+    """After a task died of memory or time: what it used, and the `rerun` line that would give it more."""
     failed_task: str | None = None
     """The first of its tasks that failed or timed out."""
     on_hosts: list[str] = []
@@ -408,6 +417,19 @@ class Task(Explained, View, kw_only=True):
     """While it runs with a time limit: when it reaches that."""
     expected_start: datetime | None = None
     """While it waits under a lease that is booked."""
+
+
+class PastJob(View, kw_only=True):
+    """What `rerun` starts from."""
+
+    id: int
+    request: JobRequest
+    """As it was asked for and modified, without what the policy wrote."""
+    unsuccessful: list[tuple[int, int, int]]
+    """Indexes, as arguments for `range`."""
+    each_host: list[str]
+    is_live: bool
+    is_cleared: bool
 
 
 class Result(View, kw_only=True):

@@ -29,6 +29,7 @@ def for_owners(job=0, lease=0, service="", key=""):
         "modify": {"targets": [f"{job}.0"], "changes": {"name": "mine"}},
         "read_log": {"target": f"{job}.0"},
         "results": {"job": job},
+        "past_job": {"job": job},
         "metric_history": {"tasks": [f"{job}.0"]},
         "list_results": {"target": str(job), "patterns": ["*"]},
         "read_result": {"task": f"{job}.0", "path": "a", "offset": 0, "limit": 1},

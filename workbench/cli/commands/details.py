@@ -59,6 +59,9 @@ def print_job(job: views.Job, tasks: list[views.Task]) -> None:
         "Collect": ", ".join(job.collect),
     }
     standing = {
+        "Snapshot": job.snapshot,
+        "Commit": job.commit and job.commit + ", with uncommitted changes" * bool(job.dirty),
+        "Rerun of": job.rerun_of,
         "Begin": output.when(job.begin),
         "Priority": job.priority,
         "Slurm fields": " ".join(f"{name}={value}" for name, value in sorted(job.slurm.items())),

@@ -12,8 +12,6 @@ from workbench.client.output.exit_status import exit_code
 from workbench.client.output.status_line import StatusLine
 from workbench.protocol import views
 
-"""As `timeout` exits."""
-
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the job as it would be admitted, and submit nothing.")]
 
 
@@ -31,7 +29,10 @@ def submit(
       workbench submit sweep.yaml --after 12
     """
     arguments = job_arguments(context, file, flags)
-    job = _submit(connect(context), arguments, dry_run)
+    print_submitted(_submit(connect(context), arguments, dry_run), dry_run, as_json)
+
+
+def print_submitted(job: views.Job, dry_run: bool, as_json: bool) -> None:
     for note in job.notes:
         output.note(note)
     if as_json:

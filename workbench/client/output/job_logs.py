@@ -162,7 +162,12 @@ def _point_to_other_stream(
 
 
 def last_words(source: LogSource, job: views.Job) -> list[str]:
-    """Lines to show: a heading, and the end of what the job's first failed task wrote. None if that is out of reach."""
+    """Lines to show for a job that did not succeed."""
+    return [*_end_of_log(source, job), *filter(None, [job.advice])]
+
+
+def _end_of_log(source: LogSource, job: views.Job) -> list[str]:
+    """A heading, and the end of what the job's first failed task wrote. None if that is out of reach."""
     if job.failed_task is None:
         return []
     # A batch script's errors go to its output unless it says otherwise.

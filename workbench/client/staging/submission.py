@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from workbench.client.connection.connection import Connection
+from workbench.client.staging.origin import origin_of
 from workbench.formats.job.options import SHELL_OPTIONS
 from workbench.formats.job.reading import JobSpec, override, read_job, read_keywords, read_reservation_files
 from workbench.formats.job.stage import StagePath, is_url
@@ -76,13 +77,11 @@ def prepare_submission(
         from workbench.formats.slurm.sbatch import read_batch
 
         arguments = [command] if isinstance(command, str) else list(map(str, command or ()))
-        batch = read_batch(path, arguments, [], _from_here(JobRequest(command=())))
-        submission = _with_files(
-            override(_with_limits(batch.request), flags), shared_disk, state_dir, dry_run, progress
-        )
+        batch = read_batch(path, arguments, [], from_here(JobRequest(command=())))
+        submission = with_files(override(_with_limits(batch.request), flags), shared_disk, state_dir, dry_run, progress)
         return submission._replace(notes=batch.notes + submission.notes)
     spec = read_job(command, path, flags)
-    return _with_files(spec._replace(request=_from_here(spec.request)), shared_disk, state_dir, dry_run, progress)
+    return with_files(spec._replace(request=from_here(spec.request)), shared_disk, state_dir, dry_run, progress)
 
 
 def prepare_shell(
@@ -91,9 +90,9 @@ def prepare_shell(
     read_keywords(flags, SHELL_OPTIONS)  # Refuses the flags that make no sense for a shell.
     spec = read_job(command or LOGIN_SHELL, None, flags)
     request = replace(
-        _from_here(spec.request), terminal=True, keep=keep, name=spec.request.name or "shell", requeue=False
+        from_here(spec.request), terminal=True, keep=keep, name=spec.request.name or "shell", requeue=False
     )
-    return _with_files(spec._replace(request=request), cluster.shared_disk, cluster.state_dir)
+    return with_files(spec._replace(request=request), cluster.shared_disk, cluster.state_dir)
 
 
 def prepare_batch(
@@ -102,20 +101,20 @@ def prepare_batch(
     """As `sbatch` does it. `text` is a script that came from no file."""
     from workbench.formats.slurm.sbatch import read_batch
 
-    batch = read_batch(script, arguments, options, _from_here(JobRequest(command=())), text)
-    submission = _with_files(JobSpec(_with_limits(batch.request)), cluster.shared_disk, cluster.state_dir)
+    batch = read_batch(script, arguments, options, from_here(JobRequest(command=())), text)
+    submission = with_files(JobSpec(_with_limits(batch.request)), cluster.shared_disk, cluster.state_dir)
     return submission._replace(notes=batch.notes + submission.notes, switches=batch.switches)
 
 
 def prepare_reservation(flags: Mapping[str, object], state_dir: str, progress: Progress | None = None) -> Submission:
-    return _with_files(read_reservation_files(flags), True, state_dir, progress=progress)
+    return with_files(read_reservation_files(flags), True, state_dir, progress=progress)
 
 
 def prepare_instance(
     request: JobRequest, stage: Sequence[StagePath], state_dir: str, dry_run: bool, progress: Progress | None
 ) -> Submission:
     """It takes nothing from this folder or environment, so that an app is the same wherever it is applied from."""
-    submission = _with_files(JobSpec(request, tuple(stage)), True, state_dir, dry_run, progress)
+    submission = with_files(JobSpec(request, tuple(stage)), True, state_dir, dry_run, progress)
     if (staged := submission.request.staged) is None:
         return submission
     # Where a checkout lies must not make its files a new version.
@@ -123,9 +122,10 @@ def prepare_instance(
     return submission._replace(request=replace(submission.request, staged=replace(staged, sources=sources)))
 
 
-def _from_here(request: JobRequest) -> JobRequest:
+def from_here(request: JobRequest) -> JobRequest:
     environment = {name: value for name, value in os.environ.items() if is_utf8(name + value)}
-    return replace(request, submit_dir=_submit_dir(), submitter_env=environment)
+    folder = _submit_dir()
+    return replace(request, submit_dir=folder, submitter_env=environment, origin=origin_of(folder))
 
 
 def _with_limits(request: JobRequest) -> JobRequest:
@@ -141,10 +141,10 @@ def _with_limits(request: JobRequest) -> JobRequest:
     return replace(request, slurm=request.slurm | {"umask": f"{umask:04o}"} | ({"limits": limits} if limits else {}))
 
 
-def _with_files(
+def with_files(
     spec: JobSpec, shared_disk: bool, state_dir: str | None, dry_run: bool = False, progress: Progress | None = None
 ) -> Submission:
-    spec = spec._replace(request=_without_secrets(spec.request, spec.secrets))
+    spec = spec._replace(request=without_secrets(spec.request, spec.secrets))
     if not spec.stage and shared_disk:
         return Submission(spec.request, list(spec.notes), secrets=spec.secrets)
     from workbench.client.staging.manifest import Scratch
@@ -157,7 +157,7 @@ def _with_files(
         raise
 
 
-def _without_secrets(request: JobRequest, secrets: Mapping[str, str]) -> JobRequest:
+def without_secrets(request: JobRequest, secrets: Mapping[str, str]) -> JobRequest:
     """The submitter's environment may be stored."""
     harmless = {
         name: value
@@ -232,6 +232,10 @@ class _Staging:
         contents = capture(listing.items, progress)
         staged = Staged(contents[-1].hash, *_count(listing), tuple(sources))
         self._note_gaps(listing)
+        if request.origin is not None:
+            named = tuple((path.shown, path.lands_at, path.unpack, path.executable) for path in stage)
+            origin = replace(request.origin, stage=named, secret_files=tuple(sorted(self._spec.secret_files)))
+            request = replace(request, origin=origin)
         return Submission(
             replace(request, staged=staged), self._notes, contents, scratch=self._scratch, items=listing.items
         )

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from workbench.controller.access import request_rules
 from workbench.controller.access.caller import Caller
+from workbench.controller.access.earlier_jobs import check_earlier_jobs
 from workbench.controller.access.permissions import ADMIN, ANYONE, owner_of
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.modify import ask_to_release
@@ -86,6 +87,7 @@ async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> 
         await await_hosts(controller, request, books=books)
         if (earlier := submitted_before(controller, call.token)) is not None:
             return earlier
+        check_earlier_jobs(engine, caller, request, is_uploaded=dry_run or controller.content.expects(call.token))
         ended = controller.records.ended_dependencies(request)
         request = _on_real_hosts(engine.state, request) if request.terminal else request
         with engine.changing() as state:

@@ -1,18 +1,24 @@
-"""A job's parameters and metrics, task by task."""
+"""A job's parameters and metrics, task by task, and what it takes to run it again."""
 
 from itertools import islice
+
+from msgspec.structs import asdict, replace
 
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import owner_of
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.registry import handles
+from workbench.controller.policy.gate import written
+from workbench.controller.store.policy_records import Submission
+from workbench.model.request import JobRequest
 from workbench.protocol import calls, views
 
 
 @handles(calls.Results, owner_of("job", "job"))
 async def results(controller: Controller, caller: Caller, call: calls.Results) -> list[views.Result]:
     job = controller.records.job(call.job)
-    tasks = list(islice(controller.records.all_tasks(job, call.after), call.limit))
+    found = list(islice(controller.records.latest_tasks(job, call.after), call.limit))
+    measured = controller.engine.store.metrics.of([task for _, task in found])
     return [
         views.Result(
             index=task.index,
@@ -22,7 +28,7 @@ async def results(controller: Controller, caller: Caller, call: calls.Results) -
             metrics=metrics.last,
             ignored_lines=metrics.ignored,
         )
-        for task, metrics in zip(tasks, controller.engine.store.metrics.of(tasks), strict=True)
+        for (job, task), metrics in zip(found, measured, strict=True)
     ]
 
 
@@ -41,3 +47,24 @@ async def metric_history(
         )
         for (job, task), metrics in zip(found, histories, strict=True)
     ]
+
+
+@handles(calls.PastJob, owner_of("job", "job"))
+async def past_job(controller: Controller, caller: Caller, call: calls.PastJob) -> views.PastJob:
+    job, store = controller.records.job(call.job), controller.engine.store
+    return views.PastJob(
+        id=job.id,
+        request=_without_the_policy(job.request, store.submission(job.token)),
+        unsuccessful=sorted(job.unsuccessful.ranges + job.skipped.ranges),
+        each_host=job.pinned,
+        is_live=job.ended_at is None,
+        is_cleared=store.retention.cleared_at(job.id) is not None,
+    )
+
+
+def _without_the_policy(request: JobRequest, submission: Submission | None) -> JobRequest:
+    """The policy sees a rerun too, and is to decide on what is asked now. What was modified since stays."""
+    if submission is None or not submission.writes:
+        return request
+    asked, admitted = asdict(submission.request), asdict(written(submission.request, submission.writes))
+    return replace(request, **{name: asked[name] for name in asked if getattr(request, name) == admitted[name]})

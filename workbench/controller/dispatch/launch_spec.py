@@ -65,6 +65,8 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         message["command"] = fill_command(request.command, parameters)
     if home_env:
         message["home_env"], message["shared_disk"] = home_env, state.cluster.shared_disk
+    if request.resume:
+        message["checkpoint_s"] = state.ledger.settings.checkpoint_time_s
     if request.array is not None:
         message["is_one_of_many"] = True
     if request.instance is not None:

@@ -61,6 +61,9 @@ class Content:
             if self._spared is not None:
                 self._spared.update(digests)
 
+    def expects(self, token: str) -> bool:
+        return token in self._uploads
+
     def give_up(self, sender: int) -> set[str]:
         """Count on nothing of this connection's upload any more. Return the content that it has added."""
         upload = self._senders.get(sender) or _Sender()

@@ -261,6 +261,11 @@ class Store:
                 "DELETE FROM submissions WHERE id <= (SELECT max(id) FROM submissions) - ?", (SUBMISSIONS_KEPT,)
             )
 
+    def submission(self, token: str) -> Submission | None:
+        """None once it is no longer among the recent ones."""
+        row = self._db.execute("SELECT record FROM submissions WHERE token = ?", (token,)).fetchone()
+        return msgspec.json.decode(row[0], type=Submission) if row else None
+
     def submissions(self, limit: int) -> list[tuple[int | None, Submission]]:
         """The last ones, oldest first, each with the job that it became."""
         query = "SELECT job, record FROM submissions LEFT JOIN requests USING (token) ORDER BY id DESC LIMIT ?"

@@ -54,6 +54,8 @@ def _check_fit(state: State, subscription: Subscription, offer: Offer, jobs: Seq
             or job.begin_at
         ):
             raise InputError("A task for an offer is a single one that starts now: no array, gang, hold or dependency.")
+        if request.rerun_of or request.completes:
+            raise InputError("A task for an offer cannot be a rerun.")
         if request.at or request.now or request.deadline or job.role != offer.role:
             raise InputError(f"A task for an offer takes its time from the offer, and its role, {offer.role}, too.")
         if obstacle := calendar.exclusion(job.shape, job.role, capacity):

@@ -181,6 +181,10 @@ def _check_lease_flags(request: JobRequest, time_s: int | None) -> None:
         raise InputError("--each-host cannot be combined with --array, --nodes, --at, --now or --deadline.")
     if request.array is not None and (request.nodes or 1) > 1:
         raise InputError("A job is an array or a gang, not both. Submit one gang for each index.")
+    if request.resume and time_s is None:
+        raise InputError("--resume acts at the time limit, so it needs --time too.")
+    if request.resume and request.deadline is not None:
+        raise InputError("--resume queues the job again, so it cannot keep a --deadline.")
     if (kind := reservations.guaranteed_kind(request)) is None:
         if request.force:
             raise InputError("--force goes with --at, --now or --deadline.")

@@ -131,13 +131,13 @@ def _queue_again(state: State, retry: Retry, user: str) -> None:
     job.pending.take_all(revived)
     for task in retry.tasks:
         state.tasks[job.id][task.index] = task
-        task.failures, task.why, task.failed_on = 0, None, []
+        task.failures, task.resumes, task.why, task.failed_on = 0, 0, None, []
         if task.index in job.unsuccessful:
             job.unsuccessful.remove(task.index)
         state.move(task, "waiting")
         job.pending.add(task.index)
     if job.counts.keys().isdisjoint(UNSUCCESSFUL):
-        job.why = job.exit_code = job.failed_index = None
+        job.why = job.exit_code = job.failed_index = job.advice = None
     state.changes.whole_jobs.add(job.id)
     state.note("job.retried", f"{job.name} queued again by {user}", user=user, job=job.id)
     reconcile_job(state, job)

@@ -3,11 +3,11 @@
 import signal
 from typing import cast
 
-from workbench.core.jobs import failing_hosts, launch_failures
+from workbench.core.jobs import failing_hosts, launch_failures, limit_advice, resuming
 from workbench.core.jobs.executor import send_order, stop_tasks
 from workbench.core.jobs.gangs import is_staging
 from workbench.core.jobs.job_lifecycle import end_lease, on_job_started, on_task_over, queue_retry, reconcile_job
-from workbench.core.scheduler.lease_lifecycle import confirm_start, confirm_suspension, release
+from workbench.core.scheduler.lease_lifecycle import begin_shutdown, confirm_start, confirm_suspension, release
 from workbench.core.state import State
 from workbench.model.effects import Launch, Signal, Stage, TaskReported
 from workbench.model.job import UNSUCCESSFUL, Fate, Job, Task, TaskState
@@ -116,6 +116,8 @@ def _on_ended(state: State, job: Job, task: Task, lease: Lease, report: TaskRepo
         failing_hosts.note_outcome(state, job, task)
     if not any(other.order is not None for other in state.tasks_under(lease)):
         _finish(state, job, lease)
+    elif resuming.is_resuming(job, state.tasks_under(lease)) and job.request.script is None:
+        begin_shutdown(state.ledger, lease)  # The other ranks are saving too, and each ends by its own limit.
     elif outcome in UNSUCCESSFUL:
         lease.culprit = task.index if lease.culprit is None else lease.culprit
         state.ledger.changed[lease.id] = lease
@@ -177,6 +179,9 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
     if outcomes.isdisjoint(UNSUCCESSFUL) and outcomes != {"succeeded"}:
         _return_to_queue(state, job, lease, tasks, saved="waiting" not in outcomes)
         return
+    if may_run_again and resuming.is_resuming(job, tasks):
+        resuming.queue_to_resume(state, job, lease, tasks)
+        return
     if may_run_again and launch_failures.wait_again(state, job, lease, tasks):
         return
     retry = outcomes.isdisjoint(("cancelled", "timed_out")) and "failed" in outcomes and may_run_again
@@ -207,6 +212,7 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
             del state.tasks[job.id][task.index]
             if task.state != "succeeded":
                 job.unsuccessful.add(task.index)
+                job.advice = job.advice or limit_advice.advice(state, job, task)
             on_task_over(state, job, task.index, succeeded=task.state == "succeeded")
     if cause is not None and not retry and (job.reason is None or (cause.state == "failed" and job.exit_code is None)):
         job.why = cause.why and cause.why.after("" if sum(job.counts.values()) == 1 else f"task {cause.id}: ")

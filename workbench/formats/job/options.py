@@ -90,6 +90,9 @@ OPTIONS = (
 
     JobOption("time", "time_s", positive(Node.duration), "DURATION", "Stop each task after this long, such as 1h30m.",
               LEASE, change="always", public=True, label="Time limit", json="time_s", format=values.write_duration),
+    JobOption("resume", "resume", lambda node: node.integer(0, 10_000), "N",
+              "At the time limit, checkpoint the task and queue it again, up to N times.", LEASE, change="waiting",
+              public=True, label="Resume", not_for="shell"),
     JobOption("at", "at", values.read_instant, "TIME", "Start exactly then, such as 14:00, 'fri 18:00' or +2h.", LEASE,
               public=True, label="Start at", json="at", format=values.write_instant, not_for="shell", reserve=True),
     JobOption("now", "now", Node.boolean, "", "Start at once, or be refused.", LEASE, "switch", reserve=True),
@@ -179,7 +182,7 @@ CHANGE_RULES = ChangeRules(
     labels=frozenset({each.attribute for each in OPTIONS if each.change == "always"} - {"time_s"})
     | {"priority", "requeue", "slurm"},
     fixed=frozenset(each.attribute for each in OPTIONS if each.change == "never")
-    | {"until", "staged", "repeats", "open_to"},
+    | {"origin", "rerun_of", "completes", "until", "staged", "repeats", "open_to"},
 )
 _WITHOUT_A_FIELD = tuple(each for each in OPTIONS if each.label and not each.json)
 
@@ -219,6 +222,7 @@ class JobFlags(TypedDict, total=False):
     params: Path | None
     each_host: bool | None
     time: Span
+    resume: Whole
     at: Instant
     now: bool | None
     deadline: Instant

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from workbench.formats.job import likely_mistakes, sweeps
 from workbench.formats.job.options import CHANGE_OPTIONS, OPTIONS, RESERVATION_OPTIONS, JobOption
+from workbench.formats.job.placeholders import names_used
 from workbench.formats.job.series import repeats
 from workbench.formats.job.stage import StagePath
 from workbench.formats.job.values import read_command, read_instant
@@ -77,6 +78,25 @@ def read_keywords(flags: Mapping[str, object], options: tuple[JobOption, ...]) -
 def override(request: JobRequest, flags: Mapping[str, object]) -> JobSpec:
     """`flags` replace what the request says, except that `env` adds to it."""
     return _read_layers(request, [_keywords(flags)])
+
+
+def read_rerun(request: JobRequest, command: object, flags: Mapping[str, object]) -> JobSpec:
+    """As `override`, but an empty value clears a field, and a `grid` replaces only the parameters that it names."""
+    blank = JobRequest(command="")
+    cleared = {name for name, value in flags.items() if name in _READERS and value in ("", [], (), [""])}
+    attributes = {_READERS[name][0] for name in cleared} & set(blank.__struct_fields__)
+    given = {name: value for name, value in flags.items() if name not in cleared}
+    if command is not None and request.script is not None:
+        if isinstance(request.command, str) or not isinstance(command, list | tuple):
+            raise InputError("The job ran a batch script, so only the script's arguments can be replaced.")
+        command = [request.command[0], *command]
+    emptied = replace(request, **{name: getattr(blank, name) for name in attributes})
+    chosen = {name: given.pop(name, None) for name in ("array", "grid", "params")}
+    swept = sweeps.changed_sweep(request, emptied, _read_fields(_keywords(chosen), "keyword"))
+    spec = _read_layers(swept, [_keywords({**given, "command": command})], is_rerun=True)
+    if lost := names_used(spec.request) & (set(request.parameter_names) - set(swept.parameter_names)):
+        raise InputError(f"The command uses {{{min(lost)}}}, which the new sweep lacks. Give it with --grid.")
+    return spec._replace(notes=(*_notes(_keywords(chosen)), *spec.notes))
 
 
 def _read_layers(request: JobRequest, layers: list[Node], is_rerun: bool = False) -> JobSpec:

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -132,6 +133,20 @@ def with_array(request: JobRequest, *, may_choose: bool = False) -> JobRequest:
         )
     request.check_sweep(array.ranges)
     return replace(request, array=array)
+
+
+def changed_sweep(old: JobRequest, new: JobRequest, stated: Mapping[str, Any]) -> JobRequest:
+    """For a rerun. The old indexes stay only while they stand for the same parameters."""
+    axes = {axis.name: axis for axis in (*new.grid, *stated.get("grid", ()))}
+    new = replace(new, grid=tuple(axes.values()), params=stated.get("params", new.params))
+    array: Array | None = stated.get("array", new.array)
+    is_same = (new.grid, new.params) == (old.grid, old.params)
+    if array is not None and "array" not in stated and not is_same:
+        array = replace(array, ranges=()) if new.parameter_names else None
+    elif array is not None and not array.ranges and is_same and old.array is not None:
+        array = replace(old.array, text=old.array.text.partition("%")[0] + array.text, throttle=array.throttle)
+    keeps_indexes = is_same and array is not None and old.array is not None and array.ranges == old.array.ranges
+    return replace(new, array=array, completes=new.completes if keeps_indexes else None)
 
 
 def unused_parameters(request: JobRequest) -> Iterator[str]:
