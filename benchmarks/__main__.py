@@ -5,7 +5,7 @@ from importlib import import_module
 
 from benchmarks.measuring import Skipped
 
-NAMES = ("dispatch", "commands", "simulation", "gpu_lab", "scale", "growth", "restart", "screen", "idle")
+NAMES = ("dispatch", "commands", "simulation", "gpu_lab", "scale", "growth", "restart", "screen", "idle", "streams")
 
 
 def main(names: list[str]) -> None:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 
 from workbench.hosts.session import Session
-from workbench.runner.frames import Message
+from workbench.runner.frames import Message, reuse_memory
 
 _numbers = itertools.count()
 
@@ -13,6 +13,7 @@ class HostStream:
     """Its parts are those of `protocol.streams.Part`. The runner sends none until it has had one."""
 
     def __init__(self, session: Session) -> None:
+        reuse_memory()
         self._session = session
         self._number = next(_numbers)
 
@@ -29,6 +30,14 @@ class HostStream:
 
     def send(self, part: Message, data: bytes = b"") -> None:
         self._session.send({"op": "stream", "stream": self._number, **part}, data)
+
+    @property
+    def makes_way(self) -> bool:
+        return self._session.outward.makes_way
+
+    def make_way(self) -> None:
+        for window in (self._session.outward, self._session.inward):
+            window.make_way()
 
     def close(self) -> None:
         self._session.streams.pop(self._number, None)

@@ -1,6 +1,7 @@
 """Bounds the bulk data that is in flight on a link, so that whatever is sent next does not wait long behind it."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
 
@@ -8,6 +9,9 @@ _LEAST_BYTES = 16 << 10
 _MOST_BYTES = 4 << 20
 _QUEUE_S = 0.08
 _MOST_GROWTH = 4
+_TYPING_S = 3.0
+_QUEUE_WHILE_TYPING_S = 0.002
+_LEAST_BYTES_WHILE_TYPING = 128 << 10
 
 Step = tuple[int, Callable[[], Coroutine[None, None, None]]]
 """A call, with the bytes that it moves."""
@@ -20,13 +24,22 @@ class Window:
         self._round_trip_s = round_trip_s
         self._size = 2 * _LEAST_BYTES
         self._in_flight = self._carried = 0
+        self._narrow_until = 0.0
         self._turn = asyncio.Lock()
         self._freed = asyncio.Event()
 
     @property
     def step_bytes(self) -> int:
         """How much one call should move."""
-        return max(_LEAST_BYTES // 2, self._size // 4)
+        return max(_LEAST_BYTES // 2, self._room() // 4)
+
+    @property
+    def makes_way(self) -> bool:
+        return time.monotonic() < self._narrow_until
+
+    def make_way(self) -> None:
+        """Someone is typing on this link, and would feel the usual queue."""
+        self._narrow_until = time.monotonic() + _TYPING_S
 
     async def run(self, steps: AsyncIterator[Step]) -> None:
         """Begin the calls in order, several at a time. Copies that share the window take turns."""
@@ -34,7 +47,7 @@ class Window:
             async with asyncio.TaskGroup() as calls:
                 async for size, call in steps:
                     async with self._turn:
-                        while self._in_flight and self._in_flight + size > self._size:
+                        while self._in_flight and self._in_flight + size > self._room():
                             self._freed.clear()
                             await self._freed.wait()
                     task = calls.create_task(self._measure(size, call))
@@ -42,6 +55,13 @@ class Window:
                     task.add_done_callback(partial(self._free, size))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
+
+    def _room(self) -> int:
+        if not self.makes_way:
+            return self._size
+        way_s = 1.25 * self._round_trip_s()
+        narrow = int(self._size * (way_s + _QUEUE_WHILE_TYPING_S) / (way_s + _QUEUE_S))
+        return min(self._size, max(_LEAST_BYTES_WHILE_TYPING, narrow))
 
     def _free(self, size: int, _: object) -> None:
         self._in_flight -= size

@@ -7,8 +7,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-WINDOW_BYTES = 2 * 2**20
+WINDOW_BYTES = 2**20
 """The most that one way of a stream may have in flight."""
+CREDIT_STEP_BYTES = 128 << 10
+"""A reader may wait until it has this much credit to give back."""
 STREAMS_PER_USER = 256
 
 
@@ -16,6 +18,8 @@ class Part(Struct, omit_defaults=True):
     credit: Annotated[int, Meta(ge=0, le=WINDOW_BYTES)] = 0
     end: bool = False
     """No more bytes follow this way."""
+    typed: bool = False
+    """A person waits for the answer to these bytes, so copies on the same link make way."""
     error: str | None = None
     """Set in the reply that every connection gets from a controller that is being stopped."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import struct
 from typing import Any, Dict
@@ -14,6 +15,12 @@ MARKER = b"\n@@workbench@@ "
 MAX_FRAME_BYTES = 256 << 20
 _HEADER = struct.Struct(">II")
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+@functools.lru_cache(maxsize=None)
+def reuse_memory() -> None:
+    """Spare large frames a page fault for every 4 KiB: glibc keeps twice the largest mapping that it has seen freed."""
+    bytes(2 << 20)
 
 
 def encode(message: Message, blob: bytes = b"") -> bytes:
@@ -38,6 +45,6 @@ class Decoder:
             end = text_end + blob_size
             if len(buffer) < end:
                 break
-            frames.append((json.loads(buffer[_HEADER.size : text_end]), bytes(buffer[text_end:end])))
+            frames.append((json.loads(buffer[_HEADER.size : text_end]), bytes(memoryview(buffer)[text_end:end])))
             del buffer[:end]
         return frames

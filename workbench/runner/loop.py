@@ -119,7 +119,7 @@ class Peer:
 
     def _read(self) -> None:
         try:
-            data = os.read(self._reading, 1 << 16)
+            data = os.read(self._reading, 120 << 10)  # Less than what malloc would map afresh.
         except BlockingIOError:
             return
         except OSError:

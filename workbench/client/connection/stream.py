@@ -12,10 +12,9 @@ import msgspec
 from workbench.client.connection.connection import Connection
 from workbench.protocol import calls
 from workbench.protocol.frames import LENGTHS, frame
-from workbench.protocol.streams import Part, Place
+from workbench.protocol.streams import CREDIT_STEP_BYTES, WINDOW_BYTES, Part, Place
 
-_PIECE_BYTES = 128 << 10
-_WINDOW_BYTES = 512 << 10
+PIECE_BYTES = 255 << 10  # With its header, one read for the controller.
 _decode = msgspec.json.Decoder(Part).decode
 
 
@@ -28,12 +27,12 @@ class Stream:
         self._arrived: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._sending = threading.Lock()
         self._credited = threading.Condition()
-        self._in_flight = self._owed = 0
+        self._credit, self._owed = WINDOW_BYTES, 0
         self._is_over = False
         # The socket is always read, or a stalled reader would hold up all that shares its login through `--connect`.
         threading.Thread(target=self._listen, daemon=True).start()
         with suppress(OSError):
-            self._send(Part(credit=_WINDOW_BYTES))
+            self._send(Part(credit=WINDOW_BYTES))
 
     def read(self) -> bytes:
         """Empty at the end."""
@@ -42,19 +41,21 @@ class Stream:
             self._arrived.put(None)
             raise ConnectionResetError
         self._owed += len(data)
-        if self._owed >= _WINDOW_BYTES // 4:
+        if self._owed >= CREDIT_STEP_BYTES:
             with suppress(OSError):  # What has arrived can still be read.
                 self._send(Part(credit=self._owed))
             self._owed = 0
         return data
 
-    def write(self, data: bytes) -> None:
-        for start in range(0, len(data), _PIECE_BYTES):
-            piece = data[start : start + _PIECE_BYTES]
+    def write(self, data: bytes, *, typed: bool = False) -> None:
+        start = 0
+        while start < len(data):
             with self._credited:
-                self._credited.wait_for(lambda: self._in_flight < _WINDOW_BYTES or self._is_over)
-                self._in_flight += len(piece)
-            self._send(Part(), piece)
+                self._credited.wait_for(lambda: self._credit or self._is_over)
+                piece = data[start : start + min(self._credit, PIECE_BYTES)]
+                self._credit -= len(piece)
+            start += len(piece)
+            self._send(Part(typed=typed), piece)
 
     def end(self) -> None:
         """Say that nothing more will be written."""
@@ -99,7 +100,7 @@ class Stream:
                     self._arrived.put(b"")
                 if part.credit:
                     with self._credited:
-                        self._in_flight -= part.credit
+                        self._credit += part.credit
                         self._credited.notify_all()
                 if part.error:
                     self._stopped()

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Self
 
 from workbench.client.connection.connection import Connection
-from workbench.client.connection.stream import Stream, open_stream
+from workbench.client.connection.stream import PIECE_BYTES, Stream, open_stream
 from workbench.formats.job.ports import PortPair, parse_port
 from workbench.formats.text.located_values import from_python
 from workbench.model.backoff import pauses
@@ -102,6 +102,7 @@ class Forward:
             self._bind(self._pair.local or self._pair.remote or self.remote_port)
         if self._closed.is_set():
             self.close()
+        bytes(2 << 20)  # Once glibc has freed this much, it stops mapping fresh pages for every piece.
         for work in (self._accept, self._watch):
             threading.Thread(target=work, daemon=True).start()
 
@@ -214,7 +215,7 @@ def _carry(connection: socket.socket, stream: Stream) -> None:
 
     def receive() -> bytes:
         try:
-            return connection.recv(1 << 17)
+            return connection.recv(PIECE_BYTES)
         except OSError:
             stream.close()
             raise

@@ -23,6 +23,7 @@ from workbench.protocol.frames import frame
 
 DETACH_KEY, DETACH_NAME = b"\x1c", "Ctrl-\\"
 _KEYS_IN_FLIGHT = 2**20
+_KEY_PRESS_BYTES = 64  # Even when SSH has encrypted it.
 _SILENT_OUTAGE_S = 3.0
 _QUIET_S = 1.0
 _MODE = re.compile(rb"\x1b\[\?([0-9;]+)([hl])")
@@ -138,7 +139,7 @@ class Terminal:
     def _send(self, message: dict[str, Any], keys: bytes = b"") -> None:
         with self._sending, suppress(OSError):  # The reader meets the same trouble, and connects again.
             if self._stream:
-                self._stream.write(frame(message, keys))
+                self._stream.write(frame(message, keys), typed=0 < len(keys) <= _KEY_PRESS_BYTES)
 
     def _show_output(self) -> bool:
         """False if the stream broke."""

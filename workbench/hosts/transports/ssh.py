@@ -1,10 +1,12 @@
 """The `ssh` transport: one paramiko channel, through any jump hosts, with every host key verified."""
 
+import io
 import itertools
 import logging
 import socket
 import threading
 from contextlib import ExitStack, suppress
+from typing import cast
 
 import paramiko
 
@@ -18,6 +20,7 @@ from workbench.hosts.transports.stream import REMOTE_COMMAND, LinkFailure, Rejec
 from workbench.model.cluster import HostConfig
 
 CONNECT_S = 30.0
+_WINDOW_BYTES = 16 << 20  # Each tenth of it that is read costs a thread, to say so.
 
 # paramiko logs a traceback for every failure that it also raises.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -68,6 +71,23 @@ class SshStream:
         with suppress(*BROKEN):
             self._channel.close()
         self._resources.close()
+
+
+class _ReadAhead:
+    """paramiko reads twice for each packet, and each read would hand the interpreter to another thread."""
+
+    def __init__(self, wire: socket.socket) -> None:
+        self._wire = wire
+        self._ahead = io.BytesIO()
+
+    def recv(self, size: int) -> bytes:
+        if data := self._ahead.read(size):
+            return data
+        self._ahead = io.BytesIO(self._wire.recv(1 << 18))
+        return self._ahead.read(size)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._wire, name)
 
 
 def connect(config: HostConfig) -> SshStream:
@@ -132,7 +152,8 @@ def _greet(
 ) -> Transport:
     """Verify the server, and only then log in."""
     known = KnownHosts(hop)
-    transport = Transport(carrier)
+    line = cast(socket.socket, _ReadAhead(wire)) if carrier is wire else carrier
+    transport = Transport(line, default_window_size=_WINDOW_BYTES)
     stack.callback(_close, transport, wire)
     # A server has several keys. Asking for a type that we have not seen would make a known host look changed.
     options, seen = transport.get_security_options(), known.key_types()

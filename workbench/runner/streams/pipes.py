@@ -11,11 +11,11 @@ import socket
 from contextlib import suppress
 from typing import Callable
 
-from ..frames import Message
+from ..frames import Message, reuse_memory
 from ..loop import Loop
 
-_PIECE_BYTES = 128 << 10
-_CREDIT_BYTES = 64 << 10
+_PIECE_BYTES = 255 << 10
+_CREDIT_BYTES = 128 << 10
 """Credit goes back in steps of this size, so that a key press causes no message of its own."""
 
 Send = Callable[[Message, bytes], None]
@@ -29,6 +29,7 @@ class Pipes:
         """None while its socket is being connected."""
 
     def expect(self, number: int) -> None:
+        reuse_memory()
         self._pipes[number] = None
 
     def join(self, number: int, connection: socket.socket) -> None:
