@@ -15,7 +15,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Set up": {"demo": "demo", "setup": "init doctor reload"},
     "Jobs": {
         "submit": "submit run",
-        "jobs": "wait cancel hold release retry collect",
+        "jobs": "wait cancel hold release retry collect files",
         "results": "results",
         "rerun": "rerun",
         "modify": "modify",

@@ -325,16 +325,25 @@ class Client:
         collect: Sequence[str] = (),
         progress: Progress | None = None,
         note: Note | None = None,
+        follow: bool = False,
     ) -> list[str]:
-        """Copy results into `dir` and return their paths. The patterns in `collect` replace the job's own."""
-        from workbench.client.output.results import download_results
+        """Copy results into `dir` and return their paths. The patterns in `collect` replace the job's own.
 
-        number, owed = str(job).strip().partition(".")[0], []
-        if number.isdecimal() and len(number) < 19:
-            owed = self._output_files(self._call(calls.Show(int(number)))).fetch(
-                note or (lambda _: None), os.fspath(dir)
-            )
-        return owed + download_results(self._connection, str(job), os.fspath(dir), collect, progress, note, owed)
+        With `follow`, it keeps the copy current until the job has ended.
+        """
+        from workbench.client.output.results import Collector
+
+        collector = Collector(self._connection, str(job), os.fspath(dir), collect, progress, note)
+        if follow:
+            collector.follow()
+        owed = self._output_files(collector.job).fetch(note or (lambda _: None), os.fspath(dir))
+        return owed + collector.collect(spared=owed)
+
+    def files(self, job: Target, path: str = ".", *, note: Note | None = None) -> list[views.TaskFile]:
+        """The files under a folder or a pattern, where each task runs or ran. `note` hears of silent hosts."""
+        from workbench.client.output.results import list_files
+
+        return list_files(self._connection, str(job), os.fspath(path), note or (lambda _: None))
 
     # Looking
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from workbench.hosts import results
 from workbench.hosts.handshake import clock_warnings, start_runner
 from workbench.hosts.listener import LinkListener
 from workbench.hosts.orders import Orders
@@ -20,7 +21,7 @@ from workbench.model.backoff import pauses
 from workbench.model.cluster import HostConfig
 from workbench.model.errors import Refused, Unavailable, WorkbenchError
 from workbench.runner.frames import Message
-from workbench.runner.messages import CheckpointPiece, Cleared, Facts, FileEntry, Launch, LogPiece, Report, Survey
+from workbench.runner.messages import CheckpointPiece, Cleared, Facts, Launch, LogPiece, Report, Results, Survey
 
 __all__ = ["HostLink", "UnknownKey"]
 
@@ -140,6 +141,11 @@ class HostLink:
             raise self._unreachable()
         await self._orders.upload(manifest, progress)
 
+    def resend(self, key: str, manifest: str, lacking: str) -> None:
+        """Send the content that a starting attempt has reported as gone, and tell it so."""
+        if self._orders:
+            self._orders.resend(key, manifest, lacking)
+
     def facts(self) -> Facts:
         if self._facts is None or not self.connected:
             raise self._unreachable()
@@ -214,21 +220,25 @@ class HostLink:
         call = {"op": "read_log", "key": key, "stream": stream, "offset": offset, "wait_s": wait_s}
         return await self._call({**call, "limit": min(limit, 16 * _READ_BYTES)}, wait_s + CALL_S)
 
-    async def list_results(self, key: str, patterns: list[str]) -> list[FileEntry]:
-        """The matching files where the task ran. With no patterns, those of its sandbox that it made or changed."""
-        files, _ = await self._call({"op": "list_results", "key": key, "patterns": patterns}, _LISTING_S)
-        return list(files)
+    async def list_results(self, keys: list[str], patterns: list[str], manifest: str | None) -> list[Results]:
+        """The matching files where each task ran. With no patterns, those of its sandbox that it made or changed.
 
-    async def read_result(self, key: str, path: str, offset: int, limit: int) -> bytes:
-        """Fewer than `limit` bytes means the end of the file."""
-        data = bytearray()
-        while (wanted := min(limit - len(data), _READ_BYTES)) > 0:
-            call = {"op": "read_result", "key": key, "path": path, "offset": offset + len(data), "limit": wanted}
-            _, piece = await self._call(call)
-            data += piece
-            if len(piece) < wanted:
-                break
-        return bytes(data)
+        `manifest` is that of their job. It gives the staged files that the host has dropped.
+        """
+        call = {"op": "list_results", "keys": keys, "patterns": patterns}
+        listed: list[Results] = (await self._call(call, _LISTING_S))[0]
+        if manifest and any("dropped" in each for each in listed):
+            await asyncio.to_thread(results.add_dropped, self._content_path, manifest, listed)
+        return listed
+
+    async def read_results(
+        self, parts: Sequence[results.Part], manifest: str | None, as_hashes: bool = False
+    ) -> list[bytes | str]:
+        """For each part its bytes, which are fewer than its limit at the end of the file, or what went wrong."""
+        if self._session is None:
+            raise self._unreachable()
+        reading = results.Reading(self.config.name, self._session, parts, as_hashes)
+        return await reading.run(self._content_path, manifest)
 
     async def has_checkpoint(self, task: str, stamp: str) -> bool:
         found, _ = await self._call({"op": "has_checkpoint", "task": task, "stamp": stamp})

@@ -31,6 +31,7 @@ class Orders:
         """By manifest, then by key: the launch, and the orders that came after it."""
         self._uploads: dict[str, asyncio.Task[None]] = {}
         self._prefetches: dict[str, asyncio.Task[None]] = {}
+        self._resends: dict[str, asyncio.Task[None]] = {}
         self._arrived_at: dict[str, float] = {}
         """An array's tasks need not each ask again. The answer expires because users clear out their disks."""
 
@@ -51,10 +52,15 @@ class Orders:
         if manifest not in self._prefetches:
             self._prefetches[manifest] = asyncio.create_task(self._prefetch(manifest))
 
-    async def upload(self, manifest: str, progress: Callable[[int, int], None]) -> None:
+    def resend(self, key: str, manifest: str, lacking: str) -> None:
+        """For an attempt that waits on its host, because content was evicted or a dataset was spoilt."""
+        if key not in self._resends:
+            self._resends[key] = asyncio.create_task(self._resend(key, manifest, lacking))
+
+    async def upload(self, manifest: str, progress: Callable[[int, int], None], lacking: str | None = None) -> None:
         """Return once the host has the content. Raises Refused with the reason that a task would be given."""
         try:
-            await self._upload(manifest, progress)
+            await self._upload(manifest, progress, lacking)
         except _UPLOAD_ERRORS as error:
             kind = Unavailable if self._session.broken.done() else Refused
             raise kind(f"cannot stage the task's files: {explain(error)}") from None
@@ -62,6 +68,8 @@ class Orders:
     def give(self, order: Message) -> None:
         key = order["key"]
         manifest = self.staging.get(key)
+        if order["op"] in ("stop", "checkpoint") and key in self._resends:
+            self._resends.pop(key).cancel()
         if manifest and order["op"] not in ("stop", "checkpoint"):
             self._held[manifest][key].append(order)
             return
@@ -76,7 +84,7 @@ class Orders:
         self._arrived_at.clear()
 
     def abandon(self) -> None:
-        for upload in (*self._uploads.values(), *self._prefetches.values()):
+        for upload in (*self._uploads.values(), *self._prefetches.values(), *self._resends.values()):
             upload.cancel()
 
     async def _prefetch(self, manifest: str) -> None:
@@ -84,7 +92,16 @@ class Orders:
             await self._uploader.upload(manifest, lambda sent, total: None)
         del self._prefetches[manifest]
 
-    async def _upload(self, manifest: str, progress: Callable[[int, int], None]) -> None:
+    async def _resend(self, key: str, manifest: str, lacking: str) -> None:
+        failure = None
+        try:
+            await self.upload(manifest, lambda sent, total: self._progress(key, sent, total), lacking)
+        except WorkbenchError as error:
+            failure = str(error)
+        self._resends.pop(key, None)
+        self._session.send({"op": "resent", "key": key, "failure": failure})
+
+    async def _upload(self, manifest: str, progress: Callable[[int, int], None], lacking: str | None) -> None:
         told_at = 0.0
 
         def now_and_then(sent: int, total: int) -> None:
@@ -93,7 +110,7 @@ class Orders:
                 told_at = time.monotonic()
                 progress(sent, total)
 
-        await self._uploader.upload(manifest, now_and_then)
+        await self._uploader.upload(manifest, now_and_then, lacking)
         now = time.monotonic()
         self._arrived_at = {digest: at for digest, at in self._arrived_at.items() if now < at + _TRUST_S}
         self._arrived_at[manifest] = now

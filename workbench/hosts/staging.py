@@ -1,9 +1,12 @@
 """Carries content to a host, once for each hash, in steps that leave room for everything else on the link."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from workbench.hosts.session import Session
 from workbench.hosts.window import Step
@@ -11,6 +14,7 @@ from workbench.runner.files import manifests
 
 _PIECE_BYTES = 100
 """What naming a piece or a hash takes in a message."""
+_RECOVERED_AT_ONCE = 100
 _PUT_S = 600.0  # A dead link is noticed by its silence. This only has to catch a stuck disk.
 
 Piece = tuple[str, int, int, bool]
@@ -24,16 +28,41 @@ class Uploader:
         self._content_path = content_path
         self._claims: dict[str, asyncio.Event] = {}
         """Content that some upload is seeing to. The event is set when it arrives or that upload gives up."""
+        self._dataset_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def upload(self, manifest: str, progress: Callable[[int, int], None]) -> None:
-        """Return once the host has the manifest and all that it names."""
-        wanted = await asyncio.to_thread(self._sizes, manifest)
+    async def upload(self, manifest: str, progress: Callable[[int, int], None], lacking: str | None = None) -> None:
+        """Return once the host has the manifest and all that it names.
+
+        A dataset of which the host has a tree needs no content, unless a task has found it `lacking`.
+        """
+        began = time.monotonic()
+        wanted, datasets = await asyncio.to_thread(self._sizes, manifest)
+        async with AsyncExitStack() as turns:
+            for dataset in sorted(set(datasets)):
+                turn = self._dataset_turns.setdefault(dataset, asyncio.Lock())
+                await turn.acquire()
+                try:
+                    is_needed = dataset == lacking or not await self._has_dataset(dataset)
+                except BaseException:
+                    turn.release()
+                    raise
+                if is_needed:
+                    turns.callback(turn.release)
+                    wanted |= (await asyncio.to_thread(self._sizes, dataset))[0]
+                else:
+                    turn.release()
+            await self._upload(wanted, progress, began)
+
+    async def _has_dataset(self, manifest: str) -> bool:
+        return bool((await self._session.call({"op": "has_dataset", "manifest": manifest}, deadline_s=_PUT_S))[0])
+
+    async def _upload(self, wanted: dict[str, int], progress: Callable[[int, int], None], began: float) -> None:
         while wanted:
             theirs = {digest: self._claims[digest] for digest in wanted if digest in self._claims}
             mine = {digest: asyncio.Event() for digest in wanted if digest not in theirs}
             self._claims.update(mine)
             try:
-                await self._send_missing({digest: wanted[digest] for digest in mine}, progress)
+                await self._send_missing({digest: wanted[digest] for digest in mine}, progress, began)
             finally:
                 self._release([digest for digest, claim in mine.items() if not claim.is_set()])
             for claim in theirs.values():
@@ -44,16 +73,32 @@ class Uploader:
         for digest in digests:
             self._claims.pop(digest).set()
 
-    def _sizes(self, manifest: str) -> dict[str, int]:
-        digests = manifests.closure(self._content_path, manifest)
-        return {digest: self._content_path(digest).stat().st_size for digest in digests}
+    def _sizes(self, manifest: str) -> tuple[dict[str, int], list[str]]:
+        """Of the manifest and what it names itself, and its datasets."""
+        entries = manifests.load(self._content_path, manifest)
+        digests = [manifest, *manifests.hashes(entries)]
+        return {digest: self._content_path(digest).stat().st_size for digest in digests}, manifests.datasets(entries)
 
-    async def _send_missing(self, sizes: dict[str, int], progress: Callable[[int, int], None]) -> None:
+    async def _send_missing(self, sizes: dict[str, int], progress: Callable[[int, int], None], began: float) -> None:
         missing = await self._missing(sizes)
         self._release(list(sizes.keys() - missing))
         if missing:
+            call = {"op": "make_room", "size": sum(map(sizes.__getitem__, missing)), "ago_s": time.monotonic() - began}
+            if (await self._session.call(call, deadline_s=_PUT_S))[0]:
+                missing = await self._not_recovered(missing)
+        if missing:
             missing.sort(key=sizes.__getitem__)  # Small first: another launch may be waiting for one of them.
             await self._send({digest: sizes[digest] for digest in missing}, progress)
+
+    async def _not_recovered(self, digests: list[str]) -> list[str]:
+        """The host may find them in the tree of another dataset."""
+        recovered: set[str] = set()
+        for start in range(0, len(digests), _RECOVERED_AT_ONCE):
+            asked = digests[start : start + _RECOVERED_AT_ONCE]
+            found, _ = await self._session.call({"op": "recover", "digests": asked}, deadline_s=_PUT_S)
+            recovered.update(set(asked).intersection(found))
+        self._release(list(recovered))
+        return [digest for digest in digests if digest not in recovered]
 
     async def _missing(self, sizes: dict[str, int]) -> list[str]:
         missing: list[str] = []
@@ -85,7 +130,6 @@ class Uploader:
                 pieces, blob = await asyncio.to_thread(reader.read, self._window.step_bytes)
                 yield len(blob) + len(pieces) * _PIECE_BYTES, partial(put, pieces, blob)
 
-        await self._session.call({"op": "make_room", "size": total}, deadline_s=_PUT_S)
         progress(0, total)
         await self._window.run(puts())
 

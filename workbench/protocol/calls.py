@@ -269,6 +269,22 @@ class ReadResult(Idempotent[None]):
     limit: Size
 
 
+MOST_PARTS = 5000
+MOST_READ_BYTES = 8 * CHUNK_BYTES
+MOST_HASHED_BYTES = 256 * CHUNK_BYTES
+
+
+class ReadResults(Idempotent[list[list[int | str] | str]]):
+    """For each task, why its host is silent, or for each part what went wrong or its length in the reply's bytes."""
+
+    tasks: list[tuple[str, list[tuple[str, Count, Count]]]]
+    """Each with its parts: a path, an offset and a limit."""
+    as_hashes: bool = False
+    """The SHA-256 of each part takes the place of its bytes."""
+    wait_s: Annotated[float, Meta(ge=0, le=600)] = 0
+    """For a host whose link has dropped."""
+
+
 class MarkCollected(Idempotent[bool]):
     attempts: list[tuple[Count, Count, Count]]
 

@@ -615,6 +615,20 @@ class ResultFile(View, kw_only=True):
     """Relative to the folder that the task ran in. It comes from the host, so check it before use."""
     size: int
     mode: int
+    mtime: float = 0
+    stamp: int = 0
+    """It differs after any change, unless it is 0."""
+
+
+class TaskFile(View, kw_only=True):
+    """A file in the folder that a task runs or ran in."""
+
+    task: str
+    host: str
+    path: str
+    size: int
+    mode: int
+    modified_at: datetime
 
 
 class HostKey(View, kw_only=True):
@@ -747,3 +761,6 @@ class TaskResults(Struct):
     error: str | None = None
     ended_attempt: int | None = None
     """Set if the attempt was over when its files were listed."""
+    host: str = ""
+    is_over: bool = False
+    """No other attempt will follow."""

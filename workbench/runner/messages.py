@@ -9,11 +9,12 @@ class ManifestEntry(TypedDict, total=False):
     """One staged item. A manifest is a JSON list of these, stored by its SHA-256 like any other content.
 
     A pack stands for many items. Its content is a line of JSON that lists them, then the bytes of its files.
+    A dataset has a manifest of its own, and becomes a link to `target` in the tree that the host makes of that.
     """
 
     path: str  # Relative, with forward slashes and no `..`. A pack has none.
-    kind: str  # file, folder, link or pack.
-    hash: str  # The SHA-256, in hex, of a pack or of the content that holds the file.
+    kind: str  # file, folder, link, pack or data.
+    hash: str  # The SHA-256, in hex, of a pack, a dataset's manifest or the content that holds the file.
     offset: int  # Where the file begins in that content, if that is a pack.
     chunks: list[tuple[str, int]]  # In place of `hash`: the hash and the size of each stretch of a large file.
     items: int  # How many a pack holds.
@@ -172,6 +173,7 @@ class Report(TypedDict, total=False):
     sandbox: str
     started_ago_s: float
     metrics: dict[str, object]  # A summary of what it has written to its metrics file, if anything.
+    lacks: str  # A manifest whose content has gone from the host. It waits for the order `resent`.
     # The rest comes with `ended`, which is sent only once every process of the attempt is gone.
     ended_ago_s: float
     exit_code: int | None  # 128 + N after signal N; 127 and 126 as a shell gives them; None if it never ran or is lost.
@@ -223,6 +225,7 @@ class GpuSurvey(_SurveyStage):
 
 
 class _OfTheLogin(TypedDict, total=False):
+    datasets: list[str]  # The manifests of the `--data` that it holds.
     account: str
     clock: float  # Only for warning of a difference.
 
@@ -263,6 +266,26 @@ class FileEntry(TypedDict):
     path: str
     size: int
     mode: int
+    mtime: float
+    stamp: int  # It differs after any change. It is 0 for a file that has changed too lately for that to hold.
+
+
+class Dropped(TypedDict):
+    """Stands for the staged files that match, which the host no longer has."""
+
+    patterns: list[list[str]]  # Each is cut at its slashes.
+    exceptions: list[str]  # The task changed or removed these.
+    mtime: int
+
+
+class Results(TypedDict, total=False):
+    files: list[FileEntry]
+    dropped: Dropped
+    error: str
+
+
+DROPPED = -1
+"""In place of the length that was read of a result."""
 
 
 class Survey(TypedDict):

@@ -60,6 +60,8 @@ def to_report(record: Record) -> Report:
         report["workdir"], report["sandbox"] = record["workdir"], record["sandbox"]
     if record.get("started"):
         report["started_ago_s"] = max(0.0, now - record["started"])
+    if "lacks" in record:
+        report["lacks"] = record["lacks"]
     if "metrics" in record:
         report["metrics"] = record["metrics"]
     if record["state"] == "ended":

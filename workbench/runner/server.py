@@ -20,7 +20,7 @@ from .discovery import facts, network
 from .discovery.environment import Environment, login_environment, minimal_environment
 from .discovery.gpus import Probe
 from .dispatch import Dispatcher
-from .files import gc, outputs
+from .files import datasets, gc, outputs, results
 from .files.checkpoints import Checkpoints
 from .files.content import ContentStore
 from .frames import MARKER, Message
@@ -118,12 +118,8 @@ class Server:
         self._probe.begin()
         self._switchboard.open()
         self._dispatcher.pool.keep_spare()
-        greet(
-            {
-                "step": "ready",
-                "facts": facts.discover(self._folder.root, self._warnings, self._probe.wait(_FIRST_SURVEY_S)),
-            }
-        )
+        found = facts.discover(self._folder.root, self._warnings, self._probe.wait(_FIRST_SURVEY_S))
+        greet({"step": "ready", "facts": {**found, "datasets": datasets.held(self._folder)}})
         self._link = Peer(self._loop, 0, 1, self._receive, self._hang_up)
         in_background(self._store_uploads)
         beat_at = time.monotonic() + 0.5
@@ -135,6 +131,7 @@ class Server:
                 self._switchboard.open()
                 self._dispatcher.pool.tidy()
                 self._dispatcher.save_unrecorded()
+                in_background(self._content.keep_reserve)
             self._loop.turn(beat_at - time.monotonic())
 
     def _adopt(self) -> None:
@@ -215,7 +212,11 @@ class Server:
         if kind == "missing":
             return lambda: (self._content.missing(call["sizes"]), b"")
         if kind == "make_room":
-            return lambda: (self._content.make_room(call["size"]), b"")
+            return lambda: (self._content.make_room(call["size"], call["ago_s"]), b"")
+        if kind == "has_dataset":
+            return lambda: (self._content.has_dataset(call["manifest"]), b"")
+        if kind == "recover":
+            return lambda: (datasets.recover(self._folder, call["digests"]), b"")
         if kind == "refresh":
             return lambda: (self._look_again(), b"")
         if kind == "disk_trouble":
@@ -239,11 +240,13 @@ class Server:
             return lambda: (processes.runs_nothing(call["account"]), b"")
         if kind == "sees_file":
             return lambda: (outputs.sees_file(call["path"], call["content"]), b"")
-        record = self._record(call["key"])
         if kind == "list_results":
-            return lambda: (outputs.list_results(self._folder, record, call["patterns"]), b"")
-        if kind == "read_result":
-            return lambda: (None, outputs.read_result(record, call["path"], call["offset"], call["limit"]))
+            records = list(map(self._record, call["keys"]))
+            return lambda: ([results.describe(self._folder, each, call["patterns"]) for each in records], b"")
+        if kind == "read_results":
+            by_key = {key: self._record(key) for key in {part[0] for part in call["parts"]}}
+            return lambda: results.read_parts(self._folder, by_key, call["parts"], call["as_hashes"])
+        record = self._record(call["key"])
         if kind != "read_log" or call["stream"] not in ("stdout", "stderr"):
             raise ValueError(f"unknown call {kind}")
         ended = self._ends.setdefault(call["key"], threading.Event())

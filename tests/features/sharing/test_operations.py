@@ -33,6 +33,7 @@ def for_owners(job=0, lease=0, service="", key=""):
         "metric_history": {"tasks": [f"{job}.0"]},
         "list_results": {"target": str(job), "patterns": ["*"]},
         "read_result": {"task": f"{job}.0", "path": "a", "offset": 0, "limit": 1},
+        "read_results": {"tasks": [[f"{job}.0", [["a", 0, 1]]]]},
         "mark_collected": {"attempts": [[job, 0, 1]]},
         "settle_output": {"job": job, "index": 0, "attempt": 1},
         "shell": {"job": job, "patience_s": 1},

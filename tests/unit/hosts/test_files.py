@@ -3,13 +3,15 @@
 import hashlib
 import os
 
-import pytest
-
-from workbench.model.errors import Refused
+from workbench.hosts.results import Part
 
 
 def paths(rig, key, *patterns):
-    return [entry["path"] for entry in rig.call("list_results", key, list(patterns))]
+    return [entry["path"] for entry in rig.call("list_results", [key], list(patterns), None)[0]["files"]]
+
+
+def read(rig, *part):
+    return rig.call("read_results", [Part(*part)], None)[0]
 
 
 def test_sandbox_gets_private_copies_with_modes_and_links(rig):
@@ -81,14 +83,13 @@ def test_results_are_what_the_task_made_or_changed(rig):
     assert paths(rig, key, "*.pt", "./kept") == ["kept", "top.pt"]
     assert paths(rig, key, "out/") == ["out/deep/m.pt"]
     assert paths(rig, key, "etc", "etc/*", "pipe") == []
-    assert rig.call("read_result", key, "out/deep/m.pt", 1, 100) == b"bc\n"
+    assert read(rig, key, "out/deep/m.pt", 1, 100) == b"bc\n"
     for path in ("etc/hostname", "../x", "/etc/hostname", "pipe", "absent"):
-        with pytest.raises(Refused):
-            rig.call("read_result", key, path, 0, 100)
+        assert isinstance(read(rig, key, path, 0, 100), str)
 
 
 def test_task_outside_its_sandbox_has_results_only_by_pattern(rig, tmp_path):
     key = rig.launch("head -c 1500000 /dev/zero > result", workdir=str(tmp_path))
     rig.ended(key)
     assert (paths(rig, key), paths(rig, key, "res*")) == ([], ["result"])
-    assert rig.call("read_result", key, "result", 0, 4 << 20) == bytes(1500000)
+    assert read(rig, key, "result", 0, 4 << 20) == bytes(1500000)

@@ -202,5 +202,5 @@ def test_runner_works_on_python_3_8(lab, make_rig):
     rig.first_line(key)
     rig.together(("suspend", key), ("resume", key), ("stop", key, 5))
     assert rig.ended(key) == ("stopped", 143)
-    assert [entry["path"] for entry in rig.call("list_results", key, [])] == ["雪"]
-    assert rig.call("read_result", key, "雪", 0, 10) == b"x"
+    assert [entry["path"] for entry in rig.call("list_results", [key], [], None)[0]["files"]] == ["雪"]
+    assert rig.call("read_results", [(key, "雪", 0, 10)], None) == [b"x"]

@@ -13,7 +13,8 @@ from workbench.client.client import Client
 from workbench.client.output.job_logs import last_words
 from workbench.client.output.status_line import StatusLine
 from workbench.formats.text.located_values import Node
-from workbench.formats.text.sanitize import plain
+from workbench.formats.text.sanitize import plain, quoted
+from workbench.formats.text.units import format_bytes
 from workbench.protocol import views
 
 REFRESH_S = 0.5
@@ -115,6 +116,7 @@ def collect(
         list[str] | None,
         typer.Option("--collect", metavar="GLOB", help="Copy these in place of what the job named. Repeatable."),
     ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep the copy current until the job ends.")] = False,
     as_json: Json = False,
 ) -> None:
     """Copy a job's results into a folder, and print their paths.
@@ -124,16 +126,53 @@ def collect(
     Examples:
       workbench collect 12 results
       workbench collect 13.7 --collect 'out/**/*.png'
+      workbench collect 14 logs --follow --collect runs
     """
     with StatusLine() as status:
+        if follow and status.visible:
+            status.say(f"Keeping {folder or '.'} current until job {target(job)} ends. Ctrl-C stops only the copying.")
         paths = connect(context).collect(
-            target(job), folder or ".", collect=patterns or (), progress=status.transfer("Collecting"), note=status.say
+            target(job),
+            folder or ".",
+            collect=patterns or (),
+            progress=status.transfer("Collecting"),
+            note=status.say,
+            follow=follow,
         )
     if as_json:
         output.print_json(paths)
     elif paths:
         print("\n".join(map(plain, paths)))
     if not paths:
+        raise typer.Exit(1)
+
+
+def files(
+    context: typer.Context,
+    job: Target,
+    path: Annotated[str, typer.Argument(metavar="[PATH]", show_default=False)] = ".",
+    as_json: Json = False,
+) -> None:
+    """List the files where a task runs or ran, or those under a folder or a pattern there.
+
+    Examples:
+      workbench files 12
+      workbench files 13.7 'out/*.pt'
+    """
+    problems: list[str] = []
+    found = connect(context).files(target(job), path, note=problems.append)
+    columns: output.Columns[views.TaskFile] = {
+        "TASK": lambda file: file.task,
+        "SIZE": lambda file: format_bytes(file.size),
+        "MODIFIED": lambda file: output.when(file.modified_at),
+        "PATH": lambda file: file.path,
+    }
+    is_narrowed = path not in ("", ".")
+    empty = f"No file of job {job} matches {quoted(path)}." if is_narrowed else f"Job {job} has no files."
+    output.report(found, columns, as_json=as_json, if_empty=empty)
+    for problem in problems:
+        output.note(problem)
+    if problems or (is_narrowed and not found):
         raise typer.Exit(1)
 
 

@@ -1,9 +1,7 @@
-"""Files on their way to hosts, and logs and results on their way back."""
+"""Files on their way to hosts, and logs on their way back."""
 
 import asyncio
 from functools import partial
-
-import msgspec
 
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE, owner_of
@@ -19,7 +17,6 @@ from workbench.protocol.frames import CHUNK_BYTES, Gone
 from workbench.protocol.views import OwedOutput
 
 RECONNECT_S = 15
-LISTINGS_AT_ONCE = 32
 
 
 @handles(calls.MissingContent, ANYONE)
@@ -47,23 +44,23 @@ async def read_log(controller: Controller, caller: Caller, call: calls.ReadLog) 
     records, change_feed, deadline = controller.records, controller.engine.change_feed, deadline_in(call.wait_s)
     job, task = records.single_task(call.target)
     controller.engine.store.retention.check_kept(job.id, "its logs are gone")
-    while task.attempt < (attempt or 1) and not _is_over(controller, task) and await change_feed.wait(deadline):
+    while task.attempt < (attempt or 1) and not is_over(controller, task) and await change_feed.wait(deadline):
         job, task = records.single_task(call.target)
     if task.attempt < (attempt or 1):
-        is_over = _is_over(controller, task)
-        if is_over and attempt is not None and attempt > 1:
+        has_ended = is_over(controller, task)
+        if has_ended and attempt is not None and attempt > 1:
             raise Refused(f"Task {task.id} had no attempt {attempt}; its last was {task.attempt}.")
-        return views.LogPosition(attempt=0, offset=0, size=0, ended=is_over, task_ended=is_over)
+        return views.LogPosition(attempt=0, offset=0, size=0, ended=has_ended, task_ended=has_ended)
     attempt = attempt or task.attempt
     host = task.hosts[attempt - 1]
     if host in controller.engine.state.dead_hosts or host not in controller.engine.state.hosts:
         fate = "was declared dead" if host in controller.engine.state.dead_hosts else "is no longer in the cluster file"
         raise Gone(f"{host} {fate}, so the output that {task.id} left there is out of reach.")
     try:
-        link = await _link(controller, host, job)
+        link = await link_to(controller, host, job)
     except Unavailable:
         job, task = records.single_task(call.target)
-        never_ran = attempt == task.attempt and task.started_at is None and _is_over(controller, task)
+        never_ran = attempt == task.attempt and task.started_at is None and is_over(controller, task)
         if not (never_ran and controller.links.login_problem(host, job.account)):
             raise
         # The failed login is what ended it, so a follower that waited for the link would wait for good.
@@ -88,56 +85,17 @@ async def read_log(controller: Controller, caller: Caller, call: calls.ReadLog) 
         if not (piece["ended"] and task.attempt == attempt and task.order is not None and await change_feed.wait(soon)):
             break
     ended = piece["ended"] or not is_alive
-    task_ended = ended and task.attempt == attempt and _is_over(controller, task)
+    task_ended = ended and task.attempt == attempt and is_over(controller, task)
     return views.LogPosition(
         attempt=attempt, offset=piece["offset"], size=piece["size"], ended=ended, task_ended=task_ended
     )
 
 
-def _is_over(controller: Controller, task: Task) -> bool:
+def is_over(controller: Controller, task: Task) -> bool:
     return task.state in ENDED and task.index not in controller.engine.state.tasks.get(task.job, ())
 
 
-@handles(calls.ListResults, owner_of("job", "target"))
-async def list_results(controller: Controller, caller: Caller, call: calls.ListResults) -> list[views.TaskResults]:
-    job, index = controller.records.target(call.target)
-    controller.engine.store.retention.check_kept(job.id, "there is nothing to collect")
-    tasks = controller.records.all_tasks(job) if index is None else controller.records.tasks(job, [index])
-    has_several = sum(job.counts.values()) > 1
-    turns = asyncio.Semaphore(LISTINGS_AT_ONCE)
-
-    async def listing(task: Task) -> views.TaskResults:
-        found = views.TaskResults(task.id, str(task.index) if has_several else "", [])
-        found.ended_attempt = task.attempt if task.order is None else None
-        try:
-            async with turns:
-                link = await _link(controller, task.host, job)
-                files = await link.list_results(attempt_key(job, task), call.patterns or list(job.request.collect))
-            found.files = msgspec.convert(files, list[views.ResultFile])
-        except (WorkbenchError, msgspec.ValidationError) as error:
-            found.error = str(error)
-        return found
-
-    return await asyncio.gather(*(listing(task) for task in list(tasks) if task.started_at is not None))
-
-
-@handles(calls.ReadResult, owner_of("job", "task"))
-async def read_result(controller: Controller, caller: Caller, call: calls.ReadResult) -> None:
-    job, found = _launched(controller, call.task)
-    link = await _link(controller, found.host, job)
-    caller.reply_blob = await link.read_result(
-        attempt_key(job, found), call.path, call.offset, min(call.limit, 4 * CHUNK_BYTES)
-    )
-
-
-def _launched(controller: Controller, target: str) -> tuple[Job, Task]:
-    job, task = controller.records.single_task(target)
-    if not task.hosts:
-        raise Refused(f"Task {task.id} has not run yet.")
-    return job, task
-
-
-async def _link(controller: Controller, host: str, job: Job) -> HostLink:
+async def link_to(controller: Controller, host: str, job: Job) -> HostLink:
     """A controller that has just started is still connecting, which is no reason to fail."""
     if job.account is not None:
         return await controller.links.reach(host, job.account)

@@ -26,7 +26,7 @@ from workbench.hosts.link import HostLink
 from workbench.hosts.simulated.link import SimulatedLink
 from workbench.model.effects import Launch, Prepare, TaskReported
 from workbench.model.errors import Unavailable, WorkbenchError
-from workbench.model.job import Task
+from workbench.model.job import Job, Task
 from workbench.model.lease import PREPARING
 from workbench.runner.frames import Message
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
@@ -134,10 +134,17 @@ class HostReports:
                     self._gpus.note_held(state, task)
                     if "metrics" in report and attempt == task.attempt and task.order is not None:
                         self._engine.store.metrics.note(job, index, attempt, report["metrics"])
+                    if "lacks" in report and attempt == task.attempt and task.order is not None:
+                        self._resend(state.jobs[job], task.host, report)
                     if reported.state == "ended" and task.order is not None and task.attempt == attempt:
                         used = self.meters.finish(task, report.get("used"), state.clock - reported.ended_ago_s)
                         reported = msgspec.structs.replace(reported, used=used)
                 on_task_reported(state, job, index, reported, resync=resync)
+
+    def _resend(self, job: Job, host: str, report: Report) -> None:
+        """What is sent follows from the job, so a member's runner cannot ask for the content of others."""
+        if job.request.staged is not None:
+            self._links.to(host, job.account).resend(report["key"], job.request.staged.manifest, report["lacks"])
 
     def checked(self, host: str, verdict: Verdict) -> None:
         job, index, attempt = parse_key(verdict["key"])

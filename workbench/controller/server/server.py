@@ -32,6 +32,7 @@ from workbench.controller.calls import (  # noqa: F401 - importing a handler reg
     shells,
     streams,
     subscriptions,
+    task_files,
     usage,
 )
 from workbench.controller.calls.context import Controller

@@ -4,27 +4,27 @@ import asyncio
 import math
 import os
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from workbench.hosts.link import HostLink
 from workbench.hosts.listener import LinkListener
+from workbench.hosts.results import Part
 from workbench.hosts.session import CALL_S
 from workbench.hosts.simulated.fake_load import FakeLoad, facts_of, gpu_survey, sample_of
 from workbench.hosts.simulated.fake_metrics import made_up_metrics
 from workbench.model.cluster import HostConfig
 from workbench.model.errors import Refused
 from workbench.runner.frames import Message
-from workbench.runner.messages import Launch, LogPiece, Report
+from workbench.runner.messages import Launch, LogPiece, Report, Results
 
 SAMPLE_S = 5.0
 QUIET_SURVEY_S = 30.0
 """Between the surveys of a host whose GPUs no task has."""
 
 _EMPTY_ANSWERS: dict[str, Any] = {
-    "list_results": [],
     "has_checkpoint": True,
     "read_checkpoint": [],
     "survey": {"jobs": [], "instances": [], "content": []},
@@ -84,6 +84,14 @@ class SimulatedLink(HostLink):
 
     async def upload(self, manifest: str, progress: Callable[[int, int], None]) -> None:
         """Nothing is copied."""
+
+    async def list_results(self, keys: list[str], patterns: list[str], manifest: str | None) -> list[Results]:
+        return [{"files": []} for _ in keys]
+
+    async def read_results(
+        self, parts: Sequence[Part], manifest: str | None, as_hashes: bool = False
+    ) -> list[bytes | str]:
+        return [f"{self.config.name} is simulated, and has no files" for _ in parts]
 
     async def reports(self, keys: list[str]) -> list[Report]:
         return [self._report(key) for key in keys]

@@ -8,6 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from ..records import Folder
+from . import datasets, eviction, preparations, spares
+from .removal import remove
+
+_CLOCK_TICK_S = 0.02
 
 
 class ContentStore:
@@ -15,6 +19,9 @@ class ContentStore:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
+        self.evicts = True
+        """False where a waiting task could not ask for its content again."""
+        self._evicting = threading.Lock()
         self._hashers: dict[str, Any] = {}
         self._asked: set[str] | None = None
         """Since the last survey. A launch may count on any of these."""
@@ -30,26 +37,48 @@ class ContentStore:
         with self._removing:
             if self._asked is not None:
                 self._asked.update(sizes)
+        for digest in sizes:
+            with suppress(OSError):
+                os.utime(self._folder.content(digest))  # Its last use.
         return [digest for digest, size in sizes.items() if self._size(digest) != size]
 
-    def make_room(self, size: int) -> bool:
-        self._folder.check_room(size)
-        return True
+    def has_dataset(self, manifest: str) -> bool:
+        return self.evicts and datasets.has(self._folder, manifest)
+
+    def make_room(self, size: int, asked_ago_s: float) -> bool:
+        """What was asked about since then stays. Return whether `recover` has any dataset to look in."""
+        if self.evicts:
+            with self._evicting:
+                eviction.make_room(self._folder, size, unused_s=asked_ago_s + _CLOCK_TICK_S)
+        else:
+            self._folder.check_room(size)
+        return bool(datasets.held(self._folder))
+
+    def keep_reserve(self) -> None:
+        if self._evicting.acquire(blocking=False):
+            try:
+                eviction.keep_reserve(self._folder)
+            finally:
+                self._evicting.release()
 
     def survey(self) -> list[str]:
         with self._removing:
             self._asked = set()
-        return [name for name in os.listdir(self._folder.contents) if name != "incoming"]
+        names = {*os.listdir(self._folder.contents), *datasets.held(self._folder)}
+        names.update(spares.manifest_of(path) for _, path in spares.by_age(self._folder))
+        return sorted(names - {"incoming"})
 
     def remove(self, digest: str, dry_run: bool) -> int:
-        """Return the bytes freed. Content that was asked about since the survey stays."""
+        """With the trees made of it. Return the bytes freed. Content that was asked about since the survey stays."""
         with self._removing:
-            size = self._size(digest)
-            if size is None or self._asked is None or digest in self._asked:
+            if self._asked is None or digest in self._asked:
                 return 0
-            if not dry_run:
-                os.unlink(self._folder.content(digest))
-            return size
+            freed = remove(self._folder.content(digest), dry_run)
+        if preparations.is_known(self._folder, datasets.key_of(digest)):
+            freed += preparations.discard(self._folder, datasets.key_of(digest), dry_run)
+        for _, path in spares.by_age(self._folder):
+            freed += spares.discard(path, dry_run) if spares.manifest_of(path) == digest else 0
+        return freed
 
     def put(self, pieces: list[tuple[str, int, int, bool]], blob: bytes) -> int:
         """Each piece is a hash, an offset, a length and whether it is the file's last. Return the bytes stored."""

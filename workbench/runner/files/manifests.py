@@ -70,6 +70,13 @@ def hashes(entries: list[ManifestEntry]) -> list[str]:
     return found + [digest for entry in entries for digest, _ in entry.get("chunks", ())]
 
 
+def datasets(entries: list[ManifestEntry]) -> list[str]:
+    """The manifests of the `--data` that these entries name."""
+    return [entry["hash"] for entry in entries if entry.get("kind") == "data"]
+
+
 def closure(path_of: PathOf, manifest: str) -> set[str]:
     """The manifest and all that a host needs with it."""
-    return {manifest, *hashes(load(path_of, manifest))}
+    entries = load(path_of, manifest)
+    nested = (digest for dataset in datasets(entries) for digest in hashes(load(path_of, dataset)))
+    return {manifest, *hashes(entries), *nested}

@@ -32,6 +32,7 @@ class Holds:
     def __init__(self, folder: Folder) -> None:
         self._root = _root(folder)
         self._held: list[int] = []
+        self._kept: list[int] = []
 
     def obtain(
         self, key: str, make: Callable[[str], Steps], is_sound: Callable[[str], bool] = os.path.isdir
@@ -58,7 +59,13 @@ class Holds:
             finally:
                 os.close(making)
 
+    def keep(self, descriptor: int) -> None:
+        """One more lock, to be let go with the others."""
+        self._kept.append(descriptor)
+
     def release(self) -> None:
+        while self._kept:
+            os.close(self._kept.pop())
         while self._held:
             descriptor = self._held.pop()
             with suppress(OSError):
@@ -117,6 +124,26 @@ def _make(home: str, make: Callable[[str], Steps]) -> Generator[float | None, No
                     file.write(f"{time.time()}\n{error}")
         raise
     return path
+
+
+def path_of(folder: Folder, key: str) -> str | None:
+    """Of one that is whole. Nothing holds it."""
+    return _whole(f"{_root(folder)}/{checked_name(key)}")
+
+
+def is_known(folder: Folder, key: str) -> bool:
+    return os.path.isdir(f"{_root(folder)}/{checked_name(key)}")
+
+
+def exists(folder: Folder, key: str) -> bool:
+    """Whether it is whole, or is being made."""
+    home = f"{_root(folder)}/{checked_name(key)}"
+    if not os.path.exists(f"{home}/make") or _whole(home):
+        return bool(_whole(home))
+    if (making := _lock(home, "make", fcntl.LOCK_SH)) is None:
+        return True
+    os.close(making)
+    return bool(_whole(home))
 
 
 def keys(folder: Folder) -> list[str]:

@@ -1,14 +1,23 @@
-"""Fills a sandbox from a manifest."""
+"""Writes what a manifest lists into a folder."""
 
 from __future__ import annotations
 
 import errno
+import json
 import os
-from typing import Container, Iterator
+import time
+from typing import BinaryIO, Callable, Container, Generator, Optional
 
 from ..messages import ManifestEntry
 from ..records import Folder
 from . import manifests
+from .preparations import Steps
+
+Ask = Optional[Callable[[str], Steps]]
+"""Has the controller send a manifest's content again, and returns when it has."""
+
+_ASKINGS = 3
+_TICK_S = 0.012
 
 
 def read_manifest(folder: Folder, digest: str) -> list[ManifestEntry]:
@@ -23,44 +32,82 @@ def split_inside(path: str) -> list[str]:
     return parts
 
 
-def fill(folder: Folder, digest: str, sandbox: str, mtime: int) -> Iterator[None]:
-    """Copy in small steps, so that the caller can hear orders between them.
+def next_tick_ns(folder: str) -> int:
+    """Files' times move in ticks. Whatever changes after this call gets a `st_ctime_ns` no lower than the result."""
+    os.utime(folder)
+    first = now = os.stat(folder).st_ctime_ns
+    deadline = time.monotonic() + _TICK_S
+    while now == first and time.monotonic() < deadline:
+        os.utime(folder)
+        if (now := os.stat(folder).st_ctime_ns) == first:
+            time.sleep(0.001)
+    return now
 
-    Every file gets the same `mtime`, by which the files that the task changes are told apart afterwards.
-    """
-    entries = manifests.load(folder.content, digest)
-    folder.check_room(sum(entry.get("size", 0) for entry in entries))
-    yield from Tree(folder.content, sandbox, mtime).write(entries)
+
+class Source:
+    """One manifest's content on this host. It may be evicted at any moment, and is then asked for again."""
+
+    def __init__(self, folder: Folder, manifest: str, ask: Ask = None) -> None:
+        self.manifest = manifest
+        self._folder = folder
+        self._ask = ask
+
+    def open(self, digest: str) -> Generator[float | None, None, BinaryIO]:
+        for _ in range(_ASKINGS):
+            try:
+                return open(self._folder.content(digest), "rb")
+            except FileNotFoundError:
+                if self._ask is None:
+                    raise
+            yield from self._ask(self.manifest)
+        return open(self._folder.content(digest), "rb")
+
+    def entries(self) -> Generator[float | None, None, list[ManifestEntry]]:
+        with (yield from self.open(self.manifest)) as file:
+            entries: list[ManifestEntry] = json.load(file)
+        return entries
+
+    def copied(self, digest: str, index: bytes = b"") -> None:
+        """One use of this content is over. `index` is a pack's first line."""
 
 
 class Tree:
-    """A folder that is being filled. `folders` are those in it that were made here, so none of them is a link."""
+    """A folder that is being filled, in small steps, so that the caller can hear orders between them.
 
-    def __init__(self, path_of: manifests.PathOf, root: str, mtime: int, mode_mask: int = 0o777) -> None:
+    Every file gets the same `mtime`, by which the files that a task changes are told apart afterwards.
+    """
+
+    def __init__(self, source: Source, root: str, mtime: int, mode_mask: int = 0o777) -> None:
         self.folders = {""}
-        self._path_of = path_of
+        """Those that were made here, so none of them is a link."""
+        self.files: dict[str, list[str]] = {"": []}
+        """The paths of the files, by the hash of their pack if they have one."""
+        self._source = source
         self._root = root
         self._times = mtime, mtime
         self._mode_mask = mode_mask
         self._folder_modes: dict[str, int] = {}
 
-    def write(self, entries: list[ManifestEntry], in_place: Container[str] = ()) -> Iterator[None]:
-        """The files of the packs that are `in_place` are there already."""
+    def write(self, entries: list[ManifestEntry], in_place: Container[str] = ()) -> Steps:
+        """The files of the packs that are `in_place` are there already. Datasets are left to the caller."""
         for entry in entries:
             kind = entry.get("kind", "file")
             if kind == "pack":
-                self._unpack(entry["hash"], entry["hash"] in in_place)
+                yield from self._unpack(entry["hash"], entry["hash"] in in_place)
             elif kind == "file":
                 yield from self._copy(entry)
-            else:
+            elif kind != "data":
                 self._make(entry["path"], kind, entry.get("mode", 0o755), entry.get("target", ""))
-            yield
+            yield None
         for path, mode in self._folder_modes.items():
             os.chmod(f"{self._root}/{path}", mode & 0o777 | 0o700)
 
+    def link(self, path: str, target: str) -> None:
+        os.symlink(target, self._place(path))
+
     def _make(self, path: str, kind: str, mode: int, target: str) -> None:
         if kind == "link":
-            os.symlink(target, self._place(path))
+            self.link(path, target)
         else:
             self._folder_modes[self._make_folders(split_inside(path))] = mode
 
@@ -80,10 +127,11 @@ class Tree:
             self._make_folders(split_inside(path)[:-1])
         return f"{self._root}/{path}"
 
-    def _unpack(self, digest: str, is_in_place: bool) -> None:
-        rows, offset = manifests.pack_index(self._path_of, digest)
-        with open(self._path_of(digest), "rb") as file:
-            data = memoryview(b"" if is_in_place else file.read())
+    def _unpack(self, digest: str, is_in_place: bool) -> Steps:
+        with (yield from self._source.open(digest)) as file:
+            index, data = file.readline(), memoryview(b"" if is_in_place else file.read())
+        rows, offset = json.loads(index), 0
+        self.files[digest] = [row[0] for row in rows if row[1] == "file"]
         for path, kind, mode, size, target in rows:
             if kind != "file":
                 self._make(path, kind, mode, target)
@@ -98,18 +146,21 @@ class Tree:
                     self._finish(descriptor, mode)
                 finally:
                     os.close(descriptor)
+        self._source.copied(digest, index)
 
-    def _copy(self, entry: ManifestEntry) -> Iterator[None]:
+    def _copy(self, entry: ManifestEntry) -> Steps:
         descriptor = self._create(entry["path"])
+        self.files[""].append(entry["path"])
         try:
             for digest, offset, size in manifests.extents(entry):
-                with open(self._path_of(digest), "rb", buffering=0) as source:
+                with (yield from self._source.open(digest)) as source:
                     while size:
                         if not (copied := _clone(source.fileno(), descriptor, offset, min(size, 8 << 20))):
                             raise _damaged(digest)
                         offset, size = offset + copied, size - copied
                         if copied >= 1 << 20:
-                            yield
+                            yield None
+                self._source.copied(digest)
             self._finish(descriptor, entry.get("mode", 0o644))
         finally:
             os.close(descriptor)

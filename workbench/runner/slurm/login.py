@@ -30,6 +30,7 @@ _KEEP_STATUS = 'file=$1; shift; "$@"; echo $? > "$file"'
 class LoginServer(Server):
     def run(self) -> None:
         self._metrics_sent: dict[str, object] = {}
+        self._content.evicts = False
         sampler = facts.Sampler()
         found = facts.discover(self._folder.root, self._warnings, {"devices": [], "problem": None})
         greet({"step": "ready", "facts": found})

@@ -13,8 +13,8 @@ from typing import Callable, Generator
 from .. import limits, processes
 from ..batch import script
 from ..batch.mirror import Mirror
-from ..files import sandbox
-from ..files.preparations import Holds, PreparationFailed
+from ..files.preparations import Holds, PreparationFailed, Steps
+from ..files.staged import StagedFiles
 from ..frames import Message
 from ..messages import Launch, TaskSample
 from ..records import Folder, Record, ending, explain, folder_fault
@@ -56,6 +56,7 @@ class Attempt:
         self._preparing: Generator[float | None, None, None] | None = None
         self._pause_s = 0.0
         self._holds = Holds(folder)
+        self._staged: StagedFiles | None = None
         self._port_claim = ExitStack()
         self._pid: int | None = None
         self._exit_code: int | None = None
@@ -85,13 +86,15 @@ class Attempt:
             place = self._folder.attempt(record["key"], "sandbox")
             record.update(owner, sandbox=place, workdir=choose_workdir(self._launch, place), claimed=time.time())
             if manifest:
-                record.update(manifest=manifest, staged_mtime=int(time.time()) - 2)
+                self._staged = StagedFiles(self._folder, record["key"], manifest, int(time.time()))
+                record.update(manifest=manifest, staged_mtime=self._staged.mtime)
             if "checks" in self._launch:
                 record["checks"] = self._launch["checks"]
                 record["check_env"] = own_environment(self._launch, record, self._folder) if record["checks"] else {}
             try:
                 self._folder.claim(record)
             except FileExistsError:
+                self._staged = None
                 return False
             if not self._launch.get("is_one_of_many"):
                 self._flush()
@@ -106,9 +109,17 @@ class Attempt:
     def _prepare(self) -> Generator[float | None, None, None]:
         """All that comes before the command. It goes on while suspended, since other tasks may be waiting for it."""
         record = self.record
-        if "manifest" in record:
-            yield from sandbox.fill(self._folder, record["manifest"], record["sandbox"], record["staged_mtime"])
+        if self._staged:
+            yield from self._staged.fill(self._holds, None if "delegation" in self._launch else self._ask_for_content)
+            if self._staged.data:
+                record["data"] = self._staged.data
         while record["state"] == "suspended":
+            yield math.inf
+
+    def _ask_for_content(self, manifest: str) -> Steps:
+        self.record["lacks"] = manifest
+        self._tell()
+        while "lacks" in self.record:
             yield math.inf
 
     def wait_s(self) -> float:
@@ -133,6 +144,10 @@ class Attempt:
         kind = order["op"]
         if kind == "limit":
             self._limit_s = order["time_s"]
+        elif kind == "resent":
+            if self.record.pop("lacks", None) and order["failure"]:
+                self._end("launch_failed", order["failure"])
+            self._tell()
         elif kind in ("stop", "checkpoint") and self._preparing:
             self._end("stopped" if kind == "stop" else "checkpointed")
         elif kind == "stop":
@@ -311,6 +326,7 @@ class Attempt:
         if self._preparing:
             self._preparing.close()
             self._preparing = None
+        self.record.pop("lacks", None)
         self._holds.release()
         self._port_claim.close()
         while self._logs:
@@ -333,3 +349,5 @@ class Attempt:
         # The controller may be away, and a power cut must not turn a finished task into a lost one.
         if self._is_flushed:
             self._flush()
+        if self._staged:
+            self._staged.drop()
