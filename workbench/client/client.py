@@ -714,7 +714,7 @@ class Client:
     ) -> list[views.Finding]:
         """Write a cluster file for `hosts`, check them as `doctor` does, and record whether they share our disk.
 
-        `settings` are name, user, port, identity_file, known_hosts and ssh_config.
+        `settings` are name, user, port, identity_file, known_hosts, ssh_config, group and run_as.
         """
         from workbench.formats.cluster.template import NewCluster
 
@@ -727,9 +727,12 @@ class Client:
             client.reload()
             findings = client.doctor(accept_host_keys=accept_host_keys)
             sharing = {finding.host for finding in findings if finding.shares_disk}
-            if all(host.name in sharing for host in client._cluster.hosts):
-                new.write(shared_disk=True)
-                client.reload()
+            found = [host for host in client.hosts() if host.cpus]
+            new.note_sizes([host.cpus or 0 for host in found], [host.gpus or 0 for host in found])
+            new.write(shared_disk=all(host.name in sharing for host in client._cluster.hosts))
+            client.reload()
+            if client._cluster.access is not None:  # It has limits now that the first look found missing.
+                findings = client.doctor()
         return findings
 
     def up(

@@ -22,6 +22,8 @@ class Records:
 
     def job(self, job_id: int) -> Job:
         job = self._engine.state.jobs.get(job_id) or (self._store.job(job_id) if abs(job_id) < 2**63 else None)
+        if job is None and abs(job_id) < 2**63 and self._store.retention.token(job_id):
+            raise Refused(f"Job {job_id} ended longer ago than the lab's `history`, so its record is gone.")
         if job is None:
             raise Refused(f"There is no job {job_id}. `workbench jobs --all` lists them.")
         return job

@@ -21,6 +21,7 @@ from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.dispatch.output_copyback import OutputCopyback
 from workbench.controller.engine import Engine
 from workbench.controller.lock import AlreadyRunning, Lock
+from workbench.controller.log_file import write_output_to
 from workbench.controller.lookup import Records
 from workbench.controller.notifier import Notifier
 from workbench.controller.policy.gate import Gate
@@ -34,8 +35,6 @@ from workbench.model.errors import Refused, WorkbenchError
 from workbench.protocol import paths, shared_socket
 from workbench.protocol.frames import READY
 from workbench.version import __version__
-
-LOG_BYTES = 10 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -57,14 +56,9 @@ def serve(cluster: Cluster, *, detach: bool, take_over: bool) -> None:
 
 
 def _leave_parent(state_dir: str) -> None:
-    path = Path(paths.log_path(state_dir))
-    if path.exists() and path.stat().st_size > LOG_BYTES:
-        path.replace(path.with_suffix(".log.1"))
-    file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    os.write(sys.stdout.fileno(), READY)
-    for stream in (sys.stdout, sys.stderr):
-        os.dup2(file, stream.fileno())
-    os.close(file)
+    with open(os.dup(sys.stdout.fileno()), "wb") as parent:
+        write_output_to(paths.log_path(state_dir))
+        parent.write(READY)
 
 
 def _run(cluster: Cluster, take_over: bool, on_ready: Callable[[], None]) -> None:

@@ -87,6 +87,11 @@ class Access(Struct, frozen=True, kw_only=True):
     max_booking_s: int = 7 * 24 * 3600
     max_services: Amounts = Amounts(cpus_milli=4000, mem_mb=16 * 1024)
     """For all the services of one member."""
+    booking_horizon_s: int | None = None
+    """This and the next three are for each member. None is no limit."""
+    max_booked_s: int | None = None
+    max_waiting: int | None = None
+    max_staged_mb: int | None = None
 
 
 class Scheduling(Struct, frozen=True, kw_only=True):
@@ -157,6 +162,10 @@ class Cluster(Struct, frozen=True, kw_only=True):
     idle_gpus: IdleGpus = IdleGpus()
     retention_s: int | None = 7 * 24 * 3600
     """How long an ended job keeps its files. None is for ever."""
+    history_s: int | None = None
+    """The same for its record."""
+    turned_off: tuple[str, ...] = ()
+    """The limits that the file states as `off`, which is no oversight."""
     notify: Notify | None = None
     hosts: tuple[HostConfig, ...] = ()
     partitions: dict[str, Partition] = {}

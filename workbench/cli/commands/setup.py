@@ -33,6 +33,13 @@ def init(
     ssh_config: Annotated[
         str | None, typer.Option("--ssh-config", metavar="FILE", help="Read this in place of ~/.ssh/config.")
     ] = None,
+    group: Annotated[
+        str | None, typer.Option("--group", metavar="GROUP", help="Share the lab with this Unix group, within limits.")
+    ] = None,
+    run_as: Annotated[
+        str | None,
+        typer.Option("--run-as", metavar="submitter|controller", help="Whose account runs a member's work."),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the cluster file if there is one.")] = False,
     accept_host_keys: AcceptKeys = False,
     as_json: Json = False,
@@ -57,6 +64,8 @@ def init(
         identity_file=identity_file,
         known_hosts=known_hosts,
         ssh_config=ssh_config,
+        group=group,
+        run_as=run_as,
     )
     healthy = _print_findings(findings, as_json)
     cluster = load_cluster(cluster_path(given))

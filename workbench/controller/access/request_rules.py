@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from workbench.controller.access import member_limits
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.membership import is_in_group
 from workbench.core.jobs.reservations import guaranteed_kind, start_of
@@ -26,6 +27,7 @@ def usable_roles(cluster: Cluster, user: str) -> list[str]:
     group = cluster.access.group if cluster.access else ""
     # A role that is named after a member is that member's own.
     for_all = [name for name, role in cluster.roles.items() if role.members is None and not is_in_group(name, group)]
+    for_all = [name for name in for_all if name != "*"]
     own = [user] if user not in cluster.roles or user in listing else []
     return list(dict.fromkeys([*own, *listing, *for_all]))
 
@@ -61,6 +63,8 @@ def check_request(state: State, caller: Caller, request: JobRequest, before: Job
         return
     if before is _BLANK or request.role != before.role:
         check_role(state.cluster, caller, request.role)
+    if before is _BLANK and request.staged:
+        member_limits.check_staged(state.cluster, caller, request.staged.size_bytes)
     if request.cpus_milli == 0:
         caller.check_admin("use `exec`, whose tasks take no resources and wait for nobody")
     if request.within is not None and request.within != before.within:

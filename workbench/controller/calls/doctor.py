@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
+from workbench.controller.access import member_limits
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE
 from workbench.controller.calls.context import Controller
@@ -73,6 +74,9 @@ async def doctor(controller: Controller, caller: Caller, call: calls.Doctor) -> 
         )
     if controller.sharing_fault is not None:
         findings.append(views.Finding(host=None, level="error", message=controller.sharing_fault))
+    if caller.is_admin:
+        unbounded = member_limits.unbounded(state.cluster)
+        findings += [views.Finding(host=None, level="warning", message=each) for each in unbounded]
     if not caller.runs_controller:
         findings += await asyncio.gather(
             *(_examine_login(controller, caller, name) for name in call.hosts or state.hosts)

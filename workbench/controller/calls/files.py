@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from workbench.controller.access import member_limits
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE, owner_of
 from workbench.controller.calls.context import Controller
@@ -30,6 +31,10 @@ async def missing_content(controller: Controller, caller: Caller, call: calls.Mi
 @handles(calls.PutContent, ANYONE)
 async def put_content(controller: Controller, caller: Caller, call: calls.PutContent) -> bool:
     try:
+        cluster, more_bytes = controller.engine.cluster, len(caller.blob)
+        if not caller.is_admin and cluster.access and (most_mb := cluster.access.max_staged_mb):
+            held = await asyncio.to_thread(controller.blob_owners.bytes_of, caller.user, most_mb * 2**20 - more_bytes)
+            member_limits.check_staged(cluster, caller, more_bytes, held)
         put = controller.content.put if caller.is_admin else partial(controller.blob_owners.put, caller.user)
         await asyncio.to_thread(put, caller.connection, call.pieces, caller.blob, call.more)
     except WorkbenchError:

@@ -25,7 +25,10 @@ async def gc(controller: Controller, caller: Caller, call: calls.Gc) -> views.Cl
             with controller.engine.changing() as state:
                 state.note("cluster.cleared", f"files older than {span(older_than_s)} are cleared", user=caller.user)
             await controller.engine.committed()
-    return await controller.collector.remove_unused(older_than_s, dry_run=call.dry_run, every_host=True)
+    clearing = await controller.collector.remove_unused(older_than_s, dry_run=call.dry_run, every_host=True)
+    if not call.dry_run:
+        await controller.collector.thin_history()
+    return clearing
 
 
 @handles(calls.MarkCollected, owner_of("job", "attempts"))

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
-from workbench.controller.access import request_rules
+from workbench.controller.access import member_limits, request_rules
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.earlier_jobs import check_earlier_jobs
 from workbench.controller.access.permissions import ADMIN, ANYONE, owner_of
@@ -94,6 +94,9 @@ async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> 
             job = admission.admit(state, request, caller.user, call.token, ended)
             if books:
                 request_rules.check_booked_job(state.cluster, caller, job)
+                start = reservations.start_of(state, request)
+                member_limits.check_bookings(state, caller, [start], job.shape.nodes * (job.time_s or 0))
+            member_limits.check_queue(state, caller)
             events = len(state.changes.events)
             fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not call.preflight else []
             if not dry_run:
@@ -275,6 +278,7 @@ async def retry(controller: Controller, caller: Caller, call: calls.Retry) -> li
         retries.append(commands.Retry(job, tasks, indexes, records.ended_dependencies(job.request)))
     ended = [each.job for each in retries if each.job.ended_at is not None]
     with controller.engine.changing() as state, _keeping_secrets(controller, ended, call.secrets):
+        member_limits.check_queue(state, caller, sum(not member_limits.is_waiting(each.job) for each in retries))
         commands.retry(state, retries, caller.user)
     return await _after_commit(controller, [(each.job, None) for each in retries])
 

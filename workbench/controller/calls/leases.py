@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from workbench.controller.access import request_rules
+from workbench.controller.access import member_limits, request_rules
 from workbench.controller.access.bookings import check_open_to
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import ANYONE, owner_of
@@ -37,6 +37,7 @@ async def reserve(controller: Controller, caller: Caller, call: calls.Reserve) -
             return earlier
         with engine.changing() as state:
             shape, events = admission.shape_of(state, request), len(state.changes.events)
+            _check_member_limits(state, caller, request, shape.nodes)
             if request.repeats:
                 lease = series.reserve(state, request, shape, caller.user, may_force(caller))[0]
             else:
@@ -48,6 +49,12 @@ async def reserve(controller: Controller, caller: Caller, call: calls.Reserve) -
         with engine.changing() as state:  # No time is booked for the copy, so it is made at once.
             state.changes.effects.append(Prepare(None, lease))
     return await _after_commit(controller, lease, told + notes)
+
+
+def _check_member_limits(state: State, caller: Caller, request: JobRequest, nodes: int) -> None:
+    bookings = [(reservations.start_of(state, each), each) for each in series.occurrences(request)]
+    length_s = sum(each.time_s or 0 if each.until is None else max(0, each.until - start) for start, each in bookings)
+    member_limits.check_bookings(state, caller, [start for start, _ in bookings], nodes * length_s)
 
 
 def _holding_notes(state: State, request: JobRequest, lease: Lease) -> list[str]:
@@ -87,6 +94,7 @@ async def lease_extend(controller: Controller, caller: Caller, call: calls.Lease
             raise Refused(f"Lease {found.id} has ended, so it cannot be extended.")
         if found.is_guaranteed and found.duration_s is not None:
             request_rules.check_booking(state.cluster, caller, found.duration_s + duration_s)
+            member_limits.check_bookings(state, caller, [], found.shape.nodes * duration_s)
         if found.job is not None and found.duration_s is not None:
             admission.time_limit(state, found.shape.partition, found.duration_s + duration_s)
         events = len(state.changes.events)

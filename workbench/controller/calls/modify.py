@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.controller.access import request_rules
+from workbench.controller.access import member_limits, request_rules
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.permissions import owner_of
 from workbench.controller.calls.context import Controller
@@ -33,6 +33,8 @@ async def modify(controller: Controller, caller: Caller, call: calls.Modify) -> 
             request_rules.check_request(controller.engine.state, caller, asked, before=job.request)
             fields = partial(policy_changes.changed_fields, job, call.changes, controller.engine.cluster.gpu_spelling)
             permit = await controller.gate.permit(fields, job, caller.user)
+            if "time_s" in call.changes:
+                member_limits.check_longer(controller.engine.state, caller, job.id, asked.time_s or 0)
             _change(controller, job.id, call.changes, permit, caller.user)
         except (Refused, InputError) as error:
             await controller.engine.committed()

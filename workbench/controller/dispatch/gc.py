@@ -8,6 +8,7 @@ import asyncio
 import logging
 import math
 import re
+import sqlite3
 import time
 from contextlib import suppress
 
@@ -24,6 +25,7 @@ from workbench.protocol import views
 from workbench.runner.messages import Cleared
 
 LONGEST_PAUSE_S = 3600
+THINNING_PAUSE_S = 0.005
 HOSTS_AT_ONCE = 16
 JOBS_AT_ONCE = 100
 
@@ -54,6 +56,18 @@ class GarbageCollector:
                     await self.remove_unused(retention_s, dry_run=False, every_host=bool(self._engine.state.services))
                 except Exception:  # The next try may well work, and nothing else would make one.
                     log.exception("cannot clear old files")
+            await self.thin_history()
+
+    async def thin_history(self) -> None:
+        """Apply `history`, in steps between which other work has its turns."""
+        now, history_s = time.time(), self._engine.cluster.history_s
+        try:
+            while self._engine.store.thin(now, history_s and now - history_s):
+                await asyncio.sleep(THINNING_PAUSE_S)
+                if self._engine.cluster.history_s != history_s:
+                    break
+        except sqlite3.Error as error:
+            log.warning("cannot thin the store: %s", error)
 
     async def remove_unused(self, older_than_s: int, *, dry_run: bool, every_host: bool) -> views.Clearing:
         async with self._turn:

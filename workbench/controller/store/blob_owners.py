@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,13 +18,27 @@ class BlobOwners:
     def __init__(self, content: Content) -> None:
         self._content = content
         self._folder = content.folder.with_name("holdings")
+        self._at_most: dict[str, int] = {}
+        """The bytes that a member had when they were last counted, and all that they have sent since."""
+
+    def bytes_of(self, user: str, exact_above: int) -> int:
+        """Counting looks at every file, so it is done only when the answer may be above `exact_above`."""
+        if self._at_most.get(user, exact_above + 1) > exact_above:
+            total = self._content.incoming_bytes(user)
+            for mark in self._own(user).glob("*"):
+                with suppress(FileNotFoundError):
+                    total += self._content.path(mark.name).stat().st_size
+            self._at_most[user] = total
+        return self._at_most[user]
 
     def missing(self, user: str, digests: Iterable[str]) -> list[str]:
         own = self._own(user)
         return [each for each in digests if not ((own / each).exists() and self._content.path(each).exists())]
 
     def put(self, user: str, sender: int, pieces: list[Piece], blob: bytes, more: bool) -> None:
-        verified = self._content.put(sender, pieces, blob, more)
+        if user in self._at_most:
+            self._at_most[user] += len(blob)
+        verified = self._content.put(sender, pieces, blob, more, user)
         try:
             self._own(user).mkdir(parents=True, exist_ok=True)
             for digest in verified:

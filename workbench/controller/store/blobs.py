@@ -26,6 +26,7 @@ class _Sender:
 
     def __init__(self) -> None:
         self.token = ""
+        self.user: str | None = None
         self.added: set[str] = set()
         self.hashers: dict[str, hashlib._Hash] = {}
         """For content that has begun to arrive."""
@@ -107,12 +108,26 @@ class Content:
             self._spared = None
         return freed
 
-    def put(self, sender: int, pieces: list[Piece], blob: bytes, more: bool = False) -> list[str]:
+    def incoming_bytes(self, user: str) -> int:
+        """What a member has begun to send. All that is whole has its place when this returns."""
+        total = 0
+        for sender, upload in list(self._senders.items()):
+            if upload.user == user:
+                wait(list(upload.flushes))
+                for partial in self._incoming.glob(f"{sender}-*"):
+                    with suppress(FileNotFoundError):
+                        total += partial.stat().st_size
+        return total
+
+    def put(
+        self, sender: int, pieces: list[Piece], blob: bytes, more: bool = False, user: str | None = None
+    ) -> list[str]:
         """Content appears under its hash only when it is whole, verified and on disk. Return what was verified.
 
         With `more`, it may still be on its way to the disk.
         """
         upload, rest, verified = self._senders.setdefault(sender, _Sender()), memoryview(blob), []
+        upload.user = user
         try:
             for piece in pieces:
                 if self._append(sender, upload, piece, rest[: piece.size]):

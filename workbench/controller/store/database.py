@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from workbench.controller.store import database_file, recent_use, retention, samples, task_metrics, usage
+from workbench.controller.store import database_file, recent_use, retention, samples, task_metrics, thinning, usage
 from workbench.controller.store.holdings import Account, Period
 from workbench.controller.store.policy_records import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
 from workbench.controller.store.secrets import Secrets
@@ -47,7 +47,7 @@ CREATE TABLE submissions (id INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, re
 CREATE TABLE policies (version INTEGER PRIMARY KEY, applied_at REAL NOT NULL, user TEXT, record BLOB NOT NULL);
 """
 
-ADDED_SCHEMAS = [task_metrics.SCHEMA, samples.SCHEMA, usage.SCHEMA]
+ADDED_SCHEMAS = [task_metrics.SCHEMA, samples.SCHEMA, usage.SCHEMA, thinning.RECEIPTS_SCHEMA]
 """Tables that a store of release 0.1 lacks. They are made when it is opened."""
 
 JOBS = "SELECT record, request FROM jobs JOIN requests ON requests.job = jobs.id"
@@ -204,7 +204,8 @@ class Store:
                 unused.append((lease.id,))
         write("INSERT OR REPLACE INTO leases VALUES (?, ?, ?)", kept)
         write("DELETE FROM leases WHERE id = ?", unused)
-        write("INSERT INTO meta VALUES (?, ?)", [(f"receipt {key}", value) for key, value in changes.receipts.items()])
+        if changes.receipts:
+            write("INSERT INTO receipts VALUES (?, ?, ?)", [(*each, state.clock) for each in changes.receipts.items()])
         if changes.has_dead_hosts:
             write("INSERT OR REPLACE INTO meta VALUES (?, ?)", [("dead_hosts", msgspec.json.encode(state.dead_hosts))])
         if changes.leases or changes.new_jobs:
@@ -322,8 +323,11 @@ class Store:
         return self.job_with_token(token) is not None or self.receipt(token) is not None
 
     def receipt(self, token: str) -> int | None:
-        lease_id: int | None = self.meta(f"receipt {token}")
-        return lease_id
+        lease_id: int | None = next(self._column("SELECT lease FROM receipts WHERE token = ?", token), None)
+        return lease_id or self.meta(f"receipt {token}")  # Release 0.1 kept them there.
+
+    def thin(self, now: float, before: float | None) -> bool:
+        return thinning.step(self._db, now, before)
 
     def ids(self, table: str, after: int, limit: int) -> list[int]:
         listed = NOT_OF_A_SERVICE if table == "jobs" else "1"

@@ -5,6 +5,7 @@ import pwd
 from collections.abc import Sequence
 
 from workbench.formats.cluster.hosts import check_user, read_gpus
+from workbench.formats.cluster.upkeep import or_off
 from workbench.formats.text.located_values import Node, Reader, positive
 from workbench.formats.text.sanitize import quoted
 from workbench.model.cluster import MAX_SOCKET_PATH_BYTES, Access, Amounts, HostConfig
@@ -37,6 +38,10 @@ def read_access(node: Node, path: str, name: str, hosts: Sequence[HostConfig]) -
             "socket": ("socket", _read_socket),
             "max_booking": ("max_booking_s", positive(Node.duration)),
             "max_services": ("max_services", _read_service_limit),
+            "booking_horizon": ("booking_horizon_s", or_off(Node.duration)),
+            "max_booked": ("max_booked_s", or_off(Node.duration)),
+            "max_waiting": ("max_waiting", or_off(lambda each: each.integer(1, 10**9))),
+            "max_staged": ("max_staged_mb", or_off(Node.size)),
         }
     )
     if "group" not in stated or "run_as" not in stated:

@@ -11,7 +11,7 @@ from workbench.formats.cluster.access import read_access, read_users
 from workbench.formats.cluster.hosts import read_gpus, read_hosts, read_named, read_ssh
 from workbench.formats.cluster.notify import read_notify
 from workbench.formats.cluster.scheduling import read_scheduling
-from workbench.formats.cluster.upkeep import or_off, read_idle_gpus
+from workbench.formats.cluster.upkeep import is_off, or_off, read_history, read_idle_gpus
 from workbench.formats.text import hostnames
 from workbench.formats.text.located_values import Node, Reader, positive, suggest
 from workbench.formats.text.sanitize import plain, quoted
@@ -28,6 +28,7 @@ _KEYS = (
     "outside_gpu_use",
     "idle_gpus",
     "retention",
+    "history",
     "notify",
     "ssh",
     "hosts",
@@ -117,7 +118,9 @@ def read_cluster(root: Node, path: str) -> Cluster:
         notify=read_notify(keys["notify"]) if "notify" in keys else None,
         hosts=hosts + logins,
         partitions=_read_partitions(section, [host.name for host in hosts]),
-        roles={role: read_role(node) for role, node in read_named(keys.get("roles", _ABSENT)).items()},
+        history_s=read_history(keys.get("history", Node("off"))),
+        turned_off=tuple(key for key, node in (keys | keys.get("access", _ABSENT).mapping()).items() if is_off(node)),
+        roles=_read_roles(keys.get("roles", _ABSENT)),
         access=read_access(keys["access"], path, name or stem, hosts) if "access" in keys else None,
         scheduling=read_scheduling(keys.get("scheduling", _ABSENT), Scheduling()),
     )
@@ -205,6 +208,15 @@ def _read_members(node: Node, hosts: list[str]) -> tuple[str, ...]:
     if not members:
         raise node.error("list at least one host, or leave `hosts` out to mean all of them.")
     return tuple(members)
+
+
+def _read_roles(section: Node) -> dict[str, Role]:
+    entries = section.mapping()
+    read_named(section._replace(value={name: node for name, node in entries.items() if name != "*"}))
+    roles = {name: read_role(node) for name, node in entries.items()}
+    if "*" in roles and roles["*"].members is not None:
+        raise entries["*"].error('"*" stands for each role that has no entry, so it takes no `members`.')
+    return roles
 
 
 def read_role(node: Node, base: Role | None = None) -> Role:

@@ -1,11 +1,13 @@
 """The cluster file that `init` writes."""
 
+import grp
 import json
 import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from workbench.formats.cluster.access import user_name
 from workbench.formats.cluster.file import (
     built_in_cluster,
     check_cluster_name,
@@ -29,7 +31,26 @@ def _existing_file(node: Node) -> str:
     return node.path()
 
 
+def _existing_group(node: Node) -> str:
+    try:
+        return grp.getgrnam(node.parse(check_user)).gr_name
+    except KeyError:
+        raise node.error("this machine has no such Unix group. Make it first, with groupadd.") from None
+
+
+_ACCESS = """access:
+  group: {group}
+  owner: {owner}
+  run_as: {run_as}
+  # For each member. `off` lifts a limit.
+  booking_horizon: 30d   # how far ahead they may book
+  max_booked: 14d        # their bookings together, in host time
+  max_waiting: 10000     # jobs in the queue
+  max_staged: 200G       # files on this machine"""
+
 _SETTINGS: dict[str, tuple[str, Reader]] = {
+    "group": ("group", _existing_group),
+    "run_as": ("run_as", lambda node: node.choice("submitter", "controller")),
     "name": ("name", lambda node: node.parse(check_cluster_name)),
     "port": ("port", lambda node: node.parse(parse_port)),
     "user": ("user", lambda node: node.parse(check_user)),
@@ -48,10 +69,18 @@ class NewCluster:
             raise InputError("Name at least one host, as you would to ssh.")
         self._ssh = from_python(settings).read(_SETTINGS)
         self._name = self._ssh.pop("name", None)
+        self._group, self._run_as = self._ssh.pop("group", None), self._ssh.pop("run_as", None)
+        if self._run_as and not self._group:
+            raise InputError("--run-as is for a shared lab, so it needs --group.")
         self._hosts = _host_entries(hosts, self._ssh.pop("port", None))
+        self._quota: str | None = None
+        self._history = "off"
         cluster = read_cluster(parse_yaml(self._text(shared_disk=False), self.path), self.path)
+        if not os.path.exists(cluster.state_dir):  # What an earlier file's controller has stored must stay.
+            self._history = "730d"
         if os.path.lexists(self.path) and not force:
             raise Refused(f"{self.path} exists. Edit it and run `workbench reload`, or replace it with --force.")
+        self._host_count = len(cluster.hosts)
         earlier = self._earlier_cluster(is_default=path is None and self.path == default_path())
         self.replaces = earlier if earlier is not None and earlier.state_dir != cluster.state_dir else None
         """The cluster that commands find now and will no longer find."""
@@ -63,6 +92,12 @@ class NewCluster:
             return load_cluster(self.path)
         except InputError:
             return None
+
+    def note_sizes(self, cpus: Sequence[float], gpus: Sequence[int]) -> None:
+        """Of the hosts that have answered. A role may hold half of the lab, and always its largest host."""
+        name, sizes = ("gpus", gpus) if any(gpus) else ("cpus", cpus)
+        if any(sizes) and len(cpus) == self._host_count:
+            self._quota = f"{name}: {max(*sizes, sum(sizes) // 2):.10g}"
 
     def write(self, *, shared_disk: bool) -> None:
         path = os.path.realpath(self.path)
@@ -95,7 +130,21 @@ class NewCluster:
             "hosts:",
             *(f"  - {entry}" for entry in self._hosts),
         ]
-        return "\n".join(lines) + "\n"
+        return "\n".join([*lines, *self._sharing()]) + "\n"
+
+    def _sharing(self) -> list[str]:
+        owner, group = _scalar(user_name(os.getuid())), _scalar(self._group or "GROUP")
+        lines = _ACCESS.format(group=group, owner=owner, run_as=self._run_as or "submitter").splitlines()
+        if self._quota:
+            lines += ["roles:", f'  "*": {{max: {{{self._quota}}}}}   # at one time, for each role without an entry']
+        lines.append(f"history: {self._history}   # how long an ended job is listed. `usage` counts it for ever")
+        if self._group:
+            return ["", *lines]
+        return [
+            "",
+            "# To share the lab with a Unix group, remove the first # of these lines.",
+            *(f"# {x}" for x in lines),
+        ]
 
 
 def _host_entries(hosts: Sequence[str], default_port: int | None) -> list[str]:
