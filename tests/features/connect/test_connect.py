@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import urlopen
 
 import pytest
 
@@ -177,3 +178,18 @@ def test_each_obstacle_is_explained(far, client):
     with pytest.raises(WorkbenchError, match="run it there"):
         client.up(install=True)
     assert "this machine alone" in far.wb("--connect", "head", "serve").err
+
+
+@pytest.mark.slow
+def test_ports_and_ssh_lead_into_a_job(far, client, laptop):
+    job = client.submit("echo far >page; exec python3 -m http.server -b 127.0.0.1 $PORT", port="auto")
+    with client.forward(job.id) as forward:
+        assert urlopen(forward.url + "page").read() == b"far\n"
+        far.head.cut_links()
+        assert urlopen(forward.url + "page").read() == b"far\n"
+    (laptop / "config").write_text(far.wb(*far.words, "ssh-config").out)
+    ssh = ["ssh", "-n", "-F", "config", f"{job.id}.workbench", "cat page"]
+    logins = (far.head.home / "logins").read_text()
+    assert subprocess.run(ssh, capture_output=True, timeout=60).stdout == b"far\n"
+    assert (far.head.home / "logins").read_text() != logins
+    client.cancel(job.id)

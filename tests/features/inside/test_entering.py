@@ -1,5 +1,6 @@
 """`shell --job`, `shell --keep` and `attach`."""
 
+import base64
 import signal
 import subprocess
 
@@ -8,6 +9,9 @@ import pytest
 from tests.features.jobs.test_shell import Terminal
 from tests.lab import is_alive, until
 from workbench import InputError, Refused
+from workbench.client.connection.connection import new_token
+from workbench.model.request import JobRequest
+from workbench.protocol import calls
 
 
 def test_command_has_the_tasks_folder_variables_and_gpus_on_a_full_host(lab):
@@ -77,3 +81,33 @@ def test_attach_follows_any_other_job_and_ctrl_c_leaves_it(lab):
     assert leaving.wait(30) == 130 and "goes on" in leaving.stderr.read()
     lab.open_gate("attach")
     assert (staying.communicate(timeout=30)[0], staying.returncode) == ("early\nlate\n", 4)
+
+
+def test_client_of_the_first_release_still_polls_its_shell(lab):
+    way = lab.client._connection
+    job = way.call(calls.Submit(JobRequest(command="cat; exit 3", terminal=True), new_token()))
+
+    def ask(**message):
+        call = calls.Shell(job.id, 30, {"size": None, "env": {}, **message})
+        return until(lambda: "retry" not in (answer := way.call_for_bytes(call))[0] and answer)
+
+    assert ask(offset=0, keys=base64.b64encode(b"typed").decode(), is_last=True)[0] == {"offset": 5}
+    assert ask(piece=0, wait_s=5)[1] == b"typed"
+    assert ask(piece=1, wait_s=5)[0] == {"pieces": [], "status": 3}
+    ask(leave=True)
+    assert lab.wait(job).exit_code == 3
+
+
+@pytest.mark.slow
+def test_kept_shell_works_on_unwatched_and_leaves_its_last_screen(lab):
+    line = f"echo ready; {lab.gate('kept')}; seq 500000; exit 4"
+    with Terminal(lab.spawn, "shell", "--keep", "--", "sh", "-c", line) as first:
+        job = int(first.expect(r"Job (\d+) is a shell")[1])
+        with Terminal(lab.spawn, "attach", job) as second:
+            first.expect("attached from another terminal")
+            second.expect("ready")
+            second.process.kill()
+    lab.open_gate("kept")
+    assert lab.wait(job).exit_code == 4
+    outcome = lab.wb("attach", job)
+    assert outcome.status == 4 and outcome.out.endswith("499999\n500000\n") and len(outcome.out) < 1 << 20

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import socket
+import subprocess
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -125,3 +126,18 @@ def test_forward_follows_a_service_to_its_next_instance(lab):
             assert echoed(forward.port, b"next") == b"next"
     finally:
         lab.client.service_remove("echo")
+
+
+@pytest.mark.slow
+def test_streams_pass_a_jump_host_to_the_oldest_python(make_lab):
+    lab = make_lab({"gate": {}}, ssh=True)
+    lab.ssh.add_host("far", python=os.environ.get("WORKBENCH_TEST_PYTHON38"))
+    with lab.ssh.ssh_config.open("a") as file:
+        file.write("Host far\n  ProxyJump gate\n")
+    lab.rewrite({"far": {}})
+    job, data = echo_job(lab), os.urandom(3 << 20)
+    with lab.client.forward(job.id) as forward:
+        assert echoed(forward.port, data) == data
+    (config := lab.scratch / "config").write_text(lab.wb("ssh-config").out)
+    ssh = ["ssh", "-F", config, f"{job.id}.workbench", "cat"]
+    assert subprocess.run(ssh, input=data, capture_output=True, timeout=60).stdout == data

@@ -181,6 +181,18 @@ class SharedLab:
         finally:
             config.write_text(before)
 
+    @contextmanager
+    def own_terminals(self, host, options):
+        """A /dev/pts with these mount options, for a host that has homes of its own."""
+        enter = ["nsenter", f"--target={self.processes_on(host)[0]}", "--mount"]
+        subprocess.run(
+            [*enter, "mount", "-t", "devpts", "-o", f"newinstance,{options}", "none", "/dev/pts"], check=True
+        )
+        try:
+            yield
+        finally:
+            subprocess.run([*enter, "umount", "--lazy", "/dev/pts"], check=True)
+
     def _make_homes(self, homes):
         for user in USERS:
             home = homes / user

@@ -42,6 +42,7 @@ def read_guest_env(flags: Mapping[str, object]) -> dict[str, str]:
 
 
 def attach(client: JobSource, way: Connection, job: views.Job) -> int:
+    way.call(calls.Results(job.id or 0, limit=0))  # It asks for nothing, and is refused for another member's job.
     if job.shell == "kept":
         return Shell(way, job, read_patience(None), is_new=False, has_command=False).run()
     if job.shell:
@@ -103,7 +104,6 @@ class Shell:
         """Return the exit status, or 0 after detaching."""
         has_started = False
         with closing(self._connection), _leaving_on_signals():
-            self._connection.call(calls.Locate(str(self._job)))  # Refuses another member's.
             try:
                 with self._showing_life():
                     has_started = self._await_start()

@@ -20,6 +20,7 @@ from workbench.protocol.streams import Entry
 
 _NAME = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,18})?)\.workbench")
 _PUBLIC_KEY = re.compile(rb"ssh-ed25519 [A-Za-z0-9+/=]+")
+_NO_TERMINAL = "On this host sshd can give no terminal without root, as /dev/pts is not mounted for the group tty."
 _KEYS_KEPT = 500
 _PATIENCE_S = 120.0
 
@@ -74,6 +75,8 @@ def serve_proxy(way: Connection, name: str, account: str, keys: str | os.PathLik
             _remember(folder / "known_hosts", name, key[0].decode())
             has_key = True
         write_all(descriptor, data)
+        if descriptor == 2 and b"chown(/dev/pts/" in data:
+            write_all(2, f"{_NO_TERMINAL} `workbench shell --job {target}` gives one.\r\n".encode())
 
     entry = Entry(ssh=(account, _client_key(folder)))
     with closing(way.another(start=True)) as connection:

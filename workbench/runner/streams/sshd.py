@@ -22,9 +22,10 @@ _SFTP = "workbench-sftp"
 _OPTIONS = (
     *("AuthenticationMethods=publickey", "PasswordAuthentication=no", "KbdInteractiveAuthentication=no", "UsePAM=no"),
     *("StrictModes=no", "PermitUserRC=no", "PrintMotd=no", "PrintLastLog=no", "LogLevel=ERROR", "PidFile=none"),
-    f"Subsystem=sftp {_SFTP}",
+    *("PermitUserEnvironment=yes", f"Subsystem=sftp {_SFTP}"),
 )
 _OF_THE_CONNECTION = ("TERM", "SSH_AUTH_SOCK", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY")
+_NESTED = "1"  # Or bash would read ~/.bashrc for a command, whose output breaks rsync and whose PATH is not the task's.
 _PR_SET_PDEATHSIG = 1
 
 
@@ -37,7 +38,7 @@ def serve_ssh(root: str, account: str, client_key: str) -> None:
         host_key = _host_key(f"{root}/ssh")
         allowed = f"{root}/ssh/{hashlib.sha256(client_key.encode()).hexdigest()[:32]}.pub"
         with tempfile.NamedTemporaryFile("w", dir=f"{root}/ssh", delete=False) as file:
-            file.write(client_key + "\n")
+            file.write(f'environment="SHLVL={_NESTED}" {client_key}\n')
         os.replace(file.name, allowed)
         session = shlex.join([sys.executable, "-IS", os.path.abspath(sys.argv[0]), "ssh_session", str(os.getppid())])
         options = [*_OPTIONS, f'AuthorizedKeysFile="{allowed.replace("%", "%%")}"', f"ForceCommand=exec {session}"]
@@ -53,6 +54,7 @@ def run_session(guest: int) -> int:
     """What the server runs for each session. It gives back the folder and variables that `guest`, its terminal, has."""
     env = processes.environment_of(guest)
     env.update({name: os.environ[name] for name in _OF_THE_CONNECTION if name in os.environ})
+    env["SHLVL"] = _NESTED
     os.chdir(f"/proc/{guest}/cwd")
     line = os.environ.get("SSH_ORIGINAL_COMMAND", "")
     if line.strip() == _SFTP:
