@@ -41,6 +41,14 @@ def test_guest_ends_with_its_job_and_with_its_client(lab):
         lab.client.shell(job=job.id)
 
 
+def test_guest_without_a_command_is_a_shell_on_a_terminal(lab):
+    job = lab.until_state(lab.client.submit("sleep 600"), "running")
+    with Terminal(lab.spawn, "shell", "--job", job.id) as terminal:
+        terminal.type('echo "<$WORKBENCH_JOB_ID $(stty size)>"; exit 7\n')
+        terminal.expect(f"<{job.id} 31 97>")
+        assert terminal.process.wait(30) == 7
+
+
 def test_guest_takes_no_resource_flags(lab):
     with pytest.raises(InputError, match="takes no --gpus"):
         lab.client.shell(job=1, gpus=1)

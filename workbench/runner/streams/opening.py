@@ -32,7 +32,7 @@ class Opener:
         """Return the part that may block."""
         record = dict(self._dispatcher.state(call["key"]))
         self._pipes.expect(call["stream"])
-        if call.get("entry") and record["state"] == "running":
+        if call.get("entry") is not None and record["state"] == "running":
             if not record.get("can_be_entered"):
                 raise ValueError(
                     "this task was started by an earlier release of Workbench, which cannot let a shell in"
@@ -58,7 +58,7 @@ class Opener:
             raise NotOpened("not_running", "it is not running")
         if "port" not in call:
             name = session_socket(self._root, call["key"], call.get("session"))
-            return _connect_terminal(name, _START_S if call.get("entry") else 0)
+            return _connect_terminal(name, 0 if call.get("entry") is None else _START_S)
         if not port:
             raise ValueError("this task was not started with --port auto, so name the port")
         try:
