@@ -31,7 +31,8 @@ def restore(
     """Build the state from stored records. The calendar, queue and timers all follow from the leases."""
     state = State(JobExecutor)
     state.ledger.configure(cluster.scheduling)
-    state.clock, state.ledger.calendar.now = clock, int(clock)
+    state.clock = clock
+    lease_lifecycle.advance(state.ledger, int(clock))
     for host in hosts:
         host.link, host.link_reason = "connecting", None
         state.hosts[host.name] = host

@@ -206,11 +206,11 @@ class Lease(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     @property
     def is_reservation(self) -> bool:
         """A reservation that jobs can be submitted into, as opposed to a job's own lease."""
-        return self.job is None and self.is_guaranteed
+        return self.job is None and self.kind != "best-effort"
 
     @property
     def hosts(self) -> list[str]:
-        return list({slot.host: None for slot in self.slots})
+        return [self.slots[0].host] if len(self.slots) == 1 else list({slot.host: None for slot in self.slots})
 
     @property
     def start(self) -> int:

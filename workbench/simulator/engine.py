@@ -58,7 +58,7 @@ class Engine:
     def run(self, requests: Sequence[Request], progress: Progress | None = None) -> None:
         ledger, coming = self.ledger, deque(sorted(requests, key=attrgetter("arrival")))
         while (now := self._next_instant(coming[0].arrival if coming else FOREVER)) < FOREVER:
-            ledger.calendar.now = now
+            ledger.now = ledger.calendar.now = now
             self._end_early()
             lease_lifecycle.advance(ledger, now)
             self._answer()
@@ -107,7 +107,9 @@ class Engine:
         """Guaranteed requests are decided first, on a calendar that is up to date."""
         bookings.settle(self.ledger)
         leases = [self._new_lease(request) for request in arrivals]
-        for lease in sorted(leases, key=lambda lease: not lease.is_guaranteed):
+        if len(leases) > 1:
+            leases.sort(key=lambda lease: not lease.is_guaranteed)
+        for lease in leases:
             try:
                 self._submit(lease)
             except Refused as refusal:
@@ -133,13 +135,14 @@ class Engine:
         return lease
 
     def _submit(self, lease: Lease) -> None:
+        shares = self.ledger.shares
         if lease.kind == "reservation" and not self.admits_reservations:
             raise Refused("The admission policy is no-ARs.")
         if lease.is_guaranteed:
             guaranteed.book(self.ledger, lease)
         elif obstacle := never_fits(self.ledger, lease.shape, lease.role):
             raise Refused(f"This could never run: {obstacle}.")
-        elif excess := self.ledger.shares.excess(lease.role, Amounts(), demand(lease.shape)):
+        elif shares.has_quota(lease.role) and (excess := shares.excess(lease.role, Amounts(), demand(lease.shape))):
             raise Refused(f"This could never run: {excess}.")
         elif (member := self._requests[lease.id].array) is None:
             self.ledger.adopt(lease)

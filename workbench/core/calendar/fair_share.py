@@ -95,6 +95,8 @@ class Shares:
         return self.fraction(held) + self.fraction(self.recent.mean((role, user), held, now))
 
     def has_quota(self, role: str) -> bool:
+        if not self.roles:
+            return False
         limits = self.limits(role)
         return (limits.max_cpus_milli, limits.max_mem_mb, limits.max_gpus_milli) != (None,) * 3
 

@@ -25,9 +25,10 @@ LATE_S = 2
 
 def advance(ledger: Ledger, now: int) -> None:
     """Move the clock, and cross every segment boundary up to it. Starts are left for the next pass."""
-    ledger.calendar.now = now = max(now, ledger.now)
+    if now > ledger.now:
+        ledger.now = ledger.calendar.now = now
     timers = ledger.timers
-    while timers and timers[0][0] <= now:
+    while timers and timers[0][0] <= ledger.now:
         at, lease_id = heappop(timers)
         if ledger.wake_at.get(lease_id) == at:
             del ledger.wake_at[lease_id]

@@ -44,6 +44,8 @@ class Executor(Protocol):
 
 class Ledger:
     def __init__(self, settings: Scheduling, executor: Executor, *, simulated: bool = False) -> None:
+        self.now = 0
+        """The calendar's, which `advance` sets with it."""
         self.settings = settings
         self.executor = executor
         self.overheads = Overheads(settings, simulated)
@@ -95,10 +97,6 @@ class Ledger:
 
         self.timers: list[tuple[int, int]] = []
         self.wake_at: dict[int, int] = {}
-
-    @property
-    def now(self) -> int:
-        return self.calendar.now
 
     @property
     def is_spent(self) -> bool:

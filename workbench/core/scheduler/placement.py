@@ -12,7 +12,7 @@ from workbench.model.lease import FOREVER, HORIZON, Lease, Segment
 
 
 def needs_copies(ledger: Ledger, lease: Lease) -> bool:
-    return bool(lease.saved_on) or needs_transfer(ledger, lease)
+    return bool(lease.saved_on) or (lease.image is not None and needs_transfer(ledger, lease))
 
 
 def find_plan(
@@ -26,12 +26,12 @@ def find_plan(
 ) -> Plan | None:
     """A plan that starts as soon as its copies allow, or with `later` at the first time that has room."""
     first = max(ledger.now, not_before)
-    if ledger.prunes and timelines is None and not needs_copies(ledger, lease):
-        soonest = ledger.calendar.earliest_start_bound(lease, first, shortest_slot_s(ledger, lease, first))
-        if soonest > first and (not later or soonest >= HORIZON):
-            return None
-        first = soonest
     if not needs_copies(ledger, lease):
+        if ledger.prunes and timelines is None:
+            soonest = ledger.calendar.earliest_start_bound(lease, first, shortest_slot_s(ledger, lease, first))
+            if soonest > first and (not later or soonest >= HORIZON):
+                return None
+            first = soonest
         return _first_plan(ledger, Search(ledger.calendar, lease, capacities, timelines), first, later)
     plans = (
         _plan_after_copies(ledger, search, first, later) for search in _searches(ledger, lease, capacities, timelines)

@@ -116,6 +116,8 @@ class Pruned(Exhaustive):
             if lease.shape.nodes == 1 or not gained:
                 return gained
         with_room = self.ledger.calendar.with_room
+        if not with_room:
+            return ()
         few, many = (with_room, eligible) if len(with_room) < len(eligible) else (eligible, with_room)
         return [capacity for capacity in few if capacity in many]
 

@@ -26,8 +26,12 @@ def schedule(ledger: Ledger) -> None:
         if ledger.moves is not None:
             return
         ledger.order.note_waiting(ledger.queue)
-        is_complete = _Pass(ledger).run()
-        ledger.order.note_waiting(ledger.queue)
+        if not ledger.queue.waiting:
+            ledger.calendar.freed, ledger.passed_layout = {}, ledger.calendar.layout
+            is_complete = True
+        else:
+            is_complete = _Pass(ledger).run()
+            ledger.order.note_waiting(ledger.queue)
         if not is_complete:
             return
         carried, wake = ledger.carried, next_wake(ledger)
