@@ -1,5 +1,6 @@
 """A host: what the cluster file says of it, what was found on it, and whether it answers."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -37,6 +38,9 @@ class StaleAttempt(Struct, frozen=True):
     user: str
 
 
+_DATASETS_KNOWN = 100
+
+
 class Host(Struct, eq=False):
     config: HostConfig
     found: Inventory | None = None
@@ -57,6 +61,12 @@ class Host(Struct, eq=False):
     """Those of `foreign_gpus` on which no such process was seen."""
     removed: bool = False
     """It left the cluster file, and is kept only until its work has ended."""
+    datasets: tuple[str, ...] = ()
+    """The manifests of the `--data` that it is thought to hold, the latest last. Only a preference rests on it."""
+
+    def note_datasets(self, manifests: Sequence[str]) -> None:
+        earlier = (each for each in self.datasets if each not in manifests)
+        self.datasets = (*earlier, *manifests)[-_DATASETS_KNOWN:]
 
     @property
     def name(self) -> str:

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from workbench.model.cluster import Amounts
 from workbench.model.constraints import Constraint
 from workbench.model.reasons import Code, Explained
-from workbench.model.request import Staged
+from workbench.model.request import JobRequest
 
 Kind = Literal["best-effort", "reservation", "immediate", "deadline"]
 SegmentKind = Literal["transfer", "migrate", "resume", "run", "suspend", "parked", "shutdown"]
@@ -104,15 +104,19 @@ class Segment(Struct, frozen=True, array_like=True, gc=False):
     """Set once it is past, since the lease may move on to other hosts."""
 
 
-class Image(Struct, frozen=True):
+class Image(Struct, frozen=True, omit_defaults=True):
     """Content that has to be on a host before the lease starts there."""
 
     id: str
     size_mb: int
+    datasets: tuple[str, ...] = ()
+    """The manifests of its `--data`."""
 
     @classmethod
-    def of(cls, staged: Staged) -> "Image":
-        return cls(staged.manifest, -(-staged.size_bytes // 2**20))
+    def of(cls, request: JobRequest) -> "Image | None":
+        if (staged := request.staged) is None:
+            return None
+        return cls(staged.manifest, -(-staged.size_bytes // 2**20), tuple(each.manifest for each in request.data))
 
 
 class Lease(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):

@@ -11,6 +11,7 @@ from workbench.model.sweep import Axis, Swept, Table
 LARGEST = 2**40
 """Above any real quantity, and small enough that sums of them fit the calendar's lanes."""
 MOST_PORTS = 32
+MOST_DATASETS = 100
 LAST_INSTANT = 253_370_000_000
 """In the year 9998, so that any time zone can still show it."""
 
@@ -45,6 +46,18 @@ class Staged(Struct, frozen=True):
     files: Count
     size_bytes: Count
     sources: tuple[str, ...] = ()
+
+
+class Dataset(Struct, frozen=True):
+    """One `--data`. The job's manifest names it too, and it counts in the size of the staged files."""
+
+    source: str
+    name: str
+    manifest: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+    size_bytes: Count
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.name}"
 
 
 class Input(Struct, frozen=True, omit_defaults=True):
@@ -153,6 +166,7 @@ class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
     workdir: str | None = None
     submit_dir: str | None = None
     staged: Staged | None = None
+    data: Annotated[tuple[Dataset, ...], Meta(max_length=MOST_DATASETS)] = ()
     collect: tuple[str, ...] = ()
     origin: Origin | None = None
     rerun_of: Positive | None = None

@@ -1,4 +1,5 @@
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -23,6 +24,13 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
         if name == "stalled":
             self.server.closing.wait()
+
+    def do_HEAD(self):
+        body = self.server.files.get(self.path.partition("?")[0][1:], b"")
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", f'"{zlib.crc32(body)}"')
+        self.end_headers()
 
     def log_message(self, *_):
         pass

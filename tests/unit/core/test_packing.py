@@ -6,6 +6,7 @@ from tests.unit.core.harness import Sim
 from workbench.core.jobs import host_events
 from workbench.model.constraints import Constraint
 from workbench.model.host import Gpu, Inventory
+from workbench.model.request import Dataset, Staged
 
 
 def gpu_lab(*gpus, **settings):
@@ -64,3 +65,13 @@ def test_services_and_constrained_work_still_spread():
     assert [host for host, _ in sim.instances()] == ["n1", "n2", "n3"]
     job = sim.submit(array="1-3", constraints=(Constraint("hostname", "MAX_PER", "2"),))
     assert len(sim.hosts_of(job)) == 3
+
+
+@pytest.mark.parametrize("placement", ["pack", "spread"])
+@pytest.mark.parametrize("hosts", [3, 60])
+def test_among_equal_hosts_one_that_has_the_data_is_chosen(placement, hosts):
+    sim = gpu_lab(*[0] * hosts, placement=placement)
+    files = {"staged": Staged("a" * 64, 0, 1), "data": (Dataset("/set", "set", "b" * 64, 1),)}
+    sim.finish(sim.submit(hosts=(f"n{hosts}",), **files))
+    assert host_of(sim, sim.submit(cpus=16, **files)) == f"n{hosts}"
+    assert sim.state_of(sim.submit(**files)) == "running"

@@ -7,16 +7,13 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import msgspec
 
 from workbench.formats.text.sanitize import plain
 from workbench.model.errors import InputError
-
-if TYPE_CHECKING:
-    from workbench.client.staging.snapshot import Item
 
 UNPACKED_ITEMS = 32
 """So few are listed one by one."""
@@ -30,16 +27,29 @@ _HASHERS = 4
 Entry = dict[str, Any]
 
 
+class Item(NamedTuple):
+    source: str
+    kind: str
+    mode: int
+    size: int
+    target: str | None = None
+    """Of a link."""
+    stamp: tuple[int, int, int] | None = None
+    """A file's inode, and when it was last written and changed in any way."""
+
+
 class Stretch(NamedTuple):
     path: str
     offset: int
     size: int
+    fetch: Callable[[], None] | None = None
+    """Makes the file, if it is one that is fetched only when it is needed."""
 
 
 class Pack(NamedTuple):
     listed: bytes
     """Its first line."""
-    items: "list[Item]"
+    items: list[Item]
 
 
 class Content(NamedTuple):
@@ -57,12 +67,14 @@ class _Part(NamedTuple):
     """A file or a pack: its entry, which still lacks the hashes, and the content that gives them."""
 
     entry: Entry
-    items: "list[Item]"
+    items: list[Item]
     contents: list[Content]
 
 
-def capture(items: "Mapping[str, Item]", progress: Callable[[int, int], None] | None = None) -> list[Content]:
-    """Hash the files. Return each distinct content once, with the manifest last."""
+def capture(
+    items: Mapping[str, Item], progress: Callable[[int, int], None] | None = None, more: Sequence[Entry] = ()
+) -> list[Content]:
+    """Hash the files. Return each distinct content once, and last the manifest, which also gets `more` entries."""
     pack_bytes = _pack_bytes(items)
     parts, group, weight = [], [], 0
     for path in sorted(items):
@@ -83,10 +95,10 @@ def capture(items: "Mapping[str, Item]", progress: Callable[[int, int], None] | 
         elif contents:
             entry |= {"chunks": [each[:2] for each in contents], "size": sum(each.size for each in contents)}
     distinct = {content.hash: content for part in parts for content in part.contents}
-    return [*distinct.values(), Content.of(msgspec.json.encode([part.entry for part in parts]))]
+    return [*distinct.values(), Content.of(msgspec.json.encode([*(part.entry for part in parts), *more]))]
 
 
-def _pack_bytes(items: "Mapping[str, Item]") -> int:
+def _pack_bytes(items: Mapping[str, Item]) -> int:
     """Small packs keep a change cheap, and large ones keep their number down."""
     if len(items) <= UNPACKED_ITEMS:
         return 0
@@ -94,14 +106,14 @@ def _pack_bytes(items: "Mapping[str, Item]") -> int:
     return next((size for size in (_MIB // 16, _MIB // 4) if weight <= 64 * size), _MIB)
 
 
-def _packed(paths: list[str], items: "Mapping[str, Item]") -> _Part:
+def _packed(paths: list[str], items: Mapping[str, Item]) -> _Part:
     members = [items[path] for path in paths]
     listed = msgspec.json.encode([(path, *item[1:5]) for path, item in zip(paths, members, strict=True)]) + b"\n"
     size = len(listed) + sum([item.size for item in members])
     return _Part({"kind": "pack", "items": len(paths)}, members, [Content("", size, Pack(listed, members))])
 
 
-def _alone(path: str, item: "Item") -> _Part:
+def _alone(path: str, item: Item) -> _Part:
     entry: Entry = {"path": path, "kind": item.kind}
     entry |= {"mode": item.mode} if item.target is None else {"target": item.target}
     chunks = [Content("", size, Stretch(item.source, offset, size)) for offset, size in _cuts(item.size)]
@@ -145,7 +157,7 @@ def _identity(part: _Part) -> bytes:
     return hashlib.sha256(names + msgspec.json.encode([os.uname().nodename, part.items[0].size, stamps])).digest()
 
 
-def _is_settled(item: "Item", now_ns: int) -> bool:
+def _is_settled(item: Item, now_ns: int) -> bool:
     """A file's times move in ticks, so a second change within the same tick would go unseen."""
     if item.stamp is None:
         return item.kind != "file"
@@ -197,7 +209,9 @@ def read(content: Content) -> Iterator[bytes]:
     elif isinstance(source, Pack):
         yield b"".join([source.listed, *[_read(item.source, 0, item.size) for item in source.items if item.size]])
     else:
-        path, start, size = Stretch(source, 0, content.size) if isinstance(source, str) else source
+        path, start, size, fetch = Stretch(source, 0, content.size) if isinstance(source, str) else source
+        if fetch is not None:
+            fetch()
         for offset in range(0, size or 1, _MIB):
             yield _read(path, start + offset, min(_MIB, size - offset))
 

@@ -50,8 +50,8 @@ def prepare_rerun(
         if old.staged and submission.request.staged is None:
             raise InputError(f"None of the files of job {past.id} are here any more. Name them with --stage.")
         return submission
-    if spec.stage:
-        raise InputError("--stage and --unpack change the job's files. Add --restage to take today's.")
+    if spec.stage or spec.request.data != old.data:
+        raise InputError("--stage, --unpack and --data change the job's files. Add --restage to take today's.")
     if old.staged and past.is_cleared:
         raise Refused(f"The files of job {past.id} were cleared by gc. Add --restage to take today's.")
     if old.staged is None:
@@ -103,7 +103,9 @@ def _as_of_today(spec: JobSpec) -> JobSpec:
     folder = _origin_folder(request) or os.getcwd()
     if not os.path.isdir(folder):
         raise InputError(f"The job was submitted from {plain(folder)}, which is not here. Submit it anew.")
-    stage, notes = spec.stage, spec.notes
+    stage, notes = tuple(path for path in spec.stage if not path.is_data), spec.notes
+    data = [path for path in spec.stage if path.is_data]
+    data = data or [StagePath(each.source, each.name, is_data=True) for each in request.data]
     if not stage and origin and origin.stage:
         stage = tuple(StagePath(*each) for each in origin.stage)
     elif not stage and request.staged and origin is None:  # Release 0.1 kept only the sources.
@@ -129,8 +131,8 @@ def _as_of_today(spec: JobSpec) -> JobSpec:
             )
         request = replace(request, script=text)
     secret_files = spec.secret_files | set(origin.secret_files if origin else ())
-    request = replace(request, submit_dir=folder, staged=None, origin=origin_of(folder))
-    return spec._replace(request=request, stage=stage, notes=notes, secret_files=secret_files)
+    request = replace(request, submit_dir=folder, staged=None, data=(), origin=origin_of(folder))
+    return spec._replace(request=request, stage=(*stage, *data), notes=notes, secret_files=secret_files)
 
 
 def _directives(script: str) -> list[str]:
@@ -152,7 +154,8 @@ def _has_changed(request: JobRequest, cluster: Cluster) -> bool:
     origin, staged = request.origin, request.staged
     if not (origin and staged and os.path.isdir(origin.folder or "")):
         return False
-    if any(is_url(source) or unpack for source, _, unpack, _ in origin.stage):  # Not worth a download, or an unpacking.
+    is_fetched = any(is_url(each.source) for each in request.data)
+    if is_fetched or any(is_url(source) or unpack for source, _, unpack, _ in origin.stage):  # Not worth the wait.
         today = origin_of(origin.folder)
         return (today.commit, today.is_dirty) != (origin.commit, origin.is_dirty)
     try:

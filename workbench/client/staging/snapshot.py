@@ -2,10 +2,9 @@
 
 import os
 import stat
-from collections.abc import Container, Mapping
-from typing import NamedTuple
+from collections.abc import Container, Mapping, Sequence
 
-from workbench.client.staging.packing import Content, capture, unreadable
+from workbench.client.staging.packing import Content, Item, capture, unreadable
 from workbench.formats.job.stage import StagePath
 from workbench.formats.text.gitignore import IgnoreRules, rules_above
 from workbench.formats.text.located_values import is_utf8
@@ -21,17 +20,6 @@ class TooLarge(Exception):
     """The files passed the limit that the caller set."""
 
 
-class Item(NamedTuple):
-    source: str
-    kind: str
-    mode: int
-    size: int
-    target: str | None = None
-    """Of a link."""
-    stamp: tuple[int, int, int] | None = None
-    """A file's inode, and when it was last written and changed in any way."""
-
-
 class Listing:
     """What a sandbox is to hold, by path."""
 
@@ -42,8 +30,12 @@ class Listing:
         secret_files: Container[str] = (),
         limit_bytes: float = float("inf"),
         beside: Mapping[str, Item] = {},
+        data: Sequence[StagePath] = (),
+        heeds_gitignore: bool = True,
     ) -> None:
-        """Paths that are taken `beside` this listing are left to that one, and are not counted."""
+        """Paths that are taken `beside` this listing are left to that one, and are not counted. So is the `data`."""
+        self.hidden: list[str] = []
+        """What a dataset from elsewhere takes the place of."""
         self.items: dict[str, Item] = {}
         self.special: list[str] = []
         """Sockets, pipes and devices, which cannot travel."""
@@ -56,6 +48,9 @@ class Listing:
         self._bytes_left = limit_bytes
         self._secret_files = secret_files
         self._beside = beside
+        self._heeds_gitignore = heeds_gitignore
+        self._data_names = {each.lands_at for each in data}
+        self._data_sources = {path for each in data for path in (each.source, os.path.realpath(each.source))}
 
     def add(self, path: StagePath) -> None:
         """A link that is named outright is followed. Links inside a folder stay links."""
@@ -70,7 +65,7 @@ class Listing:
                     self._put_item(lands_at, Item(path.source, "folder", 0o755, 0))
             kind = self._put(path.lands_at, path.source, os.stat(path.source))
             if kind == "folder":
-                self._walk(path, rules_above(path.source, self._submit_dir))
+                self._walk(path, rules_above(path.source, self._submit_dir) if self._heeds_gitignore else None)
             elif kind == "file" and path.executable:
                 item = self.items[path.lands_at]
                 self.items[path.lands_at] = item._replace(mode=item.mode | 0o111)
@@ -84,12 +79,13 @@ class Listing:
             self._put_item(folder, Item(origin, "folder", 0o755, 0))
             folder = os.path.dirname(folder)
 
-    def _walk(self, root: StagePath, inherited: IgnoreRules) -> None:
+    def _walk(self, root: StagePath, inherited: IgnoreRules | None) -> None:
         pending = [(root.source, root.lands_at, inherited)]
         while pending:
             folder, prefix, rules = pending.pop()
-            rules, folder, prefix = rules.entering(folder), os.path.join(folder, ""), os.path.join(prefix, "")
-            has_rules = bool(rules.files or rules.only_tracked)
+            rules = None if rules is None else rules.entering(folder)
+            folder, prefix = os.path.join(folder, ""), os.path.join(prefix, "")
+            ignores = rules.ignores if rules is not None and (rules.files or rules.only_tracked) else None
             for name in sorted(os.listdir(folder)):
                 source, path = folder + name, prefix + name
                 try:
@@ -101,7 +97,9 @@ class Listing:
                     continue
                 if (taken := self._beside.get(path)) and not (is_folder and taken.kind == "folder"):
                     continue
-                if has_rules and rules.ignores(source, is_folder):
+                if self._data_names and (path in self._data_names or source in self._data_sources):
+                    self.hidden += [] if os.path.realpath(source) in self._data_sources else [path]
+                elif ignores and ignores(source, is_folder):
                     self.ignored.append(path)
                 elif self._put(path, source, found) == "folder":
                     pending.append((source, path, rules))

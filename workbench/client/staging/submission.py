@@ -14,7 +14,7 @@ from workbench.client.connection.connection import Connection
 from workbench.client.staging.origin import origin_of
 from workbench.formats.job.options import SHELL_OPTIONS
 from workbench.formats.job.reading import JobSpec, override, read_job, read_keywords, read_reservation_files
-from workbench.formats.job.stage import StagePath, is_url
+from workbench.formats.job.stage import StagePath, is_url, is_within
 from workbench.formats.job.variables import holds_a_secret
 from workbench.formats.slurm.sbatch_options import Option
 from workbench.formats.slurm.script import is_batch_script
@@ -26,6 +26,7 @@ from workbench.model.errors import InputError
 from workbench.model.request import JobRequest, Staged
 
 if TYPE_CHECKING:
+    from workbench.client.staging.datasets import Captured
     from workbench.client.staging.manifest import Scratch
     from workbench.client.staging.snapshot import Content, Item, Listing
 
@@ -200,9 +201,13 @@ class _Staging:
         self._scratch = scratch
         self._notes = list(spec.notes)
         self._folder = request.submit_dir and os.path.realpath(request.submit_dir)
+        self._data = [path for path in spec.stage if path.is_data]
         self._named: list[str] = []
         if request.submit_dir is not None and request.workdir is None:
             self._named, absolute = find_references(_commands(request), request.submit_dir)
+            self._named = [
+                path for path in self._named if not any(is_within(path, each.lands_at) for each in self._data)
+            ]
             if absolute and not shared_disk:
                 self._notes.append(
                     f"{_some(absolute)} is an absolute path, which the hosts may not have. "
@@ -213,24 +218,28 @@ class _Staging:
         from workbench.client.staging.manifest import gather
         from workbench.client.staging.snapshot import Listing, capture
 
-        stage, request = self._spec.stage, self._spec.request
-        unfetched = [path for path in stage if dry_run and is_url(path.source)]
+        stage, request = [path for path in self._spec.stage if not path.is_data], self._spec.request
+        unfetched = [path for path in self._spec.stage if dry_run and is_url(path.source)]
         if unfetched:
             self._notes.append(f"A dry run does not fetch or count {_some([path.shown for path in unfetched])}.")
-        listing = Listing(self._folder, self._state_dir, self._spec.secret_files)
+        listing = Listing(self._folder, self._state_dir, self._spec.secret_files, data=self._data)
         gather([path for path in stage if path not in unfetched], listing, self._scratch, progress)
         sources = [path.shown for path in stage]
         if (
             self._folder
             and self._lacks_the_script(listing)
-            and not unfetched
+            and all(path.is_data for path in unfetched)
             and self._add_folder(listing, self._folder)
         ):
             sources.insert(0, self._folder)
-        if not sources:
+        if not sources and not self._data:
             return Submission(request, self._notes)
-        contents = capture(listing.items, progress)
-        staged = Staged(contents[-1].hash, *_count(listing), tuple(sources))
+        data = self._capture_data([path for path in self._data if path not in unfetched], listing, progress)
+        contents = capture(listing.items, progress, [each.entry for each in data])
+        contents[:0] = (content for each in data for content in each.contents)
+        files, size = _count(listing)
+        staged = Staged(contents[-1].hash, files, size + sum(each.dataset.size_bytes for each in data), tuple(sources))
+        request = replace(request, data=tuple(each.dataset for each in data))
         self._note_gaps(listing)
         if request.origin is not None:
             named = tuple((path.shown, path.lands_at, path.unpack, path.executable) for path in stage)
@@ -239,6 +248,35 @@ class _Staging:
         return Submission(
             replace(request, staged=staged), self._notes, contents, scratch=self._scratch, items=listing.items
         )
+
+    def _capture_data(self, paths: list[StagePath], listing: "Listing", progress: Progress | None) -> "list[Captured]":
+        if not paths:
+            return []
+        from workbench.client.staging.datasets import capture_dataset
+
+        if self._spec.request.workdir is not None:
+            self._notes.append("With --workdir the job does not start beside its data. It is in $WORKBENCH_SANDBOX.")
+        for path in paths:
+            name = path.lands_at
+            while name:
+                if (item := listing.items.get(name)) and (name == path.lands_at or item.kind != "folder"):
+                    raise InputError(
+                        f"{plain(listing.origins.get(item.source, item.source))} is staged as {plain(name)}, where the "
+                        f"data {plain(path.shown)} is to be. Leave it out, or name the data, as in PATH:NAME."
+                    )
+                name = os.path.dirname(name)
+        data = [
+            capture_dataset(path, self._state_dir, self._spec.secret_files, self._scratch, progress) for path in paths
+        ]
+        for each in data:
+            name, own = each.dataset.name, each.listing
+            listing.secret += [os.path.join(name, path) for path in own.secret]
+            listing.special += [os.path.join(name, path) for path in own.special]
+            if links := [os.path.join(name, path) for path in own.links_leading_out()]:
+                self._notes.append(f"In the data as links, without what they point to: {_some(links)}.")
+        if listing.hidden:
+            self._notes.append(f"Not staged, because --data takes its place: {_some(listing.hidden)}.")
+        return data
 
     def _lacks_the_script(self, listing: "Listing") -> bool:
         """The first path that a command names is its script. Later ones may well be outputs of an earlier run."""
@@ -257,13 +295,18 @@ class _Staging:
                 f"{'is' if home == folder else 'holds'} your home folder. Name what the job needs with --stage."
             )
             return False
-        code = Listing(folder, self._state_dir, self._spec.secret_files, DEFAULT_STAGING_LIMIT_BYTES, listing.items)
+        code = Listing(
+            folder, self._state_dir, self._spec.secret_files, DEFAULT_STAGING_LIMIT_BYTES, listing.items, self._data
+        )
         try:
             code.add(StagePath(folder, ""))
         except TooLarge:
             cause = f"this folder holds 100 MB or more that Git does not ignore, such as {_heaviest(code)}"
-            advice = "List that in .gitignore, name what the job needs with --stage, or take it all with `--stage .`"
-            if not self._spec.stage:
+            advice = (
+                "Give that with --data or list it in .gitignore, name what the job needs with --stage, "
+                "or take it all with `--stage .`"
+            )
+            if len(self._spec.stage) == len(self._data):
                 raise InputError(f"The command names {script}, but {cause}. {advice}") from None
             self._notes.append(f"The command names {script}, which is not staged, because {cause}. {advice}")
             return False
@@ -275,6 +318,7 @@ class _Staging:
         listing.items = code.items | listing.items
         listing.special += code.special
         listing.secret += code.secret
+        listing.hidden += code.hidden
         return True
 
     def _note_gaps(self, listing: "Listing") -> None:

@@ -1,8 +1,10 @@
 """Fetching a URL into a file of this machine, with the rights of the user who asks."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote, urlsplit
@@ -17,6 +19,8 @@ SILENCE_S = 60.0
 RETRIES = 3
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _REDRAW_S = 0.1
+_VERSION_S = 15.0
+_AS_SERVED = {"Accept-Encoding": "identity"}
 _LIBRARIES = {"s3": "s3fs", "hdfs": "hdfs-native"}
 
 
@@ -46,6 +50,22 @@ def fetch(url: str, path: str, progress: Callable[[int, int], None] | None = Non
         transfer.abandoned = True
     if transfer.failure is not None:
         raise _refusal(url, transfer.failure)
+
+
+def version_of(url: str) -> str | None:
+    """What the store calls the file as it is now. None if it does not say, or not soon: `fetch` tells of any fault."""
+    transfer, versions = _Transfer(url, os.devnull), []
+
+    def ask() -> None:
+        with suppress(Exception):  # Each store's library has errors of its own.
+            found = transfer.describe()
+            tag = str(found.get("ETag") or found.get("modification_time") or "")
+            versions.append(f"{tag} {found.get('size')}" if tag and not tag.startswith("W/") else None)
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(_VERSION_S)
+    return versions[0] if versions else None
 
 
 def _refusal(url: str, cause: str) -> Refused:
@@ -83,25 +103,35 @@ class _Transfer:
         self.done += size
         self.heard_at = time.monotonic()
 
-    def _from_web(self, file: BinaryIO) -> None:
+    def describe(self) -> Any:
+        if self._parts.scheme in ("http", "https"):
+            web, url = self._open_web()
+            return web.info(url, headers=_AS_SERVED)
+        store, path = self._open_store()
+        return store.info(path)
+
+    def _open_web(self) -> tuple[Any, str]:
         import aiohttp
-        from fsspec.callbacks import Callback
         from fsspec.implementations.http import HTTPFileSystem
 
-        counter = Callback()
-        counter.set_size = lambda size: setattr(self, "total", size)
-        counter.relative_update = self._advance
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=SILENCE_S + 1, sock_read=SILENCE_S + 1)
         # The bytes are kept as served: some servers call a .tar.gz "gzip-encoded", and it must stay an archive.
         session = {"timeout": timeout, "trust_env": True, "auto_decompress": False, "requote_redirect_url": False}
         web = HTTPFileSystem(client_kwargs=session, encoded=True, skip_instance_cache=True)
         # A signed URL must reach the server as it was written, so only what cannot be sent is encoded.
-        url = quote(self._url, safe="%/:?#[]@!$&'()*+,;=")
+        return web, quote(self._url, safe="%/:?#[]@!$&'()*+,;=")
+
+    def _from_web(self, file: BinaryIO) -> None:
+        import aiohttp
+        from fsspec.callbacks import Callback
+
+        counter = Callback()
+        counter.set_size = lambda size: setattr(self, "total", size)
+        counter.relative_update = self._advance
+        web, url = self._open_web()
         for pause_s in (*islice(pauses(1, 4), RETRIES), None):
             try:
-                web.get_file(
-                    url, file, chunk_size=CHUNK_BYTES, callback=counter, headers={"Accept-Encoding": "identity"}
-                )
+                web.get_file(url, file, chunk_size=CHUNK_BYTES, callback=counter, headers=_AS_SERVED)
                 return
             except aiohttp.ClientResponseError as error:
                 if pause_s is None or error.status not in _PASSING_STATUSES:

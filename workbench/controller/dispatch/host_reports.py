@@ -75,6 +75,9 @@ class HostReports:
         with self._engine.changing() as state:
             if host in state.hosts:
                 attempts = {account: list(attempts_of(state, host, account)) for account in accounts_on(state, host)}
+                if not state.cluster.runs_as_submitter:  # Otherwise they lie in the members' folders.
+                    state.hosts[host].datasets = ()
+                    state.hosts[host].note_datasets(facts.get("datasets", ()))
                 host_events.on_connected(
                     state, host, gpu_monitor.inventory(state, state.hosts[host], facts, facts["gpus"])
                 )

@@ -47,20 +47,28 @@ class BlobOwners:
             raise Refused(f"The controller cannot store staged files in {self._folder}: {error.strerror}.") from None
 
     def check_sent(self, user: str, manifest: str) -> None:
-        if self.missing(user, [manifest]) or self.missing(user, self._listed_in(manifest)):
-            raise Refused("The staged files did not reach the controller. Submit again.")
+        for dataset in self._check_one(user, manifest):
+            self._check_one(user, dataset)
+
+    def _check_one(self, user: str, manifest: str) -> list[str]:
+        """Return the datasets that it names."""
+        if not self.missing(user, [manifest]):
+            digests, datasets = self._listed_in(manifest)
+            if not self.missing(user, digests):
+                return datasets
+        raise Refused("The staged files did not reach the controller. Submit again.")
 
     def forget_cleared(self) -> None:
         for mark in self._folder.glob("*/*"):
             if not self._content.path(mark.name).exists():
                 mark.unlink(missing_ok=True)
 
-    def _listed_in(self, manifest: str) -> list[str]:
+    def _listed_in(self, manifest: str) -> tuple[list[str], list[str]]:
         try:
-            digests = manifests.hashes(manifests.load(self._content.path, manifest))
+            digests = manifests.hashes(entries := manifests.load(self._content.path, manifest))
             if all(len(bytes.fromhex(each)) == 32 and len(each) == 64 for each in digests):
-                return digests
-        except (OSError, ValueError, TypeError, AttributeError, RecursionError):
+                return digests, list(dict.fromkeys(manifests.datasets(entries)))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             pass
         raise Refused("The list of staged files is damaged. Submit again.")
 

@@ -256,7 +256,9 @@ class Presenter:
             submit_dir=request.submit_dir,
             starts_in=_starts_in(job),
             stage=list(request.staged.sources) if request.staged else [],
-            stage_bytes=request.staged.size_bytes if request.staged else 0,
+            stage_bytes=max(0, request.staged.size_bytes - sum(each.size_bytes for each in request.data))
+            if request.staged
+            else 0,
             collect=list(request.collect),
             gpu_mem_mb=request.gpu_mem_mb,
             pack=request.pack,

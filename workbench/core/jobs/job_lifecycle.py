@@ -16,14 +16,13 @@ from workbench.model.request import Dependency
 
 def new_lease(state: State, job: Job, kind: Kind = "best-effort") -> Lease:
     """Not yet in the ledger. It is bound to tasks when it starts."""
-    staged = job.request.staged
     lease = Lease(
         id=state.ledger.last_id + 1,
         kind=kind,
         shape=job.shape,
         duration_s=job.time_s,
         preempt=job.request.preempt or "never",
-        image=Image.of(staged) if staged else None,
+        image=Image.of(job.request),
         name=job.name,
         user=job.user,
         role=job.role,

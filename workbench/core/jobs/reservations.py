@@ -115,7 +115,7 @@ def new_reservation(state: State, request: JobRequest, shape: Shape, user: str) 
     return Lease(
         id=0,
         kind=kind,
-        image=Image.of(request.staged) if request.staged else None,
+        image=Image.of(request),
         shape=shape,
         duration_s=max(1, end - start - shutdown_s),
         name=request.name or "reservation",

@@ -196,4 +196,8 @@ class Search:
             meets_booking = bool(used) and lane_of(used, SEATS) > leases
             return has_failed, -lasts, wastes_gpus, min(leases, 4), idle_meanwhile, meets_booking, capacity.rank
 
-        return key
+        def with_data(candidate: Candidate) -> tuple[object, ...]:
+            *merits, rank = key(candidate)
+            return *merits, packing.lacking(candidate[0], lease), rank
+
+        return with_data if lease.image and lease.image.datasets else key

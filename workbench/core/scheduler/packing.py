@@ -49,14 +49,18 @@ def looseness(capacity: HostCapacity, used: int, start: int, end: int) -> tuple[
     return len(capacity.gpu_lanes), not used, longer_s, _free_gpus(capacity, room), lane_of(room, CPUS), busy_until
 
 
+def lacking(capacity: HostCapacity, lease: Lease) -> int:
+    """How many of the lease's datasets the host would have to be sent."""
+    return sum(each not in capacity.host.datasets for each in lease.image.datasets) if lease.image else 0
+
+
 def likeliest(candidates: Iterable[HostCapacity], lease: Lease, most: int) -> list[HostCapacity]:
     """The few that `waste` and `looseness` should choose among, going only by what is held now."""
     shape, role = lease.shape, lease.role
-    fitting = (
-        each
-        for each in sorted(candidates, key=_rough_order)
-        if each.host.can_start and each.count(shape, role, each.in_use, 1)
-    )
+    ordered = sorted(candidates, key=_rough_order)
+    if lease.image and lease.image.datasets:
+        ordered.sort(key=lambda each: (_rough_order(each)[:-1], lacking(each, lease)))
+    fitting = (each for each in ordered if each.host.can_start and each.count(shape, role, each.in_use, 1))
     return list(islice(fitting, most))
 
 

@@ -134,6 +134,9 @@ class Pruned(Exhaustive):
             first = ledger.sampled_up_to % len(plain) if plain else 0
             ledger.sampled_up_to += SAMPLED_HOSTS
             few = plain[first : first + SAMPLED_HOSTS]
+            if lease.image and lease.image.datasets:
+                holders = (each for each in plain if each not in few and not packing.lacking(each, lease))
+                few += sorted(holders, key=lambda each: len(each.leases))[:SAMPLED_HOSTS]
         plan = find_plan(ledger, lease, few, later=False)
         return plan if plan is not None and [each.kind for each in plan.segments] == ["run", "shutdown"] else None
 

@@ -65,6 +65,8 @@ def note_image_used(ledger: Ledger, lease: Lease) -> None:
     """A cached image that a lease starts from becomes the last to be evicted."""
     if lease.image is not None:
         for host in lease.hosts:
+            if lease.image.datasets:
+                ledger.calendar.capacities[host].host.note_datasets(lease.image.datasets)
             if lease.image.id in (cache := ledger.image_caches.get(host, {})):
                 cache[lease.image.id] = cache.pop(lease.image.id)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from workbench.formats.job import likely_mistakes, sweeps, values
 from workbench.formats.job.ports import read_ports
-from workbench.formats.job.stage import read_stage, read_unpack
+from workbench.formats.job.stage import read_data, read_stage, read_unpack
 from workbench.formats.job.variables import read_env, read_env_files, read_secret_names
 from workbench.formats.text.constraints import read_constraints
 from workbench.formats.text.hostnames import compress
@@ -155,6 +155,10 @@ OPTIONS = (
     JobOption("unpack", "unpack", read_unpack, "PATH_OR_URL",
               "Carry what this tar, zip or gz archive holds to the host.", SURROUNDINGS, "list",
               reserve="Copy what this archive holds to its hosts ahead of the jobs that will unpack it."),
+    JobOption("data", "data", read_data, "PATH_OR_URL[:NAME]",
+              "Read-only input, kept once on each host and seen in the sandbox as NAME.", SURROUNDINGS, "list",
+              label="Data", format=values.write_words,
+              reserve="Copy this data to its hosts ahead of the jobs that will name it."),
     JobOption("collect", "collect", values.read_patterns, "GLOB", "Results to bring back, such as 'out/*.csv'.",
               SURROUNDINGS, "list", change="always", public=True, label="Collect", json="collect",
               format=values.write_words, notes=likely_mistakes.several_patterns, not_for="shell"),
@@ -251,6 +255,7 @@ class JobFlags(TypedDict, total=False):
     workdir: Path | None
     stage: Files
     unpack: Files
+    data: Files
     collect: Words
     port: Whole | Sequence[int | str]
 

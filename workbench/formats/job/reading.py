@@ -48,7 +48,7 @@ def read_reservation_files(flags: Mapping[str, object]) -> JobSpec:
     stated = _read_fields(root, "keyword", _readers(RESERVATION_OPTIONS))
     if "at" in stated and "until" in stated:  # So that `--at 'fri 18:00' --until 23:00` ends on that Friday.
         stated["until"] = read_instant(root.mapping()["until"], after=stated["at"])
-    stage = stated.pop("stage", ()) + stated.pop("unpack", ())
+    stage = _pop_files(stated)
     repeat, count = stated.pop("repeat", None), stated.pop("count", None)
     request = JobRequest(command=(), **stated)
     if repeat or count:
@@ -119,11 +119,15 @@ def _read_layers(request: JobRequest, layers: list[Node], is_rerun: bool = False
     for node in (layer.mapping().get("env") for layer in layers):
         notes += likely_mistakes.unexpanded(node, env) if node is not None and not node.is_null else ()
     notes += [note for place in filed for note in likely_mistakes.unexpanded_in_file(place, env)]
-    stage = stated.pop("stage", ()) + stated.pop("unpack", ())
+    stage = _pop_files(stated)
     request = replace(request, **stated | {"env": env, "secret": tuple(secrets)})
     request = sweeps.with_array(request, may_choose=is_rerun)
     notes += sweeps.unused_parameters(request)
     return JobSpec(request, stage, (*notes, *likely_mistakes.separate_worlds(request)), secrets, secret_files)
+
+
+def _pop_files(stated: dict[str, Any]) -> tuple[StagePath, ...]:
+    return tuple(path for key in ("stage", "unpack", "data") for path in stated.pop(key, ()))
 
 
 def _secret_value(name: str, stated: str | None) -> str:

@@ -1,4 +1,4 @@
-"""What `stage` and `unpack` name: a path, a URL, or a mapping that also says where it lands and how."""
+"""What `stage`, `unpack` and `data` name: a path, a URL, or a mapping that also says where it lands and how."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from workbench.formats.text.located_values import Node, is_utf8, suggest
 from workbench.formats.text.sanitize import plain, quoted
+from workbench.model.request import MOST_DATASETS
 
 SCHEMES = ("http", "https", "s3", "hdfs", "file")
 ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".zip", ".gz")
@@ -19,6 +20,7 @@ class StagePath(NamedTuple):
     """Its path in the sandbox, or the folder that it is unpacked into. Empty for the sandbox itself."""
     unpack: bool = False
     executable: bool = False
+    is_data: bool = False
 
     @property
     def shown(self) -> str:
@@ -49,6 +51,44 @@ def read_stage(node: Node, *, unpack: bool = False) -> tuple[StagePath, ...]:
 
 def read_unpack(node: Node) -> tuple[StagePath, ...]:
     return read_stage(node, unpack=True)
+
+
+def read_data(node: Node) -> tuple[StagePath, ...]:
+    paths: dict[str, StagePath] = {}
+    for entry in node.one_or_more():
+        if not isinstance(entry.value, dict):
+            source, name = _split_name(entry)
+            keys = {"source": entry._replace(value=source)} | ({"to": entry._replace(value=name)} if name else {})
+        else:
+            keys = entry.fields(("source", "to"))
+        path = _entry(entry._replace(value=keys), False)._replace(is_data=True)
+        if not path.lands_at:
+            raise entry.error(f"data cannot be the whole sandbox. Give it a name, as in {plain(path.shown)}:data.")
+        for other in paths.values():
+            if other != path and (is_within(path.lands_at, other.lands_at) or is_within(other.lands_at, path.lands_at)):
+                both = f"{plain(other.shown)} and {plain(path.shown)}"
+                raise entry.error(f"{both} would overlap in the sandbox. Name one of them, as in PATH:NAME.")
+        paths[path.lands_at] = path
+    if len(paths) > MOST_DATASETS:
+        raise node.error(f"a job may have {MOST_DATASETS} at most. Name the folder that holds them.")
+    return tuple(paths.values())
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(f"{folder}/")
+
+
+def _split_name(entry: Node) -> tuple[str, str]:
+    """A colon in a path that exists, or in a URL's host or query, belongs to it."""
+    text = entry.word()
+    source, _, name = text.rpartition(":")
+    if is_url(text.strip()):
+        is_named = "/" in source.partition("://")[2] and "?" not in source
+    else:
+        is_named = bool(source) and not os.path.lexists(entry.path())
+    if is_named and not name:
+        raise entry.error("the name after the colon is missing, as in /sets/mnist:data.")
+    return (source, name) if is_named else (text, "")
 
 
 def _entry(entry: Node, unpack: bool) -> StagePath:
