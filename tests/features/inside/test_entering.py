@@ -72,7 +72,7 @@ def test_kept_shell_outlives_its_terminal_and_the_controller(lab):
         second.expect("screen-42")
         second.type('echo "<$kept $(stty size)>"\n')
         second.expect("<42 50 132>")
-        second.type("\x1c")
+        second.type("\x1b[92;5u")  # Ctrl-\ as some editors have a terminal spell it.
         second.expect(f"workbench attach {job}")
         assert second.process.wait(30) == 0
     with Terminal(lab.spawn, "attach", job) as third:
@@ -114,7 +114,8 @@ def test_kept_shell_works_on_unwatched_and_leaves_its_last_screen(lab):
         with Terminal(lab.spawn, "attach", job) as second:
             first.expect("attached from another terminal")
             second.expect("ready")
-            second.process.kill()
+            second.type("\x1c")
+            assert second.process.wait(30) == 0
     lab.open_gate("kept")
     assert lab.wait(job).exit_code == 4
     outcome = lab.wb("attach", job)

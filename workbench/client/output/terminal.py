@@ -21,7 +21,10 @@ from workbench.model.errors import Refused, Unavailable
 from workbench.protocol import calls
 from workbench.protocol.frames import frame
 
-DETACH_KEY, DETACH_NAME = b"\x1c", "Ctrl-\\"
+DETACH_NAME = "Ctrl-\\"
+_DETACH_KEY = re.compile(rb"\x1c|\x1b\[(?:92;5(?::1)?u|27;5;92~)")
+"""Editors ask terminals for the other two spellings: kitty's and xterm's."""
+_KEY_SPELLING = re.compile(rb"\x1b\[(?:[>=][0-9;]+u|>4;[12]m)")
 _KEYS_IN_FLIGHT = 2**20
 _KEY_PRESS_BYTES = 64  # Even when SSH has encrypted it.
 _SILENT_OUTAGE_S = 3.0
@@ -63,6 +66,7 @@ class Terminal:
         self._seen: int | None = None
         self._shown_at = time.monotonic()
         self._modes: dict[bytes, bytes] = {}
+        self._keys_were_respelt = False
         self._stream: Stream | None = None
         self._sending = threading.RLock()
         self._keys, self._keys_offset, self._has_all_keys = bytearray(), 0, False
@@ -83,7 +87,7 @@ class Terminal:
             else:
                 if stream:
                     self.host, self._opening = place.host, replace(self._opening, entry=None)
-                    self._greet(stream)
+                    self._greet(stream, redraw=has_told)
                     return True
                 if self._opening.entry:
                     raise Refused(f"{place.problem}.")
@@ -125,15 +129,14 @@ class Terminal:
                 self._leave()
                 keyboard.join(1)
 
-    def _greet(self, stream: Stream) -> None:
+    def _greet(self, stream: Stream, *, redraw: bool) -> None:
         names = ("TERM", "COLORTERM") if self._is_pty else ()
         env = {name: os.environ[name] for name in names if name in os.environ}
         size = _window_size() if self._is_pty else None
         with self._sending:
             self._stream, self._is_first = stream, False
-            self._send(
-                {"client": self._name, "seen": self._seen, "size": size, "env": env, "patience_s": self._patience_s}
-            )
+            hello = {"client": self._name, "seen": self._seen, "patience_s": self._patience_s}
+            self._send(hello | {"size": size, "env": env, "redraw": redraw})
             self._send({"offset": self._keys_offset, "is_last": self._has_all_keys}, bytes(self._keys))
 
     def _send(self, message: dict[str, Any], keys: bytes = b"") -> None:
@@ -154,7 +157,8 @@ class Terminal:
             if data:
                 self._show(message["to"], data)
                 self._shown_at = time.monotonic()
-                if self._is_raw and b"\x1b[?" in data:
+                if self._is_raw and b"\x1b[" in data:
+                    self._keys_were_respelt = self._keys_were_respelt or bool(_KEY_SPELLING.search(data))
                     self._modes |= {each: on for numbers, on in _MODE.findall(data) for each in numbers.split(b";")}
             self._seen = message.get("count", self._seen)
             if "confirm" in message:
@@ -213,9 +217,9 @@ class Terminal:
             keys = os.read(0, 1 << 16)
         except OSError:
             keys = b""
-        is_last, detach = not keys, b""
-        if self._is_raw and self._is_kept:
-            keys, detach, _ = keys.partition(DETACH_KEY)
+        is_last = not keys
+        if detach := self._is_raw and self._is_kept and _DETACH_KEY.search(keys):
+            keys = keys[: detach.start()]
         with self._sending:
             offset, self._has_all_keys, self._shown_at = self._keys_offset + len(self._keys), is_last, time.monotonic()
             self._keys += keys
@@ -230,6 +234,8 @@ class Terminal:
         """A program that is left running, or is cut off, cannot put the terminal back itself."""
         undo = b"".join(b"\x1b[?%dl" % mode for mode in _MODES_TO_UNDO if self._modes.get(b"%d" % mode) == b"h")
         undo += b"\x1b[?25h" * (self._modes.get(b"25") == b"l") + b"\x1b[m\r\n" * (self._ending != "exited")
+        if self._keys_were_respelt and self._ending != "exited":
+            undo = b"\x1b[<u\x1b[>4m" + undo
         with suppress(OSError):
             if os.isatty(1):
                 write_all(1, undo)

@@ -174,10 +174,11 @@ class _Terminal:
         self._told_typed = 0
         if is_new:
             self._program.received_bytes = 0
-        if self._is_kept and (seen is None or seen < backlog.first):
+        replays = self._is_kept and (seen is None or seen < backlog.first)
+        if (replays or hello["redraw"]) and backlog.is_full_screen():  # It draws itself afresh if the size changes.
+            self._redraw, size = (time.monotonic() + _REDRAW_S, size), [size[0], size[1] + 1]
+        if replays:
             peer.send({"to": 1, "count": backlog.end, "confirm": True}, backlog.replay())
-            if backlog.is_full_screen():  # Such a program draws itself afresh only if the size changes.
-                self._redraw, size = (time.monotonic() + _REDRAW_S, size), [size[0], size[1] + 1]
         else:
             backlog.confirm(seen or 0)
             peer.send({"count": seen or 0})
