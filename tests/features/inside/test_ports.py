@@ -141,3 +141,12 @@ def test_streams_pass_a_jump_host_to_the_oldest_python(make_lab):
     (config := lab.scratch / "config").write_text(lab.wb("ssh-config").out)
     ssh = ["ssh", "-F", config, f"{job.id}.workbench", "cat"]
     assert subprocess.run(ssh, input=data, capture_output=True, timeout=60).stdout == data
+
+
+def test_copy_goes_on_while_someone_types(lab):
+    job, data = echo_job(lab), os.urandom(6 << 20)
+    with lab.client.forward(job.id) as forward:
+        typist = lab.spawn("shell", "--job", job.id, "--", "cat", stdin=subprocess.PIPE)
+        os.write(typist.stdin.fileno(), b"key\n")
+        assert typist.stdout.readline() == "key\n"
+        assert echoed(forward.port, data) == data
