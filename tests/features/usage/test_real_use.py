@@ -127,5 +127,5 @@ def test_a_reservation_that_nobody_uses_is_warned_of_and_cancelled_but_no_mainte
     assert lab.wb("drain", "c", "--for", "1h").status == 0
     (ended,) = until(lambda: client.leases(state="cancelled"))
     assert (ended.id, ended.reason_code) == (unused.id, "left_idle")
-    assert [event.lease for event in client.events() if event.kind == "lease.unused"] == [unused.id]
+    assert [event.lease for event in client.events() if event.kind == "lease.idle"] == [unused.id]
     assert [row.name for row in client.usage(by="host") if row.idle_cpu_hours] == ["a"]

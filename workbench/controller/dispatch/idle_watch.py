@@ -201,7 +201,7 @@ class IdleWatch:
         what = "its GPU" if gpus == 1 else f"{idle} of its {counted(gpus, 'GPU')}"
         text = f"has left {what} idle for {span(terms.warn_after_s)} or more"
         if lease.is_reservation:
-            kind, subject, end = "lease.unused", f"reservation {lease.id} ({lease.name})", "cancelled"
+            kind, subject, end = "lease.idle", f"reservation {lease.id} ({lease.name})", "cancelled"
             text = f"has not been used for {span(terms.warn_after_s)} or more"
         with self._engine.changing() as state:
             if terms.stop_after_s is not None:
