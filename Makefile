@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot docs test test-fast test-slow test-training test-hdfs test-s3 chaos bench lint format clean
+.PHONY: help install demo screenshot docs test test-fast test-slow test-training test-clients test-hdfs test-s3 chaos bench lint format clean
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,6 +40,14 @@ test-training: $(VENV)/.dev-installed $(TORCH)/bin/torchrun ## Train with real P
 $(TORCH)/bin/torchrun:
 	$(PYTHON) -m venv $(TORCH)
 	$(TORCH)/bin/pip install --quiet torch==2.13.0 numpy lightning
+
+test-clients: $(VENV)/.dev-installed build/clients/bin/snakemake ## Drive Slurm's commands with submitit, Dask, Snakemake and others, which it installs
+	WORKBENCH_TEST_CLIENTS=build/clients $(BIN)/pytest -m clients $(ARGS)
+
+build/clients/bin/snakemake: tests/features/slurm_commands/clients/requirements.txt
+	$(PYTHON) -m venv build/clients
+	build/clients/bin/pip install --quiet --requirement $<
+	@touch $@
 
 test-hdfs: $(VENV)/.dev-installed ## Run the tests that write to the throw-away HDFS at HDFS_NAMENODE=HOST:PORT
 	@test -n "$$HDFS_NAMENODE" || { echo "Name a throw-away HDFS, as in: make test-hdfs HDFS_NAMENODE=127.0.0.1:9000" >&2; exit 1; }

@@ -32,13 +32,17 @@ SECTIONS: dict[str, dict[str, str]] = {
     },
     "Policy": {"policy": "policy"},
     "Hosts": {"exec": "exec", "hosts": "drain undrain declare-dead", "gc": "gc"},
-    "Other formats": {"sbatch": "sbatch", "singa": "singa", "simulate": "simulate"},
+    "Slurm's commands": {
+        "sbatch": "sbatch",
+        "slurm": "srun salloc squeue sacct scancel scontrol sinfo sacctmgr slurm-commands",
+    },
+    "Other formats": {"singa": "singa", "simulate": "simulate"},
     "Controller": {"controller": "up status down", "serve": "serve"},
 }
 _MODULES = {
     name: module for section in SECTIONS.values() for module, names in section.items() for name in names.split()
 }
-_WITH_HIDDEN = _MODULES | {"bridge": "bridge", "ssh-proxy": "inside"}
+_WITH_HIDDEN = _MODULES | {"slurm-sbatch": "slurm", "bridge": "bridge", "ssh-proxy": "inside"}
 
 BROKEN_PIPE = 128 + signal.SIGPIPE
 
@@ -85,6 +89,21 @@ class Command(TyperCommand):
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
+
+
+class UnparsedCommand(Command):
+    """It reads its own words, which `unparsed_words` gives."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", "[SCRIPT [ARGUMENT...]]" if self.name == "sbatch" else "[ARGUMENT...]"]
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["workbench.words"] = list(args)
+        return super().parse_args(ctx, [])
+
+
+def unparsed_words(context: typer.Context) -> list[str]:
+    return list(context.meta["workbench.words"])
 
 
 class LazyGroup(TyperGroup):

@@ -204,6 +204,7 @@ class Engine:
             raise store.refusal(error) from None
         cluster = postpone_moves(cluster, hosts, tasks)
         state = round.restore(cluster, time.time(), hosts, jobs, tasks, leases, services, store.job)
+        state.last_task_id = store.meta("last_task") or 0
         state.last_job_id, state.ledger.last_id = store.meta("last_job") or 0, store.meta("last_lease") or 0
         state.dead_hosts = store.dead_hosts()
         store.restore_recent_use(state)

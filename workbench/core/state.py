@@ -71,6 +71,8 @@ class State:
         """Those declared dead. An entry outlives its host, which may be put back in the cluster file."""
         self.jobs: dict[int, Job] = {}
         self.last_job_id = 0
+        self.last_task_id = 0
+        """The last of `task_ids` that an array was given."""
         self.tasks: dict[int, dict[int, Task]] = {}
         """By job and index."""
         self.job_leases: dict[int, dict[int, Lease]] = {}

@@ -185,6 +185,10 @@ class HostLink:
         """Send SIGUSR1 to the main process, wait until it exits or `wait_s` passes, then stop the rest."""
         self._give({"op": "checkpoint", "key": key, "wait_s": wait_s, "grace_s": grace_s})
 
+    def signal(self, key: str, number: int, to: str) -> None:
+        """`to` is steps, script or all."""
+        self._give({"op": "signal", "key": key, "signal": number, "to": to})
+
     def set_time_limit(self, key: str, time_s: float | None) -> None:
         self._give({"op": "limit", "key": key, "time_s": time_s})
 

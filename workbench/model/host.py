@@ -29,6 +29,8 @@ class Inventory(Struct, frozen=True, omit_defaults=True):
     """The host has yet to say which GPUs it has."""
     gpu_indexes_in_doubt: bool = False
     """CUDA may number the GPUs in another way than nvidia-smi does, as when one is dead."""
+    address: str | None = None
+    """What other hosts can dial, if its name is only an alias."""
 
 
 class StaleAttempt(Struct, frozen=True):

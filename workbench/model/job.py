@@ -53,6 +53,8 @@ class Task(Explained, Struct, eq=False, omit_defaults=True, gc=False):
     """Whether its readiness checks have passed."""
     checkpoint_on: str | None = None
     """The host that has the checkpoint which its next attempt resumes from."""
+    keeps_files: bool = False
+    """Its last sandbox goes along with that checkpoint."""
     fresh_attempt: int = 1
     """The latest attempt that did not go on from a checkpoint."""
     resumes: int = 0
@@ -103,6 +105,8 @@ class Job(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     unsuccessful: Indexes = field(default_factory=Indexes)
     """The launched tasks that have ended without succeeding."""
     counts: dict[TaskState, int]
+    first_task_id: int | None = None
+    """For an array: where the numbers of `task_ids` start."""
     pinned: list[str] = []
     """With `each_host`: the host of the task at each index."""
     instances: int = 0

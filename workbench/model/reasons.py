@@ -14,7 +14,7 @@ Code = Literal[
     # It is under way
     "staging", "moving_checkpoint", "checkpoint_stuck", "host_silent", "login_failed", "at_risk", "idle",
     # It makes room
-    "will_yield", "yielding", "checkpointed", "requeued", "checkpoint_lost",
+    "will_yield", "yielding", "checkpointed", "requeued", "requeue_asked", "checkpoint_lost",
     # It has ended
     "exit", "signal", "time_limit", "memory_limit", "launch_failed", "lost", "cancelled", "preempted", "missed",
     "lease_ended", "dependency_failed", "rank_failed", "script_ended", "unhealthy", "unwanted", "ended_elsewhere",

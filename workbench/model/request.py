@@ -17,6 +17,9 @@ LAST_INSTANT = 253_370_000_000
 
 MOST_IN_A_SERIES = 366
 
+WHOLE_CLUSTER = "all"
+"""What Slurm's commands call the hosts of a cluster without a default partition, since their clients need a name."""
+
 Positive = Annotated[int, Meta(gt=0, le=LARGEST)]
 Count = Annotated[int, Meta(ge=0, le=LARGEST)]
 Instant = Annotated[int, Meta(ge=0, le=LAST_INSTANT)]
@@ -187,4 +190,4 @@ class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def has_output_files(self) -> bool:
-        return self.script is not None or "std_out" in self.slurm or "std_err" in self.slurm
+        return not self.terminal and (self.script is not None or "std_out" in self.slurm or "std_err" in self.slurm)

@@ -10,6 +10,10 @@ def main() -> None:
         from .batch.srun import srun
 
         sys.exit(srun(sys.argv[2], sys.argv[3:]))
+    if sys.argv[1] == "slurm":
+        from .batch.job_commands import run
+
+        sys.exit(run(sys.argv[2], sys.argv[3], sys.argv[4:]))
     if sys.argv[1] == "check":
         from .services.probes import guard_command
 

@@ -13,6 +13,7 @@ FOR_MEMBERS = {
     # What these may ask for is in test_entitlements.py.
     *("submit", "reserve", "service_apply", "subscribe", "missing_content", "put_content"),
     "host_accounts",
+    *("slurm_jobs", "slurm_cluster"),
     "owed_output",  # It is empty for all but the job's own user.
 }
 FOR_ADMINS = {
@@ -27,6 +28,8 @@ def for_owners(job=0, lease=0, service="", key=""):
     return {
         **{name: {"targets": [str(job)]} for name in ("cancel", "hold", "release", "retry")},
         "modify": {"targets": [f"{job}.0"], "changes": {"name": "mine"}},
+        "requeue": {"target": str(job), "attempt": 1},
+        "signal_job": {"target": str(job), "signal": 10},
         "read_log": {"target": f"{job}.0"},
         "results": {"job": job},
         "past_job": {"job": job},

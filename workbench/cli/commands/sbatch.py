@@ -1,31 +1,23 @@
 """`sbatch`, which reads its command line as Slurm's does."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import cache, partial
 
 import typer
 
 from workbench.cli import output
 from workbench.cli.commands.submit import exit_status, print_dry_run
 from workbench.cli.options import connect
-from workbench.cli.registry import Command
+from workbench.cli.registry import UnparsedCommand, unparsed_words
+from workbench.client.client import Client
 from workbench.client.output.status_line import StatusLine
-from workbench.formats.slurm.sbatch_options import read_options
+from workbench.formats.slurm.sbatch_options import Option, read_options
 from workbench.formats.slurm.script import decode_script
 from workbench.formats.text.textfile import MAX_TEXT_BYTES
 from workbench.model.errors import InputError
+from workbench.protocol import views
 from workbench.version import __version__
-
-_WORDS = "workbench.words"
-
-
-class _UnparsedCommand(Command):
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[OPTIONS]", "[SCRIPT [ARGUMENT...]]"]
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        ctx.meta[_WORDS] = list(args)
-        return super().parse_args(ctx, [])
 
 
 def sbatch(context: typer.Context) -> None:
@@ -39,19 +31,13 @@ def sbatch(context: typer.Context) -> None:
       workbench sbatch -J fit -t 2:00:00 -c 4 --mem 8G --gres gpu:1 -a 0-9 -o 'logs/%x-%a.out' fit.sh
       workbench sbatch --parsable -d afterok:12 --wrap 'python report.py'
     """
-    from workbench.client.staging.submission import prepare_batch
-
-    options, words = read_options(context.meta[_WORDS])
+    options, words = read_options(unparsed_words(context))
     names = {option.name for option in options}
     if names & {"help", "usage", "version"}:
         print(f"workbench {__version__}" if "version" in names else context.get_help())
         return
-    text = None if words or "wrap" in names else _standard_input()
-    client = connect(context)
-    submission = prepare_batch(words[0] if words else None, words[1:], options, client._cluster, text)
-    switches = submission.switches
-    with StatusLine() as status:
-        job = client._send(submission, "test-only" in switches, status.transfer("Capturing files"))
+    client = cache(partial(connect, context))
+    job, switches = submit_script(client, options, words)
     for note in job.notes if "quiet" not in switches else ():
         output.note(note)
     if "json" in switches:
@@ -62,7 +48,22 @@ def sbatch(context: typer.Context) -> None:
         print(job.id if "parsable" in switches else f"Submitted batch job {job.id}")
     if "wait" in switches and job.id is not None:
         sys.stdout.flush()
-        raise typer.Exit(exit_status(client.wait(job.id)))
+        raise typer.Exit(exit_status(client().wait(job.id)))
+
+
+def submit_script(
+    client: Callable[[], Client], options: list[Option], words: list[str]
+) -> tuple[views.Job, frozenset[str]]:
+    """Return the job, and the names of the options in force."""
+    from workbench.client.staging.submission import prepare_batch
+
+    text = None if words or any(option.name == "wrap" for option in options) else _standard_input()
+    if words[:1] == ["/dev/stdin"]:  # It may be a socket or another user's pipe, which cannot be opened again.
+        text = _standard_input()
+    submission = prepare_batch(words[0] if words else None, words[1:], options, client()._cluster, text)
+    with StatusLine() as status:
+        job = client()._send(submission, "test-only" in submission.switches, status.transfer("Capturing files"))
+    return job, submission.switches
 
 
 def _standard_input() -> str:
@@ -74,4 +75,4 @@ def _standard_input() -> str:
     return decode_script(data, "standard input")
 
 
-vars(sbatch).update(command_class=_UnparsedCommand)
+vars(sbatch).update(command_class=UnparsedCommand)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from workbench.client.staging.datasets import Captured
     from workbench.client.staging.manifest import Scratch
     from workbench.client.staging.snapshot import Content, Item, Listing
+    from workbench.slurm_commands.allocation import Allocation
 
 DEFAULT_STAGING_LIMIT_BYTES = 100 * 2**20
 
@@ -104,6 +105,17 @@ def prepare_batch(
 
     batch = read_batch(script, arguments, options, from_here(JobRequest(command=())), text)
     submission = with_files(JobSpec(_with_limits(batch.request)), cluster.shared_disk, cluster.state_dir)
+    return submission._replace(notes=batch.notes + submission.notes, switches=batch.switches)
+
+
+def prepare_allocation(asked: "Allocation", cluster: Cluster) -> Submission:
+    """As `srun` and `salloc` do it."""
+    from workbench.formats.slurm.sbatch import read_batch
+
+    base = from_here(JobRequest(command=()))
+    batch = read_batch(None, asked.command, asked.options, base, asked.script, variables=asked.variables)
+    request = replace(_with_limits(batch.request), terminal=asked.has_terminal, requeue=False, now=asked.is_immediate)
+    submission = with_files(JobSpec(request), cluster.shared_disk, cluster.state_dir)
     return submission._replace(notes=batch.notes + submission.notes, switches=batch.switches)
 
 

@@ -18,6 +18,7 @@ from workbench.model.effects import Launch
 from workbench.model.errors import WorkbenchError
 from workbench.model.job import Job, Task
 from workbench.model.reasons import Reason
+from workbench.runner.batch import kept_files
 
 FIRST_PAUSE_S = 0.25
 LONGEST_PAUSE_S = 30.0
@@ -128,7 +129,9 @@ class CheckpointTransfers:
 
         try:
             target, task = self._link_to(migration.target, job.account), task_key(job, migration.index)
-            await copy_checkpoint(lambda: self._link_to(source, job.account), target, task, stamp, progress)
+            record = self._engine.state.tasks.get(job.id, {}).get(migration.index)
+            for name in (task, task + kept_files.SUFFIX) if record and record.keeps_files else (task,):
+                await copy_checkpoint(lambda: self._link_to(source, job.account), target, name, stamp, progress)
         except WorkbenchError as error:
             way_out = f"`workbench declare-dead {source}` would give the checkpoint up"
             text = f"still trying to copy its checkpoint from {source}: {str(error).rstrip('.')}; {way_out}"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.state import State
 from workbench.formats.text.sanitize import plain
+from workbench.hosts.gang_address import own_address
 from workbench.model.cluster import OutsideGpuUse
 from workbench.model.host import Gpu, Host, Inventory
 from workbench.model.job import Task
@@ -54,6 +55,7 @@ def inventory(state: State, host: Host, facts: Facts, survey: GpuSurvey) -> Inve
         facts["mem_mb"],
         ordered,
         facts["attributes"],
+        address=own_address(host.config, facts),
         gpus_pending=survey.get("is_pending", False) and not ordered,
         gpu_indexes_in_doubt=bool(ordered) and (bool(survey["problem"]) or sorted(whole) != list(range(len(ordered)))),
     )

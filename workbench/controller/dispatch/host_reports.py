@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -28,6 +29,7 @@ from workbench.model.effects import Launch, Prepare, TaskReported
 from workbench.model.errors import Unavailable, WorkbenchError
 from workbench.model.job import Job, Task
 from workbench.model.lease import PREPARING
+from workbench.runner.batch.relay import Answer
 from workbench.runner.frames import Message
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
 
@@ -54,6 +56,8 @@ class HostReports:
         self.contacts: dict[str, Contact] = {}
         self.staging_progress: dict[tuple[int, int], tuple[int, int]] = {}
         """By job and index: the bytes sent, and the bytes in all."""
+        self.run_command: Callable[[str, Message], Awaitable[Answer]] | None = None
+        """Answers one of Slurm's commands that a job on that host has run."""
         self._gpus = monitor
         self.meters = TaskMeters(engine)
         self.idle = IdleWatch(engine)
@@ -189,7 +193,10 @@ class HostReports:
 
     def relay_for(self, link: HostLink, ticket: str, call: Message) -> None:
         async def pass_on() -> None:
-            link.relayed(ticket, *await relay(self._engine.state, self._links.to, link.config.name, call))
+            if "command" in call and self.run_command:
+                link.relayed(ticket, *await self.run_command(link.config.name, call))
+            else:
+                link.relayed(ticket, *await relay(self._engine.state, self._links.to, link.config.name, call))
 
         self._links.in_background(pass_on())
 

@@ -69,6 +69,8 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         message["checkpoint_s"] = state.ledger.settings.checkpoint_time_s
     if request.array is not None:
         message["is_one_of_many"] = True
+    if task.keeps_files and task.checkpoint_on is not None:
+        message["keeps_files"] = True
     if request.instance is not None:
         return for_instance(state, launch, request.instance, message)
     if job.shape.delegated:
@@ -77,11 +79,11 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
             message["mem_mb"] = None
     if request.has_own_port:
         message["wants_port"] = True
+    if job.is_idle_rank(task.index):
+        return message | {"hold": True, "setup": None, "workdir": None}
     if request.terminal:
         message |= {"terminal": True, "keep": request.keep}
-    elif job.is_idle_rank(task.index):
-        message |= {"hold": True, "setup": None, "workdir": None}
-    elif request.has_output_files:
+    if request.has_output_files or request.script is not None:
         message["batch"] = launch_spec_sbatch.batch_message(state, launch)
     return message
 

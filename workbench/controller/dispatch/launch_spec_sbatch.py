@@ -1,29 +1,29 @@
 """What Slurm would give a batch script: its variables and the names of its output files."""
 
-import os
 import re
 from itertools import groupby
 
 from workbench.core.state import State
-from workbench.formats.slurm import passed_on, task_layout
-from workbench.formats.slurm.job_desc import NO_VAL
-from workbench.formats.text import hostnames
+from workbench.formats.slurm import file_patterns, passed_on, task_layout
+from workbench.model import task_ids
 from workbench.model.effects import Launch
 from workbench.model.job import Job
-from workbench.model.lease import node_slots
+from workbench.model.lease import Lease, node_slots
+from workbench.model.request import WHOLE_CLUSTER
 from workbench.runner import limits, messages
-
-_ARRAY_ID_STEP = 10**7
+from workbench.runner.batch import host_lists
 
 
 def slurm_job_id(job: Job, index: int) -> int:
     """Scripts name scratch files by it, so each task of an array needs one of its own, as it has in Slurm."""
-    return job.id * _ARRAY_ID_STEP + index if job.request.array else job.id
+    return task_ids.id_of(job.id, job.first_task_id, job.all_indexes().ranges, index) if job.request.array else job.id
 
 
 def output_files(job: Job, index: int, host: str) -> dict[str, str]:
     """By stream. Without one for stderr, it goes where stdout does."""
     request = job.request
+    if request.terminal:
+        return {}
     default = None if request.script is None else "slurm-%A_%a.out" if request.array else "slurm-%j.out"
     patterns = {"stdout": request.slurm.get("std_out", default), "stderr": request.slurm.get("std_err")}
     files = {stream: _file_name(str(each), job, index, host) for stream, each in patterns.items() if each}
@@ -38,22 +38,9 @@ def appends(job: Job, attempt: int) -> bool:
 
 
 def _file_name(pattern: str, job: Job, index: int, host: str) -> str:
-    if pattern.lower() == "none":
-        return os.devnull
-    if "\\" in pattern:
-        return pattern.replace("\\", "")
-    own_id, is_array = slurm_job_id(job, index), job.request.array is not None
-    rank = 0 if is_array else index
-    numbers = {"A": job.id, "a": index if is_array else NO_VAL, "j": own_id, "J": own_id, "n": rank, "t": rank}
-    numbers["b"] = numbers["a"] % 10
-    words = {"x": job.name, "u": job.user, "N": host, "s": "batch", "%": "%"}
-
-    def fill(found: re.Match[str]) -> str:
-        if found[2] in numbers:
-            return str(numbers[found[2]]).zfill(min(int(found[1] or 0), 10))
-        return words.get(found[2], found[0])
-
-    return os.path.normpath(re.sub(r"%([0-9]{0,9})(.)", fill, pattern))
+    place, rank = (index, 0) if job.request.array else (None, index)
+    owner = file_patterns.Owner(job.id, slurm_job_id(job, index), place, job.name, job.user, host, rank)
+    return file_patterns.fill(pattern, owner)
 
 
 def umask_of(state: State, job: Job) -> int | None:
@@ -99,12 +86,12 @@ def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
     values = {
         "JOB_ID JOBID": slurm_job_id(job, task.index),
         "JOB_NAME": job.name,
-        "JOB_PARTITION": job.shape.partition or "",
+        "JOB_PARTITION": job.shape.partition or WHOLE_CLUSTER,
         "JOB_USER": job.user,
         "JOB_ACCOUNT": request.role,
         "JOB_QOS": request.slurm.get("qos"),
         "JOB_RESERVATION": request.within,
-        "JOB_NODELIST NODELIST": hostnames.compress(slot.host for slot in slots),
+        "JOB_NODELIST NODELIST": host_lists.compress(_names_to_dial(state, launch.lease)),
         "JOB_NUM_NODES NNODES": nodes,
         "CPUS_ON_NODE": cpus[0],
         "JOB_CPUS_PER_NODE": _runs(cpus),
@@ -129,6 +116,19 @@ def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
     }
     env = {f"SLURM_{name}": str(each) for names, each in values.items() if each is not None for name in names.split()}
     return env | {"SLURMD_NODENAME": task.host}
+
+
+def _names_to_dial(state: State, lease: Lease) -> list[str]:
+    """Programs meet at the first name of the list, where an alias of the controller's ssh_config would lead nowhere."""
+    hosts, names = [state.hosts[slot.host] for slot in node_slots(lease.slots)], []
+    is_local = all(host.config.transport == "local" for host in hosts)
+    for host in hosts:
+        address = host.found.address if host.found and not is_local else None
+        if address and lease.address == "127.0.0.1":  # They share one network, and still need a name each.
+            place = [each.name for each in hosts].index(host.name)
+            address = f"127.0.{place // 254}.{place % 254 + 1}"
+        names.append(host.config.attributes.get("gang_address") or address or host.name)
+    return names
 
 
 def _gpu_values(fields: task_layout.Fields) -> dict[str, object]:

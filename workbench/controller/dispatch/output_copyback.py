@@ -44,8 +44,12 @@ class OutputCopyback:
         self._work: dict[int, dict[int, asyncio.Task[None]]] = {}
         self._own_user = user_name(os.getuid())
 
-    def is_busy(self, job_id: int) -> bool:
-        return job_id in self._work
+    def is_busy(self, job_id: int, index: int | None = None) -> bool:
+        return job_id in self._work and (index is None or index in self._work[job_id])
+
+    def busy_jobs(self) -> dict[int, list[int]]:
+        """Each with the indexes whose files are on their way."""
+        return {job_id: list(works) for job_id, works in self._work.items()}
 
     def resume(self) -> None:
         for job_id, index in self._engine.store.tasks_owing_output():

@@ -30,6 +30,7 @@ from workbench.controller.calls import (  # noqa: F401 - importing a handler reg
     results,
     services,
     shells,
+    slurm,
     streams,
     subscriptions,
     task_files,
@@ -39,6 +40,7 @@ from workbench.controller.calls.context import Controller
 from workbench.controller.calls.registry import perform
 from workbench.controller.dispatch.stream_relay import relay
 from workbench.controller.server.connection_limits import ConnectionLimits
+from workbench.controller.server.job_commands import JobCommands
 from workbench.controller.server.shared_socket import SharedSocket
 from workbench.formats.cluster.access import user_name
 from workbench.model.errors import Conflict, InputError, Refused, WorkbenchError
@@ -58,6 +60,7 @@ class Server:
         self._shared_socket = SharedSocket(self._accept)
         self._membership = Membership()
         controller.on_reloaded = self.listen_for_members
+        controller.reports.run_command = JobCommands(controller).answer
         self._numbers = itertools.count(1)
         self._agents = {os.environ.get("SSH_AUTH_SOCK")}
         self._sessions: dict[asyncio.Task[None], str | None] = {}

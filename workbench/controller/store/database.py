@@ -210,6 +210,7 @@ class Store:
             write("INSERT OR REPLACE INTO meta VALUES (?, ?)", [("dead_hosts", msgspec.json.encode(state.dead_hosts))])
         if changes.leases or changes.new_jobs:
             counters = [("last_job", state.last_job_id), ("last_lease", state.ledger.last_id)]
+            counters += [("last_task", state.last_task_id)] * bool(changes.new_jobs)
             write("INSERT OR REPLACE INTO meta VALUES (?, ?)", counters)
 
     def _write_owed_output(self, state: State, changes: Changes) -> None:
@@ -349,9 +350,17 @@ class Store:
         query = "SELECT record FROM leases WHERE id > ? AND coalesce(ended_at >= ?, 1) ORDER BY id LIMIT ?"
         return list(map(decode_lease, self._column(query, after, since, limit)))
 
-    def tasks(self, job_id: int, first: int, last: int) -> dict[int, Task]:
-        rows = self._rows("SELECT idx, record FROM tasks WHERE job = ? AND idx BETWEEN ? AND ?", job_id, first, last)
-        return {index: decode_task(record) for index, record in rows}
+    def tasks(self, job_id: int, first: int, last: int, limit: int = -1) -> dict[int, Task]:
+        query = "SELECT idx, record FROM tasks WHERE job = ? AND idx BETWEEN ? AND ? ORDER BY idx LIMIT ?"
+        return {index: decode_task(record) for index, record in self._rows(query, job_id, first, last, limit)}
+
+    def array_with_task_id(self, number: int) -> Job | None:
+        """The latest array whose `task_ids` may hold it. The search starts at the newest job, where it usually ends."""
+        first = "json_extract(CAST(record AS TEXT), '$.first_task_id')"
+        size = "(SELECT sum(value) FROM json_each(CAST(record AS TEXT), '$.counts'))"
+        return next(
+            iter(self._jobs(f"WHERE {first} <= ?1 AND ?1 < {first} + {size} ORDER BY id DESC LIMIT 1", number)), None
+        )
 
     def samples(self, job_id: int, index: int) -> Samples | None:
         return self.unsaved_samples.get((job_id, index)) or samples.read(self._db, job_id, index)

@@ -12,6 +12,7 @@ from workbench.core.scheduler.explain import never_fits
 from workbench.core.scheduler.preemption import Force, no_force
 from workbench.core.scheduler.quotas import demand
 from workbench.core.state import State
+from workbench.model import task_ids
 from workbench.model.cluster import Amounts
 from workbench.model.constraints import Constraint, make_constraint
 from workbench.model.errors import InputError, Refused
@@ -19,7 +20,7 @@ from workbench.model.index_ranges import Indexes
 from workbench.model.job import Fallback, Job
 from workbench.model.lease import WHOLE_GPU, Shape
 from workbench.model.reasons import Reason
-from workbench.model.request import JobRequest
+from workbench.model.request import WHOLE_CLUSTER, JobRequest
 from workbench.model.request_limits import check_bounds
 from workbench.model.wording import no_such, span
 
@@ -107,12 +108,8 @@ def first_that_fits(
             refusals.append(refusal)
         else:
             return shape, time_s
-    if (
-        request.slurm.get("num_tasks", 1) != 1
-        and request.nodes is None
-        and isinstance(refusals[0], _NoHostIsLargeEnough)
-    ):
-        raise Refused(f"{refusals[0]} To spread the tasks over several hosts, give their number with -N.")
+    if request.array and request.slurm.get("num_tasks", 1) != 1 and isinstance(refusals[0], _NoHostIsLargeEnough):
+        raise Refused(f"{refusals[0]} Each task of an array has one host.")
     raise refusals[0]
 
 
@@ -143,6 +140,8 @@ def _partitions(state: State, request: JobRequest) -> Sequence[str | None]:
     """Those of a comma list that exist. If none does, the first stays, to be refused by name."""
     if not request.partition or request.partition in state.cluster.partitions:
         return [request.partition]
+    if request.partition == WHOLE_CLUSTER and not any(each.default for each in state.cluster.partitions.values()):
+        return [None]
     names = [name.strip() for name in request.partition.split(",")]
     return [name for name in names if name in state.cluster.partitions] or [names[0] or request.partition]
 
@@ -214,6 +213,9 @@ def enter(state: State, job: Job, may_force: Force = no_force) -> None:
         lease = new_lease(state, job, kind)
         reservations.book(state, lease, job.request, may_force)
     state.last_job_id = job.id
+    if job.has_separate_tasks:
+        job.first_task_id = task_ids.next_block(state.last_task_id, len(job.all_indexes()))
+        state.last_task_id = job.first_task_id + len(job.all_indexes()) - 1
     state.changes.new_jobs[job.id] = job
     state.changes.whole_jobs.add(job.id)
     state.adopt_job(job)

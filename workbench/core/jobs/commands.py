@@ -43,6 +43,21 @@ def cancel(state: State, job: Job, index: int | None, user: str) -> None:
     reconcile_job(state, job)
 
 
+def requeue(state: State, job: Job, index: int, attempt: int, user: str) -> None:
+    """Stop that attempt, and run the task again from its start however the attempt ends. It uses no retry."""
+    check_is_no_service(job)
+    task = state.tasks.get(job.id, {}).get(index)
+    if job.request.requeue is False:
+        raise Refused(f"Job {job.id} asked not to be requeued.")
+    if job.shape.delegated:
+        raise Refused(f"Job {job.id} is with the scheduler of {job.shape.partition}, where it cannot be requeued.")
+    if task is not None and (task.attempt > attempt or task.reason_code == "requeue_asked"):
+        return
+    if task is None or task.lease is None or task.order is None or task.order == "stop":
+        raise Refused(f"Job {job.id} is not running, or is already being stopped.")
+    stop_tasks(state, state.ledger.leases[task.lease], "waiting", Reason("requeue_asked", f"requeued by {user}"))
+
+
 def check_can_hold(state: State, job: Job) -> None:
     check_is_no_service(job)
     if job.id not in state.jobs:

@@ -133,6 +133,8 @@ def _has_broken_off(state: State, lease: Lease) -> bool:
 
 
 def _outcome(job: Job, task: Task, report: TaskReported) -> tuple[TaskState, Reason | None]:
+    if task.fate == "waiting" and task.reason_code == "requeue_asked":  # A script may exit at once after asking.
+        return task.fate, task.why
     if report.cause == "exited" and report.exit_code == 0:
         return "succeeded", None
     # A rank may fail because another obeyed the same order a moment sooner.
@@ -172,6 +174,13 @@ def _exit_reason(report: TaskReported) -> Reason:
 def _finish(state: State, job: Job, lease: Lease) -> None:
     """Every process under the lease is gone. Its tasks end, or wait to run again, together."""
     tasks = state.tasks_under(lease)
+    if all(task.state == "waiting" and task.reason_code == "requeue_asked" for task in tasks):
+        if lease.shape.within is None or state.ledger.leases[lease.shape.within].phase != "shutdown":
+            resuming.requeue(state, job, lease, tasks)
+            return
+        for task in tasks:
+            task.why = Reason("lease_ended", f"reservation {lease.shape.within} ended")
+            state.move(task, "timed_out")
     if job.request.script is not None and tasks[0].state == "succeeded":
         _excuse_idle_ranks(state, *tasks)
     outcomes = {task.state for task in tasks}

@@ -53,9 +53,19 @@ def _keyword_text(value: object) -> str:
 
 
 def read_batch(
-    script: str | None, arguments: Sequence[str], given: Sequence[Option], base: JobRequest, text: str | None = None
+    script: str | None,
+    arguments: Sequence[str],
+    given: Sequence[Option],
+    base: JobRequest,
+    text: str | None = None,
+    *,
+    variables: Mapping[str, str] | None = None,
+    read_file: Callable[[str], str] = read_text,
 ) -> Batch:
-    """`base` holds the submitter's folder and environment. `text` is the script, if it did not come from a file."""
+    """`base` holds the submitter's folder and environment. `text` is the script, if it did not come from a file.
+
+    `variables` stand in for the environment's `SBATCH_*` ones.
+    """
     for word in (script or "", *arguments, *(option.value or "" for option in given)):
         if not is_utf8(word) or "\0" in word:
             raise InputError(f"{quoted(word)} is not UTF-8 text.")
@@ -74,7 +84,12 @@ def read_batch(
         if not is_utf8(text):
             request = replace(request, script=as_latin1(request.script or ""), slurm={"encoding": "latin-1"})
         written, notes = read_directives(text, source, pbs=all(option.name != "ignore-pbs" for option in given))
-    options = _in_force(written, _from_variables(base.submitter_env), given)
+    options = _in_force(written, _from_variables(base.submitter_env if variables is None else variables), given)
+    if listing := options.get("nodefile"):
+        try:
+            options["nodefile"] = listing._replace(value=",".join(read_file(listing.value or "").split()))
+        except InputError as error:
+            raise listing.error(error) from None
     request = _apply(request, options)
     notes += _no_effect_notes(options)
     if "*" in str(request.slurm.get("features")):
@@ -288,7 +303,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "mem-per-gpu": ("mem_per_tres", lambda text: f"gres/gpu:{parse_memory(text)}"),
     "mincpus": ("pn_min_cpus", _count),
     "nice": ("nice", lambda text: NICE_OFFSET + parse_integer(text or "100", 3 - NICE_OFFSET, NICE_OFFSET - 3)),
-    "nodefile": ("req_nodes", lambda path: ",".join(read_text(path).split())),
+    "nodefile": ("req_nodes", str),
     "ntasks": ("num_tasks", lambda text: parse_integer(text, 1, NO_VAL - 1)),
     "ntasks-per-gpu": ("ntasks_per_tres", _count),
     "open-mode": ("open_mode", _open_mode),

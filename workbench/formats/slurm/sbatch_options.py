@@ -1,6 +1,6 @@
 """The options of `sbatch`, and reading them from words as getopt does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from workbench.formats.text.located_values import suggest
@@ -46,6 +46,7 @@ _SHORT = (
     "O:overcommit o:output p:partition Q:quiet q:qos S:core-spec s:oversubscribe t:time V:version v:verbose W:wait "
     "w:nodelist x:exclude"
 )
+_SALLOCS = {"no-shell": "", "immediate": "?", "no-bell": ""}
 _OLD_NAMES = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir", "cluster": "clusters"}
 _OURS = {"dry-run": "test-only", "json": "json"}
 """These are never abbreviated, so that they make none of Slurm's abbreviations ambiguous."""
@@ -86,37 +87,38 @@ def _error(place: str, problem: str) -> InputError:
     return InputError(f"{plain(place)}: {problem}" if place else problem)
 
 
-def read_options(words: Sequence[str], place: str = "") -> tuple[list[Option], list[str]]:
+def read_options(words: Sequence[str], place: str = "", *, is_salloc: bool = False) -> tuple[list[Option], list[str]]:
     """The options, and the words from the first one on that is not an option."""
     options, rest = [], list(words)
+    takes, letters = (TAKES | _SALLOCS, SHORT | {"I": "immediate"}) if is_salloc else (TAKES, SHORT)
     while rest and rest[0].startswith("-") and rest[0] != "-":
         word = rest.pop(0)
         if word == "--":
             break
         if word.startswith("--"):
             written, equals, joined = word[2:].partition("=")
-            name, value = _full_name(written, place), joined if equals else None
-        elif word[1] not in SHORT:
+            name, value = _full_name(written, place, takes), joined if equals else None
+        elif word[1] not in letters:
             raise _error(place, f"sbatch has no option {quoted(word[:2])}.")
         else:
-            name, value = SHORT[word[1]], word[2:] or None
-            if value and not TAKES[name]:
+            name, value = letters[word[1]], word[2:] or None
+            if value and not takes[name]:
                 rest.insert(0, f"-{value}")
                 value = None
-        if value is None and TAKES.get(name) == "=":
+        if value is None and takes.get(name) == "=":
             if not rest:
                 raise _error(place, f"--{name} needs a value.")
             value = rest.pop(0)
-        if value is not None and not TAKES.get(name):
+        if value is not None and not takes.get(name):
             raise _error(place, f"--{name} takes no value.")
         options.append(Option(name, value, place))
     return options, rest
 
 
-def _full_name(written: str, place: str) -> str:
-    if written in TAKES or written in _OURS or written in _OLD_NAMES:
+def _full_name(written: str, place: str, takes: Mapping[str, str]) -> str:
+    if written in takes or written in _OURS or written in _OLD_NAMES:
         return (_OURS | _OLD_NAMES).get(written, written)
-    known = {name: name for name in TAKES} | _OLD_NAMES
+    known = {name: name for name in takes} | _OLD_NAMES
     matches = sorted({name for spelt, name in known.items() if spelt.startswith(written)})
     if len(matches) == 1:
         return matches[0]

@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from workbench.hosts.transports.stream import LinkFailure, last_line
+from workbench.hosts.transports.stream import DIALLED, LinkFailure, last_line
 from workbench.model.cluster import HostConfig, SshSettings
 
 _RESOLVE_S = 30
@@ -52,6 +52,7 @@ def route(config: HostConfig) -> list[Hop]:
         hops[:0] = [_resolve_jump(jump, settings) for jump in hops[0].proxy_jump.split(",")]
         if len(hops) > _MOST_HOPS:
             raise LinkFailure("ProxyJump leads in a circle: give the jump host `ProxyJump none` in the ssh config")
+    DIALLED[config.name] = hops[0].hostname if len(hops) == 1 and not hops[0].proxy_command else None
     return hops
 
 

@@ -29,6 +29,10 @@ class LoginRefused(Rejected):
         self.by_jump_host = by_jump_host
 
 
+DIALLED: dict[str, str | None] = {}
+"""By host, as its route was last resolved. None behind a jump host or a proxy, for which the name is meant."""
+
+
 class Stream(Protocol):
     def fileno(self) -> int:
         """A descriptor that is readable when `read` has something to say."""

@@ -127,11 +127,12 @@ def _read_from(path: str, offset: int) -> bytes:
 
 
 def _start(start: Message, out: int, err: int, line: pmi.Line | None) -> subprocess.Popen[bytes]:
-    sandbox = os.environ["WORKBENCH_SANDBOX"]
+    sandbox, their_bin = os.environ["WORKBENCH_SANDBOX"], start["env"].get("WORKBENCH_SLURM_BIN", "")
 
     def here(text: str) -> str:
-        """Each host has its own copy of the staged files."""
-        return text.replace(start["sandbox"], sandbox)
+        """Each host has its own copy of the staged files, and of Slurm's commands."""
+        text = text.replace(start["sandbox"], sandbox)
+        return text.replace(their_bin, os.environ.get("WORKBENCH_SLURM_BIN", their_bin)) if their_bin else text
 
     env = {name: here(value) for name, value in start["env"].items()}
     env.update({name: value for name, value in os.environ.items() if name.startswith(_OF_THIS_HOST)})

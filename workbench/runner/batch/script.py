@@ -1,10 +1,9 @@
-"""Sets a batch script up to run: its copy on this host, its interpreter, `srun` and `module`."""
+"""Sets a batch script up to run: its copy on this host, its interpreter, Slurm's commands and `module`."""
 
 from __future__ import annotations
 
 import os
 import re
-import shlex
 import shutil
 import sys
 from contextlib import suppress
@@ -14,6 +13,7 @@ from ..messages import Launch
 from ..records import Folder, Record
 from ..sockets import socket_name
 from ..spawn import shell_words
+from . import job_commands, kept_files
 
 _USES_MODULES = re.compile(r"^[^#\n]*\b(module|ml)[ \t]", re.MULTILINE)
 # Run in a login shell, this hands the script the functions that the profile defined for `module`.
@@ -25,10 +25,15 @@ _EXPORT_MODULES = (
 
 def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str, str]) -> Launch:
     """The launch that runs the script, or the same one if it has none."""
+    if record["workdir"] == record["sandbox"] and "task" in launch and ("hold" in launch or "batch" in launch):
+        kept_files.point_to(folder, launch["task"], record["sandbox"])
     if launch.get("hold"):
         return _holder(launch, record["key"], folder)
-    if launch.get("terminal"):
-        return _terminal(launch, record["key"], folder, login_env)
+    prepared = _script(launch, record, folder, login_env)
+    return _terminal(prepared, record["key"], folder, login_env) if launch.get("terminal") else prepared
+
+
+def _script(launch: Launch, record: Record, folder: Folder, login_env: dict[str, str]) -> Launch:
     script = launch["batch"].get("script") if "batch" in launch else None
     if script is None:
         return launch
@@ -38,10 +43,6 @@ def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str,
         with suppress(UnicodeError):  # A policy may have written other characters since.
             script = script.encode("latin-1").decode(errors="surrogateescape")
     _write_program(f"{place}/script", script)
-    has_real_srun = launch["batch"].get("has_real_srun", False)
-    if not has_real_srun:
-        srun = shlex.join([sys.executable, "-IS", os.path.abspath(sys.argv[0]), "srun", place])
-        _write_program(f"{place}/bin/srun", f'#!/bin/sh\nexec {srun} "$@"\n')
     # The line is split as the kernel does it, but here, so that the folder need not allow programs to run.
     interpreter = script.partition("\n")[0][2:].strip().split(None, 1)
     setup, bash = launch.get("setup"), shutil.which("bash", path=f"{login_env.get('PATH', '')}:/usr/bin:/bin")
@@ -55,17 +56,18 @@ def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str,
     prepared = launch.copy()
     prepared["command"], prepared["setup"] = [*interpreter, f"{place}/script", *arguments], setup
     prepared["env"] = _environment(launch.get("env") or {}, record, place, login_env)
-    if has_real_srun:
-        del prepared["env"]["BASH_FUNC_srun%%"]
+    if launch["batch"].get("has_real_srun"):
+        prepared["env"]["WORKBENCH_REAL_SLURM"] = "1"
     else:
-        prepared["env"]["WORKBENCH_RELAY"] = f"{_socket_name(folder)} {record['key']}"
+        job_commands.install(place, f"{_socket_name(folder)} {record['key']}", prepared["env"], has_srun=True)
     return prepared
 
 
 def _holder(launch: Launch, key: str, folder: Folder) -> Launch:
     place = folder.attempt(key, "batch")
-    os.mkdir(place)
     prepared = launch.copy()
+    prepared["env"] = dict(launch.get("env") or {})
+    job_commands.install(place, f"{_socket_name(folder)} {key}", prepared["env"], has_srun=False)
     prepared["command"] = [
         sys.executable,
         "-IS",
@@ -101,8 +103,6 @@ def _environment(given: dict[str, str], record: Record, place: str, login_env: d
     env = dict(given)
     folders = f"{place}/bin:{env.get('PATH', '')}:{login_env.get('PATH', os.defpath)}".split(":")
     env["PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
-    # `#!/bin/bash -l` may set PATH afresh. A function outlasts that.
-    env["BASH_FUNC_srun%%"] = f'() {{ {shlex.quote(f"{place}/bin/srun")} "$@"\n}}'
     for name, fallback in (("TMPDIR", "/tmp"), ("HOME", "/")):
         if not os.path.isdir(env.get(name, "")):
             env[name] = login_env.get(name, fallback)

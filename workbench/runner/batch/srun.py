@@ -8,8 +8,9 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
-from . import open_mpi, step_gpus, step_programs
+from . import host_lists, job_commands, open_mpi, step_gpus, step_programs
 from .srun_options import Options, Refusal, limit_s, number, of_job, parse, without_effect
 from .step import Copy, Settings, run_step
 from .step_claims import Share, Shares, claim
@@ -22,6 +23,7 @@ _BUSY = "Requested nodes are busy"
 def srun(place: str, words: list[str]) -> int:
     """`place` is the job's folder."""
     try:
+        job_commands.recall_job(place)
         options, command = parse(words)
         if "help" in options or "usage" in options:
             print(_USAGE)
@@ -52,6 +54,8 @@ def _run(place: str, options: Options, command: list[str]) -> int:
         _note(options, f"{', '.join(ignored)} {'has' if len(ignored) == 1 else 'have'} no effect here")
     hosts, settings = _job_hosts(), _settings(options)
     tasks = sum(_layout(options, hosts).values())
+    if "pty" in options and 0 not in _layout(options, hosts):
+        raise Refusal("--pty reaches only the job's first host from here. Outside the job, srun --jobid reaches any")
     commands = step_programs.commands(options, command, tasks)
     if tasks > 1 and settings.has_pmi and open_mpi.is_linked(command[0]):
         raise Refusal(f"{command[0]}: {open_mpi.ADVICE}")
@@ -139,10 +143,11 @@ def _copies(
     options: Options, commands: list[list[str]], hosts: list[str], step_id: int, counts: dict[int, int], shares: Shares
 ) -> list[Copy]:
     tasks, env = len(commands), _exported(options.get("export", "ALL"))
+    listed = _listed_names(hosts)
     totals = ("STEP_NUM_TASKS",) if "preserve-env" in options else ("NTASKS", "NPROCS", "STEP_NUM_TASKS")
     env.update({f"SLURM_{name}": str(tasks) for name in totals}, SLURM_STEP_ID=str(step_id), SLURM_STEPID=str(step_id))
     env["SLURM_STEP_TASKS_PER_NODE"] = ",".join(map(str, counts.values()))
-    env.update(SLURM_STEP_NUM_NODES=str(len(counts)), SLURM_STEP_NODELIST=",".join(hosts[node] for node in counts))
+    env.update(SLURM_STEP_NUM_NODES=str(len(counts)), SLURM_STEP_NODELIST=",".join(listed[node] for node in counts))
     if "cpus-per-task" in options:
         env["SLURM_CPUS_PER_TASK"] = options["cpus-per-task"]
     if tasks == 1:  # Open MPI 4 gives up when it sees this, and one task is rightly a world of its own.
@@ -169,7 +174,7 @@ def _job_hosts() -> list[str]:
 
 def _layout(options: Options, hosts: list[str], used: Shares | None = None) -> dict[int, int]:
     """How many copies go to each host, by its place in `hosts`. The hosts that other steps use least come first."""
-    named, left_out = (_host_names(options.get(name, "")) for name in ("nodelist", "exclude"))
+    named, left_out = (_host_names(options.get(name, ""), hosts) for name in ("nodelist", "exclude"))
     for name in named:
         if name not in hosts:
             raise Refusal(f"{name} is not one of the job's hosts, which are {','.join(hosts)}")
@@ -190,16 +195,20 @@ def _layout(options: Options, hosts: list[str], used: Shares | None = None) -> d
     return {node: tasks // len(chosen) + (place < tasks % len(chosen)) for place, node in enumerate(chosen)}
 
 
-def _host_names(text: str) -> list[str]:
-    """Such as `gpu[01-03,7],big`."""
-    names = []
-    for head, spans, tail in re.findall(r"([^,\[]+)(?:\[([0-9,-]+)\]([^,]*))?", text):
-        if not spans:
-            names.append(head)
-        for first, last in re.findall("([0-9]{1,6})(?:-([0-9]{1,6}))?", spans):
-            numbers = range(int(first), int(last or first) + 1)
-            names += [f"{head}{number:0{len(first)}}{tail}" for number in numbers]
-    return names
+def _listed_names(hosts: list[str]) -> list[str]:
+    """As Slurm's variables spell them, which is how other ranks can dial them."""
+    with suppress(ValueError):
+        if len(listed := host_lists.expand(os.environ.get("SLURM_JOB_NODELIST", ""))) == len(hosts):
+            return listed
+    return hosts
+
+
+def _host_names(text: str, hosts: list[str]) -> list[str]:
+    by_listed = {name: hosts[node] for node, name in enumerate(_listed_names(hosts))}
+    try:
+        return [name if name in hosts else by_listed.get(name, name) for name in host_lists.expand(text)]
+    except ValueError:
+        raise Refusal(f"{text!r} is not a list of hosts, such as gpu[1-3],big") from None
 
 
 def _exported(text: str) -> dict[str, str]:
@@ -229,4 +238,5 @@ def _settings(options: Options) -> Settings:
         time_s=limit_s(options.get("time", "0")),
         append=options.get("open-mode") == "append",
         has_pmi=options.get("mpi") != "none",
+        has_terminal="pty" in options and os.isatty(0),
     )

@@ -14,7 +14,7 @@ _HONOURED = (
     "gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= help immediate? input= jobid= kill-on-bad-exit? label "
     "mpi= multi-prog nodefile= nodelist= nodes= ntasks= ntasks-per-gpu= ntasks-per-node= open-mode= output= "
     "overcommit overlap preserve-env prolog= quiet relative= task-epilog= task-prolog= time= tres-per-task= usage "
-    "version wait= whole"
+    "pty version wait= whole"
 )
 _ALREADY_SO = "disable-status external-launcher job-name= quit-on-interrupt unbuffered verbose"
 _WITHOUT_EFFECT = (
@@ -22,7 +22,7 @@ _WITHOUT_EFFECT = (
     "compress? constraint= contiguous core-spec= cores-per-socket= cpu-bind= cpu-freq= deadline= delay-boot= "
     "dependency= extra= extra-node-info= gpu-freq= gres-flags= hint= hold licenses= mail-type= mail-user= mcs-label= "
     "mem= mem-bind= mem-per-cpu= mem-per-gpu= mincpus= msg-timeout= network= nice? no-kill? ntasks-per-core= "
-    "ntasks-per-socket= oom-kill-step? oversubscribe partition= power= prefer= priority= profile= propagate? pty? qos= "
+    "ntasks-per-socket= oom-kill-step? oversubscribe partition= power= prefer= priority= profile= propagate? qos= "
     "reboot reservation= resv-ports? segment= send-libs? signal= slurmd-debug= sockets-per-node= spread-job switches= "
     "thread-spec= threads= threads-per-core= time-min= tmp= tres-bind= use-min-nodes wait-for-children wckey= x11?"
 )

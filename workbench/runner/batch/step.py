@@ -21,7 +21,12 @@ from .remote_copy import RemoteCopy
 _GRACE_S = 5.0
 _DRAIN_S = 2.0
 _LOOK_FOR_MPI_S = 20.0
-_FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_FORWARDED = (
+    *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
+    *(signal.SIGABRT, signal.SIGCONT, signal.SIGTSTP, signal.SIGURG, signal.SIGWINCH, signal.SIGXCPU),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+)
+_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 
 
 class Copy(NamedTuple):
@@ -45,6 +50,8 @@ class Settings(NamedTuple):
     time_s: int | None
     append: bool
     has_pmi: bool
+    has_terminal: bool = False
+    """The first copy takes over the terminal of `srun`."""
 
 
 def run_step(copies: list[Copy], settings: Settings) -> int:
@@ -115,7 +122,8 @@ class _Step:
             stdin=stdin,
             stdout=subprocess.PIPE if label else out,
             stderr=subprocess.PIPE if label else err,
-            start_new_session=True,  # So that a signal reaches what the copy has started, too.
+            # So that a signal reaches what the copy has started, too.
+            start_new_session=copy.rank > 0 or not self._settings.has_terminal,
         )
         if line:
             self._world.tell[copy.rank] = line.tell
@@ -128,9 +136,12 @@ class _Step:
         return child
 
     def send(self, number: int) -> None:
-        for child in list(self._alive.values()):
+        for rank, child in list(self._alive.items()):
             if isinstance(child, RemoteCopy):
                 child.send(number)
+            elif rank == 0 and self._settings.has_terminal:
+                if number not in _FROM_THE_KEYBOARD:
+                    child.send_signal(number)
             else:
                 with suppress(OSError):
                     os.killpg(child.pid, number)

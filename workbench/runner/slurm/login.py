@@ -140,7 +140,9 @@ class LoginServer(Server):
         return {"root": self._folder.root, "runner": self._folder.attempt(name, "runner")}
 
     def _environment(self, without: tuple[str, ...]) -> dict[str, str]:
-        return {name: value for name, value in self._env.items() if not name.startswith(without)}
+        """The programs of `workbench slurm-commands` may be on the PATH, and step aside for this variable."""
+        env = {name: value for name, value in self._env.items() if not name.startswith(without)}
+        return {**env, "WORKBENCH_REAL_SLURM": "1"}
 
     def _run(self, words: list[str], env: dict[str, str], without: tuple[str, ...], wait_s: float) -> Outcome:
         try:

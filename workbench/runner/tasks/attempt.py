@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from typing import Callable, Generator
 
 from .. import limits, processes
-from ..batch import script
+from ..batch import kept_files, script
 from ..batch.mirror import Mirror
 from ..files.preparations import Holds, PreparationFailed, Steps
 from ..files.staged import StagedFiles
@@ -38,6 +38,13 @@ _DEFAULT_GRACE_S = 10.0
 _FLUSH_AFTER_S = 0.25
 _START_REPORT_S = 0.025
 """A task that ends sooner is reported once, not twice, which spares the controller a commit."""
+
+
+def _group_of(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except OSError:
+        return None
 
 
 class Attempt:
@@ -113,6 +120,8 @@ class Attempt:
             yield from self._staged.fill(self._holds, None if "delegation" in self._launch else self._ask_for_content)
             if self._staged.data:
                 record["data"] = self._staged.data
+        if self._launch.get("keeps_files"):
+            yield from kept_files.restore(self._folder, self._launch["task"], record["sandbox"])
         while record["state"] == "suspended":
             yield math.inf
 
@@ -148,6 +157,8 @@ class Attempt:
             if self.record.pop("lacks", None) and order["failure"]:
                 self._end("launch_failed", order["failure"])
             self._tell()
+        elif kind == "signal":
+            self._pass_signal(order["signal"], order["to"])
         elif kind in ("stop", "checkpoint") and self._preparing:
             self._end("stopped" if kind == "stop" else "checkpointed")
         elif kind == "stop":
@@ -167,6 +178,18 @@ class Attempt:
         elif kind == "resume":
             self._resume()
             self._tell()
+
+    def _pass_signal(self, number: int, to: str) -> None:
+        """A task that is no batch script is its own step."""
+        if not self._pid or self._exit_code is not None:
+            return
+        is_script = bool(self._launch.get("batch", {}).get("script"))
+        steps = script.running_sruns(self._folder, self.record["key"]) if is_script and to != "script" else []
+        if to == "all":  # srun passes it on to its copies, on other hosts too.
+            others = [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and _group_of(int(pid)) == self._pid]
+            processes.send({*others, *steps}, number)
+        else:
+            processes.send(steps if is_script and to == "steps" else [self._pid], number)
 
     def _step(self, steps: Generator[float | None, None, None]) -> None:
         try:

@@ -1,0 +1,81 @@
+"""Run one of Slurm's commands for a batch job. Its calls pass every check that the job's owner would meet."""
+
+import asyncio
+import io
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+
+from workbench.controller.access.caller import Caller
+from workbench.controller.access.membership import Membership, admins_of
+from workbench.controller.calls.context import Controller
+from workbench.controller.calls.registry import perform
+from workbench.controller.dispatch.blocking_io import in_own_thread
+from workbench.controller.dispatch.launch_spec import attempt_key, parse_key
+from workbench.model.errors import Unavailable, WorkbenchError
+from workbench.model.job import Job
+from workbench.protocol import calls, views
+from workbench.runner.batch.relay import POLL_S, Answer
+from workbench.runner.frames import Message
+
+R = TypeVar("R")
+
+AT_ONCE = 8
+MOST_OUTPUT_BYTES = 8 * 2**20
+
+
+class JobCommands:
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._membership = Membership()
+        self._turns = asyncio.Semaphore(AT_ONCE)
+
+    async def answer(self, host: str, message: Message) -> Answer:
+        from workbench.slurm_commands import in_job
+
+        state = self._controller.engine.state
+        job_id, index, _ = parse_key(message["key"])
+        task = state.tasks.get(job_id, {}).get(index)
+        if (
+            task is None
+            or task.order is None
+            or (task.host, attempt_key(state.jobs[job_id], task)) != (host, message["key"])
+        ):
+            return {"gone": "this job has ended"}, b""
+        job, out, err = state.jobs[job_id], io.StringIO(), io.StringIO()
+        try:
+            asked = msgspec.convert(message, in_job.Asked)
+            if state.cluster.access is not None:
+                await self._membership.check(state.cluster, -1, job.user)
+            if asked.awaits is not None:
+                return _outcome(await self._perform(job, calls.Show(asked.awaits, POLL_S))), b""
+            parent = in_job.Parent(job, task, state.cluster.shared_disk)
+            call = partial(self._call, asyncio.get_running_loop(), job)
+            async with self._turns:
+                answer = await in_own_thread(partial(in_job.execute, asked, parent, call, out, err))
+        except Unavailable as error:
+            return {"retry": str(error)}, b""
+        except (WorkbenchError, msgspec.ValidationError, UnicodeError) as error:
+            return {"gone": str(error)}, b""
+        if len(data := out.getvalue().encode(errors="replace")) > MOST_OUTPUT_BYTES:
+            problem = f"more than {MOST_OUTPUT_BYTES >> 20} MiB of output cannot reach a job. Choose fewer rows"
+            return {"status": 1, "err": f"{asked.command}: error: {problem}\n"}, b""
+        return answer | {"err": err.getvalue()}, data
+
+    def _call(self, loop: asyncio.AbstractEventLoop, job: Job, call: calls.Call[R]) -> R:
+        return asyncio.run_coroutine_threadsafe(self._perform(job, call), loop).result()
+
+    async def _perform(self, job: Job, call: calls.Call[R]) -> R:
+        """In a shared lab, not even an admin's job has an admin's rights."""
+        cluster = self._controller.engine.cluster
+        caller = Caller(job.user, 0, is_admin=cluster.access is None, admins=admins_of(cluster))
+        arguments: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(call))
+        result = await perform(self._controller, caller, call.operation, arguments)
+        return msgspec.json.decode(msgspec.json.encode(result), type=call.result)  # type: ignore[no-any-return]
+
+
+def _outcome(job: views.Job) -> Message:
+    if job.state not in views.ENDED_STATES or job.returning_output:
+        return {"awaits": job.id}
+    return {"status": job.exit_code or int(job.state != "succeeded")}
