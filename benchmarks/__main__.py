@@ -5,7 +5,19 @@ from importlib import import_module
 
 from benchmarks.measuring import Skipped
 
-NAMES = ("dispatch", "commands", "simulation", "gpu_lab", "scale", "growth", "restart", "screen", "idle", "streams")
+NAMES = (
+    "dispatch",
+    "commands",
+    "simulation",
+    "gpu_lab",
+    "scale",
+    "growth",
+    "restart",
+    "screen",
+    "idle",
+    "streams",
+    "copying",
+)
 
 
 def main(names: list[str]) -> None:

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from workbench.hosts.session import Session
 from workbench.hosts.window import Step
 from workbench.runner.files import manifests
+from workbench.runner.frames import reuse_memory
 
 _PIECE_BYTES = 100
 """What naming a piece or a hash takes in a message."""
@@ -130,6 +131,7 @@ class Uploader:
                 pieces, blob = await asyncio.to_thread(reader.read, self._window.step_bytes)
                 yield len(blob) + len(pieces) * _PIECE_BYTES, partial(put, pieces, blob)
 
+        reuse_memory(8)
         progress(0, total)
         await self._window.run(puts())
 

@@ -18,9 +18,9 @@ _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @functools.lru_cache(maxsize=None)
-def reuse_memory() -> None:
+def reuse_memory(megabytes: int = 2) -> None:
     """Spare large frames a page fault for every 4 KiB: glibc keeps twice the largest mapping that it has seen freed."""
-    bytes(2 << 20)
+    bytes(megabytes << 20)
 
 
 def encode(message: Message, blob: bytes = b"") -> bytes:

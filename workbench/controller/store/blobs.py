@@ -14,6 +14,7 @@ from pathlib import Path
 from workbench.model.errors import InputError, Refused
 from workbench.protocol.calls import Piece
 from workbench.runner.files import manifests as manifest_format
+from workbench.runner.frames import reuse_memory
 
 UPLOAD_S = 24 * 3600
 """An upload that has led to no job for this long was given up."""
@@ -126,6 +127,7 @@ class Content:
 
         With `more`, it may still be on its way to the disk.
         """
+        reuse_memory(8)
         upload, rest, verified = self._senders.setdefault(sender, _Sender()), memoryview(blob), []
         upload.user = user
         try:

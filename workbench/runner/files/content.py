@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from ..frames import reuse_memory
 from ..records import Folder
 from . import datasets, eviction, preparations, spares
 from .removal import remove
@@ -82,6 +83,7 @@ class ContentStore:
 
     def put(self, pieces: list[tuple[str, int, int, bool]], blob: bytes) -> int:
         """Each piece is a hash, an offset, a length and whether it is the file's last. Return the bytes stored."""
+        reuse_memory()
         rest = memoryview(blob)
         for digest, offset, length, last in pieces:
             target, partial = self._folder.content(digest), f"{self._incoming}/{digest}"
