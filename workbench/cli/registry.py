@@ -32,6 +32,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     },
     "Policy": {"policy": "policy"},
     "Hosts": {"exec": "exec", "hosts": "drain undrain declare-dead", "gc": "gc"},
+    "The lab": {"members": "members", "notices": "notices", "backup": "backup restore"},
     "Slurm's commands": {
         "sbatch": "sbatch",
         "slurm": "srun salloc squeue sacct scancel scontrol sinfo sacctmgr slurm-commands",

@@ -17,11 +17,13 @@ from workbench.formats.text.located_values import Node, from_python, positive
 from workbench.formats.text.lua import text_and_source
 from workbench.model.errors import InputError, Refused, Unavailable, WorkbenchError
 from workbench.model.wording import no_such
-from workbench.protocol import calls, views
+from workbench.protocol import calls, signposts, views
 from workbench.protocol.frames import CHUNK_BYTES
 from workbench.version import __version__
 
 if TYPE_CHECKING:
+    import pathlib
+
     from workbench.client.filters import Filters, Words
     from workbench.client.futures.executor import Executor
     from workbench.client.output.batch_output import OutputFiles
@@ -74,7 +76,11 @@ class Client:
             from workbench.client.connection.tunnel import Tunnel
 
             tunnel = Tunnel(read_destination(connect, remote_program, ssh_options), file)
-        self._cluster = find_cluster(file) if tunnel is None else tunnel.cluster()
+        self._cluster, warning = signposts.locate(file) if tunnel is None else (tunnel.cluster(), tunnel.warning)
+        self.warnings = [warning] if warning else []
+        """About the cluster file. They are also said on standard error."""
+        if warning:
+            signposts.warn_once(warning)
         self._connection = Connection(self._cluster, start, tunnel)
 
     def __enter__(self) -> Self:
@@ -701,7 +707,65 @@ class Client:
         older_than_s = None if older_than is None else from_python(older_than, "older_than").duration()
         return self._call(calls.Gc(older_than_s, dry_run))
 
+    # Members and their notices
+
+    def members(self, *, check: bool = False) -> list[views.Member]:
+        """With how their last logins went. `check` tries them first: the caller's own, or for an admin all."""
+        return self._call(calls.Members(check))
+
+    def members_enroll(self, *hosts: str, note: Note | None = None) -> list[views.Finding]:
+        """Add the controller's key to the caller's account on these hosts or all, with the caller's own `ssh`."""
+        from workbench.client.enrolling import enrol
+
+        def check(host: str) -> views.Finding:
+            findings = [each for each in self._call(calls.Doctor([host])) if each.host == host]
+            return min(findings, key=lambda each: ("error", "ok", "warning").index(each.level))
+
+        self._refuse_remotely("members enroll")
+        return enrol(self._call(calls.Enrolment(list(hosts))), check, note or (lambda _: None))
+
+    def members_offboard(self, user: str, *, dry_run: bool = False) -> views.Offboarding:
+        """End a user's jobs, reservations, services and notices. Return them as they were."""
+        return self._call(calls.Offboard(user, dry_run))
+
+    def notices(self) -> views.Notices:
+        return self._call(calls.Notices())
+
+    def notices_set(self, to: str | None = None, *, events: Sequence[str] | str = ()) -> views.Notices:
+        """Choose the caller's mail address or Apprise URL, and events. What is left out stays as it is."""
+        return self._call(calls.NoticesSet(to, [events] if isinstance(events, str) else list(events)))
+
+    def notices_off(self) -> views.Notices:
+        return self._call(calls.NoticesOff())
+
+    def notices_test(self, *, lab: bool = False) -> list[views.Finding]:
+        """Send a notice now, to the caller's address or with `lab` to those of the cluster file."""
+        return self._call(calls.NoticesTest(lab))
+
     # The controller
+
+    def backup(self, folder: Path) -> views.Backup:
+        """Copy the lab, with the controller's SSH keys, into a new folder or an earlier backup."""
+        self._refuse_remotely("backup")
+        from workbench.controller.backups.backup import back_up
+
+        return back_up(find_cluster(self._cluster.path), _folder(folder))
+
+    @classmethod
+    def restore(
+        cls, folder: Path, *, cluster: Path | None = None, force: bool = False, stop_forgotten: bool = False
+    ) -> views.Restoration:
+        """Put a backup in place and start its controller. `force` sets aside a store that is there."""
+        if os.environ.get("WORKBENCH_CONNECT"):
+            raise InputError("`restore` does not work through --connect. Run it on the controller's machine.")
+        from workbench.controller.backups.restore import restore
+
+        given = None if cluster is None else os.fspath(cluster)
+        report, lab = restore(_folder(folder), given, force=force, stop_forgotten=stop_forgotten)
+        if not report.needs_key:
+            with cls(lab.path) as client:
+                report.held = [job.id for job in client.jobs() if job.id and "held" in job.counts]
+        return report
 
     @classmethod
     def init(
@@ -899,6 +963,14 @@ class Client:
 
     def _call(self, call: calls.Call[T]) -> T:
         return self._connection.call(call)
+
+
+def _folder(path: Path) -> "pathlib.Path":
+    import pathlib
+
+    if not os.fspath(path):
+        raise InputError("The path of the folder is empty.")
+    return pathlib.Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def _targets(jobs: Sequence[Target], verb: str) -> list[str]:

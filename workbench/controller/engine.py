@@ -16,6 +16,7 @@ from workbench.controller.host_readdressing import postpone_moves
 from workbench.controller.store.database import Store
 from workbench.controller.store.database_file import is_disk_trouble
 from workbench.core import round
+from workbench.core.jobs import holds
 from workbench.core.state import Changes, State
 from workbench.model.cluster import Cluster
 from workbench.model.errors import Unavailable, WorkbenchError
@@ -210,6 +211,8 @@ class Engine:
         store.restore_recent_use(state)
         store.secrets.erase_all_but({job.token for job in jobs})
         state.ledger.show_time = _local_time
+        if (stops := store.meta("restored")) is not None:  # It stays set until this has been stored.
+            holds.after_restore(state, stops_forgotten=bool(stops))
         return state
 
 

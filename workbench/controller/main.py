@@ -11,11 +11,13 @@ from pathlib import Path
 
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.subscribers import Subscribers
+from workbench.controller.caretaker import Caretaker
 from workbench.controller.dispatch import upkeep
 from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
 from workbench.controller.dispatch.effects import EffectRunner
 from workbench.controller.dispatch.gc import GarbageCollector
 from workbench.controller.dispatch.gpu_monitor import GpuMonitor
+from workbench.controller.dispatch.health_checks import HealthChecks
 from workbench.controller.dispatch.host_reports import HostReports
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.dispatch.output_copyback import OutputCopyback
@@ -23,6 +25,7 @@ from workbench.controller.engine import Engine
 from workbench.controller.lock import AlreadyRunning, Lock
 from workbench.controller.log_file import write_output_to
 from workbench.controller.lookup import Records
+from workbench.controller.notices.sending import Notices
 from workbench.controller.notifier import Notifier
 from workbench.controller.policy.gate import Gate
 from workbench.controller.server.server import Server
@@ -98,6 +101,9 @@ def _assemble(cluster: Cluster) -> Controller:
         collector=GarbageCollector(engine, links, content, blob_owners),
         gate=Gate(engine),
         notifier=Notifier(engine),
+        notices=Notices(engine),
+        health_checks=HealthChecks(engine, links),
+        caretaker=Caretaker(engine),
         subscribers=Subscribers(engine),
         socket_path=paths.socket_path(cluster.state_dir),
     )
@@ -111,6 +117,8 @@ def _start_acting(controller: Controller, effects: EffectRunner) -> None:
             links.follow_cluster()
 
     engine.on_committed = [effects.carry_out, controller.copyback.follow, follow_hosts, controller.notifier.hear]
+    engine.on_committed += [controller.notices.follow, controller.health_checks.follow]
+    controller.notices.start()
     engine.on_reloaded = [links.follow_cluster, controller.reports.hear_everything_again, engine.wake]
     links.start(controller.reports)
     controller.copyback.resume()
@@ -127,6 +135,8 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     loop.add_signal_handler(signal.SIGUSR1, lambda: links.in_background(server.listen()))
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, controller.stop_wanted.set)
+    controller.caretaker.keep_signpost()
+    caring = loop.create_task(controller.caretaker.keep_looking())
     on_ready()
     log.info("Workbench %s serves %s as process %d", __version__, cluster.name, os.getpid())
     links.in_background(controller.gate.loader.refresh())
@@ -136,6 +146,8 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     await controller.stop_wanted.wait()
     loop.add_signal_handler(signal.SIGUSR1, lambda: None)
     tidying.cancel()
+    caring.cancel()
+    controller.health_checks.close()
     saving.cancel()
     await server.stop_listening()
     engine.on_committed, engine.on_reloaded = [controller.notifier.hear], []
@@ -145,7 +157,7 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     await controller.gate.loader.close()
     engine.on_committed = []
     upkeep.save(engine, controller.reports, is_last=True)
-    await controller.notifier.close()
+    await asyncio.gather(controller.notifier.close(), controller.notices.close())
     engine.stop()
     engine.store.close()
     log.info("stopped")

@@ -74,7 +74,9 @@ class Notifier:
                 if cluster.notify is None:
                     continue
                 try:
-                    problem = await _run(cluster.notify, os.path.dirname(cluster.path or "/"), self._as_json(event))
+                    problem = await run_command(
+                        cluster.notify, os.path.dirname(cluster.path or "/"), self._as_json(event)
+                    )
                 except OSError as error:
                     problem = f"{cluster.notify.command[0]} could not be started: {error.strerror}"
                 if problem:
@@ -99,7 +101,7 @@ class Notifier:
         log.warning("notify for %s (job %s, lease %s): %s", event.kind, event.job, event.lease, problem)
 
 
-async def _run(notify: Notify, folder: str, event: bytes) -> str | None:
+async def run_command(notify: Notify, folder: str, event: bytes, *, with_status: bool = True) -> str | None:
     """Return what went wrong. Files stand in for pipes, which a command that never reads or ends could hold up."""
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
         given.write(event)
@@ -117,4 +119,6 @@ async def _run(notify: Notify, folder: str, event: bytes) -> str | None:
                     os.killpg(process.pid, signal.SIGKILL)
         errors.seek(max(0, errors.seek(0, os.SEEK_END) - 300))
         said = plain(errors.read(300).decode(errors="replace").strip().rpartition("\n")[2])
+    if status and said and not with_status:
+        return said.removesuffix(".")
     return f"it ended with status {status}" + (f" ({said})" if said else "") if status else None

@@ -277,6 +277,16 @@ class HostLink:
             found, _ = await self._call({"op": "refresh"}, _REFRESH_S)
             self.warnings = [*found["warnings"], *clock_warnings(found["clock"])]
 
+    async def check_health(self, command: Sequence[str], script: bytes, timeout_s: int) -> str | None:
+        """Why the check failed. It may have to wait for an earlier one."""
+        call = {"op": "health_check", "command": command, "host": self.config.name, "timeout_s": timeout_s}
+        failure: str | None = (await self._call(call, 2 * timeout_s + CALL_S, script))[0]
+        return failure
+
+    async def live_attempts(self) -> set[str]:
+        keys, _ = await self._call({"op": "live"})
+        return set(map(str, keys)) if isinstance(keys, list) else set()
+
     async def disk_trouble(self) -> str | None:
         trouble: str | None = (await self._call({"op": "disk_trouble"}))[0]
         return trouble

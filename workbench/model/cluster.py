@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from workbench.model.notices import MemberNotices, Route
+
 Transport = Literal["ssh", "openssh", "local", "simulated"]
 MAX_SOCKET_PATH_BYTES = 107
 
@@ -129,6 +131,16 @@ class Notify(Struct, frozen=True, kw_only=True):
     timeout_s: int = 30
 
 
+class HealthCheck(Struct, frozen=True, kw_only=True):
+    """For the controller. The core does not read it."""
+
+    command: tuple[str, ...]
+    script: str | None = None
+    """A file on the controller's machine. The path of its copy on the host is added to the command."""
+    every_s: int = 300
+    timeout_s: int = 60
+
+
 class OutsideGpuUse(Struct, frozen=True, kw_only=True):
     """What other programs may do on a GPU that is still offered. For the controller. The core does not read it."""
 
@@ -167,6 +179,9 @@ class Cluster(Struct, frozen=True, kw_only=True):
     turned_off: tuple[str, ...] = ()
     """The limits that the file states as `off`, which is no oversight."""
     notify: Notify | None = None
+    notices: tuple[Route, ...] = ()
+    member_notices: MemberNotices = MemberNotices()
+    health_check: HealthCheck | None = None
     hosts: tuple[HostConfig, ...] = ()
     partitions: dict[str, Partition] = {}
     roles: dict[str, Role] = {}

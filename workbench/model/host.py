@@ -8,6 +8,7 @@ from msgspec import Struct
 from workbench.model.cluster import HostConfig
 
 Link = Literal["connecting", "up", "unreachable"]
+Drainer = Literal["health_check", "restore"]
 
 
 class Gpu(Struct, frozen=True, omit_defaults=True):
@@ -51,6 +52,10 @@ class Host(Struct, eq=False):
     silent_since: int | None = None
     drain_reason: str | None = None
     """Set while the host takes no new work."""
+    drained_by: Drainer | None = None
+    """Set if the drain ends by itself."""
+    forgotten_tasks: Literal["await", "stop"] | None = None
+    """After a restore, until the host is clear of the tasks that began after the backup: what to do about them."""
     window: int | None = None
     """The maintenance window that closes it now. Unlike a drain, that leaves it open to later bookings."""
     failed_launches: int = 0

@@ -15,6 +15,7 @@ TaskState = Literal[
 ]
 Fate = Literal["succeeded", "cancelled", "timed_out", "failed", "waiting"]
 Order = Literal["run", "suspend", "checkpoint", "stop"]
+HoldCause = Literal["membership", "restore"]
 
 UNSUCCESSFUL: tuple[TaskState, ...] = ("failed", "timed_out", "cancelled")
 ENDED: tuple[TaskState, ...] = ("succeeded", *UNSUCCESSFUL)
@@ -118,6 +119,8 @@ class Job(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     held: bool = False
     held_by_admin: bool = False
     """Its own user may not release it."""
+    held_for: HoldCause | None = None
+    """Set if the controller has held it."""
     awaiting: list[Dependency] = []
     begin_at: int | None = None
     """It stays out of the queue until then."""
@@ -152,6 +155,13 @@ class Job(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
             if state in counts:
                 return state
         return "held" if self.held else "waiting"
+
+    @property
+    def hold_words(self) -> str:
+        if self.held_for == "membership":
+            return f"held while {self.user} is not a member of the lab"
+        doubt = ", since it may have run after the backup that was restored" * (self.held_for == "restore")
+        return f"held until {'an admin runs ' * self.held_by_admin}`workbench release {self.id}`{doubt}"
 
     @property
     def follows(self) -> list[int]:

@@ -192,6 +192,8 @@ class Lease(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     """For a reservation that was booked with others: the id of the first."""
     open_to: str | None = None
     """The role whose members may submit into this reservation, or `*`."""
+    reminded: int = 0
+    """A bit for each reminder that was given."""
     requeues: bool = False
     """Whether this maintenance window requeues what still runs when it begins."""
 

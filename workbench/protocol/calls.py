@@ -436,6 +436,39 @@ class ReviveOffers(Idempotent[bool]):
     key: str
 
 
+# Members and their notices
+
+
+class Members(Idempotent[list[views.Member]]):
+    check: bool = False
+
+
+class Enrolment(Query[list[views.Enrolment]]):
+    hosts: list[str]
+
+
+class Offboard(Idempotent[views.Offboarding]):
+    user: Annotated[str, Meta(max_length=256)]
+    dry_run: bool = False
+
+
+class Notices(Query[views.Notices]):
+    pass
+
+
+class NoticesSet(Idempotent[views.Notices]):
+    to: Annotated[str, Meta(max_length=2000)] | None
+    events: Annotated[list[Annotated[str, Meta(max_length=1000)]], Meta(max_length=100)]
+
+
+class NoticesOff(Idempotent[views.Notices]):
+    pass
+
+
+class NoticesTest(Call[list[views.Finding]]):
+    lab: bool = False
+
+
 # Hosts and the controller
 
 

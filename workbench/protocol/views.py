@@ -142,6 +142,8 @@ class Host(View, kw_only=True):
     used_cpus: float | None = None
     """Measured on the host, whoever uses it, as is `used_mem_mb`."""
     used_mem_mb: int | None = None
+    disk_free_mb: int | None = None
+    """Where it keeps sandboxes, logs and staged files."""
     last_contact: datetime | None = None
     runner_pid: int | None = None
     gpu_devices: list[GpuDevice] = []
@@ -649,6 +651,83 @@ class Finding(View, kw_only=True):
     unknown_key: HostKey | None = None
     shares_disk: bool | None = None
     """Whether the host sees the controller's files. None if that was not tested."""
+
+
+class Login(View, kw_only=True):
+    host: str
+    state: str
+    """ok, failed or untried."""
+    problem: str | None
+
+
+class Member(View, kw_only=True):
+    user: str
+    status: str
+    """owner, admin or member; removed, if their work is still there; unknown, for an admin with no account."""
+    roles: list[str]
+    jobs: int
+    """Those that have not ended."""
+    reservations: int
+    services: int
+    logins: list[Login]
+
+
+class Enrolment(View, kw_only=True):
+    """How a member's own ssh reaches a host, and what it has to add to authorized_keys there."""
+
+    host: str
+    alias: str
+    ssh_options: dict[str, str]
+    known_hosts: str
+    line: str
+    has_worked: bool
+
+
+class Offboarding(View, kw_only=True):
+    """All that a user had."""
+
+    user: str
+    dry_run: bool
+    jobs: list[Job]
+    leases: list[Lease]
+    services: list[Service]
+    notes: list[str]
+
+
+class Notices(View, kw_only=True):
+    """The caller's own."""
+
+    to: str | None
+    events: list[str]
+    waiting: int
+    problem: str | None
+    domains: list[str]
+    """Where the lab sends mail."""
+    schemes: list[str]
+    """How the caller's URL may begin, or `*`."""
+
+
+class Backup(View, kw_only=True):
+    folder: str
+    cluster: str
+    made_at: datetime
+    size_bytes: int
+    files: list[str]
+    """Those from outside the state folder."""
+    notes: list[str]
+
+
+class Restoration(View, kw_only=True):
+    cluster: str
+    cluster_file: str | None
+    made_at: datetime
+    files: list[str] = []
+    """Those that were written outside the state folder."""
+    held: list[int] = []
+    """The jobs with tasks that were waiting."""
+    needs_key: bool = False
+    """True if the controller was not started, because the cluster file has to name the restored key first."""
+    notes: list[str] = []
 
 
 class PolicyLogLine(View, kw_only=True):

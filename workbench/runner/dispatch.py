@@ -112,6 +112,9 @@ class Dispatcher:
         self._announce(record)
         return True
 
+    def live_keys(self) -> list[str]:
+        return list(self._live)
+
     def samples(self) -> list[TaskSample]:
         return [live.sample for live in self._live.values() if live.sample]
 

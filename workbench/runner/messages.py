@@ -245,6 +245,7 @@ class Facts(_OfTheLogin):
 
 
 class _OfTasks(TypedDict, total=False):
+    disk_free_mb: int | None  # Where their files lie.
     tasks: list[TaskSample]
 
 

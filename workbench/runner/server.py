@@ -17,8 +17,10 @@ from typing import Any, Callable, Tuple
 from . import processes
 from .batch import relay
 from .discovery import facts, network
+from .discovery.disk import FreeDisk
 from .discovery.environment import Environment, login_environment, minimal_environment
 from .discovery.gpus import Probe
+from .discovery.health_check import HealthCheck
 from .dispatch import Dispatcher
 from .files import datasets, gc, outputs, results
 from .files.checkpoints import Checkpoints
@@ -103,6 +105,7 @@ class Server:
             self._loop, folder, login_env, lambda message: self._send({"op": "checked", "verdict": message})
         )
         self._trimmer = gc.Trimmer(folder)
+        self._health_check = HealthCheck(folder.root, login_env)
         self._probe = Probe(folder.root, login_env, lambda: self._post({"op": "gpus", "survey": self._probe.latest}))
         self._switchboard = relay.Switchboard(folder.root, self._post)
         self._pipes = Pipes(self._loop, self._send)
@@ -113,7 +116,7 @@ class Server:
         self._uploads: queue.SimpleQueue[tuple[int, Work]] = queue.SimpleQueue()
 
     def run(self) -> None:
-        sampler = facts.Sampler()
+        sampler, disk = facts.Sampler(), FreeDisk(self._folder.root)
         self._adopt()
         self._probe.begin()
         self._switchboard.open()
@@ -126,7 +129,8 @@ class Server:
         while self._link:
             if time.monotonic() >= beat_at:
                 beat_at = time.monotonic() + HEARTBEAT_S
-                self._send({"op": "sample", "sample": {**sampler.sample(), "tasks": self._dispatcher.samples()}})
+                sample = {**sampler.sample(), "disk_free_mb": disk.latest_mb(), "tasks": self._dispatcher.samples()}
+                self._send({"op": "sample", "sample": sample})
                 self._probe.begin()
                 self._switchboard.open()
                 self._dispatcher.pool.tidy()
@@ -198,6 +202,11 @@ class Server:
             self._health.tell_again(call["keys"])
         elif call["op"] == "put":
             self._uploads.put((call["id"], lambda: (self._content.put(call["pieces"], blob), b"")))
+        elif call["op"] == "live":
+            self._send({"op": "reply", "id": call["id"], "value": self._dispatcher.live_keys()})
+        elif call["op"] == "health_check":
+            check = call["command"], blob, call["host"], call["timeout_s"]
+            in_background(lambda: self._answer(call["id"], lambda: (self._health_check.failure(*check), b"")))
         elif call["op"] == "write_checkpoint":
             self._uploads.put((call["id"], lambda: (self._checkpoints.write(call, blob), b"")))
         else:

@@ -148,7 +148,7 @@ class WorkbenchApp(AppContext, inherit_bindings=False):
             self.view.reveal(row_id)
         self._hear_events(changes.events)
         self._show_freshness()
-        self._warnings.hear(changes.status.warnings)
+        self._warnings.hear([*self._client.warnings, *changes.status.warnings])
 
     def _hear_events(self, events: list[Event]) -> None:
         """Each fresh subscription repeats the latest events. Those from before the launch raise no toast."""

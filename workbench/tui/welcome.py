@@ -9,6 +9,7 @@ from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
 from workbench.formats.cluster.file import built_in_cluster, cluster_path
+from workbench.protocol import signposts
 from workbench.tui.cells import in_a_row, key_hint, to_content
 from workbench.tui.settings.themes import dress
 
@@ -43,6 +44,8 @@ class Welcome(App[str]):
             dialog.border_title = to_content([("Welcome to Workbench", "accent")])
             dialog.border_subtitle = in_a_row(key_hint("enter", "open"), key_hint("q", "quit"))
             yield Static("There is no cluster file yet. What would you like to open?")
+            if (warning := signposts.forgotten_lab()) is not None:
+                yield Static(to_content([(warning, "busy")]))
             options = (
                 Option(to_content([(f"{name:<18}", "text"), (about, "muted")]), id=choice)
                 for choice, (name, about) in CHOICES.items()

@@ -10,6 +10,7 @@ TOKEN = "0" * 32
 FOR_MEMBERS = {
     *("status", "hosts", "offers", "leases", "jobs", "tasks", "show", "why", "events", "changes", "usage", "doctor"),
     *("services", "service_tasks", "policy_show", "gpus", "samples"),
+    *("members", "enrolment", "notices", "notices_set", "notices_off", "notices_test"),
     # What these may ask for is in test_entitlements.py.
     *("submit", "reserve", "service_apply", "subscribe", "missing_content", "put_content"),
     "host_accounts",
@@ -18,7 +19,7 @@ FOR_MEMBERS = {
 }
 FOR_ADMINS = {
     *("reload", "down", "gc", "drain", "undrain", "trust", "declare_dead", "launch", "history"),
-    "maintain",
+    *("maintain", "offboard"),
     *("policy_check", "policy_test", "policy_apply", "policy_remove"),
 }
 

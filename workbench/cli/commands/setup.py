@@ -67,7 +67,7 @@ def init(
         group=group,
         run_as=run_as,
     )
-    healthy = _print_findings(findings, as_json)
+    healthy = print_findings(findings, as_json)
     cluster = load_cluster(cluster_path(given))
     disk = "the hosts share this disk" if cluster.shared_disk else "jobs will carry their files to the hosts"
     output.note(f"Wrote {cluster.path}; {disk}.")
@@ -86,7 +86,7 @@ def doctor(
 ) -> None:
     """Check every host, and approve new host keys."""
     findings = connect(context).doctor(hosts=host_names(hosts or []), accept_host_keys=_approval(accept_host_keys))
-    if not _print_findings(findings, as_json):
+    if not print_findings(findings, as_json):
         raise typer.Exit(1)
 
 
@@ -109,7 +109,7 @@ def _approval(accept_all: bool) -> Approval:
     return approve
 
 
-def _print_findings(findings: list[views.Finding], as_json: bool) -> bool:
+def print_findings(findings: list[views.Finding], as_json: bool) -> bool:
     """Return whether none is an error."""
     if as_json:
         output.print_json(findings)

@@ -10,8 +10,8 @@ import msgspec
 from workbench.client.connection.connection import Connection
 from workbench.client.connection.multiplex import BRIDGE_PROTOCOL, MARKER, Kind, Multiplexer
 from workbench.client.connection.tunnel import Greeting, Hello
-from workbench.formats.cluster.file import find_cluster
 from workbench.model.errors import InputError, WorkbenchError
+from workbench.protocol import signposts
 from workbench.version import __version__
 
 
@@ -22,11 +22,12 @@ def serve_bridge() -> None:
     except (msgspec.DecodeError, UnicodeError):
         raise InputError("`bridge` is what `workbench --connect HOST` runs on HOST. Use that.") from None
     try:
-        cluster = find_cluster(hello.cluster)
+        cluster, warning = signposts.locate(hello.cluster)
     except WorkbenchError as error:
         _greet(error=str(error).encode(errors="replace").decode())
         return
-    _greet(name=cluster.name, state_dir=cluster.state_dir, hosts={host.name: host.transport for host in cluster.hosts})
+    hosts = {host.name: host.transport for host in cluster.hosts}
+    _greet(name=cluster.name, state_dir=cluster.state_dir, hosts=hosts, warning=warning)
     connection, lines = Connection(cluster), Multiplexer(incoming, _write)
 
     def carry(channel: int, start: bool) -> None:

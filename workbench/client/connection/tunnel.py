@@ -39,6 +39,7 @@ class Greeting(msgspec.Struct):
     state_dir: str = ""
     hosts: dict[str, str] = {}
     """Each host's transport."""
+    warning: str | None = None
 
 
 class Tunnel:
@@ -57,6 +58,10 @@ class Tunnel:
     @property
     def is_broken(self) -> bool:
         return self._login.is_over
+
+    @property
+    def warning(self) -> str | None:
+        return self._login.greeting.warning and f"On {self.shown}: {self._login.greeting.warning}"
 
     def cluster(self) -> Cluster:
         """What a client needs to know of it. No host has this machine's disk."""

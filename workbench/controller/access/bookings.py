@@ -5,10 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from workbench.controller.access.caller import Caller
-from workbench.controller.access.membership import is_in_group
 from workbench.controller.access.request_rules import is_open_to
 from workbench.controller.engine import Engine
 from workbench.core.state import State
+from workbench.formats.cluster.access import is_in_group
 from workbench.model.cluster import Cluster
 from workbench.model.errors import Refused
 from workbench.model.lease import Lease

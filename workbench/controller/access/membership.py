@@ -1,13 +1,11 @@
 """Who belongs to the lab, by the system's accounts and groups."""
 
 import asyncio
-import grp
 import os
-import pwd
 import time
 from functools import cache
 
-from workbench.formats.cluster.access import user_name
+from workbench.formats.cluster.access import is_in_group, user_name
 from workbench.model.cluster import Cluster
 from workbench.model.errors import Refused
 
@@ -20,14 +18,6 @@ _name_of = cache(user_name)
 
 def admins_of(cluster: Cluster) -> tuple[str, ...]:
     return tuple(dict.fromkeys((_name_of(os.getuid()), *(cluster.access.admins if cluster.access else ()))))
-
-
-def is_in_group(user: str, group: str) -> bool:
-    """As their primary group or a supplementary one."""
-    try:
-        return grp.getgrnam(group).gr_gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
-    except (KeyError, ValueError):
-        return False
 
 
 class Membership:

@@ -40,7 +40,10 @@ async def reload(controller: Controller, caller: Caller, call: calls.Reload) -> 
         await controller.on_reloaded()
     controller.links.retry_all()
     await asyncio.gather(*map(controller.links.refresh, controller.links.own))
-    return await queries.status(controller, caller, calls.Status())
+    controller.caretaker.keep_signpost()
+    status = await queries.status(controller, caller, calls.Status())
+    status.warnings += [*await controller.caretaker.warnings(), *await controller.health_checks.warnings()]
+    return status
 
 
 @handles(calls.Down, ADMIN)

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from workbench.controller.calls.subscribers import Subscribers
+from workbench.controller.caretaker import Caretaker
 from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
 from workbench.controller.dispatch.gc import GarbageCollector
 from workbench.controller.dispatch.gpu_monitor import GpuMonitor
+from workbench.controller.dispatch.health_checks import HealthChecks
 from workbench.controller.dispatch.host_reports import HostReports
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.dispatch.output_copyback import OutputCopyback
 from workbench.controller.engine import Engine
 from workbench.controller.lookup import Records
+from workbench.controller.notices.sending import Notices
 from workbench.controller.notifier import Notifier
 from workbench.controller.policy.gate import Gate
 from workbench.controller.store.blob_owners import BlobOwners
@@ -36,6 +39,9 @@ class Controller:
     collector: GarbageCollector
     gate: Gate
     notifier: Notifier
+    notices: Notices
+    health_checks: HealthChecks
+    caretaker: Caretaker
     subscribers: Subscribers
     socket_path: str
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))

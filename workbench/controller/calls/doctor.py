@@ -49,7 +49,9 @@ def _key_advice(config: HostConfig) -> str:
         key = None
     if key is None:
         return " The controller has no key file to name; ask an admin to set ssh.identity_file."
-    return f" Add this line to ~/.ssh/authorized_keys there: restrict {key} workbench"
+    return (
+        f" Run `workbench members enroll`, or add this line to ~/.ssh/authorized_keys there: restrict {key} workbench"
+    )
 
 
 MARKER_S = 2
@@ -68,6 +70,10 @@ async def doctor(controller: Controller, caller: Caller, call: calls.Doctor) -> 
         findings.append(views.Finding(host=None, level=level, message=warning))
     if (warning := controller.notifier.warning) is not None:
         findings.append(views.Finding(host=None, level="warning", message=warning))
+    warnings = await controller.notices.warnings(caller.user, of_the_lab=caller.is_admin)
+    if caller.is_admin:
+        warnings += [*await controller.caretaker.warnings(), *await controller.health_checks.warnings()]
+    findings += [views.Finding(host=None, level="warning", message=each) for each in warnings]
     if shutil.disk_usage(state.cluster.state_dir).free < 2**30:
         findings.append(
             views.Finding(host=None, level="warning", message=f"{state.cluster.state_dir} has under 1 GB free.")

@@ -14,6 +14,7 @@ from workbench.controller.calls.modify import ask_to_release
 from workbench.controller.calls.registry import handles
 from workbench.controller.change_feed import deadline_in
 from workbench.controller.dispatch.launch_spec import attempt_key
+from workbench.controller.notices.routing import mail_notes
 from workbench.core.jobs import admission, commands, manual_launch, reservations
 from workbench.core.jobs.job_lifecycle import new_lease
 from workbench.core.scheduler.explain import hosts_with_room, is_crowded_out, yield_warning
@@ -123,6 +124,7 @@ async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> 
         and not admission.knows_gpu_models(controller.engine.state)
     ):
         view.notes.append("The GPU type is not checked, because no host has the attribute gpu_model.")
+    view.notes += mail_notes(controller.engine.cluster, controller.notices.chosen, job)
     view.notes += gpu_notes + _simulation_notes(controller.engine.state, job)
     return view
 

@@ -6,11 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
 from workbench.controller.change_feed import Touched
-from workbench.controller.dispatch import gpu_monitor
+from workbench.controller.dispatch import gpu_monitor, restored_hosts
 from workbench.controller.dispatch.fencing import stop_stale_tasks
 from workbench.controller.dispatch.idle_watch import IdleWatch
 from workbench.controller.dispatch.launch_spec import job_key, launch_message, parse_key
@@ -75,7 +76,16 @@ class HostReports:
         self.contacts[host] = Contact(facts, time.time())
         if host in self._engine.state.dead_hosts:
             self._links.in_background(self._take_back(host, self.contacts[host]))
-            return
+        elif host in self._engine.state.hosts and self._engine.state.hosts[host].forgotten_tasks:
+            is_current, admit = partial(self._is_current, host, self.contacts[host]), partial(self._admit, host, facts)
+            self._links.in_background(restored_hosts.watch(self._engine, self._links, host, is_current, admit))
+        else:
+            self._admit(host, facts)
+
+    def _is_current(self, host: str, contact: Contact) -> bool:
+        return self._links.is_up(host) and self.contacts.get(host) is contact
+
+    def _admit(self, host: str, facts: Facts) -> None:
         with self._engine.changing() as state:
             if host in state.hosts:
                 attempts = {account: list(attempts_of(state, host, account)) for account in accounts_on(state, host)}
@@ -99,10 +109,7 @@ class HostReports:
                 _prepare_again(state, host)
 
     async def _take_back(self, host: str, contact: Contact) -> None:
-        def is_current() -> bool:
-            return self._links.is_up(host) and self.contacts.get(host) is contact
-
-        if await stop_stale_tasks(self._engine, self._links, host, is_current):
+        if await stop_stale_tasks(self._engine, self._links, host, partial(self._is_current, host, contact)):
             self.connected(host, contact.facts)
 
     async def _reconcile(self, host: str, account: str | None, keys: list[str]) -> None:

@@ -201,6 +201,7 @@ class MemberLink:
 
     def connected(self, host: str, facts: Facts) -> None:
         self.problem, self.is_refused, self._failures, self._was_connected = None, False, 0, True
+        self._engine.store.logins.note(self._account, host, None)
         self._listener.account_connected(host, self._account)
 
     def disconnected(self, host: str, reason: str) -> None:
@@ -214,6 +215,7 @@ class MemberLink:
             self.doubt_live_attempts(self._engine.state)
         elif self.link is not None and self._links.is_up(host):  # Otherwise the fault is the host's.
             self._failures += 1
+            self._engine.store.logins.note(self._account, host, self.problem)
             if self._failures >= TRIES or self.link.is_refused:
                 self._is_paused = True
                 self._links.in_background(self.link.close())

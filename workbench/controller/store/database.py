@@ -9,7 +9,17 @@ from typing import Any
 
 import msgspec
 
-from workbench.controller.store import database_file, recent_use, retention, samples, task_metrics, thinning, usage
+from workbench.controller.store import (
+    database_file,
+    logins,
+    outbox,
+    recent_use,
+    retention,
+    samples,
+    task_metrics,
+    thinning,
+    usage,
+)
 from workbench.controller.store.holdings import Account, Period
 from workbench.controller.store.policy_records import SUBMISSIONS_KEPT, VERSIONS_KEPT, Submission, Version
 from workbench.controller.store.secrets import Secrets
@@ -47,7 +57,14 @@ CREATE TABLE submissions (id INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, re
 CREATE TABLE policies (version INTEGER PRIMARY KEY, applied_at REAL NOT NULL, user TEXT, record BLOB NOT NULL);
 """
 
-ADDED_SCHEMAS = [task_metrics.SCHEMA, samples.SCHEMA, usage.SCHEMA, thinning.RECEIPTS_SCHEMA]
+ADDED_SCHEMAS = [
+    outbox.SCHEMA,
+    logins.SCHEMA,
+    task_metrics.SCHEMA,
+    samples.SCHEMA,
+    usage.SCHEMA,
+    thinning.RECEIPTS_SCHEMA,
+]
 """Tables that a store of release 0.1 lacks. They are made when it is opened."""
 
 JOBS = "SELECT record, request FROM jobs JOIN requests ON requests.job = jobs.id"
@@ -81,6 +98,7 @@ class Store:
         self.retention = retention.Retention(self._db)
         self._is_alone = False
         self.metrics = task_metrics.TaskMetrics(self._rows)
+        self.outbox, self.logins = outbox.Outbox(self._rows), logins.Logins(self._rows)
         self._events_since_pruning = 0
         self._submissions: list[Submission] = []
         self.unsaved_samples: dict[tuple[int, int], Samples] = {}
@@ -156,6 +174,7 @@ class Store:
             recent_use.save(self._db, state.ledger)
             self._write_owed_output(state, changes)
             self._write_hosts_and_events(changes)
+            self.outbox.write(self._db, state, changes)
             self._write_submissions(submissions)
             self.metrics.write(self._db)
             samples.write(self._db, self.unsaved_samples)
@@ -242,6 +261,8 @@ class Store:
                 self._db.execute("DELETE FROM hosts WHERE name = ?", (name,))
             else:
                 self._db.execute("INSERT OR REPLACE INTO hosts VALUES (?, ?)", (name, encode(host)))
+        if changes.hosts and any(event.kind == "cluster.restored" for event in changes.events):
+            self._db.execute("DELETE FROM meta WHERE key = 'restored'")
         rows = [(event.job, encode(event)) for event in changes.events]
         self._db.executemany("INSERT INTO events (job, record) VALUES (?, ?)", rows)
         self._events_since_pruning += len(rows)

@@ -113,6 +113,7 @@ class Presenter:
             tasks=tasks,
             used_cpus=sample["used_cpus"] if sample else None,
             used_mem_mb=sample["used_mem_mb"] if sample else None,
+            disk_free_mb=sample.get("disk_free_mb") if sample else None,
             last_contact=instant(contact.at) if contact else None,
             notes=list(host.config.notes),
             gpu_devices=self.gpus.devices(self.state, capacity),
@@ -319,7 +320,7 @@ class Presenter:
 
     def _find_waiting_reason(self, job: Job) -> Reason | None:
         if job.held:
-            return Reason("held", f"held until {'an admin runs ' * job.held_by_admin}`workbench release {job.id}`")
+            return Reason("held", job.hold_words)
         if job.awaiting or (job.gated and not job.pending):
             return Reason("dependency", f"waiting for job {listed(job.follows)}")
         if job.begin_at is not None:

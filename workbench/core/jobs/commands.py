@@ -13,7 +13,7 @@ from workbench.core.state import State
 from workbench.model.effects import Signal
 from workbench.model.errors import Refused
 from workbench.model.index_ranges import Indexes
-from workbench.model.job import UNSUCCESSFUL, Job, Task
+from workbench.model.job import UNSUCCESSFUL, HoldCause, Job, Task
 from workbench.model.reasons import Reason
 
 
@@ -69,22 +69,27 @@ def check_can_hold(state: State, job: Job) -> None:
         raise Refused(f"Job {job.id} is booked for a fixed time, so it cannot be held. Cancel it instead.")
 
 
-def set_held(state: State, job: Job, held: bool, user: str, *, by_admin: bool = False) -> None:
-    if job.id not in state.jobs or (job.held == held and (job.held_by_admin or not by_admin)):
+def set_held(
+    state: State, job: Job, held: bool, user: str | None, *, by_admin: bool = False, held_for: HoldCause | None = None
+) -> None:
+    if job.id not in state.jobs or (job.held == held and not job.held_for and (job.held_by_admin or not by_admin)):
         return
-    job.held, job.held_by_admin = held, by_admin
+    job.held, job.held_by_admin, job.held_for = held, by_admin, held_for
     state.changes.jobs[job.id] = job
     if held:
         withdraw(state, job)
     for lease in state.job_leases[job.id].values():
-        if not lease.has_started:
+        if lease.is_guaranteed and not lease.has_started:  # It keeps its booking, and may miss it.
+            lease.paused, state.ledger.changed[lease.id], state.ledger.needs_replan = held, lease, True
+        elif not lease.has_started:
             with state.ledger.dequeued(lease):
                 lease.paused = held
     for task in state.tasks[job.id].values() if job.shape.delegated else ():
         if task.state == "waiting" and task.order == "run":
             state.changes.effects.append(Signal(job, task, "hold" if held else "release"))
     verb = "held" if held else "released"
-    state.note(f"job.{verb}", f"{job.name} {verb} by {user}", user=user, job=job.id)
+    words = f"{verb} by {user}" if user else f"is {job.hold_words}" if held else f"released, since {job.user} is back"
+    state.note(f"job.{verb}", f"{job.name} {words}", user=user, job=job.id)
     state.changes.whole_jobs.add(job.id)
     reconcile_job(state, job)
 

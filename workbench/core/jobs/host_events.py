@@ -4,8 +4,9 @@ from workbench.core import subscriptions
 from workbench.core.jobs import gangs
 from workbench.core.state import State
 from workbench.model.cluster import Amounts, Cluster
-from workbench.model.host import Host, Inventory
+from workbench.model.host import Drainer, Host, Inventory
 from workbench.model.reasons import Reason
+from workbench.model.wording import span
 
 
 def configure(state: State, cluster: Cluster) -> None:
@@ -39,6 +40,9 @@ def on_connecting(state: State, name: str) -> None:
 
 def on_connected(state: State, name: str, found: Inventory) -> None:
     host = state.hosts[name]
+    if host.silent_since is not None:
+        silence = span(max(1, state.ledger.now - host.silent_since))
+        state.note("host.reachable", f"{name} answers again, after {silence}", host=name)
     host.link, host.link_reason, host.silent_since = "up", None, None
     if host.found != found:
         host.found = found
@@ -90,6 +94,8 @@ def on_gpus_seen(state: State, name: str, foreign: tuple[str, ...], unknown: tup
 def set_drained(state: State, name: str, reason: str | None, user: str | None) -> None:
     """With a reason the host takes no new work; without one it does again."""
     host = state.hosts[name]
+    if host.drained_by is not None:  # From now on the drain is the caller's, even if its words are the same.
+        host.drained_by, state.changes.hosts[name] = None, host
     if host.drain_reason != reason:
         if host.can_start:
             _rescind_standing(state, name, "the host is draining")
@@ -102,6 +108,18 @@ def set_drained(state: State, name: str, reason: str | None, user: str | None) -
         kind = "host.undrained" if reason is None else "host.draining"
         state.note(kind, f"{name} takes work again" if reason is None else f"{name}: {reason}", user=user, host=name)
         _hosts_changed(state)
+
+
+def set_drained_by(state: State, name: str, drainer: Drainer, reason: str | None) -> None:
+    """A drain that ends by itself never takes the place of another, and so never ends one."""
+    host = state.hosts[name]
+    if host.drain_reason == reason or (host.drain_reason is not None and host.drained_by != drainer):
+        return
+    if host.drain_reason is not None and reason is not None:
+        host.drain_reason, state.changes.hosts[name] = reason, host  # New words are no new event.
+    else:
+        set_drained(state, name, reason, None)
+        host.drained_by = drainer if reason else None
 
 
 def set_window(state: State, names: list[str], window: int | None) -> None:

@@ -154,7 +154,7 @@ def on_job_started(state: State, job: Job) -> None:
 
 
 def _end(state: State, job: Job) -> None:
-    job.ended_at, job.held = state.clock, False
+    job.ended_at, job.held, job.held_for = state.clock, False, None
     if job.shape.avoid or job.strikes:  # A retry tries every host afresh.
         job.shape, job.strikes, job.failing_hosts = replace(job.shape, avoid=()), {}, []
     state.proven_hosts.pop(job.id, None)

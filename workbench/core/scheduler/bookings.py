@@ -66,7 +66,8 @@ def _start_due(ledger: Ledger, lease: Lease) -> None:
         ledger.executor.miss(lease)
         release(ledger, lease, state="cancelled")
     elif lease.shape.maintenance or (
-        calendar.can_hold(lease)
+        not lease.paused
+        and calendar.can_hold(lease)
         and (lease.is_reservation or all(capacity.admits(lease.shape, starting=True) for capacity in capacities))
     ):
         begin(ledger, lease)

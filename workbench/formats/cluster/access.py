@@ -1,5 +1,6 @@
 """The cluster file's `access` section."""
 
+import grp
 import os
 import pwd
 from collections.abc import Sequence
@@ -22,6 +23,14 @@ def user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return str(uid)
+
+
+def is_in_group(user: str, group: str) -> bool:
+    """As their primary group or a supplementary one."""
+    try:
+        return grp.getgrnam(group).gr_gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
+    except (KeyError, ValueError):
+        return False
 
 
 def read_users(node: Node) -> tuple[str, ...]:

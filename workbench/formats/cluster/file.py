@@ -8,7 +8,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from workbench.formats.cluster.access import read_access, read_users
+from workbench.formats.cluster.health import read_health_check
 from workbench.formats.cluster.hosts import read_gpus, read_hosts, read_named, read_ssh
+from workbench.formats.cluster.notices import read_member_notices, read_notices
 from workbench.formats.cluster.notify import read_notify
 from workbench.formats.cluster.scheduling import read_scheduling
 from workbench.formats.cluster.upkeep import is_off, or_off, read_history, read_idle_gpus
@@ -30,6 +32,9 @@ _KEYS = (
     "retention",
     "history",
     "notify",
+    "notices",
+    "member_notices",
+    "health_check",
     "ssh",
     "hosts",
     "partitions",
@@ -116,6 +121,9 @@ def read_cluster(root: Node, path: str) -> Cluster:
         idle_gpus=read_idle_gpus(keys.get("idle_gpus", _ABSENT)),
         retention_s=or_off(Node.duration)(keys.get("retention", Node("7d"))),
         notify=read_notify(keys["notify"]) if "notify" in keys else None,
+        notices=read_notices(keys["notices"]) if "notices" in keys else (),
+        member_notices=read_member_notices(keys.get("member_notices", _ABSENT)),
+        health_check=read_health_check(keys["health_check"]) if "health_check" in keys else None,
         hosts=hosts + logins,
         partitions=_read_partitions(section, [host.name for host in hosts]),
         history_s=read_history(keys.get("history", Node("off"))),

@@ -9,6 +9,7 @@ from workbench.model.errors import InputError
 
 # A name is followed by = if it needs a value, and by ? if it may have one, which must then be joined to it.
 _HONOURED = (
+    "mail-type= mail-user= "
     "account= array= begin= chdir= comment= constraint= cpus-per-gpu= cpus-per-task= deadline= dependency= error= "
     "exclude= exclusive? export= gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= help hold ignore-pbs "
     "input= job-name= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? no-requeue nodefile= nodelist= nodes= ntasks= "
@@ -16,7 +17,6 @@ _HONOURED = (
     "signal= test-only time= usage version wait wrap= distribution= gpu-bind= propagate? tres-per-task="
 )
 _NO_EFFECT = {
-    "mail-type= mail-user=": "no mail is sent",
     "qos= wckey= mcs-label= extra=": "only a policy reads it",
     "licenses=": "licences are not counted",
     "tmp=": "disk space is not counted",

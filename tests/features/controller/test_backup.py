@@ -1,0 +1,94 @@
+"""`backup` and `restore`, with work that goes on in between."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.lab import until
+from workbench import Client, InputError, Refused
+
+
+def tally(lab, name, gate=None):
+    return f"echo >>{lab.scratch}/{name}.runs; " + (lab.gate(gate) if gate else "true")
+
+
+def runs(lab, name):
+    path = lab.scratch / f"{name}.runs"
+    return len(path.read_text()) if path.exists() else 0
+
+
+@pytest.mark.slow
+def test_a_lab_comes_back_on_a_bare_machine_and_runs_nothing_twice(make_lab):
+    lab = make_lab(2, ssh=True).up()
+    client, folder = lab.client, lab.folder / "backup"
+    (lab.project / "input").write_text("staged\n")
+    running = lab.until_state(client.submit(tally(lab, "running", "end"), host="n1"), "running")
+    blocker = lab.until_state(client.submit(lab.gate("first"), host="n2", cpus=2), "running")
+    ran_since = client.submit(tally(lab, "ran_since"), host="n2")
+    waiting = client.submit("cat input", after=running.id, stage="input")
+    booked = client.submit(tally(lab, "booked"), host="n1", at="+6s", time="10m")
+    assert lab.wb("backup", folder).status == 0 and folder.stat().st_mode & 0o777 == 0o700
+    lab.open_gate("first")
+    lab.wait(ran_since), lab.wait(booked)
+    forgotten = lab.until_state(client.submit(lab.gate("forgotten"), host="n2"), "running")
+    lab.kill_controller()
+    shutil.rmtree(lab.state_dir)
+    for path in (lab.cluster_file, lab.ssh.identity_file, lab.ssh.known_hosts, lab.ssh.ssh_config):
+        path.unlink()
+
+    outcome = lab.wb("restore", folder, "--json")
+    assert json.loads(outcome.out)["held"] == [ran_since.id, waiting.id, booked.id], outcome
+    host = until(lambda: (found := lab.host("n2")).state == "drained" and found)
+    assert host.reason == f"until the tasks end that began after the backup: {forgotten.id}.0"
+    assert lab.wait(blocker).state == "succeeded" and client.show(running.id).state == "running"
+    lab.kill_controller()
+    fresh = client.submit(["true"], host="n2")
+    assert fresh.id > forgotten.id and "may have run after the backup" in client.show(ran_since.id).reason
+    lab.open_gate("forgotten"), lab.open_gate("end")
+    assert lab.wait(fresh).state == lab.wait(running).state == "succeeded"
+    assert [client.show(job.id).state for job in (ran_since, waiting, booked)] == ["held"] * 3
+    client.cancel(ran_since.id, booked.id), client.release(waiting.id)
+    assert lab.wait(waiting).state == "succeeded" and lab.log(waiting.id) == "staged\n"
+    assert [runs(lab, name) for name in ("running", "ran_since", "booked")] == [1, 1, 1]
+    assert [each.kind for each in client.events(limit=1000)].count("cluster.restored") == 1
+
+
+@pytest.mark.slow
+def test_another_key_is_not_written_over_and_forgotten_tasks_can_be_stopped(make_lab):
+    lab = make_lab(ssh=True).up()
+    lab.client.backup(folder := lab.folder / "backup")
+    lab.until_state(lab.client.submit(["sleep", "603"]), "running")
+    lab.client.down()
+    lab.ssh.identity_file.write_text("a new machine's own key")
+    done = Client.restore(folder, cluster=lab.cluster_file, force=True, stop_forgotten=True)
+    assert done.needs_key and f"identity_file: {lab.ssh.identity_file}.restored" in done.notes[0]
+    assert lab.ssh.identity_file.read_text() == "a new machine's own key"
+    lab.rewrite(ssh={"config": str(lab.ssh.ssh_config), "identity_file": f"{lab.ssh.identity_file}.restored"})
+    assert lab.wait(lab.client.submit(["true"])).state == "succeeded"
+    assert not any("sleep 603" in each for each in lab.processes().values())
+
+
+def test_nothing_is_lost_to_a_wrong_folder_or_a_damaged_backup(make_lab):
+    lab = make_lab({"n1": {"transport": "simulated"}})
+    client, folder = lab.client, lab.folder / "backup"
+    client.submit(["true"], hold=True)
+    with pytest.raises(Refused, match="holds other files"):
+        client.backup(lab.folder)
+    client.backup(folder)
+    client.submit(["true"], hold=True)
+    client.backup(folder)
+    assert len(list((folder / "files").iterdir())) == 2  # The store and the cluster file, once each.
+    with pytest.raises(InputError, match="is not a backup"):
+        Client.restore(lab.project, cluster=lab.cluster_file)
+    with pytest.raises(Refused, match="workbench down"):
+        Client.restore(folder, cluster=lab.cluster_file, force=True)
+    client.down()
+    with pytest.raises(Refused, match="add --force"):
+        Client.restore(folder, cluster=lab.cluster_file)
+    before = (lab.state_dir / "store.db").read_bytes()
+    store = folder / "files" / json.loads((folder / "backup.json").read_text())["store"]
+    store.write_bytes(store.read_bytes()[:-1])
+    with pytest.raises(InputError, match="damaged"):
+        Client.restore(folder, cluster=lab.cluster_file, force=True)
+    assert (lab.state_dir / "store.db").read_bytes() == before

@@ -1,0 +1,1 @@
+"""Copy a lab into a folder, and bring it back. Neither needs a running controller."""

@@ -1,0 +1,1 @@
+"""Turn events into notices, and send them through Apprise."""
