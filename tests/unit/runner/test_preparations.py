@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from workbench.runner.files import preparations
+from workbench.runner.files import eviction, preparations
 from workbench.runner.files.preparations import Holds, PreparationFailed
 from workbench.runner.records import Folder
 
@@ -74,14 +74,16 @@ def test_one_that_is_spoilt_is_made_anew_beside_the_one_in_use(folder):
     assert os.path.isdir(old)
 
 
-def test_eviction_takes_the_least_recently_used_and_spares_those_in_use(folder):
+def test_eviction_takes_the_least_recently_used_and_spares_those_in_use(folder, monkeypatch):
+    folder.create()
     holds = {key: Holds(folder) for key in ("held", "old", "new")}
     for age, (key, each) in enumerate(holds.items()):
         finish(each.obtain(key, maker([])))
         if key != "held":
             each.release()
         os.utime(f"{folder.root}/prepared/{key}/use", (age + 1, age + 1))
-    assert preparations.evict(folder, lambda: len(preparations.keys(folder)) < 3) == 5
+    monkeypatch.setattr(eviction, "_disk", lambda _: (10 * (3 - len(preparations.keys(folder))), 100))
+    eviction.keep_reserve(folder)
     assert preparations.keys(folder) == ["held", "new"]
-    preparations.evict(folder, lambda: False)
+    eviction.make_room(folder, 50)
     assert os.listdir(f"{folder.root}/prepared") == ["held"]

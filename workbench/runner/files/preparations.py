@@ -179,14 +179,3 @@ def discard(folder: Folder, key: str, dry_run: bool = False) -> int:
         return freed
     finally:
         os.close(use)
-
-
-def evict(folder: Folder, has_room: Callable[[], bool]) -> int:
-    """Remove the least recently used until there is room, and return the bytes that they held."""
-    freed = 0
-    for _, key in by_last_use(folder):
-        if has_room():
-            break
-        with suppress(OSError):
-            freed += discard(folder, key)
-    return freed

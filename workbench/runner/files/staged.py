@@ -60,17 +60,18 @@ class StagedFiles:
             self._filled_ns = next_tick_ns(self._sandbox)
         self._is_filled = True
 
-    def drop(self) -> None:
-        """Once no process of the task is left. It goes on beside the next task, and the supervisor's exit waits."""
+    def drop_in_background(self) -> None:
+        """It goes on beside the next task, and the supervisor's exit waits for it."""
         if self._files or not self._is_filled:
-            threading.Thread(target=self._drop).start()
+            threading.Thread(target=self.drop).start()
 
-    def _drop(self) -> None:
+    def drop(self) -> None:
+        """Once no process of the task is left."""
         with suppress(OSError, RecursionError):  # What stays only takes room, until gc.
-            if self._is_filled:
-                self._drop_unchanged()
-            else:
+            if not self._is_filled:
                 remove(self._sandbox)
+            elif self._files:
+                self._drop_unchanged()
 
     def _drop_unchanged(self) -> None:
         files, self._files = self._files, {}

@@ -368,9 +368,11 @@ class Attempt:
             end["signalled"] = True
         self.record.update(end)
         self.recorded = self._folder.write_end(self.record["key"], end)
+        if self._staged and ("batch" in self._launch or "hold" in self._launch):
+            self._staged.drop()  # A script that is requeued takes its sandbox along, which must be still by then.
         self._tell()
         # The controller may be away, and a power cut must not turn a finished task into a lost one.
         if self._is_flushed:
             self._flush()
         if self._staged:
-            self._staged.drop()
+            self._staged.drop_in_background()
