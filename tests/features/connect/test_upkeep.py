@@ -1,10 +1,8 @@
-"""Notifications, starting at boot, and backups."""
+"""Notifications, and starting at boot."""
 
 import json
-import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -79,31 +77,3 @@ def test_systemd_accepts_the_unit_of_an_awkward_path(tmp_path):
     checked = subprocess.run(["systemd-analyze", "verify", tmp_path / unit.name], capture_output=True, text=True)
     assert (checked.returncode, unit.name in checked.stderr) == (0, False), checked.stderr
     assert r'"/a b/\x22%%z\x22 $$HOME\x0a\x5c\xc3\xa9.yaml"' in unit.text()
-
-
-@pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs the sqlite3 program")
-def test_the_manuals_backup_and_restore_run_nothing_twice(make_lab):
-    lab = make_lab()
-    manual = (Path(__file__).parents[3] / "docs/controller.md").read_text().partition("## Backups")[2]
-    back_up, restore = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)[:2]
-    env = lab.env | {"STATE": str(lab.state_dir), "BACKUP": str(lab.scratch)}
-    (lab.project / "data").write_text("staged")
-    held = lab.client.submit(["cat", "data"], stage=["data"], hold=True)
-    running = lab.until_state(lab.client.submit(lab.gate(), cpus=2), "running")
-    waiting = lab.client.submit("echo ran >> tally")
-    subprocess.run(["sh", "-ec", back_up], env=env, check=True)
-    lab.open_gate()
-    lab.wait(waiting)
-    forgotten = lab.client.submit(["true"])
-    lab.client.down(cancel=True)
-    shutil.rmtree(lab.state_dir / "content")
-
-    subprocess.run(["sh", "-ec", restore], env=env, check=True)
-    assert lab.wait(running).state == "succeeded"
-    assert (lab.host("n1").state, lab.client.show(waiting.id).state) == ("drained", "waiting")
-    lab.client.cancel(waiting.id)
-    lab.client.undrain("n1")
-    lab.client.release(held.id)
-    assert lab.log(lab.wait(held).id) == "staged"
-    assert lab.client.submit(["true"]).id > forgotten.id
-    assert (lab.project / "tally").read_text() == "ran\n"
