@@ -66,10 +66,12 @@ class Records:
             yield from self.tasks(job, batch)
 
     def lineage(self, job: Job) -> list[Job]:
-        """The job, the one whose failures it runs again, and so on."""
+        """The job, the one whose failures it runs again, and so on, as far as the store still has them."""
         jobs = [job]
         while (earlier := jobs[-1].request.completes) is not None and earlier < jobs[-1].id:
-            jobs.append(self.job(earlier))
+            if (found := self._engine.state.jobs.get(earlier) or self._store.job(earlier)) is None:
+                break
+            jobs.append(found)
         return jobs
 
     def latest_tasks(self, job: Job, after: int = -1) -> Iterator[tuple[Job, Task]]:

@@ -19,6 +19,7 @@ from workbench.controller.dispatch.gc import GarbageCollector
 from workbench.controller.dispatch.gpu_monitor import GpuMonitor
 from workbench.controller.dispatch.health_checks import HealthChecks
 from workbench.controller.dispatch.host_reports import HostReports
+from workbench.controller.dispatch.input_gathering import InputGatherer
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.dispatch.output_copyback import OutputCopyback
 from workbench.controller.engine import Engine
@@ -88,6 +89,7 @@ def _assemble(cluster: Cluster) -> Controller:
     folder = Path(cluster.state_dir)
     engine, content = Engine(cluster, Store(folder / "store.db")), Content(folder / "content")
     links, blob_owners, gpus = LinkPool(engine, content), BlobOwners(content), GpuMonitor()
+    inputs = InputGatherer(engine, links, content)
     return Controller(
         engine=engine,
         records=Records(engine),
@@ -98,7 +100,8 @@ def _assemble(cluster: Cluster) -> Controller:
         gpus=gpus,
         checkpoints=CheckpointTransfers(engine, links.to),
         copyback=OutputCopyback(engine, links.to),
-        collector=GarbageCollector(engine, links, content, blob_owners),
+        inputs=inputs,
+        collector=GarbageCollector(engine, links, content, blob_owners, inputs),
         gate=Gate(engine),
         notifier=Notifier(engine),
         notices=Notices(engine),
@@ -122,6 +125,8 @@ def _start_acting(controller: Controller, effects: EffectRunner) -> None:
     engine.on_reloaded = [links.follow_cluster, controller.reports.hear_everything_again, engine.wake]
     links.start(controller.reports)
     controller.copyback.resume()
+    engine.on_committed.append(controller.inputs.follow)
+    controller.inputs.resume()
     engine.wake()
 
 
@@ -151,7 +156,7 @@ async def _serve(cluster: Cluster, on_ready: Callable[[], None], unlock: Callabl
     saving.cancel()
     await server.stop_listening()
     engine.on_committed, engine.on_reloaded = [controller.notifier.hear], []
-    for part in (effects, controller.checkpoints, controller.copyback):
+    for part in (effects, controller.checkpoints, controller.inputs, controller.copyback):
         part.close()
     await links.close()
     await controller.gate.loader.close()

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from workbench.model.index_ranges import Indexes
 from workbench.model.lease import Shape
 from workbench.model.reasons import Code, Explained
-from workbench.model.request import Dependency, JobRequest
+from workbench.model.request import Dependency, JobRequest, Staged
 from workbench.model.samples import Used
 
 TaskState = Literal[
@@ -122,6 +122,8 @@ class Job(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     held_for: HoldCause | None = None
     """Set if the controller has held it."""
     awaiting: list[Dependency] = []
+    gathered: Staged | None = None
+    """Its staged files together with those of `--from`, once the controller has fetched them."""
     begin_at: int | None = None
     """It stays out of the queue until then."""
     next_lease: int | None = None
@@ -168,6 +170,15 @@ class Job(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
         """The jobs that it still has to wait for."""
         paired = [self.paired_with] if self.gated and self.paired_with is not None else []
         return list(dict.fromkeys([*(dependency.job for dependency in self.awaiting), *paired]))
+
+    @property
+    def lacks_inputs(self) -> bool:
+        return bool(self.request.inputs) and self.gathered is None
+
+    @property
+    def staged(self) -> Staged | None:
+        """What its sandboxes are filled with."""
+        return self.gathered or self.request.staged
 
     @property
     def rank(self) -> int:

@@ -11,6 +11,7 @@ from workbench.model.sweep import Axis, Swept, Table
 LARGEST = 2**40
 """Above any real quantity, and small enough that sums of them fit the calendar's lanes."""
 MOST_PORTS = 32
+MOST_INPUTS = 1000
 MOST_DATASETS = 100
 LAST_INSTANT = 253_370_000_000
 """In the year 9998, so that any time zone can still show it."""
@@ -171,6 +172,7 @@ class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
     staged: Staged | None = None
     data: Annotated[tuple[Dataset, ...], Meta(max_length=MOST_DATASETS)] = ()
     collect: tuple[str, ...] = ()
+    inputs: Annotated[tuple[Input, ...], Meta(max_length=MOST_INPUTS)] = ()
     origin: Origin | None = None
     rerun_of: Positive | None = None
     completes: Positive | None = None

@@ -282,6 +282,7 @@ class Dropped(TypedDict):
 
 class Results(TypedDict, total=False):
     files: list[FileEntry]
+    links: dict[str, str]  # The symbolic links that match, with their targets.
     dropped: Dropped
     error: str
 

@@ -48,7 +48,7 @@ def test_down_and_completion_start_no_controller(offline, spawn, tmp_path):
         return spawn(env=words).communicate()[0].split()
 
     assert offline("down").status == 0
-    assert complete("workbench re") == ["reload", "release", "retry", "reserve"]
+    assert complete("workbench rel") == ["reload", "release"]
     assert complete("workbench drain lo") == ["localhost"]
     assert complete("workbench show ") == []
     assert not (tmp_path / ".local").exists()

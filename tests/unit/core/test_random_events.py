@@ -96,6 +96,8 @@ class History:
             "nice": rng.choice([0, 0, 5]),
             "staged": rng.choice([None, None, sim.staged("a", 300), sim.staged("b", 800)]),
         }
+        if fields["time_s"] == 10:
+            fields["resume"] = 2
         if fields["nodes"] == 1 and rng.random() < 0.3:
             fields |= rng.choice([{"array": "0-3"}, {"array": "0-5%2"}, {"each_host": True}])
         if sim.jobs and rng.random() < 0.25:

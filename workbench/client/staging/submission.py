@@ -158,7 +158,7 @@ def with_files(
     spec: JobSpec, shared_disk: bool, state_dir: str | None, dry_run: bool = False, progress: Progress | None = None
 ) -> Submission:
     spec = spec._replace(request=without_secrets(spec.request, spec.secrets))
-    if not spec.stage and shared_disk:
+    if not spec.stage and not spec.request.inputs and shared_disk:
         return Submission(spec.request, list(spec.notes), secrets=spec.secrets)
     from workbench.client.staging.manifest import Scratch
 

@@ -3,6 +3,7 @@
 from workbench.controller.access.caller import Caller
 from workbench.controller.engine import Engine
 from workbench.controller.lookup import Records
+from workbench.controller.sources import Sources
 from workbench.model.errors import Refused
 from workbench.model.request import JobRequest
 
@@ -15,3 +16,7 @@ def check_earlier_jobs(engine: Engine, caller: Caller, request: JobRequest, *, i
             raise Refused(f"Job {old.id} belongs to {old.user}, and only they can run it again.")
         if request.staged and request.staged == old.request.staged and not is_uploaded:
             retention.check_kept(old.id, "they cannot run again. Add --restage to take today's")
+    for each in request.inputs:
+        source = records.job(each.job)
+        caller.check_owns(f"Job {source.id}", source.user)
+    Sources(engine).check(request.inputs)

@@ -13,6 +13,7 @@ from workbench.controller.dispatch.gc import GarbageCollector
 from workbench.controller.dispatch.gpu_monitor import GpuMonitor
 from workbench.controller.dispatch.health_checks import HealthChecks
 from workbench.controller.dispatch.host_reports import HostReports
+from workbench.controller.dispatch.input_gathering import InputGatherer
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.dispatch.output_copyback import OutputCopyback
 from workbench.controller.engine import Engine
@@ -36,6 +37,7 @@ class Controller:
     gpus: GpuMonitor
     checkpoints: CheckpointTransfers
     copyback: OutputCopyback
+    inputs: InputGatherer
     collector: GarbageCollector
     gate: Gate
     notifier: Notifier
@@ -58,4 +60,6 @@ class Controller:
     on_reloaded: Callable[[], Awaitable[None]] | None = None
 
     def present(self) -> Presenter:
-        return Presenter(self.engine.state, self.links, self.reports, self.gpus, self.checkpoints, self.copyback)
+        return Presenter(
+            self.engine.state, self.links, self.reports, self.gpus, self.checkpoints, self.copyback, self.inputs
+        )

@@ -275,7 +275,7 @@ async def retry(controller: Controller, caller: Caller, call: calls.Retry) -> li
         controller.engine.store.retention.check_kept(job.id, "it cannot be retried. Submit it again")
         tasks = controller.engine.store.unsuccessful_tasks(job.id)
         if tasks and job.shape.nodes > 1:  # A gang runs again whole.
-            tasks = [task for task in records.all_tasks(job) if task.hosts]
+            tasks = [task for task in records.all_tasks(job) if task.hosts or task.state == "failed"]
         tasks = [task for task in tasks if indexes is None or task.index in indexes]
         retries.append(commands.Retry(job, tasks, indexes, records.ended_dependencies(job.request)))
     ended = [each.job for each in retries if each.job.ended_at is not None]

@@ -119,7 +119,7 @@ async def _read(
 
 
 def _manifest(job: Job) -> str | None:
-    return job.request.staged.manifest if job.request.staged else None
+    return job.staged.manifest if job.staged else None
 
 
 def _launched(controller: Controller, target: str) -> tuple[Job, Task]:

@@ -75,8 +75,8 @@ class Barriers:
         """False if the rank has been failed, which makes the core stop the others."""
         host, key, link = task.host, attempt_key(job, task), self._link_to(task.host, job.account)
         try:
-            if job.request.staged is not None:
-                await link.upload(job.request.staged.manifest, lambda *counts: self._progress(host, key, *counts))
+            if job.staged is not None:
+                await link.upload(job.staged.manifest, lambda *counts: self._progress(host, key, *counts))
         except Refused as error:
             link.fail(key, str(error))
             return False

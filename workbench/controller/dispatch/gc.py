@@ -12,6 +12,7 @@ import sqlite3
 import time
 from contextlib import suppress
 
+from workbench.controller.dispatch.input_gathering import InputGatherer
 from workbench.controller.dispatch.launch_spec import job_key
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.engine import Engine
@@ -33,7 +34,10 @@ log = logging.getLogger(__name__)
 
 
 class GarbageCollector:
-    def __init__(self, engine: Engine, links: LinkPool, content: Content, blob_owners: BlobOwners) -> None:
+    def __init__(
+        self, engine: Engine, links: LinkPool, content: Content, blob_owners: BlobOwners, inputs: InputGatherer
+    ) -> None:
+        self._inputs = inputs
         self._blob_owners = blob_owners
         self._engine = engine
         self._links = links
@@ -73,6 +77,9 @@ class GarbageCollector:
         async with self._turn:
             hosts, now = list(self._engine.state.hosts), time.time()  # Reading the state stores what is pending.
             jobs, spared = self._retention.ended_before(now - older_than_s)
+            needed_by = self._inputs.needed_jobs()
+            spared |= {job: f"job {needed_by[job]} waits for its files" for job in jobs if job in needed_by}
+            jobs = [job for job in jobs if job not in needed_by]
             if jobs and not dry_run:
                 with suppress(Refused):
                     self._retention.mark_cleared(jobs, now)

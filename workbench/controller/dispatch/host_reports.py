@@ -157,8 +157,8 @@ class HostReports:
 
     def _resend(self, job: Job, host: str, report: Report) -> None:
         """What is sent follows from the job, so a member's runner cannot ask for the content of others."""
-        if job.request.staged is not None:
-            self._links.to(host, job.account).resend(report["key"], job.request.staged.manifest, report["lacks"])
+        if job.staged is not None:
+            self._links.to(host, job.account).resend(report["key"], job.staged.manifest, report["lacks"])
 
     def checked(self, host: str, verdict: Verdict) -> None:
         job, index, attempt = parse_key(verdict["key"])

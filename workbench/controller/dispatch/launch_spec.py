@@ -54,7 +54,7 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         "key": attempt_key(job, task),
         "task": task_key(job, task.index),
         "env": _environment(state, launch, inherited),
-        "manifest": request.staged.manifest if request.staged else None,
+        "manifest": job.staged.manifest if job.staged else None,
         "time_s": task.time_s,
         "cpus": job.shape.cpus_milli / 1000,
         "mem_mb": job.shape.mem_mb or None,

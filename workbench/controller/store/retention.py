@@ -71,7 +71,9 @@ class Retention:
 
     def manifests(self, without: set[int]) -> set[str]:
         """Those of the jobs that still have their files."""
-        query = f"SELECT jobs.id, json_extract(CAST(request AS TEXT), '$.staged.manifest') FROM {_KEPT_JOBS}"
+        query = f"""SELECT jobs.id, json_extract(CAST(request AS TEXT), '$.staged.manifest') FROM {_KEPT_JOBS}
+            UNION ALL
+            SELECT jobs.id, json_extract(CAST(jobs.record AS TEXT), '$.gathered.manifest') FROM {_KEPT_JOBS}"""
         return {manifest for job, manifest in self._db.execute(query) if manifest and job not in without}
 
     def last_clearing(self) -> int:

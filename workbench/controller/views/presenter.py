@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from workbench.controller.dispatch.checkpoint_transfer import CheckpointTransfers
 from workbench.controller.dispatch.gpu_monitor import GpuMonitor, shares_of
 from workbench.controller.dispatch.host_reports import HostReports
+from workbench.controller.dispatch.input_gathering import InputGatherer
 from workbench.controller.dispatch.launch_spec import attempt_key
 from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.dispatch.output_copyback import OutputCopyback
@@ -84,6 +85,7 @@ class Presenter:
     gpus: GpuMonitor
     checkpoints: CheckpointTransfers
     copyback: OutputCopyback
+    inputs: InputGatherer
     _waiting_reasons: dict[int, Reason | None] = field(default_factory=dict)
 
     def host(self, capacity: HostCapacity) -> views.Host:
@@ -323,6 +325,8 @@ class Presenter:
             return Reason("held", job.hold_words)
         if job.awaiting or (job.gated and not job.pending):
             return Reason("dependency", f"waiting for job {listed(job.follows)}")
+        if job.lacks_inputs:
+            return self.inputs.reason(job)
         if job.begin_at is not None:
             return Reason("begin_time", f"begins no sooner than {self.state.ledger.show_time(job.begin_at)}")
         if standing := self.standing(job)[0]:
@@ -412,6 +416,6 @@ def _starts_in(job: Job) -> str:
     request = job.request
     if request.workdir is not None:
         return request.workdir
-    if request.staged is not None:
+    if request.staged is not None or request.inputs:
         return "its sandbox, with the staged files"
     return f"{request.submit_dir} if the host has it, else its sandbox" if request.submit_dir else "its sandbox"

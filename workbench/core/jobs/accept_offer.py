@@ -51,6 +51,7 @@ def _check_fit(state: State, subscription: Subscription, offer: Offer, jobs: Seq
             or job.shape.within
             or job.held
             or job.awaiting
+            or job.lacks_inputs
             or job.begin_at
         ):
             raise InputError("A task for an offer is a single one that starts now: no array, gang, hold or dependency.")

@@ -198,6 +198,7 @@ def _check_lease_flags(request: JobRequest, time_s: int | None) -> None:
     for other, given in (
         ("--in", request.within),
         ("--after", request.after or request.singleton),
+        ("--from", request.inputs),
         ("a begin time", request.begin),
         ("--hold", request.hold),
     ):

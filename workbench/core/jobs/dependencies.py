@@ -133,3 +133,4 @@ def check_no_cycle(state: State, job: Job) -> None:
         if other not in seen and other in state.jobs:
             seen.add(other)
             ahead += awaited_by(state.jobs[other], state.jobs[other].follows)
+            ahead += [each.job for each in state.jobs[other].request.inputs]

@@ -22,7 +22,7 @@ def new_lease(state: State, job: Job, kind: Kind = "best-effort") -> Lease:
         shape=job.shape,
         duration_s=job.time_s,
         preempt=job.request.preempt or "never",
-        image=Image.of(job.request),
+        image=Image.of(replace(job.request, staged=job.gathered) if job.gathered else job.request),
         name=job.name,
         user=job.user,
         role=job.role,
@@ -46,7 +46,7 @@ def reconcile_job(state: State, job: Job) -> None:
         if not leases and not job.gated and not job.is_kept:
             _end(state, job)
         return
-    if job.held or job.awaiting or job.begin_at is not None:
+    if job.held or job.awaiting or job.lacks_inputs or job.begin_at is not None:
         return
     while job.pinned and job.pending:  # Each task waits for a host of its own, so each needs a lease of its own.
         index, lease = job.pending.pop_lowest(), new_lease(state, job)

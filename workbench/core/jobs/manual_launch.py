@@ -83,6 +83,8 @@ def _waiting_lease(state: State, job: Job) -> Lease:
     refuse_if_delegated(job.shape, "Launching on chosen hosts")
     if job.id not in state.jobs:
         raise Refused(f"Job {job.id} has ended as {job.state}.")
+    if job.lacks_inputs:
+        raise Refused(f"Job {job.id} does not have the files of its --from yet.")
     if job.awaiting or (job.gated and not job.pending):
         raise Refused(f"Job {job.id} has to wait for job {listed(job.follows)}.")
     if job.pinned:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from workbench.formats.job import likely_mistakes, sweeps, values
+from workbench.formats.job.inputs import read_inputs
 from workbench.formats.job.ports import read_ports
 from workbench.formats.job.stage import read_data, read_stage, read_unpack
 from workbench.formats.job.variables import read_env, read_env_files, read_secret_names
@@ -159,6 +160,9 @@ OPTIONS = (
               "Read-only input, kept once on each host and seen in the sandbox as NAME.", SURROUNDINGS, "list",
               label="Data", format=values.write_words,
               reserve="Copy this data to its hosts ahead of the jobs that will name it."),
+    JobOption("from", "inputs", read_inputs, "JOB[.INDEX]:PATH",
+              "Start once that job has succeeded, with its file or folder PATH in the sandbox.", SURROUNDINGS, "list",
+              ("from_",), label="From", format=values.write_words, not_for="shell singa"),
     JobOption("collect", "collect", values.read_patterns, "GLOB", "Results to bring back, such as 'out/*.csv'.",
               SURROUNDINGS, "list", change="always", public=True, label="Collect", json="collect",
               format=values.write_words, notes=likely_mistakes.several_patterns, not_for="shell"),
@@ -256,6 +260,7 @@ class JobFlags(TypedDict, total=False):
     stage: Files
     unpack: Files
     data: Files
+    from_: Words
     collect: Words
     port: Whole | Sequence[int | str]
 

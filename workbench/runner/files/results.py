@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import time
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Iterator, Sequence
 
@@ -24,7 +25,8 @@ _SETTLED_NS = 2 * 10**9
 
 def describe(folder: Folder, record: Record, patterns: list[str]) -> Results:
     try:
-        found: Results = {"files": list_results(folder, record, patterns)}
+        links: dict[str, str] = {}
+        found: Results = {"files": list_results(folder, record, patterns, links), "links": links}
         # Asked last, because it is written before the first file is dropped.
         exceptions = staged.exceptions(folder, record) if patterns and _is_staged_here(record) else None
     except (OSError, ValueError) as error:
@@ -44,7 +46,9 @@ def _parts(root: str, pattern: str) -> list[str]:
     return ["**"] if inside in (".", "./") else split_inside(inside)
 
 
-def list_results(folder: Folder, record: Record, patterns: list[str]) -> list[FileEntry]:
+def list_results(
+    folder: Folder, record: Record, patterns: list[str], links: dict[str, str] | None = None
+) -> list[FileEntry]:
     """The matching files that are on this disk. With no patterns, those of its sandbox that it made or changed."""
     root, settled_ns = record.get("workdir"), time.time_ns() - _SETTLED_NS
     if root is None or not (patterns or root == record["sandbox"]):
@@ -52,6 +56,11 @@ def list_results(folder: Folder, record: Record, patterns: list[str]) -> list[Fi
     found: dict[str, os.stat_result] = {}
     for pattern in patterns or ["**"]:
         found.update(_matches(root, "", _parts(root, pattern)))
+    for path in [path for path, status in found.items() if stat.S_ISLNK(status.st_mode)]:
+        del found[path]
+        if links is not None and patterns:
+            with suppress(FileNotFoundError):
+                links[_escaped(path)] = _escaped(os.readlink(f"{root}/{path}"))
     if not patterns and "manifest" in record:
         for path in _unchanged(folder, record, found):
             del found[path]
@@ -102,7 +111,7 @@ def _belongs_to_a_tool(folder: os.DirEntry[str]) -> bool:
 
 
 def _matches(root: str, prefix: str, parts: list[str], in_tool: bool = False) -> Iterator[tuple[str, os.stat_result]]:
-    """The regular files under root/prefix that match. With no parts left, all of them do.
+    """The regular files and links under root/prefix that match. With no parts left, all of them do.
 
     No wildcard enters a tool's folder, unless it lies in one that the pattern has named.
     """
@@ -119,7 +128,7 @@ def _matches(root: str, prefix: str, parts: list[str], in_tool: bool = False) ->
             is_tools = in_tool or _belongs_to_a_tool(entry)
             if in_tool or not is_tools or entry.name == part:
                 yield from _matches(root, f"{prefix}{entry.name}/", parts if part == "**" else rest, is_tools)
-        elif not rest and entry.is_file(follow_symlinks=False):
+        elif not rest and (entry.is_file(follow_symlinks=False) or entry.is_symlink()):
             try:
                 yield prefix + entry.name, entry.stat(follow_symlinks=False)
             except FileNotFoundError:

@@ -1,0 +1,188 @@
+"""Fetch what `--from` names from the hosts that made it. From then on it is staged content like any other."""
+
+import asyncio
+import glob
+import logging
+from contextlib import suppress
+
+from workbench.controller.change_feed import Touched
+from workbench.controller.dispatch.launch_spec import attempt_key
+from workbench.controller.dispatch.links import LinkPool
+from workbench.controller.engine import Engine
+from workbench.controller.lookup import Records
+from workbench.controller.sources import Source, Sources
+from workbench.controller.store.blobs import Content
+from workbench.controller.store.fetched_files import FetchedFiles, Stretch
+from workbench.core.jobs.inputs import on_inputs_failed, on_inputs_gathered
+from workbench.core.state import Changes
+from workbench.hosts.results import Part
+from workbench.model.backoff import pauses
+from workbench.model.errors import Refused, Unavailable, WorkbenchError
+from workbench.model.job import Job
+from workbench.model.reasons import Reason
+from workbench.model.request import Staged
+
+COPIES_AT_ONCE = 8
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 10.0
+
+log = logging.getLogger(__name__)
+
+
+class InputGatherer:
+    """Only the outcome is stored: after a restart, a copy that was under way begins again."""
+
+    def __init__(self, engine: Engine, links: LinkPool, content: Content) -> None:
+        self._engine = engine
+        self._links = links
+        self._content = content
+        self._sources = Sources(engine)
+        self._work: dict[int, asyncio.Task[None]] = {}
+        self._watched: dict[int, tuple[set[int], asyncio.Event]] = {}
+        """By waiting job: the jobs whose files it needs, and what is set when one of them changes."""
+        self._reasons: dict[int, Reason] = {}
+
+    def reason(self, job: Job) -> Reason:
+        return self._reasons.get(job.id) or Reason("dependency", f"waiting for job {job.request.inputs[0].job}")
+
+    def needed_jobs(self) -> dict[int, int]:
+        """Those whose files a live job has yet to fetch, each with such a job."""
+        waiting = [job for job in self._engine.state.jobs.values() if job.lacks_inputs]
+        return {source: job.id for job in waiting for source in self._source_ids(job)}
+
+    def resume(self) -> None:
+        for job in self._engine.state.jobs.values():
+            self._follow_job(job)
+
+    def follow(self, changes: Changes) -> None:
+        for job in changes.jobs.values():
+            self._follow_job(job)
+        for sources, changed in self._watched.values():
+            if not sources.isdisjoint(changes.jobs.keys()):
+                changed.set()
+
+    def close(self) -> None:
+        while self._work:
+            self._work.popitem()[1].cancel()
+
+    def _follow_job(self, job: Job) -> None:
+        work = self._work.get(job.id)
+        if not job.lacks_inputs or job.ended_at is not None:
+            if work is not None:
+                self._work.pop(job.id).cancel()
+                self._reasons.pop(job.id, None)
+                self._watched.pop(job.id, None)
+        elif work is None or work.done():
+            self._work[job.id] = asyncio.create_task(self._gather(job))
+
+    def _source_ids(self, job: Job) -> set[int]:
+        records = Records(self._engine)
+        return {each.id for wanted in job.request.inputs for each in records.lineage(records.job(wanted.job))}
+
+    async def _gather(self, job: Job) -> None:
+        access = self._engine.cluster.access
+        files = FetchedFiles(self._content, self._engine.store.has_token, access.max_staged_mb if access else None)
+        outcome: Staged | Reason
+        try:
+            try:
+                outcome = await self._await_sources(job) or await self._fetch_all(job, files)
+            except WorkbenchError as error:
+                outcome = Reason("launch_failed", f"could not start: {str(error).rstrip('.')}")
+            except Exception as error:  # Or it would wait for good.
+                log.exception("the inputs of job %d could not be fetched", job.id)
+                outcome = Reason("launch_failed", f"could not start: the controller hit a fault ({error!r})")
+            await self._settle(job.id, outcome)
+        finally:
+            files.close()
+
+    async def _await_sources(self, job: Job) -> Reason | None:
+        """Return why one of them never will succeed, or None once all have."""
+        _, changed = self._watched[job.id] = self._source_ids(job), asyncio.Event()
+        unmet = list(job.request.inputs)
+        while True:
+            changed.clear()
+            verdicts = {each: verdict for each in unmet if (verdict := self._sources.verdict(each))}
+            failure = next((each for each in verdicts.values() if each.code == "dependency_failed"), None)
+            if failure or not verdicts:
+                del self._watched[job.id]
+                return failure
+            unmet = list(verdicts)
+            self._tell(job, verdicts[unmet[0]])
+            await changed.wait()
+
+    async def _fetch_all(self, job: Job, files: FetchedFiles) -> Staged:
+        sources = [source for wanted in job.request.inputs for source in self._sources.of(wanted)]
+        rest = iter(sources)
+
+        async def fetch_in_turn() -> None:
+            for source in rest:
+                await self._fetch_persistently(job, source, files)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(COPIES_AT_ONCE):
+                    group.create_task(fetch_in_turn())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return await files.finish(job.request.staged, [source.folder + source.path for source in sources])
+
+    async def _fetch_persistently(self, job: Job, source: Source, files: FetchedFiles) -> None:
+        waits, host = pauses(FIRST_PAUSE_S, LONGEST_PAUSE_S), source.task.host
+        what = f"{source.path} of task {source.task.id}"
+        self._engine.store.retention.check_kept(source.job.id, f"{what} cannot be had")
+        while True:
+            state = self._engine.state
+            if host in state.dead_hosts or host not in state.hosts:
+                fate = "was declared dead" if host in state.dead_hosts else "is no longer in the cluster file"
+                raise Refused(f"{what} is on {host}, which {fate}")
+            try:
+                return await self._fetch(job, source, files, f"copying {what} from {host}")
+            except Unavailable as error:
+                way_out = f"`workbench declare-dead {host}` would give it up"
+                text = f"still trying to copy {what}: {str(error).rstrip('.')}; {way_out}"
+                self._tell(job, Reason("host_silent", text))
+            except Refused as error:
+                raise Refused(f"{what} could not be copied from {host}: {error}") from None
+            await asyncio.sleep(next(waits))
+
+    async def _fetch(self, job: Job, source: Source, files: FetchedFiles, words: str) -> None:
+        host, account, staged = source.task.host, source.job.account, source.job.staged
+        link = self._links.to(host) if account is None else await self._links.reach(host, account)
+        if link.config.transport == "simulated":
+            return
+        key, manifest = attempt_key(source.job, source.task), staged.manifest if staged else None
+        [listed] = await link.list_results([key], [glob.escape(source.path)], manifest)
+        if "error" in listed:
+            raise Refused(listed["error"])
+        if source.path in listed.get("links", {}):
+            raise Refused(f"it is a link. Name what it points to, {listed['links'][source.path]}")
+        if not listed["files"]:
+            raise Refused(f"the task left no file there, in {source.task.workdir}")
+        total, done = sum(each["size"] for each in listed["files"]), 0
+
+        async def read(stretches: list[Stretch]) -> list[bytes | str]:
+            nonlocal done
+            self._tell(job, Reason("staging", f"{words}: {100 * done // max(1, total)}%"))
+            done += sum(size for _, _, size in stretches)
+            return await link.read_results([Part(key, *each) for each in stretches], manifest)
+
+        await files.add(source.folder, source.path, listed, read)
+
+    async def _settle(self, job_id: int, outcome: Staged | Reason) -> None:
+        """The content is spared from gc until the store names it."""
+        while True:
+            with suppress(Unavailable):  # The controller's disk is full.
+                with self._engine.changing() as state:
+                    if (job := state.jobs.get(job_id)) is None or not job.lacks_inputs:
+                        pass
+                    elif isinstance(outcome, Staged):
+                        on_inputs_gathered(state, job, outcome)
+                    else:
+                        on_inputs_failed(state, job, outcome)
+                await self._engine.committed()
+                return
+            await asyncio.sleep(LONGEST_PAUSE_S)
+
+    def _tell(self, job: Job, reason: Reason) -> None:
+        if self._reasons.get(job.id) != reason:
+            self._reasons[job.id] = reason
+            self._engine.change_feed.add(Touched(jobs={job.id}))
