@@ -92,7 +92,7 @@ class Executor(concurrent.futures.Executor):
         """Held until a new job is in `_out`, so that none of its events is missed."""
         self._ended: SimpleQueue[tuple[Future[Any], views.Task | None, float] | None] = SimpleQueue()
         self._noted: set[str] = set()
-        self._last_event = next((event.id for event in connection.call(calls.Events(None, 1))), 0)
+        self._last_event = 0
         self._sender = threading.Thread(target=self._send_all, daemon=True)
         self._sender.start()
         for work in (self._follow_events, *[self._fetch_all] * FETCHERS):
@@ -213,6 +213,8 @@ class Executor(concurrent.futures.Executor):
 
     def _send(self, batch: list[tuple[Future[Any], str, bytes, bytes]]) -> Exception | None:
         try:
+            if not self._out:
+                self._last_event = next((event.id for event in self._connection.call(calls.Events(None, 1))), 0)
             with tempfile.TemporaryDirectory(prefix="workbench-calls-") as folder:
                 bundle.write(folder, [call[2:] for call in batch])
                 stage = [*self._stage, {"source": folder, "to": bundle.FOLDER}]
@@ -230,13 +232,14 @@ class Executor(concurrent.futures.Executor):
                 future.task = f"{job.id}.{index}"
                 if future not in self._open:
                     self._unwanted.append(future.task)
+            self._changed.notify_all()
         return None
 
     # The thread that follows the events
 
     def _follow_events(self) -> None:
         checked_at = time.monotonic()
-        while self._sender.is_alive():
+        while self._has_work_out():
             try:
                 events = self._connection.call(calls.Events(None, _EVENTS, self._last_event, _POLL_S))
                 with self._submitting:
@@ -256,6 +259,12 @@ class Executor(concurrent.futures.Executor):
                     for future in self._out.pop(job).values():
                         future._finish(None, error)
                 time.sleep(_RETRY_S)
+
+    def _has_work_out(self) -> bool:
+        """It waits for some. An idle executor asks nothing, which would start a controller that was stopped."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._out or (self._is_shut and not self._open))
+            return not self._is_shut or bool(self._open)
 
     def _hear(self, job: int, event: views.Event) -> None:
         index = None if event.task is None else int(event.task.partition(".")[2])
