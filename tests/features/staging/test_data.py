@@ -164,3 +164,7 @@ def test_a_host_evicts_what_is_unused_before_its_disk_fills(make_lab, tmp_path):
             assert output(lab, f"cksum < {name}", **{flag: name}) == os.popen(f"cksum < {name}").read().split()
         lab.open_gate()
         assert lab.wait(holder).state == "succeeded" and int(lab.log(holder.id)) == 4 * MIB
+
+        write({"most": os.urandom(10 * MIB)})  # A spoilt copy has to give way to its replacement.
+        output(lab, "chmod u+w most; printf x >> most", data="most")
+        assert output(lab, "wc -c < most", data="most") == [str(10 * MIB)]

@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
-from typing import Container, Generator
+from typing import Container, Generator, Literal
 
 from ..messages import ManifestEntry
 from ..records import Folder
@@ -66,8 +66,10 @@ def obtain(
         source = _Consumed(folder, manifest, ask, home, spared)
         entries = yield from source.entries()
         source.uses.update(manifests.hashes(entries))
+        size = sum(entry.get("size", 0) for entry in entries)
+        _remove_others(home, "unfinished" if eviction.has_room(folder, size) else "all")
         if ask is None:
-            folder.check_room(sum(entry.get("size", 0) for entry in entries))
+            folder.check_room(size)
         else:
             eviction.make_room(folder, _WORKING_BYTES, lambda: source.uses, is_needed=False)
         for name in ("files", "packs"):
@@ -87,7 +89,7 @@ def obtain(
             if _share(holds, home):
                 break
         yield None
-    _remove_spoilt(home)
+    _remove_others(home, "older")
     return f"{home}/files"
 
 
@@ -101,19 +103,25 @@ def _share(holds: Holds, home: str) -> bool:
     return os.fstat(descriptor).st_nlink > 0
 
 
-def _remove_spoilt(home: str) -> None:
-    """The trees that this one has replaced, once no task uses them."""
-    parent, name = os.path.split(home)
-    for other in os.listdir(parent):
-        if other != name and not os.path.islink(f"{parent}/{other}"):
-            with suppress(OSError), open(f"{parent}/{other}/seal", "r+b") as seal:
-                fcntl.flock(seal, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if os.readlink(f"{parent}/whole") == name and _is_older(f"{parent}/{other}", home):
-                    remove(f"{parent}/{other}")
+def _remove_others(home: str, which: Literal["older", "unfinished", "all"]) -> None:
+    """Other trees of the dataset, unless a task uses them. Only its maker can tell that one will never be finished.
+
+    A spoilt tree is worth keeping until the next is made, since most of that can be recovered from it.
+    """
+    with os.scandir(os.path.dirname(home)) as listing:
+        others = [each.path for each in listing if each.is_dir(follow_symlinks=False) and each.path != home]
+    for other in others:
+        with suppress(OSError):
+            if which != "older" and not os.path.exists(f"{other}/seal"):
+                remove(other)
+            elif which == "all" or (which == "older" and _sealed_ns(other) < _sealed_ns(home)):
+                with open(f"{other}/seal", "r+b") as seal:
+                    fcntl.flock(seal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    remove(other)
 
 
-def _is_older(one: str, other: str) -> bool:
-    return os.stat(f"{one}/seal").st_mtime_ns < os.stat(f"{other}/seal").st_mtime_ns
+def _sealed_ns(home: str) -> int:
+    return os.stat(f"{home}/seal").st_mtime_ns
 
 
 def _seal(root: str) -> str:

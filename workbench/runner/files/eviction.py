@@ -23,6 +23,10 @@ def _disk(folder: Folder) -> tuple[int, int]:
     return (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize, disk.f_blocks * disk.f_frsize
 
 
+def has_room(folder: Folder, size: int) -> bool:
+    return _disk(folder)[0] >= size + size // 10
+
+
 def keep_reserve(folder: Folder) -> None:
     with suppress(OSError):
         make_room(folder, 0)
