@@ -78,10 +78,10 @@ def test_a_job_records_its_commit_and_whether_the_tree_was_dirty(common_lab):
 def test_the_line_that_a_death_by_memory_suggests_works(common_lab):
     lab = common_lab
     eat = "import time; x = bytearray(b'x') * (70 << 20); time.sleep(1)"
-    job = lab.client.submit(["python3", "-c", eat], mem="60M").id
-    told = lab.wb("wait", job).err
+    told = lab.wb("run", "--mem", "60M", "--", "python3", "-c", eat).err
     assert "MiB when it was stopped" in told
     _, *words = told.split("`")[1].split()
+    assert " ".join(words) in lab.wb("wait", words[1]).err
     assert lab.wait(int(lab.wb(*words).out)).state == "succeeded"
 
 

@@ -72,9 +72,8 @@ def follow_job(client: JobSource, job: views.Job, *, cancels: bool = True) -> vi
                 status.say(f"Collected {paths[0]}" + (f" and {len(paths) - 1:,} more." if paths[1:] else "."))
         elif follower.sandboxed_task is not None and not ended.each_host:
             _point_to_new_files(client, follower.sandboxed_task, status)
-        if follower.has_buried_errors:
-            for line in last_words(client, ended):
-                status.say(line)
+        for line in last_words(client, ended) if follower.has_buried_errors else filter(None, [ended.advice]):
+            status.say(line)
     return ended
 
 

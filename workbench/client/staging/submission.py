@@ -186,7 +186,10 @@ def _commands(request: JobRequest) -> list[Sequence[str] | str]:
         return [request.command, request.setup or ""]
     words = ["sbatch", str(request.slurm.get("std_in", ""))]
     if not isinstance(request.command, str):
-        words += [os.path.relpath(request.command[0]), *request.command[1:]]
+        words += [
+            os.path.relpath(os.path.join(request.submit_dir or "", request.command[0]), request.submit_dir),
+            *request.command[1:],
+        ]
     return [list(filter(None, words)), request.script, request.setup or ""]
 
 

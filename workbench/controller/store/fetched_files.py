@@ -65,6 +65,7 @@ class FetchedFiles:
         """What was staged at one of the `places` gives way."""
         kept = await asyncio.to_thread(self._beside, staged.manifest, set(places)) if staged else []
         manifest = await self._store(msgspec.json.encode(kept + [self._entries[at] for at in sorted(self._entries)]))
+        await asyncio.to_thread(self._content.put, self._sender, [], b"")  # It returns once all is on disk.
         files, size = (staged.files, staged.size_bytes) if staged else (0, 0)
         return Staged(manifest, files + len(self._entries), size + self._size_bytes)
 
@@ -102,7 +103,8 @@ class FetchedFiles:
         async with self._turn:
             self._content.expect(self._sender, self._token, [digest], self._is_submitted)
             if self._content.missing([digest]):
-                await asyncio.to_thread(self._content.put, self._sender, [Piece(digest, 0, len(blob), len(blob))], blob)
+                piece = Piece(digest, 0, len(blob), len(blob))
+                await asyncio.to_thread(self._content.put, self._sender, [piece], blob, more=True)
         return digest
 
     def _beside(self, manifest: str, places: set[str]) -> list[ManifestEntry]:
