@@ -111,7 +111,7 @@ class FetchedFiles:
         above = {folder for place in places for folder in _folders_of(place)}
 
         def is_in_the_way(entry: ManifestEntry) -> bool:
-            path, kind = entry["path"], entry.get("kind")
+            path, kind = entry.get("path", ""), entry.get("kind")
             overlaps = not places.isdisjoint([path, *_folders_of(path)]) or (path in above and kind != "folder")
             if overlaps and kind == "data":
                 raise Refused(f"--from and the data {path} would land on each other")
