@@ -66,6 +66,9 @@ class Partition(Struct, frozen=True, kw_only=True):
     default: bool = False
     default_time_s: int | None = None
     max_time_s: int | None = None
+    default_mem_per_cpu_mb: int | None = None
+    default_qos: str | None = None
+    default_role: str | None = None
 
 
 class Role(Struct, frozen=True, kw_only=True):
@@ -191,6 +194,11 @@ class Cluster(Struct, frozen=True, kw_only=True):
     @property
     def runs_as_submitter(self) -> bool:
         return self.access is not None and self.access.run_as == "submitter"
+
+    def partition_named(self, names: str | None) -> Partition:
+        """The first of a comma list that exists, or else the default one."""
+        named = (self.partitions[name] for name in (names or "").split(",") if name in self.partitions)
+        return next(named, None) or next((each for each in self.partitions.values() if each.default), Partition())
 
     def account_of(self, user: str) -> str | None:
         """The account on the hosts for this user's work. None is the controller's own."""

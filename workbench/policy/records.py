@@ -12,6 +12,7 @@ from workbench.core.state import State
 from workbench.formats.slurm.job_desc import INFINITE, NICE_OFFSET, NO_VAL, NO_VAL16, describe
 from workbench.formats.slurm.syntax import parse_memory
 from workbench.formats.text.hostnames import compress
+from workbench.model.cluster import Partition
 from workbench.model.errors import InputError
 from workbench.model.job import Job
 from workbench.model.lease import Lease
@@ -61,6 +62,7 @@ def submit_call(state: State, request: JobRequest, user: str, kind: str, at: flo
         desc["tres_per_task"] = ",".join(filter(None, (f"cpu={desc['cpus_per_task']}", desc.get("tres_per_task"))))
     default = next((name for name, each in state.cluster.partitions.items() if each.default), "")
     qos = _slurm_options(state, (request.partition or default).partition(",")[0]).get("qos")
+    qos = qos or state.cluster.partition_named(request.partition).default_qos
     desc |= {"default_account": role, "default_qos": qos}
     return _call(state, desc, None, user, kind)
 
@@ -102,7 +104,15 @@ def _partition_record(state: State, name: str) -> Record:
         "total_cpus": sum(capacities[host].inventory.cpus_milli for host in partition.hosts if host in capacities)
         // 1000,
         **_defaults(_slurm_options(state, name)),
+        **_own_defaults(partition),
     }
+
+
+def _own_defaults(partition: Partition) -> Record:
+    record: Record = {"qos": partition.default_qos} if partition.default_qos else {}
+    if partition.default_mem_per_cpu_mb:
+        record |= {"def_mem_per_cpu": partition.default_mem_per_cpu_mb, "def_mem_per_node": None}
+    return record
 
 
 def _slurm_options(state: State, partition: str) -> dict[str, str]:

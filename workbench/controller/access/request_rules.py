@@ -36,12 +36,16 @@ def _has_quota(role: Role) -> bool:
     return any(quota is not None for quota in (role.max_cpus_milli, role.max_mem_mb, role.max_gpus_milli))
 
 
-def default_role(cluster: Cluster, user: str) -> str:
+def default_role(cluster: Cluster, user: str, partition: str | None = None) -> str:
+    """The partition's counts only for those who may use it, or it would be a way round a quota."""
+    stated = cluster.partition_named(partition).default_role
+    if stated and (cluster.access is None or stated in usable_roles(cluster, user)):
+        return stated
     return user if cluster.access is None else next(iter(usable_roles(cluster, user)), user)
 
 
 def with_default_role(cluster: Cluster, user: str, request: JobRequest) -> JobRequest:
-    if request.role or (role := default_role(cluster, user)) == user:
+    if request.role or (role := default_role(cluster, user, request.partition)) == user:
         return request
     return replace(request, role=role)
 

@@ -50,7 +50,7 @@ async def slurm_jobs(controller: Controller, caller: Caller, call: slurm.SlurmJo
             tasks = state.tasks[job_id] if job_id in state.jobs else store.tasks(job_id, 0, job.shape.nodes)
             parts = [parts_of.whole_job(present, job, [tasks[index] for index in sorted(tasks)])]
         if parts := [each for each in parts if _is_listed(each, call.since)]:
-            page.jobs.append(parts_of.slurm_job(job, parts, is_own=caller.may_touch(job.user)))
+            page.jobs.append(parts_of.slurm_job(state.cluster, job, parts, is_own=caller.may_touch(job.user)))
         if page.after:
             break
     return page
@@ -100,7 +100,15 @@ def _resolve(controller: Controller, number: int, index: int | None) -> tuple[in
 async def slurm_cluster(controller: Controller, caller: Caller, call: slurm.SlurmCluster) -> slurm.SlurmSite:
     cluster = controller.engine.cluster
     partitions = [
-        slurm.SlurmPartition(name, each.hosts, each.default, each.default_time_s, each.max_time_s)
+        slurm.SlurmPartition(
+            name,
+            each.hosts,
+            each.default,
+            each.default_time_s,
+            each.max_time_s,
+            each.default_mem_per_cpu_mb,
+            each.default_qos,
+        )
         for name, each in cluster.partitions.items()
     ]
     if WHOLE_CLUSTER not in cluster.partitions and not any(each.default for each in partitions):

@@ -81,7 +81,7 @@ def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
         -(-(state.hosts[slot.host].inventory() if job.shape.exclusive else job.shape).cpus_milli // 1000)
         for slot in slots
     ]
-    typed = passed_on.typed_options(request)
+    typed, partition = passed_on.typed_options(request), state.cluster.partition_named(job.shape.partition)
     counts_tasks = not fields.keys().isdisjoint(("num_tasks", "ntasks_per_node", "ntasks_per_tres"))
     values = {
         "JOB_ID JOBID": slurm_job_id(job, task.index),
@@ -89,7 +89,7 @@ def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
         "JOB_PARTITION": job.shape.partition or WHOLE_CLUSTER,
         "JOB_USER": job.user,
         "JOB_ACCOUNT": request.role,
-        "JOB_QOS": request.slurm.get("qos"),
+        "JOB_QOS": request.slurm.get("qos", partition.default_qos),
         "JOB_RESERVATION": request.within,
         "JOB_NODELIST NODELIST": host_lists.compress(_names_to_dial(state, launch.lease)),
         "JOB_NUM_NODES NNODES": nodes,
@@ -103,7 +103,9 @@ def slurm_variables(state: State, launch: Launch) -> dict[str, str]:
         "DISTRIBUTION": typed.get("distribution"),
         "CPUS_PER_TASK": fields.get("cpus_per_task"),
         "MEM_PER_NODE": fields.get("min_mem_per_node"),
-        "MEM_PER_CPU": fields.get("min_mem_per_cpu"),
+        "MEM_PER_CPU": fields.get(
+            "min_mem_per_cpu", partition.default_mem_per_cpu_mb if job.shape.mem_mb and not request.mem_mb else None
+        ),
         "JOB_GPUS": ",".join(gpu_indexes.get(share.id, share.id) for share in gpus) or None,
         "GPUS_ON_NODE": len(gpus) or None,
         "SUBMIT_DIR": request.submit_dir,

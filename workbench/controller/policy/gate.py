@@ -105,7 +105,7 @@ class Gate:
         question, reads = (request, user, self.loader.current), self.loader.queue_reads
         if (earlier := self._preflighted.pop(token, None)) is not None and earlier[0] == question:
             return earlier[1]
-        role = default_role(self._engine.cluster, user)
+        role = default_role(self._engine.cluster, user, request.partition)
         outcome = await self.loader.call(
             lambda: records.submit_call(self._engine.state, request, user, kind, time.time(), role)
         )

@@ -33,7 +33,7 @@ async def replay(engine: Engine, script: Script, limit: int) -> views.PolicyTria
         for job, past in engine.store.submissions(limit) if loaded.error is None else ():
             outcome = _NOT_TRIED
             if faults < MOST_FAULTS:
-                role = default_role(engine.cluster, past.user)
+                role = default_role(engine.cluster, past.user, past.request.partition)
                 call = records.submit_call(engine.state, past.request, past.user, past.kind, past.at, role)
                 outcome = await worker.call(call, partial(records.table, engine.state, before=past.at))
             faults += outcome.fatal

@@ -7,6 +7,7 @@ from workbench.controller.views.presenter import Presenter, limit_of
 from workbench.formats.slurm import syntax
 from workbench.formats.slurm.task_layout import LAYOUT_FIELDS
 from workbench.model import task_ids
+from workbench.model.cluster import Cluster
 from workbench.model.index_ranges import Indexes
 from workbench.model.job import ENDED, Job, Task
 from workbench.model.lease import Lease
@@ -14,7 +15,7 @@ from workbench.model.request import WHOLE_CLUSTER
 from workbench.protocol.slurm import Part, SlurmJob
 
 
-def slurm_job(job: Job, parts: list[Part], *, is_own: bool) -> SlurmJob:
+def slurm_job(cluster: Cluster, job: Job, parts: list[Part], *, is_own: bool) -> SlurmJob:
     request, shape = job.request, job.shape
     view = SlurmJob(
         id=job.id,
@@ -45,6 +46,8 @@ def slurm_job(job: Job, parts: list[Part], *, is_own: bool) -> SlurmJob:
         parts=parts,
     )
     view.slurm.pop("limits", None)
+    if qos := request.slurm.get("qos") or (shape.partition and cluster.partition_named(shape.partition).default_qos):
+        view.slurm["qos"] = qos
     if job.has_separate_tasks:
         view.is_array, view.first_task_id, view.indexes = True, job.first_task_id, job.all_indexes().ranges
         view.throttle = request.array.throttle if request.array else None

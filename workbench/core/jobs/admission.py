@@ -13,7 +13,7 @@ from workbench.core.scheduler.preemption import Force, no_force
 from workbench.core.scheduler.quotas import demand
 from workbench.core.state import State
 from workbench.model import task_ids
-from workbench.model.cluster import Amounts
+from workbench.model.cluster import Amounts, Partition
 from workbench.model.constraints import Constraint, make_constraint
 from workbench.model.errors import InputError, Refused
 from workbench.model.index_ranges import Indexes
@@ -153,8 +153,9 @@ def knows_gpu_models(state: State) -> bool:
 def _gpu_type(state: State, request: JobRequest) -> tuple[Constraint, ...]:
     if "gpu_type" not in request.slurm or not knows_gpu_models(state):
         return ()
-    words = re.findall("[A-Za-z]+|[0-9]+", str(request.slurm["gpu_type"]))  # rtx4090 is "RTX 4090" too.
-    return (Constraint("gpu_model", "LIKE", f"(?i)(.*[^a-z0-9])?{'[^a-z0-9]*'.join(words)}([^0-9].*)?"),)
+    types = str(request.slurm["gpu_type"]).split(",")
+    spellings = ("[^a-z0-9]*".join(re.findall("[A-Za-z]+|[0-9]+", each)) for each in types)  # rtx4090 is "RTX 4090".
+    return tuple(Constraint("gpu_model", "LIKE", f"(?i)(.*[^a-z0-9])?{each}([^0-9].*)?") for each in spellings)
 
 
 def _matching_hosts(state: State, shape: Shape, role: str) -> list[str]:
@@ -262,13 +263,21 @@ def shape_of(state: State, request: JobRequest, former_hosts: Container[str] = (
         within=request.within,
         delegated=delegated,
         cpus_milli=0 if request.cpus_milli == 0 and request.each_host else request.cpus_milli or 1000,
-        mem_mb=request.mem_mb or 0,
+        mem_mb=request.mem_mb or _default_mem_mb(request, partitions.get(partition or "")),
         exclusive=request.exclusive,
         hosts=request.hosts,
         exclude=request.exclude,
         constraints=request.constraints + (() if delegated else _gpu_type(state, request)),
         partition=partition if request.within is None else None,
     )
+
+
+def _default_mem_mb(request: JobRequest, partition: Partition | None) -> int:
+    """For jobs only. One in a reservation has what that holds, and an exclusive one has the whole host."""
+    is_job = request.command and request.instance is None and request.cpus_milli != 0
+    if partition is None or not is_job or request.exclusive or request.within is not None:
+        return 0
+    return -(-(partition.default_mem_per_cpu_mb or 0) * (request.cpus_milli or 1000) // 1000)
 
 
 def is_decidable(state: State, request: JobRequest) -> bool:

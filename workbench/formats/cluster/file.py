@@ -46,6 +46,9 @@ _PARTITION_KEYS: dict[str, tuple[str, Reader]] = {
     "default": ("default", Node.boolean),
     "default_time": ("default_time_s", positive(Node.duration)),
     "max_time": ("max_time_s", positive(Node.duration)),
+    "default_mem_per_cpu": ("default_mem_per_cpu_mb", positive(Node.size)),
+    "default_qos": ("default_qos", Node.word),
+    "default_account": ("default_role", lambda node: node.word().lower()),
 }
 _QUOTA_KEYS: dict[str, tuple[str, Reader]] = {
     "cpus": ("max_cpus_milli", Node.cpus),

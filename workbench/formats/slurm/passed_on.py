@@ -50,10 +50,10 @@ def script_words(request: JobRequest) -> list[str]:
     if "min_cpus" in fields:
         options["mincpus"] = max(fields.get("pn_min_cpus", 0), -(-fields["min_cpus"] // (request.nodes or 1)))
     for name, option in (_FOR_EACH_GPU | _GPUS).items():
-        if (gpus := task_layout.parse_gpus(fields.get(name, ""))).number:
-            options[option] = ":".join(filter(None, (gpus.type, str(gpus.number))))
+        if entries := [each for each in task_layout.gpu_entries(fields.get(name, "")) if each.number]:
+            options[option] = ",".join(":".join(filter(None, (each.type, str(each.number)))) for each in entries)
     if typed.pop("gpus-per-node", None) is None and "gpus-per-node" in options:
-        options["gres"] = f"gpu:{options.pop('gpus-per-node')}"
+        options["gres"] = ",".join(f"gpu:{each}" for each in str(options.pop("gpus-per-node")).split(","))
     options |= {option: slurm[name] for name, option in _KEPT.items() if name in slurm}
     if kinds := [name.upper() for name, bit in MAIL_BITS.items() if int(slurm.get("mail_type", 0)) & bit]:
         options["mail-type"] = ",".join(kinds)

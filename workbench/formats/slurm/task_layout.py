@@ -27,21 +27,25 @@ _GPU = re.compile(r"(?:gres[:/])?gpu(?=$|[:=])", re.IGNORECASE)
 class Gpus(NamedTuple):
     number: int
     type: str | None
+    """Several are joined by commas."""
 
 
 def parse_gpus(text: str) -> Gpus:
     """From a list such as `gpu`, `gres:gpu:2` or `gres/gpu:a100=2`. Other resources in it are passed over."""
-    total, types = 0, []
+    entries = gpu_entries(text) if text else []
+    types = ",".join(dict.fromkeys(each.type for each in entries if each.type))
+    return Gpus(sum(each.number for each in entries), types or None)
+
+
+def gpu_entries(text: str) -> list[Gpus]:
+    entries = []
     for entry in text.split(","):
         if prefix := _GPU.match(entry.strip()):
             found = re.fullmatch(r"(?::(?![0-9]+$)(\w[\w.+-]*))?(?:[:=]([0-9]{1,9}))?", entry.strip()[prefix.end() :])
             if found is None:
                 raise InputError(f"{quoted(entry)} is not a number of GPUs. Write it like gpu:2 or gpu:a100:2.")
-            total += int(found[2] or 1)
-            types += [found[1]] if found[1] else []
-    if len(set(types)) > 1:
-        raise InputError(f"{quoted(text)} names several types of GPU. Ask for one.")
-    return Gpus(total, types[0] if types else None)
+            entries.append(Gpus(int(found[2] or 1), found[1]))
+    return entries
 
 
 def is_gpu(entry: str) -> bool:

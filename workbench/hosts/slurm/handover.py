@@ -11,7 +11,7 @@ Stage = Literal["unheard", "unsent", "sending", "doubted", "sent", "refused"]
 """`unheard`: earlier tries' answers are not read yet. `doubted`: only the queue can tell how the last one went."""
 
 _SLURMS_OWN = ("SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES")
-_KEPT = ("SLURM_ARRAY_", "SLURM_SUBMIT_")
+_KEPT = ("SLURM_ARRAY_TASK_", "SLURM_SUBMIT_")
 
 
 @dataclass

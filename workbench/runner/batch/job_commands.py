@@ -23,7 +23,7 @@ _OF_THE_JOB = ("JOB_ID", "JOB_NAME", "JOB_USER", "JOB_NODELIST", "JOB_CPUS_PER_N
 
 
 def install(place: str, way: str, env: dict[str, str], *, has_srun: bool) -> None:
-    """Write the programs, and make `env` find them first. `way` is the runner's socket and the attempt's key."""
+    """Write the programs, and tell `env` of them. `way` is the runner's socket and the attempt's key."""
     os.makedirs(f"{place}/bin", exist_ok=True)
     runner = [sys.executable, "-IS", os.path.abspath(sys.argv[0])]
     programs = {name: [*runner, "slurm", way, name] for name in RELAYED}
@@ -33,8 +33,6 @@ def install(place: str, way: str, env: dict[str, str], *, has_srun: bool) -> Non
         with open(f"{place}/bin/{name}", "x", encoding="utf-8", errors="surrogateescape") as file:
             file.write(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
             os.fchmod(file.fileno(), 0o700)
-        # `#!/bin/bash -l` may set PATH afresh. A function outlasts that.
-        env[f"BASH_FUNC_{name}%%"] = f'() {{ {shlex.quote(f"{place}/bin/{name}")} "$@"\n}}'
     env.update(WORKBENCH_RELAY=way, WORKBENCH_SLURM_BIN=f"{place}/bin")
     kept = [*(f"SLURM_{name}" for name in _OF_THE_JOB), "SLURMD_NODENAME"]
     with open(f"{place}/job.json", "x") as file:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from contextlib import suppress
@@ -16,6 +17,7 @@ from ..spawn import shell_words
 from . import job_commands, kept_files
 
 _USES_MODULES = re.compile(r"^[^#\n]*\b(module|ml)[ \t]", re.MULTILINE)
+_REPLACES_PATH = re.compile(r"^[^#\n]*(/etc/profile(?!\.d)|\bPATH=(?!\S*\$\{?PATH\b))", re.MULTILINE)
 # Run in a login shell, this hands the script the functions that the profile defined for `module`.
 _EXPORT_MODULES = (
     "for workbench_name in $(compgen -A function); do "
@@ -60,7 +62,21 @@ def _script(launch: Launch, record: Record, folder: Folder, login_env: dict[str,
         prepared["env"]["WORKBENCH_REAL_SLURM"] = "1"
     else:
         job_commands.install(place, f"{_socket_name(folder)} {record['key']}", prepared["env"], has_srun=True)
+        _keep_commands_first(prepared, place, script, interpreter)
     return prepared
+
+
+def _keep_commands_first(launch: Launch, place: str, script: str, interpreter: list[str]) -> None:
+    """A profile may set PATH afresh, and so may the script."""
+    env, first = launch["env"], f'PATH={shlex.quote(f"{place}/bin")}:"$PATH"'
+    if re.search(r"(?<!\S)(-[a-z]*l[a-z]*|--login)\b", " ".join(interpreter)):  # bash reads this after the profile.
+        own = env.get("BASH_ENV")
+        rest = f'BASH_ENV={shlex.quote(own)}; [ ! -r "$BASH_ENV" ] || . "$BASH_ENV"' if own else "unset BASH_ENV"
+        _write_program(f"{place}/after-profile", f"{first}\n{rest}\n")
+        env["BASH_ENV"] = f"{place}/after-profile"
+    if _REPLACES_PATH.search(script):  # Only then, since after `srun &` the `$!` of a function is not that of srun.
+        for name in os.listdir(f"{place}/bin"):
+            env[f"BASH_FUNC_{name}%%"] = f'() {{ {shlex.quote(f"{place}/bin/{name}")} "$@"\n}}'
 
 
 def _holder(launch: Launch, key: str, folder: Folder) -> Launch:
