@@ -14,6 +14,7 @@ NAMES = (
     "scale",
     "growth",
     "restart",
+    "year",
     "screen",
     "idle",
     "streams",

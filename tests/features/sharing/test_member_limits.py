@@ -85,6 +85,8 @@ def test_the_star_role_caps_each_member_apart_and_is_no_role_itself(lab):
     assert "role ada may hold 1 CPU at most" in lab.ada.why(jobs[0].id).reason
     with pytest.raises(Refused, match="may not use the role"):
         lab.ada.submit(["true"], role="*")
+    assert lab.ops.wb("drain", "n[1-2]", "--at", "+2d", "--for", "1h").status == 0
+    assert [each.state for each in lab.ops.exec(["true"])] == ["succeeded"] * 2
 
 
 def test_doctor_tells_admins_what_is_unbounded_unless_that_is_meant(lab):
