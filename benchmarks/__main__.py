@@ -19,6 +19,7 @@ NAMES = (
     "idle",
     "streams",
     "copying",
+    "collecting",
 )
 
 

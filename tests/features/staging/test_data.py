@@ -1,5 +1,6 @@
 """`--data`, and what staged files cost a host."""
 
+import json
 import os
 import time
 from pathlib import Path
@@ -10,7 +11,10 @@ from tests.features.faults.disks import SmallDisk
 from tests.lab import until
 from workbench.client.staging import packing
 from workbench.client.staging.submission import prepare_submission
-from workbench.model.errors import InputError
+from workbench.controller.store.blob_owners import BlobOwners
+from workbench.controller.store.blobs import Content
+from workbench.model.errors import InputError, Refused
+from workbench.protocol.calls import Piece
 
 MIB = 2**20
 
@@ -90,6 +94,7 @@ def test_unchanged_data_is_not_read_again(tmp_path, monkeypatch):
     assert prepare_submission("true", None, {"data": "set"}, shared_disk=False).request.data != first
 
 
+@pytest.mark.slow
 def test_a_url_is_fetched_again_only_if_it_has_changed_or_was_cleared(common_lab, web):
     lab, url = common_lab, f"http://{web.address}/a.csv"
     for text, is_cleared, fetches in ((b"one", False, 1), (b"one", False, 1), (b"two", True, 2), (b"two", False, 3)):
@@ -154,6 +159,7 @@ def test_a_task_that_takes_over_the_files_of_an_earlier_one_sees_only_its_own(co
     assert second[0] == first[0] and second[1:] == os.popen(look).read().split()[1:]
 
 
+@pytest.mark.slow
 def test_a_host_evicts_what_is_unused_before_its_disk_fills(make_lab, tmp_path):
     lab = make_lab({"n1": {"work_dir": str(tmp_path / "disk")}})
     with SmallDisk(tmp_path / "disk", "16m") as disk:
@@ -168,3 +174,19 @@ def test_a_host_evicts_what_is_unused_before_its_disk_fills(make_lab, tmp_path):
         write({"most": os.urandom(10 * MIB)})  # A spoilt copy has to give way to its replacement.
         output(lab, "chmod u+w most; printf x >> most", data="most")
         assert output(lab, "wc -c < most", data="most") == [str(10 * MIB)]
+
+
+def test_a_members_dataset_may_name_only_what_they_sent(tmp_path):
+    owners = BlobOwners(Content(tmp_path / "content"))
+
+    def send(user, data):
+        digest = packing.Content.of(data).hash
+        owners.put(user, 1, [Piece(digest, 0, len(data), len(data))], data, False)
+        return digest
+
+    dataset = send("bo", json.dumps([{"path": "a", "hash": send("ada", b"hers"), "size": 4}]).encode())
+    manifest = send("bo", json.dumps([{"path": "set", "kind": "data", "hash": dataset, "target": ""}]).encode())
+    with pytest.raises(Refused, match="did not reach"):
+        owners.check_sent("bo", manifest)
+    send("bo", b"hers")
+    owners.check_sent("bo", manifest)
