@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -253,3 +254,14 @@ def test_a_refusal_is_told_from_an_answer_that_was_lost(status, err, is_refusal)
 def test_a_time_limit_is_kept_to_the_second(lab):
     job = lab.wait(lab.client.submit(["sleep", "600"], time="1s", partition="campus"))
     assert (job.state, job.reason) == ("timed_out", "reached its time limit of 1s")
+
+
+def test_data_and_dropped_files_work_through_the_login_node(lab):
+    Path("rows").write_text("a row\n")
+    Path("big").write_bytes(bytes(range(256)) * 1000)
+    job = lab.wait(lab.client.submit("cat rows", data="rows", stage="big", partition="campus", array="0-1"))
+    assert job.state == "succeeded" and lab.log(f"{job.id}.1") == "a row\n"
+    sandbox = Path(lab.client.tasks(job.id, all=True)[0].sandbox)
+    until(lambda: not (sandbox / "big").exists())
+    [copy] = lab.client.collect(f"{job.id}.0", "back", collect=["big"])
+    assert Path(copy).read_bytes() == Path("big").read_bytes()
