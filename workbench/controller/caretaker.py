@@ -24,6 +24,8 @@ class Caretaker:
         self._engine = engine
         self._signpost: str | None = None
         self._posted: Cluster | None = None
+        self._is_open_to_all = False
+        """Whether the last look found a lab without members, and so left no job held for its user."""
 
     async def keep_looking(self) -> None:
         while True:
@@ -57,6 +59,9 @@ class Caretaker:
     async def _follow_membership(self) -> None:
         """A hold, since a directory server that fails makes everyone look removed for a while."""
         cluster = self._engine.cluster
+        was_open, self._is_open_to_all = self._is_open_to_all, cluster.access is None
+        if was_open and cluster.access is None:
+            return
         members = users = {job.user for job in self._engine.state.jobs.values()}
         if (access := cluster.access) is not None and users:
             admins = admins_of(cluster)

@@ -71,8 +71,8 @@ def forgotten_lab() -> str | None:
             import shlex
 
             return plain(
-                f"No cluster is named, so jobs run on this machine alone, and not in {lab.access.owner}'s lab "
-                f"{lab.name}. For that, `export WORKBENCH_CLUSTER={shlex.quote(lab.path)}`."
+                f"No cluster is named, so jobs run on this machine alone, and not on {lab.name!r}, which "
+                f"{lab.access.owner} shares with you. For that, `export WORKBENCH_CLUSTER={shlex.quote(lab.path)}`."
             )
     return None
 

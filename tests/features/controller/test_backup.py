@@ -39,9 +39,11 @@ def test_a_lab_comes_back_on_a_bare_machine_and_runs_nothing_twice(make_lab):
 
     outcome = lab.wb("restore", folder, "--json")
     assert json.loads(outcome.out)["held"] == [ran_since.id, waiting.id, booked.id], outcome
+    assert client.show(booked.id).lease_kind == "reservation"
     host = until(lambda: (found := lab.host("n2")).state == "drained" and found)
     assert host.reason == f"until the tasks end that began after the backup: {forgotten.id}.0"
     assert lab.wait(blocker).state == "succeeded" and client.show(running.id).state == "running"
+    until(lambda: any("it was found running" in each.message for each in client.events(job=running.id)))
     lab.kill_controller()
     fresh = client.submit(["true"], host="n2")
     assert fresh.id > forgotten.id and "may have run after the backup" in client.show(ran_since.id).reason
@@ -75,6 +77,8 @@ def test_nothing_is_lost_to_a_wrong_folder_or_a_damaged_backup(make_lab):
     client.submit(["true"], hold=True)
     with pytest.raises(Refused, match="holds other files"):
         client.backup(lab.folder)
+    with pytest.raises(Refused, match="inside the state folder"):
+        client.backup(lab.state_dir / "content/backup")
     client.backup(folder)
     client.submit(["true"], hold=True)
     client.backup(folder)

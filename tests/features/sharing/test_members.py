@@ -105,3 +105,30 @@ def test_members_hear_of_their_own_work_at_addresses_that_the_owner_allows(lab):
         lab.configure()
         assert "opens no URL" in bob.notices().problem and ada.notices().to is None
         bob.notices_off()
+
+
+def test_a_class_submits_into_a_series_by_its_name(lab):
+    lab.configure(roles={"students": {"members": ["bob"]}})
+    series = lab.ada.reserve(at="+1d", for_="1h", repeat="daily", count=3, name="ml101", open_to="students")
+    lab.ada.lease_cancel(series.occurrences[0])
+    assert lab.bob.submit(["true"], in_="ml101").within == series.occurrences[1]
+    for refused in (lambda: lab.cy.submit(["true"], in_="ml101"), lambda: lab.bob.lease_cancel(series.occurrences[1])):
+        with pytest.raises(Refused, match="belongs to ada"):
+            refused()
+    assert len(lab.ada.lease_cancel(series.occurrences[1], series=True)) == 2
+    with pytest.raises(Refused, match="Only an admin may use `drain`"):
+        lab.ada.drain("n1", for_="1h")
+
+
+@pytest.mark.slow
+def test_a_restore_looks_for_forgotten_tasks_under_each_members_account(lab):
+    keeper, folder = lab.keeper, lab.keeper.project / "backup"
+    lab.dee.close_client()  # The hosts share this machine's processes, and dee's login may have been taken away.
+    keeper.backup(folder)
+    job = lab.ada.until_state(lab.ada.submit(lab.gate("forgotten"), host="n1"), "running")
+    keeper.down()
+    assert keeper.wb("restore", folder, "--force").status == 0
+    until(lambda: [each.state for each in keeper.hosts()] == ["drained", "up"])
+    assert keeper.hosts()[0].reason.endswith(f"{job.id}.0 of ada")
+    lab.open_gate("forgotten")
+    until(lambda: keeper.hosts()[0].state == "up")

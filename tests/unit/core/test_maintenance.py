@@ -1,10 +1,14 @@
 """Maintenance windows and series of reservations."""
 
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 import pytest
 
 from tests.unit.core.harness import START, Sim
-from workbench.core.jobs import admission, maintenance, series
+from workbench.core.jobs import admission, commands, holds, host_events, maintenance, series
 from workbench.core.scheduler.explain import waiting_reason, yield_warning
+from workbench.formats.job.reading import read_reservation
 from workbench.model.cluster import Amounts
 from workbench.model.errors import Conflict, InputError
 
@@ -142,3 +146,48 @@ def test_one_occurrence_can_be_cancelled():
     sim.cancel_lease(2)
     sim.run_until(3 * DAY)
     assert [sim.leases[number].state for number in (1, 2, 3)] == ["done", "cancelled", "done"]
+
+
+def test_a_series_keeps_its_local_time_when_the_clocks_change():
+    zone = ZoneInfo("Europe/Berlin")
+    first = datetime(2040, 3, 20, 10, tzinfo=zone)
+    request = read_reservation({"at": first, "until": first.replace(hour=12), "repeat": "weekly", "count": 3})
+    assert [[datetime.fromtimestamp(each, zone).hour for each in span] for span in request.repeats] == [[10, 12]] * 2
+    assert request.repeats[0][0] - request.at == 7 * DAY - HOUR
+
+
+def test_a_job_without_a_limit_is_told_that_it_will_yield_to_maintenance():
+    sim = lab("a")
+    window(sim, ["a"], 3 * DAY, HOUR)
+    assert yield_warning(sim.ledger, sim.lease_of(sim.submit())).text.endswith(", for maintenance")
+
+
+def test_the_booked_jobs_of_a_former_member_start_only_if_they_are_back_in_time():
+    sim = lab("a")
+    missed, late = sim.submit(user="bob", at=60, time_s=60), sim.submit(user="bob", at=60, time_s=HOUR)
+    own = sim.submit(user="bob", hold=True)
+    holds.follow_membership(sim.state, {"bob"}, set())
+    sim.decide()
+    sim.run_until(600)
+    sim.restart(10)
+    assert not sim.alive() and missed not in sim.state.jobs
+    holds.follow_membership(sim.state, set(), {"bob"})
+    sim.decide()
+    assert (sim.state_of(late), sim.state_of(own)) == ("running", "held")
+
+
+def test_an_admins_hold_outlasts_a_members_return():
+    sim = lab("a")
+    job = sim.state.jobs[sim.submit(user="bob", begin=START + HOUR)]
+    holds.follow_membership(sim.state, {"bob"}, set())
+    commands.set_held(sim.state, job, True, "ops", by_admin=True)
+    holds.follow_membership(sim.state, set(), {"bob"})
+    assert job.held
+
+
+def test_a_passing_health_check_does_not_end_the_drain_of_a_restore():
+    state = lab("a").state
+    host_events.set_drained_by(state, "a", "health_check", "bad")
+    host_events.set_drained_by(state, "a", "restore", "forgotten tasks")
+    host_events.set_drained_by(state, "a", "health_check", None)
+    assert state.hosts["a"].drain_reason == "forgotten tasks"

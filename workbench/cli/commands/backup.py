@@ -54,7 +54,8 @@ def restore(
     if done.held:
         ids = " ".join(map(str, done.held[:50])) + " ..." * (len(done.held) > 50)
         output.note(f"Held {counted(len(done.held), 'job')} that may have run since. Release or cancel each: {ids}")
+    if done.needs_key:
+        output.note("Jobs that were waiting will be held, since they may have run. Release or cancel each.")
+        raise typer.Exit(1)
     if done.cluster_file is not None:
         output.note(f"`workbench -c {shlex.quote(done.cluster_file)} hosts` shows which hosts are back.")
-    if done.needs_key:
-        raise typer.Exit(1)

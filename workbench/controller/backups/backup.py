@@ -39,11 +39,14 @@ def back_up(cluster: Cluster, folder: Path) -> views.Backup:
     state_dir = Path(cluster.state_dir)
     if not (state_dir / "store.db").exists():
         raise Refused(f"There is nothing to back up: {cluster.name} has no store in {state_dir}.")
+    if folder.resolve().is_relative_to(state_dir.resolve()):
+        raise Refused(f"{folder} lies inside the state folder, and would be lost with it. Name another folder.")
     try:
         with _taken(folder):
             return _back_up(cluster, state_dir, folder)
     except (OSError, sqlite3.Error) as error:
-        raise Refused(f"The backup to {folder} failed: {error}. An earlier one there is still whole.") from None
+        earlier = " The earlier one there is still whole." * os.path.exists(folder / INDEX)
+        raise Refused(f"The backup to {folder} failed: {getattr(error, 'strerror', None) or error}.{earlier}") from None
 
 
 @contextmanager

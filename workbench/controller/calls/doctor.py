@@ -70,7 +70,7 @@ async def doctor(controller: Controller, caller: Caller, call: calls.Doctor) -> 
         findings.append(views.Finding(host=None, level=level, message=warning))
     if (warning := controller.notifier.warning) is not None:
         findings.append(views.Finding(host=None, level="warning", message=warning))
-    warnings = await controller.notices.warnings(caller.user, of_the_lab=caller.is_admin)
+    warnings = await controller.notices.warnings(caller.user, of_the_lab=caller.is_admin and not call.hosts)
     if caller.is_admin:
         warnings += [*await controller.caretaker.warnings(), *await controller.health_checks.warnings()]
     findings += [views.Finding(host=None, level="warning", message=each) for each in warnings]

@@ -71,6 +71,7 @@ async def _set_drained(
         for name in names:
             host_events.set_drained(state, name, reason, caller.user)
             if reason is None:
+                host_events.end_search(state, name)
                 controller.links.end_pauses(name)
         if reason is None:
             maintenance.end_early(state, names, caller.user)

@@ -30,6 +30,8 @@ class Operation(NamedTuple):
 
 
 OPERATIONS: dict[str, Operation] = {}
+_COMMANDS = {"maintain": "drain", "offboard": "members offboard"}
+"""For the calls that are not named after their command."""
 
 
 def handles(call: type[Call[R]], permission: Permission) -> Callable[[Handler[R]], Handler[R]]:
@@ -48,7 +50,7 @@ async def perform(controller: Controller, caller: Caller, name: str, given: dict
         raise too_old(f"`{name[:60]}`")
     handler, expected, permission = OPERATIONS[name]
     if permission.who == "admin":
-        caller.check_admin(f"use `{name.replace('_', ' ')}`")
+        caller.check_admin(f"use `{_COMMANDS.get(name) or name.replace('_', ' ')}`")
     try:
         call = msgspec.convert(given, expected)
     except msgspec.ValidationError as error:

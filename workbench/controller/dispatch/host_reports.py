@@ -20,7 +20,7 @@ from workbench.controller.dispatch.member_links import accounts_on, attempts_of
 from workbench.controller.dispatch.srun_relay import relay
 from workbench.controller.dispatch.task_meters import TaskMeters
 from workbench.controller.engine import Engine
-from workbench.core.jobs import host_events
+from workbench.core.jobs import holds, host_events
 from workbench.core.jobs.task_reports import on_task_reported
 from workbench.core.services.instances import on_checked
 from workbench.core.state import State
@@ -153,6 +153,8 @@ class HostReports:
                     if reported.state == "ended" and task.order is not None and task.attempt == attempt:
                         used = self.meters.finish(task, report.get("used"), state.clock - reported.ended_ago_s)
                         reported = msgspec.structs.replace(reported, used=used)
+                    if resync and reported.state in ("running", "suspended") and task.attempt == attempt:
+                        holds.on_seen_alive(state, state.jobs[job])
                 on_task_reported(state, job, index, reported, resync=resync)
 
     def _resend(self, job: Job, host: str, report: Report) -> None:

@@ -74,9 +74,10 @@ def set_held(
 ) -> None:
     if job.id not in state.jobs or (job.held == held and not job.held_for and (job.held_by_admin or not by_admin)):
         return
+    cause = "it was found running" if job.held_for == "restore" else f"{job.user} is back"
     job.held, job.held_by_admin, job.held_for = held, by_admin, held_for
     state.changes.jobs[job.id] = job
-    if held:
+    if held and not any(lease.is_guaranteed for lease in state.job_leases[job.id].values()):
         withdraw(state, job)
     for lease in state.job_leases[job.id].values():
         if lease.is_guaranteed and not lease.has_started:  # It keeps its booking, and may miss it.
@@ -88,7 +89,7 @@ def set_held(
         if task.state == "waiting" and task.order == "run":
             state.changes.effects.append(Signal(job, task, "hold" if held else "release"))
     verb = "held" if held else "released"
-    words = f"{verb} by {user}" if user else f"is {job.hold_words}" if held else f"released, since {job.user} is back"
+    words = f"{verb} by {user}" if user else f"is {job.hold_words}" if held else f"released, since {cause}"
     state.note(f"job.{verb}", f"{job.name} {words}", user=user, job=job.id)
     state.changes.whole_jobs.add(job.id)
     reconcile_job(state, job)

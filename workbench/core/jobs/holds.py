@@ -38,5 +38,11 @@ def after_restore(state: State, *, stops_forgotten: bool) -> None:
             set_held(state, job, True, None, held_for="restore")
 
 
+def on_seen_alive(state: State, job: Job) -> None:
+    """The attempt that the backup knew still runs, so there has been no later one. Of an array, that says nothing."""
+    if job.held_for == "restore" and not job.has_separate_tasks:
+        set_held(state, job, False, None)
+
+
 def _can_hold(job: Job) -> bool:
     return not job.held and not job.shape.service

@@ -111,8 +111,10 @@ def set_drained(state: State, name: str, reason: str | None, user: str | None) -
 
 
 def set_drained_by(state: State, name: str, drainer: Drainer, reason: str | None) -> None:
-    """A drain that ends by itself never takes the place of another, and so never ends one."""
+    """A drain that ends by itself never takes the place of an operator's, and so never ends one."""
     host = state.hosts[name]
+    if drainer == "restore" and reason is not None and host.drained_by == "health_check":
+        host.drained_by = drainer  # Or a pass would let work start on top of the forgotten tasks.
     if host.drain_reason == reason or (host.drain_reason is not None and host.drained_by != drainer):
         return
     if host.drain_reason is not None and reason is not None:
@@ -120,6 +122,13 @@ def set_drained_by(state: State, name: str, drainer: Drainer, reason: str | None
     else:
         set_drained(state, name, reason, None)
         host.drained_by = drainer if reason else None
+
+
+def end_search(state: State, name: str) -> None:
+    """After a restore: the host is clear of forgotten tasks, or an operator who has seen them takes it back."""
+    host = state.hosts[name]
+    if host.forgotten_tasks is not None and host.link == "up":
+        host.forgotten_tasks, state.changes.hosts[name] = None, host
 
 
 def set_window(state: State, names: list[str], window: int | None) -> None:

@@ -243,7 +243,10 @@ def yield_warning(ledger: Ledger, lease: Lease) -> Reason | None:
     saves = lease.will_suspend or (not is_planned and ledger.overheads.can_suspend(lease))
     fate = "requeued" if not saves else "suspended" if lease.preempt == "suspend" else "checkpointed"
     when = ledger.show_time(lease.run.end if is_planned else lease.yield_at)
-    return Reason("will_yield", f"will be {fate} if it still runs at {when}, to make room for a booking")
+    ends = lease.yield_at, *(each.end for each in lease.plan)
+    is_window = any(x.start in ends and not set(x.hosts).isdisjoint(lease.hosts) for x in ledger.windows.values())
+    purpose = "for maintenance" if is_window else "to make room for a booking"
+    return Reason("will_yield", f"will be {fate} if it still runs at {when}, {purpose}")
 
 
 def _meeting(ledger: Ledger, lease: Lease, window: Lease) -> str:
