@@ -28,7 +28,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Look": {
         "lists": "hosts offers leases jobs tasks",
         "details": "show why logs events",
-        "usage": "gpus usage samples metrics",
+        "usage": "gpus attention usage samples metrics",
     },
     "Policy": {"policy": "policy"},
     "Hosts": {"exec": "exec", "hosts": "drain undrain declare-dead", "gc": "gc"},

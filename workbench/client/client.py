@@ -421,6 +421,10 @@ class Client:
         """Every GPU, with its holders, its load over the last hour, and the time that it has been idle."""
         return self._call(calls.Gpus())
 
+    def attention(self) -> list[views.Concern]:
+        """What an operator should look at, the gravest first."""
+        return self._call(calls.Attention())
+
     def samples(self, job: Target) -> list[views.Sample]:
         """A task's use of CPUs, memory and GPUs over its latest attempt, in up to 120 points."""
         return self._call(calls.Samples(str(job)))
@@ -522,6 +526,12 @@ class Client:
             lease = book()
         lease.notes[:0] = submission.notes
         return lease
+
+    def free_slots(self, **flags: Unpack["ReservationFlags"]) -> list[views.FreeSlot]:
+        """The first few times, from its start on, in which `reserve` would find room. The policy is not asked."""
+        from workbench.formats.job.reading import read_reservation
+
+        return self._call(calls.FreeSlots(read_reservation(flags)))
 
     def lease_extend(self, id: int, duration: float | str | timedelta, *, force: bool = False) -> views.Lease:
         """Make a reservation, or a job's time limit, longer by `duration`."""

@@ -66,6 +66,10 @@ class Gpus(Query[list[views.Gpu]]):
     pass
 
 
+class Attention(Query[list[views.Concern]]):
+    pass
+
+
 class Samples(Query[list[views.Sample]]):
     target: str
 
@@ -310,6 +314,10 @@ class Gc(Idempotent[views.Clearing]):
 class Reserve(Idempotent[views.Lease]):
     request: JobRequest
     token: Token
+
+
+class FreeSlots(Query[list[views.FreeSlot]]):
+    request: JobRequest
 
 
 class LeaseExtend(Idempotent[views.Lease]):

@@ -29,6 +29,8 @@ class Request(msgspec.Struct, omit_defaults=True):
     """The fields of one of `calls`."""
     agent: str | None = None
     """The caller's SSH agent socket. The one that the controller started with dies at logout."""
+    alias: str | None = None
+    """A name to go by, for the demo's made-up users. Only a controller that serves one account accepts it."""
 
 
 class Reply(msgspec.Struct, omit_defaults=True):

@@ -63,6 +63,7 @@ class Stopped(View, kw_only=True):
 class GpuHolder(View, kw_only=True):
     job: int
     user: str
+    name: str = ""
 
 
 class OutsideProcess(View, kw_only=True):
@@ -98,6 +99,8 @@ class Gpu(GpuDevice, kw_only=True):
     """A row of `gpus`."""
 
     host: str
+    host_state: str = "up"
+    simulated: bool = False
     idle_s: int | None = None
     """For how long it has had no load, under its present holder. 0 while it is busy, and None if that is unknown."""
     is_wasted: bool = False
@@ -216,6 +219,17 @@ class Segment(View, kw_only=True):
     end: datetime
     hosts: list[str] = []
     """Where it took place or is planned. A lease that has moved has other hosts in its earlier segments."""
+
+
+class FreeSlot(View, kw_only=True):
+    """A time in which a reservation would fit."""
+
+    start: datetime
+    end: datetime | None
+    """None if nothing is booked after it."""
+    hosts: list[str]
+    is_as_asked: bool
+    """It begins at the start that was asked for."""
 
 
 class Overlap(View, kw_only=True):
@@ -528,6 +542,22 @@ class Event(View, kw_only=True):
     host: str | None = None
     lease: int | None = None
     service: str | None = None
+
+
+class Concern(View, kw_only=True):
+    """A row of `attention`. The first of `service`, `job`, `lease` and `host` that is set is what it is about."""
+
+    kind: str
+    level: str
+    """error, warning or note."""
+    subject: str
+    message: str
+    user: str | None = None
+    since: datetime | None = None
+    service: str | None = None
+    job: int | None = None
+    lease: int | None = None
+    host: str | None = None
 
 
 class Obstacle(View, kw_only=True):

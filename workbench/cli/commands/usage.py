@@ -143,6 +143,21 @@ def gpus(context: typer.Context, as_json: Json = False) -> None:
     report(connect(context).gpus(), GPU_COLUMNS, as_json=as_json, if_empty="No host has a GPU.")
 
 
+CONCERN_COLUMNS: Columns[views.Concern] = {
+    "LEVEL": lambda concern: concern.level,
+    "KIND": lambda concern: concern.kind,
+    "ABOUT": lambda concern: concern.subject,
+    "USER": lambda concern: concern.user,
+    "SINCE": lambda concern: when(concern.since),
+    "WHAT": lambda concern: concern.message,
+}
+
+
+def attention(context: typer.Context, as_json: Json = False) -> None:
+    """List what an operator should look at: sick hosts, idle holders, bookings at risk, long waits."""
+    report(connect(context).attention(), CONCERN_COLUMNS, as_json=as_json, if_empty="Nothing needs attention.")
+
+
 def samples(context: typer.Context, job: Target, as_csv: Csv = False, as_json: Json = False) -> None:
     """List a task's use of CPUs, memory and GPUs over its run.
 

@@ -31,6 +31,7 @@ class Connection:
     def __init__(self, cluster: Cluster, start: bool = True, tunnel: "Tunnel | None" = None) -> None:
         self.tunnel = tunnel
         """The way to a controller on another machine. Whoever made it closes it."""
+        self.alias: str | None = None
         self._cluster = cluster
         self._start = start
         self._closed = False
@@ -58,7 +59,7 @@ class Connection:
         """The layer below `call`, in which the result is still JSON."""
         agent = os.environ.get("SSH_AUTH_SOCK") if self.tunnel is None else None
         try:
-            message = frame(Request(PROTOCOL, operation, arguments, agent), blob)
+            message = frame(Request(PROTOCOL, operation, arguments, agent, self.alias), blob)
         except UnicodeEncodeError as error:
             raise InputError(f"{error.object!a} is not valid UTF-8. Rename it, or pass it in a staged file.") from None
         except (TypeError, OverflowError, ValueError, RecursionError) as error:

@@ -1,6 +1,7 @@
 """Booking reservations, and extending and cancelling leases."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from workbench.controller.access import member_limits, request_rules
 from workbench.controller.access.bookings import check_open_to
@@ -10,17 +11,22 @@ from workbench.controller.calls.context import Controller
 from workbench.controller.calls.jobs import await_hosts, await_policy_hosts, may_force, victim_notes
 from workbench.controller.calls.registry import handles
 from workbench.controller.policy.modify_hook import allowed_extension_s
+from workbench.controller.views.presenter import instant
 from workbench.core.jobs import admission, maintenance, reservations, series
+from workbench.core.scheduler import guaranteed
+from workbench.core.scheduler.explain import never_fits
 from workbench.core.scheduler.preemption import no_force
 from workbench.core.state import State
 from workbench.model.effects import Prepare
 from workbench.model.errors import Refused
-from workbench.model.lease import Lease
+from workbench.model.lease import HORIZON, Lease
 from workbench.model.request import JobRequest
 from workbench.model.wording import amount, size
 from workbench.policy.messages import Fields
 from workbench.policy.records import minutes
 from workbench.protocol import calls, views
+
+MOST_SLOTS = 3
 
 
 @handles(calls.Reserve, ANYONE)
@@ -49,6 +55,26 @@ async def reserve(controller: Controller, caller: Caller, call: calls.Reserve) -
         with engine.changing() as state:  # No time is booked for the copy, so it is made at once.
             state.changes.effects.append(Prepare(None, lease))
     return await _after_commit(controller, lease, told + notes)
+
+
+@handles(calls.FreeSlots, ANYONE)
+async def free_slots(controller: Controller, caller: Caller, call: calls.FreeSlots) -> list[views.FreeSlot]:
+    controller.engine.wake()
+    state = controller.engine.state
+    request = request_rules.with_default_role(state.cluster, caller.user, call.request)
+    lease = reservations.new_reservation(state, request, admission.shape_of(state, request), caller.user)
+    if obstacle := never_fits(state.ledger, lease.shape, lease.role):
+        raise Refused(f"This could never run: {obstacle}.")
+    asked, force = reservations.start_of(state, request), may_force(caller) if request.force else no_force
+    return [
+        views.FreeSlot(
+            start=instant(slot.start),
+            end=instant(slot.end) if slot.end < HORIZON else None,
+            hosts=slot.hosts,
+            is_as_asked=slot.start == asked,
+        )
+        for slot in islice(guaranteed.free_slots(state.ledger, lease, max(asked, state.ledger.now), force), MOST_SLOTS)
+    ]
 
 
 def _check_member_limits(state: State, caller: Caller, request: JobRequest, nodes: int) -> None:
@@ -151,8 +177,8 @@ async def _after_commit(controller: Controller, lease: Lease, notes: Iterable[st
     view = controller.present().lease(lease)
     view.notes = list(notes)
     if lease.series is not None:
-        guaranteed = controller.engine.state.ledger.guaranteed.values()
-        view.occurrences = sorted(each.id for each in guaranteed if each.series == lease.series)
+        booked = controller.engine.state.ledger.guaranteed.values()
+        view.occurrences = sorted(each.id for each in booked if each.series == lease.series)
     return view
 
 

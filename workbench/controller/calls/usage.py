@@ -10,6 +10,7 @@ from workbench.controller.calls.registry import handles
 from workbench.controller.store import holdings
 from workbench.controller.store.holdings import Account
 from workbench.controller.store.usage import Sums
+from workbench.controller.views.attention import concerns
 from workbench.controller.views.gpus import gpu_views
 from workbench.controller.views.presenter import instant, resources, units
 from workbench.core.calendar.fair_share import NO_LIMITS, Shares
@@ -128,6 +129,11 @@ def _view(name: str, row: _Row, lab: Sums, shares: Shares, is_of_people: bool) -
 async def gpus(controller: Controller, caller: Caller, call: calls.Gpus) -> list[views.Gpu]:
     await controller.links.first_contact(wait_s=2)
     return gpu_views(controller.present())
+
+
+@handles(calls.Attention, ANYONE)
+async def attention(controller: Controller, caller: Caller, call: calls.Attention) -> list[views.Concern]:
+    return concerns(controller.present())
 
 
 @handles(calls.Samples, ANYONE)

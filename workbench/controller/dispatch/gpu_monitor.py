@@ -129,7 +129,7 @@ class GpuMonitor:
                 reserved[share.id] = reserved.get(share.id, 0) + share.milli
         holders: dict[str, dict[int, views.GpuHolder]] = {}
         for task in state.tasks_on(capacity.name):
-            holder = views.GpuHolder(job=task.job, user=state.jobs[task.job].user)
+            holder = views.GpuHolder(job=task.job, user=state.jobs[task.job].user, name=state.jobs[task.job].name)
             for share in shares_of(state, task):
                 holders.setdefault(share.id, {})[task.job] = holder
         is_up = capacity.host.link == "up"

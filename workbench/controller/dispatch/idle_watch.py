@@ -73,6 +73,13 @@ class IdleWatch:
     def warning(self, lease: Lease) -> Reason | None:
         return case.warning if (case := self._cases.get(lease.id)) else None
 
+    def warned(self) -> Iterator[tuple[Lease, Reason, float]]:
+        """The leases that are still idle after a warning, and since when."""
+        leases = self._engine.state.ledger.leases
+        for lease_id, case in self._cases.items():
+            if case.warning and case.warned_at and case.warned_under and lease_id in leases and leases[lease_id].slots:
+                yield leases[lease_id], case.warning, case.warned_at - (case.warned_under.warn_after_s or 0)
+
     @staticmethod
     def held_since(lease: Lease) -> int:
         since = lease.plan[0].start

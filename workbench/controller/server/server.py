@@ -45,6 +45,7 @@ from workbench.controller.server.connection_limits import ConnectionLimits
 from workbench.controller.server.job_commands import JobCommands
 from workbench.controller.server.shared_socket import SharedSocket
 from workbench.formats.cluster.access import user_name
+from workbench.formats.cluster.hosts import check_user
 from workbench.model.errors import Conflict, InputError, Refused, WorkbenchError
 from workbench.protocol.frames import ERRORS, LENGTHS, MAX_CALL_BYTES, PROTOCOL, Reply, Request, frame
 from workbench.protocol.shared_socket import peer_uid
@@ -155,6 +156,10 @@ class Server:
                 raise Refused("The controller is of another version. Run `workbench down` and try again; tasks go on.")
             if caller.runs_controller:
                 self._adopt_agent(call.agent)
+            if call.alias is not None:
+                if self._controller.engine.cluster.access is not None:
+                    raise Refused("In a shared lab, everyone goes by the name of their account.")
+                caller.user = check_user(call.alias)
             result = await perform(self._controller, caller, call.operation, call.arguments)
             return Reply(msgspec.Raw(msgspec.json.encode(result)))
         except WorkbenchError as error:

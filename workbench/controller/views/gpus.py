@@ -12,14 +12,11 @@ from workbench.protocol import views
 
 def gpu_views(present: Presenter) -> list[views.Gpu]:
     capacities = sorted(present.state.ledger.calendar.capacities.values(), key=lambda capacity: capacity.rank)
-    return [
-        _view(present, capacity, device)
-        for capacity in capacities
-        for device in present.gpus.devices(present.state, capacity)
-    ]
+    hosts = [(capacity, present.host(capacity)) for capacity in capacities if capacity.inventory.gpus]
+    return [_view(present, capacity, host, device) for capacity, host in hosts for device in host.gpu_devices]
 
 
-def _view(present: Presenter, capacity: HostCapacity, device: views.GpuDevice) -> views.Gpu:
+def _view(present: Presenter, capacity: HostCapacity, host: views.Host, device: views.GpuDevice) -> views.Gpu:
     def has_it(lease: Lease) -> bool:
         return any(share.id == device.id for slot in lease.slots if slot.host == capacity.name for share in slot.gpus)
 
@@ -37,6 +34,8 @@ def _view(present: Presenter, capacity: HostCapacity, device: views.GpuDevice) -
     return views.Gpu(
         **asdict(device),
         host=capacity.name,
+        host_state=host.state,
+        simulated=host.transport == "simulated",
         idle_s=None if idle_s is None else int(idle_s),
         is_wasted=bool(holding and idle_s and warn_after_s and idle_s >= warn_after_s),
         until=instant(until) if until < HORIZON else None,

@@ -1,7 +1,8 @@
 """Decide on reservations, immediate leases and deadline leases. Each is booked at once or refused for good."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from workbench.core.calendar.host_capacity import HostCapacity
 from workbench.core.scheduler import windows
@@ -25,7 +26,7 @@ from workbench.core.scheduler.replanning import apply_plan, displace_bookings, r
 from workbench.core.scheduler.segment_plans import Plan, wanted_s
 from workbench.core.scheduler.transfers import has_image, latest_copies, needs_transfer
 from workbench.model.errors import Conflict, Refused
-from workbench.model.lease import FOREVER, PREPARING, Lease, Segment
+from workbench.model.lease import FOREVER, HORIZON, PREPARING, Lease, Segment
 from workbench.model.reasons import Reason
 from workbench.model.wording import listed, span
 
@@ -279,6 +280,24 @@ def _move(ledger: Ledger, lease: Lease) -> bool:
 
 def earliest_start(ledger: Ledger, lease: Lease, start: int, force: Force) -> int | None:
     """The first time from `start` on at which the lease would be accepted as a reservation."""
+    return slot.start if (slot := next(free_slots(ledger, lease, start, force), None)) else None
+
+
+class FreeSlot(NamedTuple):
+    start: int
+    end: int
+    """For as long as the same place stays free."""
+    hosts: list[str]
+
+
+def free_slots(ledger: Ledger, lease: Lease, start: int, force: Force) -> Iterator[FreeSlot]:
+    """The stretches from `start` on in which the lease would be accepted as a reservation. Nothing is booked."""
+    while start < HORIZON and (slot := _first_slot(ledger, lease, start, force)):
+        yield slot
+        start = max(slot.end, slot.start + 1)
+
+
+def _first_slot(ledger: Ledger, lease: Lease, start: int, force: Force) -> FreeSlot | None:
     capacities = _eligible(ledger, lease)
     victims = [other for other in in_the_way(ledger, capacities, start, FOREVER) if may_preempt(ledger, other, force)]
     tries: list[tuple[list[Lease], int]] = [([], start)]
@@ -292,7 +311,7 @@ def earliest_start(ledger: Ledger, lease: Lease, start: int, force: Force) -> in
             notice = sum(notice_s(ledger, victim) for victim in victims)
         tries.append((victims, max(start, ledger.now + max(1, notice))))
 
-    def first_start(without: list[Lease], first: int) -> int | None:
+    def first_slot(without: list[Lease], first: int) -> FreeSlot | None:
         worst_case = worst_case_without(ledger, without, FOREVER, {})
         plan = find_plan(
             ledger,
@@ -302,9 +321,15 @@ def earliest_start(ledger: Ledger, lease: Lease, start: int, force: Force) -> in
             timelines=lambda capacity, _: (worst_case(capacity),),
             not_before=first,
         )
-        return None if plan is None else next(each.start for each in plan.segments if each.kind not in PREPARING)
+        if plan is None:
+            return None
+        begins = next(each.start for each in plan.segments if each.kind not in PREPARING)
+        vectors = ledger.calendar.vectors(lease, plan.slots)
+        ends = min(worst_case(capacity).free_until(vector, begins) for capacity, vector in vectors.items())
+        return FreeSlot(begins, ends, [capacity.name for capacity in vectors])
 
-    return min((found for each in tries if (found := first_start(*each)) is not None), default=None)
+    slots = [found for each in tries if (found := first_slot(*each)) is not None]
+    return min(slots, key=lambda slot: (slot.start, -slot.end), default=None)
 
 
 def _conflict(ledger: Ledger, lease: Lease, start: int, end: int, force: Force) -> Conflict:
