@@ -11,3 +11,4 @@ busy: "#c4f0f5"
 good: "#4aa8ff"
 warning: "#f5e960"
 bad: "#ff7a29"
+owners: ["#56b4e9", "#e69f00", "#c4f0f5", "#cc79a7", "#2fbf94", "#c9b8ff", "#f0e0b0", "#8a97ff"]

@@ -10,3 +10,4 @@ busy: "#56c8d8"
 good: "#8fcf7a"
 warning: "#e5b567"
 bad: "#f7768e"
+owners: ["#56c8d8", "#bb9af7", "#8fcf7a", "#ff9e64", "#7aa2f7", "#f0a6d8", "#d4d97a", "#c2a68c"]

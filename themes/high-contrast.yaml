@@ -10,3 +10,4 @@ busy: "#00ffff"
 good: "#40ff40"
 warning: "#ffc040"
 bad: "#ff9090"
+owners: ["#00ffff", "#ff9cff", "#40ff40", "#ffb070", "#a0b8ff", "#ffff00", "#b0ffd0", "#e8d0b0"]

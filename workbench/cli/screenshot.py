@@ -8,19 +8,11 @@ from pathlib import Path
 
 from workbench.demo.director import arriving_work
 from workbench.demo.lab import throwaway_lab
-from workbench.protocol.views import Changes
 from workbench.tui.app import WorkbenchApp
 
 SIZE = (132, 32)
 BUSIEST_S = 24
 """By then the booking has suspended a job, and a log has some lines."""
-
-
-class _Anonymous(WorkbenchApp):
-    def _receive(self, changes: Changes) -> None:
-        for job in changes.jobs:
-            job.user = "demo"
-        super()._receive(changes)
 
 
 def self_contained(svg: str) -> str:
@@ -33,7 +25,7 @@ def self_contained(svg: str) -> str:
 
 
 async def _picture(cluster_file: Path) -> str:
-    app = _Anonymous(str(cluster_file), demo=True)
+    app = WorkbenchApp(str(cluster_file), demo=True)
     async with app.run_test(size=SIZE) as pilot:
         await pilot.pause(BUSIEST_S)
         await pilot.press("colon", *"resnet", "enter")

@@ -53,7 +53,7 @@ def _try_scene(client: Client, scene: Scene) -> bool:
     try:
         if client.status().tasks_waiting >= MAX_WAITING_TASKS:
             return False
-        scene.play(client)
+        scene.perform(client)
     except Unavailable:  # The visitor may stop the controller, to see what happens.
         return False
     except Refused:

@@ -1,4 +1,4 @@
-"""A cluster of `local` hosts in a temporary folder, which leaves nothing behind."""
+"""A cluster of `local` hosts and simulated GPU hosts in a temporary folder, which leaves nothing behind."""
 
 import json
 import shutil
@@ -14,13 +14,19 @@ from workbench.client.client import Client
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 HOSTS = (
-    ("node1", 8, "32G", 2, {"rack": "a"}),
-    ("node2", 8, "32G", 2, {"rack": "a"}),
-    ("node3", 4, "16G", 0, {"rack": "b"}),
-    ("bigmem", 16, "128G", 4, {"rack": "b", "disk": "nvme"}),
+    ("node1", 8, "32G", {"rack": "a"}),
+    ("node2", 8, "32G", {"rack": "a"}),
+    ("node3", 4, "16G", {"rack": "b"}),
+    ("bigmem", 16, "128G", {"rack": "b", "disk": "nvme"}),
 )
-"""Names, CPUs, memory, GPUs and attributes. The figures are only stated; the demo's jobs use next to nothing."""
-
+"""Names, CPUs, memory and attributes. The figures are only stated; the demo's jobs use next to nothing."""
+GPU_HOSTS = (
+    ("gpu1", 4, "A100", "80G"),
+    ("gpu2", 4, "A100", "80G"),
+    ("gpu3", 4, "A6000", "48G"),
+    ("gpu4", 2, "RTX 4090", "24G"),
+)
+"""Names, GPUs, their model and their memory. These hosts are simulated."""
 
 POLICY = """\
 -- The lab's rules. Press e and change one, then Ctrl+R to see its effect.
@@ -52,6 +58,18 @@ end
 
 
 def write_cluster_file(folder: Path) -> Path:
+    simulated = [
+        {
+            "name": name,
+            "transport": "simulated",
+            "cpus": 8 * gpus,
+            "mem": f"{64 * gpus}G",
+            "gpus": gpus,
+            "gpu_mem": gpu_mem,
+            "attributes": {"rack": "c", "gpu_model": model},
+        }
+        for name, gpus, model, gpu_mem in GPU_HOSTS
+    ]
     cluster = {
         "name": "demo-lab",
         "state_dir": "state",
@@ -62,13 +80,15 @@ def write_cluster_file(folder: Path) -> Path:
                 "transport": "local",
                 "cpus": cpus,
                 "mem": mem,
-                "gpus": gpus,
+                "gpus": 0,
                 "attributes": attributes,
                 "work_dir": str(folder / "hosts" / name),
             }
-            for name, cpus, mem, gpus, attributes in HOSTS
-        ],
-        "roles": {"vision": {"weight": 2}, "speech": {"weight": 1, "max": {"gpus": 4}}, "ci": {"weight": 1}},
+            for name, cpus, mem, attributes in HOSTS
+        ]
+        + simulated,
+        "idle_gpus": {"warn_after": "15s"},
+        "roles": {"vision": {"weight": 2}, "speech": {"weight": 1, "max": {"gpus": 6}}, "ci": {"weight": 1}},
         "scheduling": {"shutdown_time": "2s", "suspend_rate": 512, "resume_rate": 512},
     }
     (folder / "job_submit.lua").write_text(POLICY, encoding="utf-8")

@@ -16,16 +16,17 @@ from pathlib import Path
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.filter import LineFilter, Monochrome, NoColor
+from textual.notifications import SeverityLevel
 from textual.widgets import Static
 
 from workbench.bundled import bundled_folder
 from workbench.client.client import Client
 from workbench.model.errors import Refused
-from workbench.protocol.views import Changes, Event, Job, Status
+from workbench.protocol.views import Changes, Concern, Event, Job, Status
 from workbench.tui import commands
-from workbench.tui.alerts import Alerts
+from workbench.tui.alerts import Alerts, messages_for
 from workbench.tui.background import Background
-from workbench.tui.cells import to_content
+from workbench.tui.cells import Line, to_content
 from workbench.tui.context import AppContext
 from workbench.tui.dialogs.confirm import Confirm, Question
 from workbench.tui.dialogs.events import KEPT_EVENTS, EventFeed
@@ -34,13 +35,16 @@ from workbench.tui.dialogs.palette import Command, Palette
 from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Feed
 from workbench.tui.hangup import surviving_hang_up
+from workbench.tui.places import go_to
 from workbench.tui.policy.outside import save_draft
+from workbench.tui.polling import Poll
 from workbench.tui.readonly import ReadOnlyClient
 from workbench.tui.settings.keymap import class_scopes, load_keymap, own_bindings
 from workbench.tui.settings.monochrome import WithoutColour
 from workbench.tui.settings.themes import config_folder, dress, remember_theme
 from workbench.tui.view import TableView, View
 from workbench.tui.views import OPENING_VIEW, VIEWS
+from workbench.tui.views.attention import LOOKS, AttentionView
 from workbench.tui.views.jobs import JobsView
 from workbench.tui.welcome import Welcome, is_first_launch
 from workbench.tui.widgets.frame import Footer, Header, ViewTabs, Warnings
@@ -48,6 +52,7 @@ from workbench.tui.widgets.pane import Pane
 from workbench.tui.widgets.table import Table
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+COUNT_CONCERNS_S = 20
 
 
 class WorkbenchApp(AppContext, inherit_bindings=False):
@@ -93,6 +98,8 @@ class WorkbenchApp(AppContext, inherit_bindings=False):
         self._events: deque[Event] = deque(maxlen=KEPT_EVENTS)
         self._heard_events = False
         self._alerts = Alerts()
+        self._concerns = Poll(self, COUNT_CONCERNS_S, Client.attention, self.show_concerns)
+        self._badge: Line = []
         self._wanted_row: Hashable = None
         self._theme_names, self._notes = dress(self)
 
@@ -157,6 +164,8 @@ class WorkbenchApp(AppContext, inherit_bindings=False):
         self._events.extend(notice)
         if notice and self._heard_events:
             self._alerts.hear(notice, time.monotonic())
+            if self._alerts.has_news or any(event.kind.startswith("host.") for event in notice):
+                self._concerns.soon()
         self._heard_events = True
         if notice and isinstance(self.screen, EventFeed):
             self.screen.show(self._events)
@@ -170,8 +179,24 @@ class WorkbenchApp(AppContext, inherit_bindings=False):
     def _tick(self) -> None:
         self._show_freshness()
         self.view.tick()
-        for message in self._alerts.take():
-            self.toast(f"✗ {message}", "error")
+        if self.status is None:
+            return
+        if not isinstance(self.view, AttentionView):
+            self._concerns.tick()
+        if groups := self._alerts.take():
+            self.background.call(self, partial(messages_for, self.status, groups), self._alert, lambda _: None)
+
+    def _alert(self, messages: list[tuple[str, SeverityLevel]]) -> None:
+        for message, severity in messages:
+            self.toast(f"{LOOKS[severity][0]} {message}", severity)
+
+    def show_concerns(self, concerns: Sequence[Concern]) -> None:
+        """They come with the gravest first. Notes do not count."""
+        levels = [concern.level for concern in concerns if concern.level in ("error", "warning")]
+        badge = [(f"{LOOKS[levels[0]][0]}{len(levels)}", LOOKS[levels[0]][1])] if levels else []
+        if badge != self._badge:
+            self._badge = badge
+            self.show_tabs()
 
     def _show_freshness(self) -> None:
         self._header.redraw()
@@ -221,7 +246,7 @@ class WorkbenchApp(AppContext, inherit_bindings=False):
     def show_tabs(self) -> None:
         keys = {binding.description: self.keys_of(binding)[0] for binding in own_bindings(WorkbenchApp)}
         tabs = [(keys[view.TITLE], view.TITLE + ("" if view.unsaved is None else " ●")) for view in self._views]
-        self._tabs.choose(tabs, self._views.index(self.view))
+        self._tabs.choose(tabs, self._views.index(self.view), self._badge)
 
     @property
     def unsaved(self) -> list[str]:
@@ -270,16 +295,8 @@ class WorkbenchApp(AppContext, inherit_bindings=False):
 
     def action_events(self) -> None:
         def chosen(event: Event | None) -> None:
-            if event is None:
-                return
-            if event.service:
-                self.show_row("Services", event.service)
-            elif (job := event.job) is not None:
-                self.background.call(self, lambda client: client.show(job), self.show_job, self.complain)
-            elif event.host:
-                self.show_row("Hosts", event.host)
-            else:
-                self.show_row("Leases" if event.lease else "Policy", None)
+            if event is not None:
+                go_to(self, event)
 
         self.push_screen(EventFeed(self._events), chosen)
 

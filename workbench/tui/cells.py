@@ -71,6 +71,15 @@ def padded(line: Line, width: int) -> Line:
     return [*line, (" " * (width - width_of(line)), "text")]
 
 
+def shortened(text: str, room: int) -> str:
+    text = plain(text[:200])
+    if cell_len(text) <= room:
+        return text
+    while text and cell_len(text) >= room:
+        text = text[:-1]
+    return text + "…"
+
+
 def as_line(cell: Cell) -> Line:
     return [(cell, "text")] if isinstance(cell, str) else cell
 

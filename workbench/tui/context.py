@@ -11,7 +11,7 @@ from textual.notifications import SeverityLevel
 from textual.widgets import Input
 
 from workbench.formats.text.sanitize import plain
-from workbench.protocol.views import Job, Status
+from workbench.protocol.views import Concern, Job, Status
 from workbench.tui.background import Background
 from workbench.tui.cells import short_times
 from workbench.tui.readonly import REFUSAL, makes_changes
@@ -107,6 +107,10 @@ class AppContext(App[None], inherit_bindings=False):
 
     def show_tabs(self) -> None:
         """Draw the views' tabs again, since one may have gained or lost unsaved edits."""
+        raise NotImplementedError
+
+    def show_concerns(self, concerns: Sequence[Concern]) -> None:
+        """Count them on the tab of Attention."""
         raise NotImplementedError
 
     def show_row(self, title: str, row_id: Hashable) -> None:

@@ -73,9 +73,11 @@ def test_the_demo_leaves_nothing_behind(tmp_path, ending):
 def test_every_scene_is_accepted_and_a_signal_outside_the_tui_clears_the_lab():
     with pytest.raises(SystemExit), throwaway_lab() as cluster_file, Client(cluster_file) as client:
         for scene in SCENES:
-            scene.play(client)
-        jobs, services = client.jobs(), client.services()
+            scene.perform(client)
+        jobs, services, leases, gpus = client.jobs(), client.services(), client.leases(), client.gpus()
         signal.raise_signal(signal.SIGHUP)
-    assert len(jobs) >= len(SCENES) and len({job.role for job in jobs}) >= 3
+    assert len(jobs) >= len(SCENES) and len({job.role for job in jobs}) >= 3 and len({job.user for job in jobs}) >= 4
+    assert gpus and all(gpu.simulated for gpu in gpus)
+    assert any(lease.kind == "maintenance" for lease in leases) and any(lease.series for lease in leases)
     assert {service.instances for service in services} == {"*", 2}
     assert not cluster_file.parent.exists()

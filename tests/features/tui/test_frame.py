@@ -9,7 +9,7 @@ from tests.features.tui.driver import asynchronous, driving, open_tui
 from workbench.bundled import bundled_folder
 from workbench.model.errors import Refused
 from workbench.protocol.views import Event
-from workbench.tui.alerts import Alerts
+from workbench.tui.alerts import Alerts, summarise
 from workbench.tui.app import WorkbenchApp
 from workbench.tui.readonly import ReadOnlyClient
 from workbench.tui.settings import hints
@@ -116,10 +116,10 @@ def test_hosts_lost_together_share_a_toast_and_a_halted_upgrade_has_its_own():
     alerts = Alerts()
     lost = [Event(id=n, at=None, kind="host.unreachable", message="silent", host=f"n{n}") for n in (1, 2, 3)]
     alerts.hear([*lost, Event(id=4, at=None, kind="service.halted", message="/web is halted")], now=0)
-    assert alerts.take() == ["3 hosts are unreachable: n[1-3]", "/web is halted"]
+    assert summarise(alerts.take()) == [("3 hosts are unreachable: n[1-3]", "error"), ("/web is halted", "error")]
     assert alerts.take() == []
     drains = [(5, "n1", None), (6, "n2", None), (7, "n3", "ann")]
     alerts.hear(
         [Event(id=n, at=None, kind="host.draining", message="full", host=h, user=u) for n, h, u in drains], now=0
     )
-    assert alerts.take() == ["2 hosts drained themselves: n[1-2]. The latest, full"]
+    assert summarise(alerts.take()) == [("2 hosts drained themselves: n[1-2]. The latest, full", "error")]

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.features.tui.driver import asynchronous, open_tui
-from tests.features.tui.test_timeline import lease
+from tests.features.tui.test_timeline import host, lease
 from workbench.protocol import views
 from workbench.tui.hosts import gauges
 from workbench.tui.hosts.board import glyphs
@@ -16,12 +16,6 @@ from workbench.tui.hosts.census import Census, HostRow
 from workbench.tui.timeline.bars import by_host
 from workbench.tui.views.host_actions import HOST_ACTIONS
 from workbench.tui.views.lease_rows import LEASE_ACTIONS
-
-
-def host(**fields):
-    same = {"name": "n1", "state": "up", "reason": None, "cpus": 4, "mem_mb": 1024, "gpus": 0, "free_until": None}
-    same |= {"free": views.Resources(cpus=4, mem_mb=1024), "attributes": {}, "transport": "ssh", "partitions": []}
-    return views.Host(**same | fields, tasks=0)
 
 
 def text(line):
@@ -41,6 +35,9 @@ def test_each_gpu_shows_its_owner_or_why_it_is_not_offered():
     row = HostRow(host(gpu_devices=gpus), [], [], ())
     assert text(gauges.gpu_cells(row, 1)) == "Ab■!·"
     assert text(gauges.gpu_cells(row, 3)) == "Ann bob ■■■ !ev ···"
+    gpus[0].utilisation, gpus[1].utilisation, gpus[4].utilisation = 98, 0, 0
+    assert text(gauges.gpu_cells(row, 3)) == "An▇ bo0 ■■■ !ev ···"
+    assert text(gauges.gpu_cells(row, 1)) == "▇0■!·"
     assert (text(gauges.holders(row)), glyphs(row)[0]) == ("!eve", "·!")
 
 

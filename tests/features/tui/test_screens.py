@@ -131,7 +131,7 @@ async def test_hosts_offers_and_leases_show_one_running_job(lab, client, monkeyp
     async with open_tui(lab) as tui:
         await tui.see("train +● running")
         await tui.press("3", "t")
-        await tui.see(r"train +● active +best-effort +1\.0 +vision +n1 +1 cpu 1G", "Run .* 1h")
+        await tui.see(r"train +\w+ +● active +best-effort +1\.0 .*n1 +1 cpu 1G", "Run .* 1h")
         await tui.click("Offers")
         await tui.see("n1 +1 +3G", "n2 +2 +4G", "vision .*✓ accepted")
         await tui.press("p")

@@ -2,7 +2,7 @@ import pytest
 from textual.color import Color
 
 from workbench.bundled import bundled_folder
-from workbench.tui.settings.themes import load_themes
+from workbench.tui.settings.themes import OWNER_TONES, load_themes
 
 DARK = (bundled_folder("themes") / "dark.yaml").read_text()
 
@@ -19,7 +19,7 @@ def test_bundled_themes_load_and_their_text_is_readable():
     assert not notes
     assert {"dark", "light", "high-contrast"} <= {theme.name for theme in themes}
     for theme in themes:
-        for tone in ("text", "muted", "accent", "busy", "good", "warning", "bad"):
+        for tone in ("text", "muted", "accent", "busy", "good", "warning", "bad", *OWNER_TONES):
             for ground, least in (("background", 4.5), ("selection", 3)):
                 low, high = sorted(luminance(theme.variables[f"tone-{name}"]) for name in (tone, ground))
                 assert (high + 0.05) / (low + 0.05) >= least, (theme.name, tone, ground)
@@ -28,7 +28,7 @@ def test_bundled_themes_load_and_their_text_is_readable():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (DARK.replace('"#7aa2f7"', "#7aa2f7"), "`accent` needs a colour in quotes"),
+        (DARK.replace('"#7aa2f7"', "#7aa2f7", 1), "`accent` needs a colour in quotes"),
         (DARK + "acent: red\n", "`acent` is not a known key"),
         ("", "should hold lines"),
         ("text: [", "line 1"),

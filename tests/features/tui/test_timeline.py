@@ -7,27 +7,59 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.features.tui.driver import asynchronous, open_tui
-from workbench.protocol.views import Lease, Segment
+from workbench.protocol.views import Host, Lease, Resources, Segment
 from workbench.tui.timeline import drawing
-from workbench.tui.timeline.bars import bars_in_sight, pack, share_lines
+from workbench.tui.timeline.bars import bars_in_sight, horizon_s, pack, share_lines
 from workbench.tui.timeline.scale import Scale
 
 
-def lease(start, *parts, id=1, name="job", state="booked", open_ended=False, at_risk=False):
+def host(**fields):
+    same = {"name": "n1", "state": "up", "reason": None, "cpus": 4, "mem_mb": 1024, "gpus": 0, "free_until": None}
+    same |= {"free": Resources(cpus=4, mem_mb=1024), "attributes": {}, "transport": "ssh", "partitions": []}
+    return Host(**same | fields, tasks=0)
+
+
+def lease(start, *parts, id=1, name="job", state="booked", open_ended=False, at_risk=False, **fields):
     segments = []
     for kind, length in parts:
         instants = [datetime.fromtimestamp(second, UTC) for second in (start, start + length)]
         segments.append(Segment(kind=kind, start=instants[0], end=instants[1]))
         start += length
     same = {"kind": "best-effort", "job": 1, "tasks": [], "user": "u", "role": "u", "hosts": ["n1"], "nodes": 1}
-    same |= {"cpus": 1, "mem_mb": 0, "gpus": 0, "start": None, "end": None}
+    same |= {"cpus": 1, "mem_mb": 0, "gpus": 0, "start": None, "end": None, "exclusive": not fields} | fields
     return Lease(id=id, name=name, state=state, open_ended=open_ended, at_risk=at_risk, segments=segments, **same)
 
 
-def drawn(*leases, now=0, full=False):
-    scale = Scale(60, 0, 20)
-    columns = drawing.stack(bars_in_sight(leases, scale), 20)
-    return "".join(dot.text for dot in drawing.lane(columns, [full] * 20, scale, now, None))
+def dots(*leases, now=0, full=False, width=20, owners=False):
+    scale = Scale(60, 0, width)
+    columns = drawing.stack(bars_in_sight(leases, scale), width)
+    return drawing.lane(host(cpus=32, gpus=4), columns, [full] * width, scale, now, None, owners=owners)
+
+
+def drawn(*leases, **options):
+    return "".join(dot.text for dot in dots(*leases, **options))
+
+
+def test_a_bar_has_its_owners_name_and_colour_and_is_as_high_as_its_part_of_the_host():
+    one = lease(0, ("run", 1800), state="active", user="ada", gpus=1)
+    three = lease(0, ("run", 600), state="active", user="bob", gpus=3, id=2)
+    assert drawn(one, width=30, owners=True) == "▂ ada: job, 1/4 gpu " + "▂" * 10
+    assert drawn(one, width=16, owners=True) == "▂ ada 1/4 gpu ▂▂"
+    assert drawn(one, three, width=17, owners=True) == "█ bob ████▂ ada ▂"
+    assert len({dots(each)[0].tone for each in (one, three)}) == 2
+
+
+def test_maintenance_and_series_have_their_own_marks_and_only_the_next_of_a_series_sets_the_zoom():
+    assert drawn(lease(60, ("run", 600), kind="maintenance", name="bios"), owners=True).startswith("│▚ bios ▚▚▚·")
+    series = [lease(day * 86400 + 60, ("run", 120), id=day + 1, kind="reservation", series=1) for day in range(3)]
+    assert drawn(*series).startswith("│↻░·")
+    assert horizon_s(series, now=0) == 180
+
+
+def test_jobs_that_ran_for_seconds_open_no_lane():
+    live, brief = lease(0, ("run", 900), state="active"), [lease(5, ("run", 20), state="done", id=n) for n in (2, 3)]
+    assert len(pack(bars_in_sight([live, *brief], Scale(1, 0, 100)))) == 1
+    assert len(pack(bars_in_sight([live, lease(5, ("run", 80), state="done", id=4)], Scale(1, 0, 100)))) == 2
 
 
 def test_segments_shorter_than_a_column_all_show_while_the_bar_has_room():
@@ -81,6 +113,7 @@ async def test_a_conflict_offers_the_earliest_start_and_the_booking_can_be_used_
         await tui.see(
             r"workbench reserve --at '[-\d: ]+' --for 1h --host 'n\[1-2\]'", r"--nodes\b(.*\n)?.*\b2 --exclusive"
         )
+        await tui.see("Taken at that time", r"Free  from .* on  n\[1-2\]")
         await tui.press("x", "enter")
         await tui.see(r"For +1hx.*\n.*✗ For: '1hx'")
         await tui.press("backspace", "enter")
@@ -100,9 +133,9 @@ async def test_a_conflict_offers_the_earliest_start_and_the_booking_can_be_used_
         tui.burst("t", "x")
         await tui.see(r"Cancel 1 lease\?", "2 reservation")
         await tui.press("enter")
-        await tui.see("▌ +2 +reservation +◇ booked")
+        await tui.see(r"▌ +2 +reservation +\w+ +◇ booked")
         await tui.press("x", "y")
-        await tui.see("reservation +⊘ cancelled")
+        await tui.see(r"reservation +\w+ +⊘ cancelled")
 
         tui.burst("t", "full_stop", "g", "i")
         await tui.see("New job in lease 1")
@@ -121,7 +154,7 @@ async def test_leases_that_share_a_host_get_lanes_and_the_cursor_moves_among_the
     lab.client.drain("n2")
     async with open_tui(lab) as tui:
         await tui.press("3")
-        await tui.see("█▼═+.*═▲", "▒ visit ▒", r"n2 .*! doomed !")
+        await tui.see("█▼═+.*═▲", "▒ visit[^▒]* ▒", r"n2 .*! doomed[^!]* !")
         await tui.click("doomed")
         await tui.see("Reason +at risk")
         step = re.search(r"1 column = \w+", tui.text)[0]

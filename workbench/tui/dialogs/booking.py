@@ -3,11 +3,13 @@
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from typing import Any
 
 from textual.binding import Binding
 from textual.containers import Vertical
+from textual.content import Content
 from textual.widget import Widget
-from textual.widgets import Input
+from textual.widgets import Input, Static
 
 from workbench.client.client import Client
 from workbench.formats.job.options import RESERVATION_OPTIONS
@@ -17,11 +19,12 @@ from workbench.formats.text.hostnames import compress
 from workbench.formats.text.times import parse_time
 from workbench.formats.text.units import parse_duration
 from workbench.model.errors import Conflict, InputError
-from workbench.protocol.views import Lease
+from workbench.protocol.views import FreeSlot, Lease
 from workbench.tui import cells
 from workbench.tui.context import context_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check_flags, flag_words, flags_of
+from workbench.tui.polling import Poll
 from workbench.tui.settings.hints import key_of
 
 _WHEN = {
@@ -30,6 +33,8 @@ _WHEN = {
     "until": ("When it ends, in place of For.", "time"),
 }
 _ROWS = (("cpus", "mem", "gpus"), ("host", "nodes", "exclusive"), ("name", "role", "force"))
+RECHECK_S = 5
+TYPING_PAUSE_S = 0.3
 
 
 def _instant(text: object) -> datetime:
@@ -73,6 +78,24 @@ def check_booking(form: Form) -> Problems:
     return {name: problem for name, problem in problems.items() if problem} | check_flags(flags)
 
 
+def _keywords(form: Form) -> dict[str, Any]:
+    when, flags = _split(form)
+    now = when["at"].lower() == "now"
+    return {
+        "at": None if now else when["at"],
+        "now": now,
+        "for_": when.get("for"),
+        "until": when.get("until"),
+        **flags_of(flags),
+    }
+
+
+def _stretch(slot: FreeSlot) -> cells.Line:
+    start, end = (cells.short_times(it.isoformat(timespec="seconds")) if it else "" for it in (slot.start, slot.end))
+    when = f"{start} to {end}" if end else f"from {start} on"
+    return [(when, "text"), (f"  {cells.shortened(compress(slot.hosts), 40)}", "muted")]
+
+
 class LeaseForm(FormScreen[Lease]):
     def refuse(self, message: str, *advice: cells.Line) -> None:
         super().refuse(message.replace("with --force", "with Force on"), *advice)
@@ -88,6 +111,9 @@ class BookingForm(LeaseForm):
     def __init__(self, form: Form) -> None:
         super().__init__(form, "New booking")
         self._earliest: datetime | None = None
+        self._slots = Static(id="slots")
+        self._poll = Poll(self, RECHECK_S, self._find_slots, self._show_slots, self._show_no_slots)
+        self._asked: Form = {}
 
     def groups(self) -> Iterator[Widget]:
         when = [FormField(name, self.given.get(name, ""), *texts) for name, texts in _WHEN.items()]
@@ -95,6 +121,41 @@ class BookingForm(LeaseForm):
         fields = {field.name: field for field in RESERVATION_OPTIONS}
         rows = [part for names in _ROWS for part in self.row([self.field(fields[name]) for name in names])]
         yield Vertical(*rows, classes="group")
+        yield self._slots
+
+    def on_mount(self) -> None:
+        self._follow_form()
+        self.set_interval(TYPING_PAUSE_S, self._follow_form)
+
+    def _follow_form(self) -> None:
+        if self.form != self._asked:
+            self._asked, self._earliest = self.form, None
+            self._poll.now()
+        elif not self.sending:
+            self._poll.tick()
+
+    def _find_slots(self, client: Client) -> list[FreeSlot]:
+        form = self._asked
+        if check_booking(form):
+            raise InputError("The free times show here once each field can be read.")
+        return client.free_slots(**_keywords(form))
+
+    def _show_slots(self, slots: list[FreeSlot]) -> None:
+        if self.form != self._asked:
+            return
+        if not slots:
+            verdict = [("✗ No time is free: the hosts are closed, or held with no time limit.", "bad")]
+        elif slots[0].is_as_asked:
+            verdict = [("✓ Free at that time.", "good")]
+        else:
+            self._earliest = slots[0].start
+            key = key_of(self.app, "booking.earliest")
+            verdict = [("✗ Taken at that time.  ", "warning"), (key, "accent"), (" books the first free slot", "muted")]
+        lines = [verdict, *([("  Free  ", "muted"), *_stretch(slot)] for slot in slots)]
+        self._slots.update(Content("\n").join(map(cells.to_content, lines)), layout=False)
+
+    def _show_no_slots(self, message: str) -> None:
+        self._slots.update(cells.to_content(cells.muted(cells.short_times(message))), layout=False)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         """What the user types replaces what the form only suggested."""
@@ -117,11 +178,7 @@ class BookingForm(LeaseForm):
         return check_booking(form)
 
     def send(self, client: Client, form: Form) -> Lease:
-        when, flags = _split(form)
-        now = when["at"].lower() == "now"
-        return client.reserve(
-            at=None if now else when["at"], now=now, for_=when.get("for"), until=when.get("until"), **flags_of(flags)
-        )
+        return client.reserve(**_keywords(form))
 
     def succeeded(self, lease: Lease) -> None:
         booked = f"Booked lease {lease.id} on {compress(lease.hosts)} from {cells.clock(lease.start)}."
@@ -129,6 +186,8 @@ class BookingForm(LeaseForm):
         self.dismiss(lease)
 
     def advise(self, error: Exception) -> list[cells.Line]:
+        self._asked = self.form
+        self._poll.now()
         self._earliest = error.earliest_start if isinstance(error, Conflict) else None
         if self._earliest is None:
             return []
@@ -136,7 +195,7 @@ class BookingForm(LeaseForm):
         return [[(key_of(self.app, "booking.earliest"), "accent"), (f" books the earliest start, {when}", "text")]]
 
     def action_take_earliest(self) -> None:
-        if self._earliest is None or self.sending:
+        if self._earliest is None or self.sending or self.form != self._asked:
             return
         when, _ = _split(self.form)
         if "until" in when and not check_booking(self.form):  # The booking keeps its length.

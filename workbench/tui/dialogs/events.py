@@ -10,14 +10,14 @@ from textual.widgets import Static
 
 from workbench.protocol.views import Event
 from workbench.tui import cells
-from workbench.tui.alerts import FAILURES
+from workbench.tui.alerts import FAILURES, WARNINGS
 from workbench.tui.widgets.frame import Footer
 from workbench.tui.widgets.pane import Pane
 from workbench.tui.widgets.rows import Column, Listing
 
 KEPT_EVENTS = 2000
 _TROUBLE = FAILURES | {"job.failed", "job.timed_out", "task.unhealthy", "policy.broken", "lease.missed"}
-_WARNINGS = {"job.warned", "lease.at_risk", "task.suspended", "task.requeued", "task.output_missing", "host.draining"}
+_WARNINGS = WARNINGS | {"job.warned", "task.suspended", "task.requeued", "task.output_missing", "host.draining"}
 
 
 def _kind(event: Event) -> cells.Line:

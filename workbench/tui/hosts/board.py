@@ -33,7 +33,8 @@ _GRID_LEGEND: list[tuple[Span, str]] = [
 _TABLE_LEGEND: list[tuple[Span, str]] = [(("→∞", "text"), "no time limit"), (("◇", "accent"), "booked next")]
 _GPU_LEGEND: list[tuple[Span, str]] = [
     (("·", "muted"), "free GPU"),
-    (("A", "accent"), "GPU's owner"),
+    (("A▇", "accent"), "owner, load"),
+    (("0", "warning"), "held idle"),
     (("!", "bad"), "outside use"),
 ]
 

@@ -19,14 +19,16 @@ class Cut(NamedTuple):
     state_width: int = 6
     gpus: int = 0
     width: int = 0
+    model_width: int = 0
 
 
 def cut_for(hosts: Collection[Host], width: int) -> Cut:
     return Cut(
-        min(22, max([5, *(cell_len(host.name + TAGS.get(host.transport, "")) for host in hosts)])),
+        min(max(22, width // 4), max([5, *(cell_len(host.name + TAGS.get(host.transport, "")) for host in hosts)])),
         max([6, *(len(host.state) + 2 for host in hosts)]),
         min(16, max([0, *(host.gpus or 0 for host in hosts)])),
         width,
+        min(24, max([0, *(cell_len(gauges.short_model(gpu.model)) for host in hosts for gpu in host.gpu_devices[:1])])),
     )
 
 
@@ -44,7 +46,7 @@ def _meters(cut: Cut) -> list[Column[HostRow]]:
             spark + 5,
             lambda row: gauges.cpu_load(row, spark),
             lambda row: Use(row.host.used_cpus, row.host.cpus).share,
-            minor=3,
+            minor=4,
         ),
         Column(
             f"MEM {word}", bar + 10, lambda r: gauges.reserved(r.mem, bar, memory=True), lambda r: r.mem.share, minor=1
@@ -54,15 +56,22 @@ def _meters(cut: Cut) -> list[Column[HostRow]]:
             10,
             lambda row: gauges.measured(Use(row.host.used_mem_mb, row.host.mem_mb), 5),
             lambda row: Use(row.host.used_mem_mb, row.host.mem_mb).share,
-            minor=4,
+            minor=5,
         ),
     ]
 
 
 def _gpus(cut: Cut) -> list[Column[HostRow]]:
-    each = 3 if cut.width >= 150 and cut.gpus <= 4 else 1
-    width = max(5, cut.gpus * each + (cut.gpus - 1) * (each > 1))
-    return [Column("GPUS", width, lambda row: gauges.gpu_cells(row, each), lambda row: -row.host.free.gpus)]
+    each = 4 if cut.width >= 150 and cut.gpus <= 4 else 2 if cut.gpus * 14 <= cut.width else 1
+    spaced = each > 1 and cut.gpus * 18 <= cut.width
+    width = max(5, cut.gpus * each + (cut.gpus - 1) * spaced)
+    model = Column[HostRow](
+        "MODEL", max(5, cut.model_width), lambda row: cells.muted(gauges.models(row)), gauges.models, minor=3
+    )
+    return [
+        Column("GPUS", width, lambda row: gauges.gpu_cells(row, each, spaced=spaced), lambda row: -row.host.free.gpus),
+        *([model] if cut.model_width else []),
+    ]
 
 
 def _words(row: HostRow) -> list[object]:
@@ -89,7 +98,7 @@ def host_listing(cut: Cut) -> Listing[HostRow]:
             Column("STATE", cut.state_width, lambda row: cells.state(row.host.state), lambda row: row.host.state),
             *_meters(cut),
             *(_gpus(cut) if cut.gpus else []),
-            Column("FREE", 21 if cut.gpus else 13, gauges.free, lambda row: -row.host.free.cpus, minor=6),
+            Column("FREE", 21 if cut.gpus else 13, gauges.free, lambda row: -row.host.free.cpus, minor=7),
             Column(
                 "HELD BY→UNTIL",
                 13 if cut.width < 100 else 18 if cut.width < 150 else 20,
@@ -97,9 +106,9 @@ def host_listing(cut: Cut) -> Listing[HostRow]:
                 lambda row: [lease.user for lease in row.holding],
                 grow=3,
             ),
-            Column("TASKS", 5, lambda row: str(row.host.tasks), lambda row: row.host.tasks, minor=5, right=True),
+            Column("TASKS", 5, lambda row: str(row.host.tasks), lambda row: row.host.tasks, minor=6, right=True),
             Column("SEEN", 4, gauges.data_age, minor=2, right=True),
-            Column("ATTRIBUTES", 12, lambda row: cells.muted(row.attributes), lambda r: r.attributes, grow=1, minor=7),
+            Column("ATTRIBUTES", 12, lambda row: cells.muted(row.attributes), lambda r: r.attributes, grow=1, minor=8),
         ],
         identify=lambda row: row.name,
         name=lambda row: row.name,

@@ -50,7 +50,7 @@ def describe_host(row: HostRow) -> Facts:
         ("CPU", _resource(row.cpus, Use(host.used_cpus, host.cpus), cpu_history)),
         ("Memory", _resource(row.mem, Use(host.used_mem_mb, host.mem_mb), mem_history, memory=True)),
         ("Held by", gauges.holders(row)),
-        ("GPUs", gauges.gpu_cells(row, 6) if host.gpu_devices else None),
+        ("GPUs", [*gauges.gpu_cells(row, 6), (f"  {gauges.models(row)}", "muted")] if host.gpu_devices else None),
         *(("Outside", _outside(gpu)) for gpu in host.gpu_devices if gpu.outside),
         ("Seen", _contact(row)),
         ("Attributes", row.attributes),

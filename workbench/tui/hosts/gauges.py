@@ -1,5 +1,7 @@
 """The small pictures of a host: meters, sparklines, GPU cells, and who holds it."""
 
+import math
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -10,6 +12,7 @@ from workbench.protocol.views import GpuDevice, Lease
 from workbench.tui import cells
 from workbench.tui.cells import NOTHING, Line, Span, is_endless
 from workbench.tui.hosts.census import FRESH_S, GAP_S, HostRow, Use
+from workbench.tui.owners import owner, tone_of
 
 LEVELS = "▁▂▃▄▅▆▇█"
 NOT_OFFERED: dict[str, Span] = {"outside": ("!", "bad"), "unknown": ("?", "warning"), "mig": ("÷", "muted")}
@@ -51,6 +54,19 @@ def sparkline(shares: Sequence[float | None], width: int) -> Line:
     ]
 
 
+def load_glyph(per_cent: float) -> str:
+    """Only no load at all gets the lowest. The full block is left out, since it would merge with the line above."""
+    return LEVELS[min(6, math.ceil(per_cent * 6 / 100))]
+
+
+def short_model(model: str | None) -> str:
+    return re.sub(r"\b(NVIDIA|GeForce|Tesla) | Generation", "", model or "")
+
+
+def models(row: HostRow) -> str:
+    return ", ".join(dict.fromkeys(short_model(gpu.model) for gpu in row.host.gpu_devices if gpu.model))
+
+
 def cpu_load(row: HostRow, width: int) -> Line:
     use = Use(row.host.used_cpus, row.host.cpus)
     if use.amount is None or not use.whole:
@@ -70,12 +86,20 @@ def gpu_owners(row: HostRow, gpu: GpuDevice) -> list[str]:
     """A GPU that is reserved but runs no task is its booker's, if only one user has booked any here."""
     if gpu.holders or not gpu.reserved:
         return list(dict.fromkeys(holder.user for holder in gpu.holders))
-    takers = [lease for lease in row.holding if lease.gpus or lease.exclusive]
+    takers = [lease for lease in row.holding if (lease.gpus or lease.exclusive) and lease.kind != "maintenance"]
     users = {lease.user for lease in takers if lease.job is None or lease.exclusive} or {it.user for it in takers}
     return list(users) if len(users) == 1 else []
 
 
-def gpu_cell(row: HostRow, gpu: GpuDevice, width: int = 1) -> Span:
+def gpu_cell(row: HostRow, gpu: GpuDevice, width: int) -> Line:
+    """Its owner, then its load. In a single cell, only the colour tells the owner."""
+    if gpu.state in NOT_OFFERED or not gpu.reserved or gpu.utilisation is None:
+        return [_gpu_owner(row, gpu, width)]
+    name, tone = _gpu_owner(row, gpu, width - 1)
+    return [(name, tone), (load_glyph(gpu.utilisation), tone) if gpu.utilisation else ("0", "warning")]
+
+
+def _gpu_owner(row: HostRow, gpu: GpuDevice, width: int) -> Span:
     """The start of its owner's name: a capital for all of it, a small letter for a part."""
     if gpu.state in NOT_OFFERED:
         glyph, tone = NOT_OFFERED[gpu.state]
@@ -85,17 +109,18 @@ def gpu_cell(row: HostRow, gpu: GpuDevice, width: int = 1) -> Span:
         return "·" * width, "muted"
     owners = gpu_owners(row, gpu)
     name = plain(owners[0]) if len(owners) == 1 else ""
+    tone = tone_of(owners[0]) if name else "accent"
     if not name or cell_len(name[0]) > width:
-        return "■" * width, "accent"
-    return set_cell_size(name.capitalize() if gpu.reserved >= 1 else name.lower(), width), "accent"
+        return "■" * width, tone
+    return set_cell_size(name.capitalize() if gpu.reserved >= 1 else name.lower(), width), tone
 
 
-def gpu_cells(row: HostRow, width: int) -> Line:
+def gpu_cells(row: HostRow, width: int, *, spaced: bool = True) -> Line:
     host = row.host
     if not host.gpu_devices:
         return figures(row.gpus) if host.gpus and row.answers else NOTHING
-    gap = (" " * (width > 1), "text")
-    return [span for gpu in host.gpu_devices for span in (gap, gpu_cell(row, gpu, width))][1:]
+    gap = (" " * (spaced and width > 1), "text")
+    return [span for gpu in host.gpu_devices for span in (gap, *gpu_cell(row, gpu, width))][1:]
 
 
 def short_clock(instant: datetime) -> str:
@@ -110,17 +135,21 @@ def _until(leases: Sequence[Lease]) -> str:
     return f"→{short_clock(max(ends))}" if len(ends) == len(leases) else "→∞"
 
 
+def _booker(lease: Lease) -> str:
+    return "maintenance" if lease.kind == "maintenance" else lease.user
+
+
 def holders(row: HostRow) -> Line:
     """Each user and when their last lease there ends. Services and outside processes follow."""
     by_user: dict[str, list[Lease]] = {}
     for lease in row.holding:
-        if lease.within is None and not is_endless(lease):
+        if lease.within is None and not is_endless(lease) and lease.kind != "maintenance":
             by_user.setdefault(lease.user, []).append(lease)
-    parts: list[Line] = [[(user, "text"), (_until(leases), "muted")] for user, leases in by_user.items()]
+    parts: list[Line] = [[owner(user), (_until(leases), "muted")] for user, leases in by_user.items()]
     outsiders = {process.user or "?" for gpu in row.host.gpu_devices for process in gpu.outside}
     parts += [[(f"!{user}", "bad")] for user in sorted(outsiders)]
     if row.booked and (start := row.booked[0].start):
-        parts.append([(f"◇{row.booked[0].user} {short_clock(start)}", "accent")])
+        parts.append([(f"◇{_booker(row.booked[0])} {short_clock(start)}", "accent")])
     parts += [cells.muted(name) for name in dict.fromkeys(it.name for it in row.holding if is_endless(it))]
     return [span for part in parts for span in ((" ", "text"), *part)][1:]
 

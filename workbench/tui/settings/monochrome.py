@@ -8,7 +8,9 @@ from textual.color import Color
 from textual.filter import LineFilter
 from textual.theme import Theme
 
-_HIGHLIGHTS = ("selection", "accent", "busy", "warning", "bad", "text")
+from workbench.tui.settings.themes import OWNER_TONES
+
+_HIGHLIGHTS = (*OWNER_TONES, "selection", "accent", "busy", "warning", "bad", "text")
 
 
 class WithoutColour(LineFilter):

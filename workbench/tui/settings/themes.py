@@ -1,6 +1,7 @@
 """Read themes: small YAML files that give one colour for each meaning."""
 
 import contextlib
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from workbench.model.errors import InputError
 DEFAULT_THEME = "dark"
 TONES = ("background", "surface", "selection", "border", "text", "muted", "accent", "busy", "good", "warning", "bad")
 """Each is also a stylesheet variable, such as `$tone-good`."""
+OWNER_TONES = tuple(f"owner-{number}" for number in range(8))
+"""For telling users apart. A theme's `owners` gives them, and is gone through again if it is shorter."""
 
 
 def config_folder() -> Path:
@@ -61,14 +64,18 @@ def read_theme(path: Path) -> Theme:
     root = load_yaml(str(path))
     if not isinstance(root.value, dict):
         raise InputError('it should hold lines such as `accent: "#7aa2f7"`.')
-    fields = {key.lower(): node.text() for key, node in root.value.items()}
+    nodes = {key.lower(): node for key, node in root.value.items()}
+    listed = nodes.pop("owners").one_or_more() if "owners" in nodes else []
+    fields = {key: node.text() for key, node in nodes.items()}
     for key in fields:
         if key != "dark" and key not in TONES:
-            raise InputError(f"`{key}` is not a known key. Use dark, {', '.join(TONES)}.")
+            raise InputError(f"`{key}` is not a known key. Use dark, owners, {', '.join(TONES)}.")
     dark = str(fields.get("dark", "true")).lower()
     if dark not in ("true", "false"):
         raise InputError("`dark` should be true or false.")
-    return _build_theme(path.stem, dark == "true", {tone: _colour(tone, fields.get(tone)) for tone in TONES})
+    colours = {tone: _colour(tone, fields.get(tone)) for tone in TONES}
+    owners = [_colour("owners", each.text()) for each in listed] or [colours[it] for it in ("busy", "accent", "good")]
+    return _build_theme(path.stem, dark == "true", colours | dict(zip(OWNER_TONES, cycle(owners))))
 
 
 def _colour(tone: str, value: object) -> str:

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from workbench.protocol.views import Lease, Segment
+from workbench.protocol.views import Host, Lease, Segment
 from workbench.tui.cells import is_endless, is_live
 from workbench.tui.timeline.scale import HOUR, Scale
 
 _WORTH = ("run", "suspend", "resume", "parked", "migrate", "transfer", "shutdown")
 """Where a bar has fewer columns than segments, those named last go first."""
+BRIEF_S = 60
+BRIEF_COLUMNS = 3
 
 
 class Piece(NamedTuple):
@@ -30,6 +32,27 @@ class Bar(NamedTuple):
     @property
     def right(self) -> int:
         return self.pieces[-1].right
+
+
+def is_brief(bar: Bar) -> bool:
+    """It is over, and lasted only seconds or is a speck at this zoom."""
+    if is_live(bar.lease):
+        return False
+    lasted_s = (bar.pieces[-1].segment.end - bar.pieces[0].segment.start).total_seconds()
+    return lasted_s < BRIEF_S or bar.right - bar.left < BRIEF_COLUMNS
+
+
+def amount_on(host: Host, lease: Lease, field: str) -> float:
+    """Of `cpus`, `mem_mb` or `gpus`."""
+    if lease.exclusive:
+        return getattr(host, field) or 0
+    return float(getattr(lease, field) * lease.nodes / (len(lease.hosts) or lease.nodes))
+
+
+def share_of(host: Host, leases: Sequence[Lease]) -> float:
+    """The largest part of the host's CPUs, memory or GPUs that they take together."""
+    totals = {field: total for field in ("cpus", "mem_mb", "gpus") if (total := getattr(host, field))}
+    return max((sum(amount_on(host, it, field) for it in leases) / total for field, total in totals.items()), default=1)
 
 
 def is_at_risk(lease: Lease) -> bool:
@@ -88,15 +111,21 @@ def _pieces(chain: list[Segment], scale: Scale) -> list[Piece]:
 
 
 def pack(bars: Sequence[Bar]) -> list[list[Bar]]:
-    """Lanes in which no bars overlap. Live jobs get the first ones, then services, since the last may be merged."""
+    """Lanes in which only brief bars overlap others, since those never open one.
+
+    Live jobs get the first lanes, then services, since the last may be merged.
+    """
     lanes: list[list[Bar]] = [[]]
     taken = [0]
     for bar in sorted(
-        bars, key=lambda bar: (not is_live(bar.lease), is_endless(bar.lease), bar.lease.state == "booked")
+        bars,
+        key=lambda bar: (not is_live(bar.lease), is_brief(bar), is_endless(bar.lease), bar.lease.state == "booked"),
     ):
         columns = (1 << min(bar.right, 4096)) - (1 << max(bar.left, 0))
         lane = next((lane for lane, mask in enumerate(taken) if not mask & columns), len(lanes))
-        if lane == len(lanes):
+        if lane == len(lanes) and is_brief(bar):
+            lane -= 1
+        elif lane == len(lanes):
             lanes.append([])
             taken.append(0)
         lanes[lane].append(bar)
@@ -116,12 +145,16 @@ def share_lines(wanted: Sequence[int], room: int) -> list[int]:
 
 
 def horizon_s(leases: Iterable[Lease], now: float) -> float:
-    """How far ahead is worth showing: every booking, and most of the other work whose end is known."""
-    guaranteed: list[float] = []
+    """How far ahead is worth showing: every booking, the next of each series, and most of the other timed work."""
+    guaranteed: dict[int, float] = {}
     others: list[float] = []
     for lease in leases:
         if is_live(lease) and lease.segments and not lease.open_ended and not is_endless(lease):
             ahead_s = lease.segments[-1].end.timestamp() - now
-            (others if lease.kind == "best-effort" else guaranteed).append(ahead_s)
+            if lease.kind == "best-effort":
+                others.append(ahead_s)
+            else:
+                first = lease.series or lease.id
+                guaranteed[first] = min(ahead_s, guaranteed.get(first, ahead_s))
     most = sorted(others)[len(others) * 9 // 10 :][:1]
-    return max([*guaranteed, *most], default=6 * HOUR)
+    return max([*guaranteed.values(), *most], default=6 * HOUR)

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,7 +16,10 @@ from textual.strip import Strip
 from workbench.protocol.views import Changes, Host, Lease
 from workbench.tui import cells
 from workbench.tui.cells import is_live
+from workbench.tui.context import context_of
+from workbench.tui.hosts.gauges import LEVELS
 from workbench.tui.settings.hints import with_keys
+from workbench.tui.settings.themes import OWNER_TONES
 from workbench.tui.timeline import drawing
 from workbench.tui.timeline.bars import Bar, by_host, horizon_s, share_lines
 from workbench.tui.timeline.drawing import Dot
@@ -42,6 +46,11 @@ LANES = Listing[Lane](
     order=lambda lane: (natural(lane.host.name), lane.number),
     empty=cells.NO_HOSTS,
 )
+
+
+@cache
+def _shade(colour: str, paper: str) -> str:
+    return Color.parse(colour).blend(Color.parse(paper), 0.12).hex6
 
 
 class Timeline(Table[Lane]):
@@ -73,6 +82,7 @@ class Timeline(Table[Lane]):
         self._fitting = True
         self._preferred: int | None = None
         self._label_width = 0
+        self._users: set[str] = set()
 
     # What is where
 
@@ -129,6 +139,7 @@ class Timeline(Table[Lane]):
             self.hosts[host.name] = host
             self._layouts.pop(host.name, None)
         self.marked_hosts &= self.hosts.keys()
+        self._users.update(lease.user for lease in changes.leases)
         for lease in changes.leases:
             for name in by_host(self._leases.get(lease.id, lease)):
                 self._on_host[name].pop(lease.id, None)
@@ -164,7 +175,7 @@ class Timeline(Table[Lane]):
 
     def _arrange(self, changed_hosts: Iterable[Host] = (), scale: Scale | None = None) -> None:
         self._now = time.time()
-        self._label_width = GUTTER + min(16, max(10, *map(len, self.hosts), 0)) + 3
+        self._label_width = GUTTER + min(max(16, self.size.width // 5), max(10, *map(len, self.hosts), 0)) + 3
         scale = self._keep_cursor_in_sight(scale or self.scale)
         if scale != self.scale:
             self.scale, self._layouts = scale, {}
@@ -298,7 +309,7 @@ class Timeline(Table[Lane]):
         dots = self._lane_dots(lane, at_cursor)
         if at_cursor and 0 <= column < len(dots):
             column -= not dots[column].text
-            text = "┃" if dots[column].text == drawing.LOOKS["active"][0] else dots[column].text
+            text = "┃" if dots[column].text in LEVELS else dots[column].text
             dots[column] = Dot(text, "background", "warning")
         ground = ("selection" if self.has_focus else "surface") if at_cursor else "background"
         if self.app.no_color:  # In reverse video, free time would look taken and running work free.
@@ -313,19 +324,24 @@ class Timeline(Table[Lane]):
             return
         glyph, tone = ("", "text") if host.state == "up" else cells.state_look(host.state)
         drawing.write(label, 1, "◆" * (host.name in self.marked_hosts), "accent")
-        drawing.write(label, GUTTER, drawing.shorten(host.name, len(label) - GUTTER - 3), tone)
+        drawing.write(label, GUTTER, cells.shortened(host.name, len(label) - GUTTER - 3), tone)
         drawing.write(label, len(label) - 2, glyph, tone)
 
     def _lane_dots(self, lane: Lane, at_cursor: bool) -> list[Dot]:
         full = self._layout(lane.host.name).full
         chosen = self.lease if at_cursor else None
-        return drawing.lane(self._columns_of(lane), full, self.scale, self._now, chosen.id if chosen else None)
+        status = context_of(self).status
+        owners = bool(self._users - {status and status.user})  # A lone user need not read their name on each bar.
+        columns = self._columns_of(lane)
+        return drawing.lane(
+            lane.host, columns, full, self.scale, self._now, chosen.id if chosen else None, owners=owners
+        )
 
     def _strip(self, dots: list[Dot], ground: str = "background", *, shaded: bool = False) -> Strip:
         colours = self.app.current_theme.variables
         if shaded:  # Solid bars on neighbouring lines would otherwise merge into one block.
-            shade = Color.parse(colours["tone-busy"]).blend(Color.parse(colours["tone-background"]), 0.18)
-            colours = colours | {"tone-busy": shade.hex6}
+            paper = colours["tone-background"]
+            colours = colours | {f"tone-{tone}": _shade(colours[f"tone-{tone}"], paper) for tone in OWNER_TONES}
         segments = [
             Segment("".join(dot.text for dot in run), text_style(colours[f"tone-{tone}"], colours[f"tone-{paper}"]))
             for (tone, paper), run in groupby(dots, lambda dot: (dot.tone, dot.ground or ground))

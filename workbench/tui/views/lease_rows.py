@@ -13,6 +13,7 @@ from workbench.tui.details.pane import Facts
 from workbench.tui.dialogs.booking import ExtendForm
 from workbench.tui.dialogs.confirm import Question
 from workbench.tui.dialogs.submit import SubmitForm
+from workbench.tui.owners import owner
 from workbench.tui.settings.hints import key_of
 from workbench.tui.terminal import open_shell
 from workbench.tui.timeline.bars import is_at_risk, is_reservation
@@ -44,11 +45,18 @@ LEASES = Listing[Lease](
     title="Leases",
     columns=[
         Column("ID", 5, lambda lease: str(lease.id), lambda lease: lease.id, right=True, is_id=True),
-        Column("NAME", 12, lambda lease: lease.name, lambda lease: lease.name.casefold(), grow=2),
+        Column(
+            "NAME",
+            12,
+            lambda lease: "↻" * (lease.series is not None) + lease.name,
+            lambda lease: lease.name.casefold(),
+            grow=2,
+        ),
+        Column("USER", 5, lambda lease: [owner(lease.user)], lambda lease: lease.user, is_id=True),
         Column("STATE", 11, _state, lambda lease: lease.state),
         Column("KIND", 11, lambda lease: cells.muted(lease.kind), lambda lease: lease.kind, minor=4),
         Column("TASK", 7, _work, lambda lease: lease.job or 0, minor=2),
-        Column("ROLE", 7, lambda lease: lease.role, lambda lease: lease.role, minor=3),
+        Column("ROLE", 7, lambda lease: lease.role, lambda lease: lease.role, minor=5),
         Column("HOSTS", 8, lambda lease: compress(lease.hosts) or NOTHING, lambda lease: lease.hosts, grow=1),
         Column("HOLDS", 12, _holds, lambda lease: lease.cpus * lease.nodes, grow=1, minor=1),
         Column(
@@ -65,13 +73,20 @@ LEASES = Listing[Lease](
 
 
 def describe_lease(lease: Lease) -> Facts:
-    owner = lease.user if lease.role == lease.user else f"{lease.user}, role {lease.role}"
+    role = "" if lease.role == lease.user else f", role {lease.role}"
+    role += f", open to {lease.open_to.replace('*', 'all')}" if lease.open_to else ""
     tasks = f" for {'task' if len(lease.tasks) == 1 else 'tasks'} {', '.join(lease.tasks)}" if lease.tasks else ""
     tasks += f", in lease {lease.within}" if lease.within else ""
     return [
         (
             "Lease",
-            [(f"{lease.id} {lease.name}  ", "text"), *cells.state(lease.state), (f"  {lease.kind}, {owner}", "muted")],
+            [
+                (f"{lease.id} {lease.name}  ", "text"),
+                *cells.state(lease.state),
+                (f"  {lease.kind}, ", "muted"),
+                owner(lease.user),
+                (role, "muted"),
+            ],
         ),
         ("Reason", lease.reason and [(cells.short_times(lease.reason), "bad" if is_at_risk(lease) else "text")]),
         ("Service", lease.service and f"{lease.service}: scale or remove it in Services"),
@@ -103,7 +118,8 @@ def _elsewhere(segment: Segment, lease: Lease) -> str:
 
 def _ask_cancel(leases: Sequence[Lease]) -> Question:
     effects = ["Jobs submitted into a reservation are cancelled with it."] * any(map(is_reservation, leases))
-    effects += ["The tasks under a job's lease are cancelled with it."] * (not all(map(is_reservation, leases)))
+    effects += ["The tasks under a job's lease are cancelled with it."] * any(it.job is not None for it in leases)
+    effects += ["The hosts of a maintenance window take work again."] * any(it.kind == "maintenance" for it in leases)
     what = cells.count(len(leases), "lease")
     return Question(f"Cancel {what}?", list(map(cells.lease_summary, leases)), " ".join(effects), f"Cancel {what}")
 
@@ -111,6 +127,15 @@ def _ask_cancel(leases: Sequence[Lease]) -> Question:
 def _cancel(client: Client, leases: Sequence[Lease]) -> str:
     client.lease_cancel(*(lease.id for lease in leases))
     return f"Cancelled lease {leases[0].id}." if len(leases) == 1 else f"Cancelled {len(leases):,} leases."
+
+
+def _ask_cancel_series(leases: Sequence[Lease]) -> Question:
+    effect = "All that is left of the series is cancelled, with the jobs that were submitted into it."
+    return Question("Cancel the whole series?", list(map(cells.lease_summary, leases)), effect, "Cancel the series")
+
+
+def _cancel_series(client: Client, leases: Sequence[Lease]) -> str:
+    return f"Cancelled {cells.count(len(client.lease_cancel(*(it.id for it in leases), series=True)), 'lease')}."
 
 
 def _is_changeable(lease: Lease) -> bool:
@@ -164,4 +189,13 @@ LEASE_ACTIONS = (
         lambda context, lease: context.push_screen(ExtendForm(lease)),
     ),
     RowAction[Lease]("leases.cancel", "x", "cancel", "cancel, after asking", _is_changeable, _cancel, _ask_cancel),
+    RowAction[Lease](
+        "leases.cancel_series",
+        "X",
+        "cancel series",
+        "cancel the rest of its series, after asking",
+        lambda lease: is_live(lease) and lease.series is not None,
+        _cancel_series,
+        _ask_cancel_series,
+    ),
 )

@@ -1,7 +1,7 @@
 """Leases: who holds or has booked what, as a timeline or a table."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -37,8 +37,8 @@ class LeasesView(TableView):
     def __init__(self) -> None:
         self._chart, self._list = TimelinePane(), Pane(LEASES)
         self._timeline = self._chart.timeline
-        self._awaited: int | None = None
-        """A new booking that the cursor goes to once the feed brings it."""
+        self._awaited: Hashable = None
+        """The id of a lease that the cursor goes to once the feed brings it."""
         super().__init__([self._chart, self._list], Details(FactsTab("Lease", self._describe)))
 
     def subscription(self) -> Subscription:
@@ -65,13 +65,21 @@ class LeasesView(TableView):
 
     def _describe(self, row: Lease | Lane) -> Facts:
         if isinstance(row, Lease):
-            return describe_lease(row)
+            return [*describe_lease(row), *self._describe_series(row)]
         if (lease := self._lease) is None:
             return self._describe_gap(row)
         others = [f"{other.id} {other.name}" for other in self._timeline.leases_here if other is not lease]
         more = f" and {len(others) - MAX_LISTED:,} more" if len(others) > MAX_LISTED else ""
         first, *rest = describe_lease(lease)
-        return [first, ("Also here", ", ".join(others[:MAX_LISTED]) + more), *rest]
+        return [first, ("Also here", ", ".join(others[:MAX_LISTED]) + more), *self._describe_series(lease), *rest]
+
+    def _describe_series(self, lease: Lease) -> Facts:
+        if lease.series is None:
+            return []
+        leases = self._list.table.rows.by_id.values()
+        starts = sorted(it.start for it in leases if it.series == lease.series and it.state == "booked" and it.start)
+        shown = ", ".join(map(cells.clock, starts[:MAX_LISTED])) + " …" * (len(starts) > MAX_LISTED)
+        return [("Series", f"{len(starts):,} to come: {shown}" if starts else "no more are booked")]
 
     def _describe_gap(self, lane: Lane) -> Facts:
         host, instant = lane.host, self._timeline.instant
@@ -97,6 +105,11 @@ class LeasesView(TableView):
         self.zoom_to(None)
         if lease and lease != self._lease:
             self._point_at(lease)
+
+    def reveal(self, row_id: Hashable) -> None:
+        self.pane.clear_filter()
+        self._awaited = row_id
+        self._point_at_awaited()
 
     def _point_at(self, lease: Lease) -> None:
         if self.pane is self._chart:

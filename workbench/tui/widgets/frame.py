@@ -11,6 +11,8 @@ from workbench.tui import cells
 from workbench.tui.background import WAIT_S
 from workbench.tui.cells import Line, clickable, to_content
 from workbench.tui.context import context_of
+from workbench.tui.hosts import gauges
+from workbench.tui.hosts.census import Use
 from workbench.tui.settings.hints import key_of
 
 SILENCE_S = WAIT_S + 5
@@ -57,14 +59,15 @@ class Header(Bar):
         parts = [name.truncate(20, ellipsis=True).stylize("bold")]
         parts += [Content.styled(f" {label} ", "bold $tone-background on $tone-warning") for label in self._labels()]
         parts.append(to_content(self._freshness()))
-        for meter_width, gap in ((10, "   "), (5, "  "), (0, "  ")):
-            figures = _figures(self._status, meter_width) if self._status else []
-            line = Content(gap).join([*parts, *map(to_content, figures)])
+        for meter_width, gap in ((10, "   "), (5, "  "), (3, "  "), (0, "  ")):
+            figures = _figures(self._status, meter_width) if self._status else {}
+            line = Content(gap).join([*parts, *map(to_content, figures.values())])
             if line.cell_length <= self.size.width:
                 break
-        while figures and line.cell_length > self.size.width:
-            del figures[min(2, len(figures) - 1) if len(figures) > 3 else -1]
-            line = Content(gap).join([*parts, *map(to_content, figures)])
+        for least in ("mem", "running" if "gpu" in figures else "", "cpu", "running", "hosts", "gpu", "waiting"):
+            if line.cell_length > self.size.width and least in figures:
+                del figures[least]
+                line = Content(gap).join([*parts, *map(to_content, figures.values())])
         self.show(line)
 
     def _labels(self) -> list[str]:
@@ -80,34 +83,51 @@ class Header(Bar):
         return [(f"✗ stale {age}", "bad")] if self.lost or self.silent else [("● live ", "good"), (age, "muted")]
 
 
-def _figures(status: Status, meter_width: int) -> list[Line]:
+def _figures(status: Status, meter_width: int) -> dict[str, Line]:
     def reserved(label: str, total: float, free: float) -> Line:
         meter = [*cells.meter(total - free, total, meter_width), (" ", "text")] if meter_width else []
         return [(label, "muted"), *meter, (f"{cells.percent(total - free, total):>3}", "text")]
 
     all_up = status.hosts_up == status.hosts
-    return [
-        [("hosts ", "muted"), (f"{status.hosts_up}/{status.hosts}", "text" if all_up else "warning")],
-        reserved("cpu ", status.total.cpus, status.free.cpus),
-        reserved("mem ", status.total.mem_mb, status.free.mem_mb),
-        [("running " if meter_width else "run ", "muted"), (f"{status.tasks_running:,}", "busy")],
-        [
-            ("waiting " if meter_width else "wait ", "muted"),
+    held, is_wide = status.total.gpus - status.free.gpus, meter_width > 3
+    gpus = [*reserved("gpu ", status.total.gpus, status.free.gpus)[:-1], *gauges.figures(Use(held, status.total.gpus))]
+    return {
+        "hosts": [("hosts ", "muted"), (f"{status.hosts_up}/{status.hosts}", "text" if all_up else "warning")],
+        **({"gpu": gpus} if status.total.gpus else {}),
+        "cpu": reserved("cpu ", status.total.cpus, status.free.cpus),
+        "mem": reserved("mem ", status.total.mem_mb, status.free.mem_mb),
+        "running": [("running " if is_wide else "run ", "muted"), (f"{status.tasks_running:,}", "busy")],
+        "waiting": [
+            ("waiting " if is_wide else "wait ", "muted"),
             (f"{status.tasks_waiting:,}", "warning" if status.tasks_waiting else "text"),
         ],
-    ]
+    }
 
 
 class ViewTabs(Bar):
-    def choose(self, keys_and_titles: Sequence[tuple[str, str]], current: int) -> None:
-        tabs = []
-        for index, (key, title) in enumerate(keys_and_titles):
-            if index == current:
-                tab = Content.styled(f" {key} {title} ", "bold $tone-background on $tone-accent")
-            else:
-                tab = to_content([(f" {key} ", "accent"), (f"{title} ", "muted")])
-            tabs.append(clickable(tab, f"app.show_view({index})"))
-        self.show(Content(" ").join(tabs))
+    def __init__(self) -> None:
+        super().__init__()
+        self._forms = [Content()]
+        """From the most spacious to the tightest."""
+
+    def choose(self, keys_and_titles: Sequence[tuple[str, str]], current: int, badge: Line) -> None:
+        """The badge follows the last tab."""
+
+        def form(edge: str, between: str, inside: str) -> Content:
+            tabs = []
+            for index, (key, title) in enumerate(keys_and_titles):
+                if index == current:
+                    tab = Content.styled(f"{edge}{key} {title}{edge}", "bold $tone-background on $tone-accent")
+                else:
+                    tab = to_content([(f"{edge}{key}{inside}", "accent"), (f"{title}{edge}", "muted")])
+                tabs.append(clickable(tab, f"app.show_view({index})"))
+            return Content(between).join([*tabs, *([to_content(badge).stylize("bold")] if badge else [])])
+
+        self._forms = [form(" ", " ", " "), form(" ", "", " "), form("", " ", " "), form("", " ", "")]
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        self.show(next((form for form in self._forms if form.cell_length <= self.size.width), self._forms[-1]))
 
 
 class Warnings(Bar):
