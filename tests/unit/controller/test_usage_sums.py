@@ -63,3 +63,15 @@ def test_unknown_load_and_silence_are_never_idle():
     assert gpu.idle_s(300) < 1
     gpu.note(80, 310)
     assert gpu.history(310)[-5:] == [0, 0, None, None, 40]
+
+
+def test_hours_that_release_0_1_stored_still_count():
+    start, end = 1_800_000_123, 1_800_200_456
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(usage.SCHEMA_OF_0_1)
+        for width in usage.WIDTHS_OF_0_1_S:
+            for at, cpus in ((start, 2000), (end, -2000)):
+                row = (width, at - at % width, cpus, cpus * (at % width))
+                db.execute("INSERT INTO usage_steps VALUES (?, ?, 'ada', 'ada', ?, 0, ?, 0)", row)
+        for since, until, seconds in ((0, end + 10**6, end - start), (start + 7, end - 70_000, end - start - 70_007)):
+            assert usage.summed(db, since, until, []) == {Account("ada", "ada", "", ""): usage.Sums(2000 * seconds)}

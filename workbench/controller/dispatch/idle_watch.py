@@ -204,11 +204,11 @@ class IdleWatch:
 
     def _warn(self, lease: Lease, case: _Case, terms: IdleGpus, idle: int, gpus: int) -> None:
         assert terms.warn_after_s is not None
-        kind, subject, end = "gpu.idle", lease.name, "stopped"
+        kind, end = "gpu.idle", "stopped"
         what = "its GPU" if gpus == 1 else f"{idle} of its {counted(gpus, 'GPU')}"
         text = f"has left {what} idle for {span(terms.warn_after_s)} or more"
         if lease.is_reservation:
-            kind, subject, end = "lease.idle", f"reservation {lease.id} ({lease.name})", "cancelled"
+            kind, end = "lease.idle", "cancelled"
             text = f"has not been used for {span(terms.warn_after_s)} or more"
         with self._engine.changing() as state:
             if terms.stop_after_s is not None:
@@ -216,7 +216,12 @@ class IdleWatch:
                 text += f", and will be {end} at {at} if that lasts"
             tasks = state.tasks_under(lease)
             case.warned_at, case.warned_under, case.warning = state.clock, terms, Reason("idle", text)
-            state.note(kind, f"{subject} {text}", task=tasks[0] if tasks else None, lease=lease.id)
+            state.note(
+                kind,
+                f"{lease.name} {text}" + f" (lease {lease.id})" * lease.is_reservation,
+                task=tasks[0] if tasks else None,
+                lease=lease.id,
+            )
             state.ledger.changed[lease.id] = lease  # Its reason now holds the warning, as do those of its tasks.
             for task in tasks:
                 state.touch(task)
@@ -229,9 +234,7 @@ class IdleWatch:
             if lease.is_reservation:
                 reservations.cancel(state, lease, "idle_gpus")
                 lease.why = Reason("left_idle", f"cancelled because nobody used it for {span(after_s)}")
-                state.note(
-                    "lease.reclaimed", f"reservation {lease.id} ({lease.name}) was {lease.reason}", lease=lease.id
-                )
+                state.note("lease.reclaimed", f"{lease.name} was {lease.reason} (lease {lease.id})", lease=lease.id)
                 return
             reason = Reason("left_idle", f"stopped because its GPUs were idle for {span(after_s)}")
             state.note("gpu.reclaimed", f"{lease.name} was {reason}", task=state.tasks_under(lease)[0], lease=lease.id)
