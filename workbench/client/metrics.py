@@ -62,6 +62,7 @@ class Figures(Collector):
             ("memory_bytes", "Its memory.", lambda host: _scaled(host.mem_mb, MIB)),
             ("free_memory_bytes", "Memory that no lease holds.", lambda host: host.free.mem_mb * MIB),
             ("used_memory_bytes", "Measured use of memory.", lambda host: _scaled(host.used_mem_mb, MIB)),
+            ("free_disk_bytes", "Room where it keeps jobs' files.", lambda host: _scaled(host.disk_free_mb, MIB)),
             ("gpus", "Its GPUs.", lambda host: host.gpus),
             ("free_gpus", "GPUs that are on offer.", lambda host: host.free.gpus),
         ]

@@ -204,7 +204,7 @@ def quota_in_the_way(ledger: Ledger, lease: Lease) -> str | None:
 def accept(ledger: Ledger, lease: Lease, plan: Plan) -> bool:
     """Turn the offers behind a plan into the lease's claims, and start it if its time is now."""
     first = plan.segments[0]
-    starts = first.start == ledger.now and first.kind in ("resume", "run")
+    starts = first.start == ledger.now and first.kind in ("resume", "run") and not lease.paused
     if lease.shape.exclusive and exceeded_quota(ledger, lease, ledger.now, plan.segments[-1].end, plan.slots):
         return False
     if starts:

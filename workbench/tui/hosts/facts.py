@@ -1,5 +1,6 @@
 """A host in detail: its meters and history, its GPUs, and the work that holds it."""
 
+from workbench.formats.text.units import format_size
 from workbench.protocol.views import GpuDevice, Lease
 from workbench.tui import cells
 from workbench.tui.cells import Line, is_endless
@@ -49,6 +50,7 @@ def describe_host(row: HostRow) -> Facts:
         ("Free", [*gauges.free(row), (until, "text")] if host.state == "up" and not row.is_login else None),
         ("CPU", _resource(row.cpus, Use(host.used_cpus, host.cpus), cpu_history)),
         ("Memory", _resource(row.mem, Use(host.used_mem_mb, host.mem_mb), mem_history, memory=True)),
+        ("Disk", None if host.disk_free_mb is None else [(f"{format_size(host.disk_free_mb)} free", "text")]),
         ("Held by", gauges.holders(row)),
         ("GPUs", [*gauges.gpu_cells(row, 6), (f"  {gauges.models(row)}", "muted")] if host.gpu_devices else None),
         *(("Outside", _outside(gpu)) for gpu in host.gpu_devices if gpu.outside),
