@@ -1,5 +1,7 @@
 """`--from`, between hosts that share no disk."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.lab import until
@@ -97,3 +99,15 @@ def test_on_a_shared_disk_the_script_is_staged_beside_the_files(make_lab):
     lab.open_gate()
     lab.wait(second)
     assert lab.log(second.id) == f"hi\n{lab.client.tasks(second.id)[0].sandbox}\n"
+
+
+@pytest.mark.slow
+def test_jobs_that_wait_for_the_same_files_share_one_copy(make_lab):
+    lab = make_lab()
+    first = lab.client.submit(f"{lab.gate()}; head -c 20000000 /dev/urandom > big").id
+    followers = [lab.client.submit("test -s big", from_=f"{first}:big", hold=True).id for _ in range(10)]
+    lab.open_gate()
+    lab.client.release(*followers)
+    assert {lab.wait(each).state for each in followers} == {"succeeded"}
+    runner = Path(f"/proc/{lab.host('n1').runner_pid}/io").read_text()
+    assert int(runner.split("wchar:")[1].split()[0]) < 4 * 20_000_000

@@ -4,6 +4,7 @@ import asyncio
 import glob
 import logging
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from workbench.controller.change_feed import Touched
 from workbench.controller.dispatch.launch_spec import attempt_key
@@ -21,8 +22,10 @@ from workbench.model.errors import Refused, Unavailable, WorkbenchError
 from workbench.model.job import Job
 from workbench.model.reasons import Reason
 from workbench.model.request import Staged
+from workbench.runner.messages import ManifestEntry
 
 COPIES_AT_ONCE = 8
+COPIES_REMEMBERED = 16
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 10.0
 
 log = logging.getLogger(__name__)
@@ -37,8 +40,12 @@ class InputGatherer:
         self._content = content
         self._sources = Sources(engine)
         self._work: dict[int, asyncio.Task[None]] = {}
-        self._watched: dict[int, tuple[set[int], asyncio.Event]] = {}
-        """By waiting job: the jobs whose files it needs, and what is set when one of them changes."""
+        self._watchers: dict[int, set[asyncio.Event]] = {}
+        """By source job: what is set when it changes."""
+        self._reading = asyncio.Semaphore(COPIES_AT_ONCE)
+        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._copies: dict[tuple[str, str], tuple[object, list[ManifestEntry]]] = {}
+        """By attempt and place: how the files looked, and what they became. Jobs often wait for the same ones."""
         self._reasons: dict[int, Reason] = {}
 
     def reason(self, job: Job) -> Reason:
@@ -56,8 +63,7 @@ class InputGatherer:
     def follow(self, changes: Changes) -> None:
         for job in changes.jobs.values():
             self._follow_job(job)
-        for sources, changed in self._watched.values():
-            if not sources.isdisjoint(changes.jobs.keys()):
+            for changed in self._watchers.get(job.id, ()):
                 changed.set()
 
     def close(self) -> None:
@@ -70,7 +76,6 @@ class InputGatherer:
             if work is not None:
                 self._work.pop(job.id).cancel()
                 self._reasons.pop(job.id, None)
-                self._watched.pop(job.id, None)
         elif work is None or work.done():
             self._work[job.id] = asyncio.create_task(self._gather(job))
 
@@ -96,18 +101,24 @@ class InputGatherer:
 
     async def _await_sources(self, job: Job) -> Reason | None:
         """Return why one of them never will succeed, or None once all have."""
-        _, changed = self._watched[job.id] = self._source_ids(job), asyncio.Event()
-        unmet = list(job.request.inputs)
-        while True:
-            changed.clear()
-            verdicts = {each: verdict for each in unmet if (verdict := self._sources.verdict(each))}
-            failure = next((each for each in verdicts.values() if each.code == "dependency_failed"), None)
-            if failure or not verdicts:
-                del self._watched[job.id]
-                return failure
-            unmet = list(verdicts)
-            self._tell(job, verdicts[unmet[0]])
-            await changed.wait()
+        sources, unmet, changed = self._source_ids(job), list(job.request.inputs), asyncio.Event()
+        for source in sources:
+            self._watchers.setdefault(source, set()).add(changed)
+        try:
+            while True:
+                changed.clear()
+                verdicts = {each: verdict for each in unmet if (verdict := self._sources.verdict(each))}
+                failure = next((each for each in verdicts.values() if each.code == "dependency_failed"), None)
+                if failure or not verdicts:
+                    return failure
+                unmet = list(verdicts)
+                self._tell(job, verdicts[unmet[0]])
+                await changed.wait()
+        finally:
+            for source in sources:
+                self._watchers[source].discard(changed)
+                if not self._watchers[source]:
+                    del self._watchers[source]
 
     async def _fetch_all(self, job: Job, files: FetchedFiles) -> Staged:
         sources = [source for wanted in job.request.inputs for source in self._sources.of(wanted)]
@@ -117,9 +128,10 @@ class InputGatherer:
             for source in rest:
                 await self._fetch_persistently(job, source, files)
 
+        self._tell(job, Reason("staging", "waiting for its turn to copy the files of --from"))
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(COPIES_AT_ONCE):
+                for _ in range(min(len(sources), COPIES_AT_ONCE)):
                     group.create_task(fetch_in_turn())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
@@ -128,6 +140,7 @@ class InputGatherer:
     async def _fetch_persistently(self, job: Job, source: Source, files: FetchedFiles) -> None:
         waits, host = pauses(FIRST_PAUSE_S, LONGEST_PAUSE_S), source.task.host
         what = f"{source.path} of task {source.task.id}"
+        turn = self._turns.setdefault((source.task.id, source.path), asyncio.Lock())
         self._engine.store.retention.check_kept(source.job.id, f"{what} cannot be had")
         while True:
             state = self._engine.state
@@ -135,7 +148,8 @@ class InputGatherer:
                 fate = "was declared dead" if host in state.dead_hosts else "is no longer in the cluster file"
                 raise Refused(f"{what} is on {host}, which {fate}")
             try:
-                return await self._fetch(job, source, files, f"copying {what} from {host}")
+                async with turn, self._reading:
+                    return await self._fetch(job, source, files, f"copying {what} from {host}")
             except Unavailable as error:
                 way_out = f"`workbench declare-dead {host}` would give it up"
                 text = f"still trying to copy {what}: {str(error).rstrip('.')}; {way_out}"
@@ -165,7 +179,16 @@ class InputGatherer:
             done += sum(size for _, _, size in stretches)
             return await link.read_results([Part(key, *each) for each in stretches], manifest)
 
-        await files.add(source.folder, source.path, listed, read)
+        place = key, source.folder + source.path
+        looks = (
+            [(each["path"], each["size"], each["mtime"], each["mode"]) for each in listed["files"]],
+            listed.get("links"),
+        )
+        if (earlier := self._copies.get(place)) and earlier[0] == looks and await files.adopt(earlier[1]):
+            return
+        self._copies[place] = looks, await files.add(source.folder, source.path, listed, read)
+        if len(self._copies) > COPIES_REMEMBERED:
+            del self._copies[next(iter(self._copies))]
 
     async def _settle(self, job_id: int, outcome: Staged | Reason) -> None:
         """The content is spared from gc until the store names it."""

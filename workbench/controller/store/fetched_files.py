@@ -39,7 +39,7 @@ class FetchedFiles:
         self._size_bytes = 0
         self._turn = asyncio.Lock()
 
-    async def add(self, folder: str, root: str, listed: Results, read: Read) -> None:
+    async def add(self, folder: str, root: str, listed: Results, read: Read) -> list[ManifestEntry]:
         """What a host has `listed` at `root` lands in `folder`. Small files that arrive together are stored as one."""
         entries: dict[str, ManifestEntry] = {
             path: {"path": folder + path, "kind": "link", "target": str(target)}
@@ -51,34 +51,51 @@ class FetchedFiles:
         if any(not f"{path}/".startswith(f"{root}/") or ".." in path.split("/") for path in entries):
             raise Refused("its host listed a file that was not asked for")
         size = sum(each["size"] for each in listed["files"])
-        self._check_room(len(entries), size)
+        self._check_limits(len(entries), size)
+        if size > (free := shutil.disk_usage(self._content.folder).free):
+            raise Refused(f"it has {format_bytes(size)}, and the controller's disk has {format_bytes(free)} free")
         self._size_bytes += size
         try:
             for stretches in _reads(listed["files"]):
                 await self._store_all(entries, stretches, await read(stretches))
+            await self._flush()
         except BaseException:
             self._size_bytes -= size
             raise
         self._entries |= {entry["path"]: entry for entry in entries.values()}
+        return list(entries.values())
+
+    async def adopt(self, entries: list[ManifestEntry]) -> bool:
+        """Take what `add` has fetched for another job, if its content is still here."""
+        digests, size = list(set(manifests.hashes(entries))), sum(entry.get("size", 0) for entry in entries)
+        self._content.expect(self._sender, self._token, digests, self._is_submitted)
+        if await asyncio.to_thread(self._content.missing, digests):
+            return False
+        self._check_limits(len(entries), size)
+        self._entries |= {entry["path"]: entry for entry in entries}
+        self._size_bytes += size
+        return True
 
     async def finish(self, staged: Staged | None, places: list[str]) -> Staged:
         """What was staged at one of the `places` gives way."""
         kept = await asyncio.to_thread(self._beside, staged.manifest, set(places)) if staged else []
         manifest = await self._store(msgspec.json.encode(kept + [self._entries[at] for at in sorted(self._entries)]))
-        await asyncio.to_thread(self._content.put, self._sender, [], b"")  # It returns once all is on disk.
+        await self._flush()
         files, size = (staged.files, staged.size_bytes) if staged else (0, 0)
         return Staged(manifest, files + len(self._entries), size + self._size_bytes)
 
     def close(self) -> None:
         self._content.give_up(self._sender)
 
-    def _check_room(self, files: int, size: int) -> None:
+    async def _flush(self) -> None:
+        async with self._turn:
+            await asyncio.to_thread(self._content.put, self._sender, [], b"")
+
+    def _check_limits(self, files: int, size: int) -> None:
         if len(self._entries) + files > MOST_FILES:
             raise Refused(f"--from brings up to {MOST_FILES:,} files. Have the job put them in an archive")
         if self._most_mb is not None and self._size_bytes + size > self._most_mb * 2**20:
             raise Refused(f"{format_bytes(self._size_bytes + size)} is more than `access.max_staged` allows")
-        if size > (free := shutil.disk_usage(self._content.folder).free):
-            raise Refused(f"it has {format_bytes(size)}, and the controller's disk has {format_bytes(free)} free")
 
     async def _store_all(
         self, entries: dict[str, ManifestEntry], stretches: list[Stretch], arrived: list[bytes | str]
