@@ -8,6 +8,7 @@ from benchmarks.measuring import Skipped
 NAMES = (
     "dispatch",
     "commands",
+    "squeue",
     "executor",
     "simulation",
     "gpu_lab",

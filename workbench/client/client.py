@@ -124,8 +124,14 @@ class Client:
         submission = prepare_batch(path, list(map(str, args)), keyword_options(options), self._cluster)
         job = self._send(submission, dry_run or "test-only" in submission.switches, None)
         if "wait" in submission.switches and job.id is not None:
-            return replace(self.wait(job.id), notes=job.notes)
+            return replace(self._wait_for_batch(job), notes=job.notes)
         return job
+
+    def _wait_for_batch(self, job: views.Job) -> views.Job:
+        """An array may consist of several jobs. The first that did not succeed then stands for them."""
+        assert job.id is not None
+        ended = [self.wait(each) for each in range(int(job.slurm.get("array_first", job.id)), job.id + 1)]
+        return next((each for each in ended if each.state != "succeeded"), ended[-1])
 
     def singa(
         self,

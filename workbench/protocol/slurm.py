@@ -20,6 +20,8 @@ class Part(Struct, omit_defaults=True, gc=False):
     index: int | None = None
     ranges: list[tuple[int, int, int]] = []
     """For tasks that were never launched."""
+    is_own_job: bool = False
+    """It is a task of an array, but to other calls it is the job `id`."""
     code: str | None = None
     fate: str | None = None
     """While it is stopping."""

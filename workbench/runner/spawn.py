@@ -37,8 +37,14 @@ def choose_workdir(launch: Launch, sandbox: str) -> str:
 def with_home_environment(launch: Launch, login_env: dict[str, str]) -> Launch:
     """The submitter's HOME and PATH mean something only in their home. A laptop's may have the same path as ours."""
     theirs = launch.get("home_env")
-    if not theirs or theirs.get("HOME") != login_env.get("HOME"):
+    if not theirs:
         return launch
+    if theirs.get("HOME") != login_env.get("HOME"):
+        # A batch script that runs where it was submitted counts on its programs there, as under Slurm.
+        is_in_place = launch.get("shared_disk") and os.path.isdir(launch.get("submit_dir") or "")
+        if not is_in_place or not launch.get("batch", {}).get("script") or "PATH" not in theirs:
+            return launch
+        theirs = {"PATH": theirs["PATH"]}
     if not launch.get("shared_disk") and not os.path.isdir(launch.get("submit_dir") or ""):
         return launch
     merged = launch.copy()

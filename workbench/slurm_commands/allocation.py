@@ -110,4 +110,4 @@ def _guest(run: Invocation, options: dict[str, str], command: list[str]) -> Gues
     if extra := [name for name, value in options.items() if single.get(name) != value]:
         where = "on a later host" if row.job.has_steps else "in a job that is no batch script"
         raise Refused(f"--{extra[0]} cannot be honoured {where}, where srun starts one copy with all that the job has")
-    return Guest(row.target if row.job.is_array else f"{row.job.id}.{row.part.hosts.index(host)}", command)
+    return Guest(row.target if row.is_task else f"{row.whole}.{row.part.hosts.index(host)}", command)

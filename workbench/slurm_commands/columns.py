@@ -17,6 +17,8 @@ class Field(NamedTuple, Generic[T]):
     """For `--Format`."""
     header: str
     value: Callable[[T], object]
+    is_cut: bool = True
+    """Where it is wider than its column."""
 
 
 class Column(NamedTuple, Generic[T]):
@@ -34,9 +36,11 @@ class Layout(NamedTuple, Generic[T]):
     def print(self, run: Invocation, rows: Sequence[T], *, header: bool) -> None:
         cells = []
         for field, width, is_right, suffix in self.columns:
-            values = [field.header] * header + [plain(str(each)) for each in map(field.value, rows)]
+            values = [field.header[: width if width > 0 else None]] * header + [
+                plain(str(each)) for each in map(field.value, rows)
+            ]
             width = max(len(field.header), *map(len, values), 0) if width < 0 else width
-            shape = f"{'>' if is_right else '<'}{width}.{width}" if width else ""
+            shape = f"{'>' if is_right else '<'}{width}" + f".{width}" * field.is_cut if width else ""
             cells.append([format(each, shape) + suffix for each in values])
         lines = zip(*cells, strict=True) if cells else [()] * (len(rows) + header)
         run.print(*(self.prefix + "".join(line) for line in lines))
@@ -54,7 +58,7 @@ def read_layout(run: Invocation, options: Options, default: str, fields: Sequenc
         text = options.get("format", default)
         text = "|".join(f"%{letter}" for letter in by_name) if text == "%all" else text.replace("%%", "\0")
         prefix = text.partition("%")[0].replace("\0", "%")
-        items_of = re.findall(r"%(\.?)([0-9]{0,9}|#)([^%0-9#]?)([^%]*)", text)
+        items_of = re.findall(r"%(\.?)(#|[0-9]{0,9})([^%0-9#]?)([^%]*)", text)
         found = [(letter, dot, width, suffix.replace("\0", "%")) for dot, width, letter, suffix in items_of]
     columns = []
     for name, dot, width, suffix in found:

@@ -69,9 +69,8 @@ class Invocation:
         try:
             pairs, rest = getopt.gnu_getopt(list(words), letters, list({n + "=" * bool(t) for _, n, t in entries}))
         except getopt.GetoptError as error:
-            raise Failure(
-                f"{self.name}: {_as_getopt_says(error)}", f'Try "{self.name} --help" for more information'
-            ) from None
+            hint = [f'Try "{self.name} --help" for more information'] * (self.name != "sacct")
+            raise Failure(f"{self.name}: {_as_getopt_says(error)}", *hint) from None
         options = Options()
         for written, value in pairs:
             name = names.get(written, written[2:])

@@ -76,7 +76,17 @@ class Row:
 
     @property
     def target(self) -> str:
-        return str(self.job.id) if self.part.index is None else f"{self.job.id}.{self.part.index}"
+        """As our other calls name it."""
+        return f"{self.job.id}.{self.part.index}" if self.part.index is not None and self.is_task else str(self.whole)
+
+    @property
+    def is_task(self) -> bool:
+        return self.job.is_array and not self.part.is_own_job
+
+    @property
+    def whole(self) -> int:
+        """The job of ours that it belongs to."""
+        return self.part.id if self.part.is_own_job else self.job.id
 
     @property
     def array_index(self) -> str:

@@ -76,7 +76,7 @@ def _cancel(run: Invocation, options: Options, found: list[Row], whole: set[int]
     by_user: dict[str, dict[str, None]] = {}
     for row in found:
         tasks = row.each_task() if row.part.ranges else [row]
-        targets = [str(row.job.id)] if row.job.id in whole else [each.target for each in tasks]
+        targets = [str(row.whole)] if row.job.id in whole else [each.target for each in tasks]
         by_user.setdefault(row.job.user, {}).update(dict.fromkeys(targets))
         if "verbose" in options:
             run.warn(f"scancel: Terminating job {row.id}")

@@ -80,14 +80,15 @@ def _live(found: list[Row]) -> list[Row]:
 
 def _whole(found: list[Row]) -> list[str]:
     """The tasks of an array share their settings, so one that is named alone is refused by its call."""
-    row = found[0]
+    if not (row := found[0]).is_task:
+        return [each.target for each in found if not each.has_ended]
     is_one = len(found) == 1 and row.part.index is not None and sum(len(range(*each)) for each in row.job.indexes) > 1
     return [row.target if is_one else str(row.job.id)]
 
 
 def _hold(run: Invocation, found: list[Row]) -> None:
-    if any(row.state == "PENDING" or row.part.fate == "waiting" for row in _live(found)):
-        run.call(calls.Hold(_whole(found)))
+    if waiting := [row for row in _live(found) if row.state == "PENDING" or row.part.fate == "waiting"]:
+        run.call(calls.Hold(_whole(found if found[0].is_task else waiting)))
 
 
 def _release(run: Invocation, found: list[Row]) -> None:
@@ -97,12 +98,13 @@ def _release(run: Invocation, found: list[Row]) -> None:
 
 def _requeue(run: Invocation, found: list[Row], *, hold: bool = False) -> None:
     # The last task of an array has the array's id. When it gives its own, it means itself.
-    found = [row for row in found if (row.job.id, row.part.index) == run.own_task] or found
+    job, index = run.own_task or (0, 0)
+    found = [row for row in found if row.target in (f"{job}", f"{job}.{index}") and not row.part.ranges] or found
     running = [row for row in found if row.state != "PENDING" and not row.has_ended]
     failed = [row for row in found if row.has_ended and row.state != "COMPLETED" and not row.part.ranges]
     if not found[0].job.requeue:
         raise Refused("Requested operation is presently disabled")
-    if hold and (failed or found[0].job.is_array):
+    if hold and (failed or found[0].is_task):
         raise Refused("Only a running job that is no array can be requeued and held")
     if not running and not failed:
         raise Refused("Job has already finished" if found[0].has_ended else "Job is pending execution")

@@ -95,7 +95,8 @@ def _nodes(run: Invocation, name: str) -> list[list[str]]:
     nodes = {node.host.name: node for node in nodes_of(run)}
     names = list(run.hosts(Options(nodelist=name)))
     if unknown := [each for each in names if each not in nodes]:
-        raise Failure(f"Node {unknown[0]} not found")
+        run.print(f"Node {unknown[0]} not found")
+        raise Failure
     return [_node(node) for each, node in nodes.items() if each in names or not names]
 
 
@@ -126,7 +127,8 @@ def _node(node: Node) -> list[str]:
 def _partitions(run: Invocation, name: str) -> list[list[str]]:
     found, nodes = [each for each in run.site.partitions if name in ("", each.name)], nodes_of(run)
     if not found:
-        raise Failure(f"Partition {name} not found")
+        run.print(f"Partition {name} not found")
+        raise Failure
     return [_partition(each, [node for node in nodes if each.name in node.partitions]) for each in found]
 
 

@@ -48,16 +48,11 @@ def size(mb: int, unit: str = "") -> str:
 
 
 def indexes(ranges: Iterable[tuple[int, int, int]], throttle: int | None = None) -> str:
-    """Such as `1-4,9%2`. Only one evenly spaced run is written with its step."""
-    spans = [range(*each) for each in ranges]
-    if len(spans) == 1 and spans[0].step > 1 and len(spans[0]) > 2:
-        words = [f"{spans[0][0]}-{spans[0][-1]}:{spans[0].step}"]
-    else:
-        words = [
-            str(each[0]) if len(each) == 1 else f"{each[0]}-{each[-1]}" + f":{each.step}" * (each.step > 1)
-            for span in spans
-            for each in ([span] if span.step == 1 or len(span) > 2 else [range(one, one + 1) for one in span])
-        ]
+    """Such as `1-4,9%2`. Only a long run is written with its step."""
+    words: list[str] = []
+    for run in (range(*each) for each in ranges):
+        is_spelt_out = len(run) == 1 or (run.step > 1 and (len(run) <= 5 or run[-1] - run[0] <= 10))
+        words += map(str, run) if is_spelt_out else [f"{run[0]}-{run[-1]}" + f":{run.step}" * (run.step > 1)]
     return ",".join(words) + f"%{throttle}" * bool(throttle)
 
 

@@ -65,7 +65,7 @@ FIELDS: list[Field[Row]] = [
     Field("i", "jobarrayid", "JOBID", lambda row: row.id),
     Field("j", "name", "NAME", lambda row: row.job.name),
     Field("k", "comment", "COMMENT", lambda row: row.job.comment or "(null)"),
-    Field("l", "timelimit", "TIME_LIMIT", lambda row: short_span(row.limit_s)),
+    Field("l", "timelimit", "TIME_LIMIT", lambda row: short_span(row.limit_s), is_cut=False),
     Field("m", "minmemory", "MIN_MEMORY", lambda row: spelling.size(row.stated_mem_mb)),
     Field("n", "reqnodes", "REQ_NODES", lambda row: spelling.host_list(row.job.hosts)),
     Field("o", "command", "COMMAND", lambda row: row.job.command or "(null)"),
@@ -90,8 +90,8 @@ FIELDS: list[Field[Row]] = [
     Field("I", "cores", "CORES_PER_SOCKET", lambda row: row.field("cores_per_socket", "*")),
     Field("J", "threads", "THREADS_PER_CORE", lambda row: row.field("threads_per_core", "*")),
     Field("K", "arraytaskid", "ARRAY_TASK_ID", lambda row: row.array_index),
-    Field("L", "timeleft", "TIME_LEFT", lambda row: short_span(_left_s(row))),
-    Field("M", "timeused", "TIME", lambda row: short_span(row.elapsed_s)),
+    Field("L", "timeleft", "TIME_LEFT", lambda row: short_span(_left_s(row)), is_cut=False),
+    Field("M", "timeused", "TIME", lambda row: short_span(row.elapsed_s), is_cut=False),
     Field("N", "nodelist", "NODELIST", lambda row: row.nodelist),
     Field("O", "contiguous", "CONTIGUOUS", lambda row: row.field("contiguous", "0")),
     Field("P", "partition", "PARTITION", lambda row: row.job.partition),
@@ -139,8 +139,8 @@ _SORT_KEYS: dict[str, Callable[[Row], object]] = {field.letter: field.value for 
 
 
 def squeue(run: Invocation, words: Sequence[str]) -> int:
-    words = [word for word, after in zip(words, [*words[1:], "-"], strict=False) if (word, after[:1]) != ("-j", "-")]
-    options, rest = run.read_options(words, _OPTIONS, _VARIABLES)
+    is_bare = words[-1:] == ["-j"] and words[-2:-1] != ["-S"]  # Its list may be left out.
+    options, rest = run.read_options(words[:-1] if is_bare else words, _OPTIONS, _VARIABLES)
     options["jobs"] = ",".join([options.get("jobs", ""), *rest])
     options["user"] = ",".join([options.get("user", ""), options.get("users", "")])
     if options.keys().isdisjoint(("format", "Format", "long", "start")):

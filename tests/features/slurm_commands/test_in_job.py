@@ -92,3 +92,13 @@ def test_signals_reach_the_steps_or_the_script_and_cancel_nothing(common_lab):
         until(lambda: lab.client.show(job.id).state == "running" and lab.log(job.id) == expected)  # noqa: B023
     lab.wb("scancel", "--signal=SIGUSR2", job.id)
     assert lab.wait(job).state == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("start", "expected"), [("#!/bin/bash -l", "exec"), ("#!/bin/bash", "exec"), ("#!/bin/bash\nPATH=/bin", "function")]
+)
+def test_the_commands_outlast_a_new_path_and_srun_in_the_background_is_itself(common_lab, start, expected):
+    (common_lab.project / "job.sh").write_text(
+        f"{start}\nsinfo -ho %V; [ $(type -t srun) = file ] && echo exec || echo function"
+    )
+    assert common_lab.log(common_lab.client.sbatch("job.sh", wait=True).id) == f"lab\n{expected}\n"

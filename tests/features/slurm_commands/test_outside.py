@@ -8,6 +8,7 @@ import select
 import pytest
 
 from tests.lab import until
+from workbench import Refused
 from workbench.slurm_commands.commands import execute
 from workbench.slurm_commands.invocation import Invocation
 
@@ -143,3 +144,35 @@ def test_a_pty_step_has_job_control_and_ends_with_its_client(common_lab):
     client.terminate()
     assert lab.wait(lab.client.jobs()[-1]).state == "cancelled"
     os.close(near)
+
+
+@pytest.mark.slow
+def test_an_array_of_gangs_runs_and_is_followed_as_one(common_lab, make_shell):
+    lab, shell = common_lab, make_shell(common_lab)
+    show = "srun printenv SLURM_ARRAY_TASK_ID SLURM_ARRAY_JOB_ID"
+    array = int(shell.out(f"sbatch --parsable -H -a 2-8:2%1 -n 4 --wrap '{show}'"))
+    follower = lab.client.sbatch(wrap=f"sacct -XnPj {array} -o jobid,state,nnodes", dependency=f"afterany:{array}")
+    assert ask(lab, "scancel", f"{array}_8") == ask(lab, "scontrol", "release", array) == (0, "")
+    lab.wait(follower)
+    states = {2: "COMPLETED", 4: "COMPLETED", 6: "COMPLETED", 8: "CANCELLED"}
+    assert lab.log(follower.id).split() == [f"{array}_{index}|{state}|2" for index, state in states.items()]
+    assert sorted((lab.project / f"slurm-{array}_4.out").read_text().split()) == sorted(["4", str(array)] * 4)
+    assert shell("sbatch -W -a 0-1 -N2 --wrap 'exit $((5 - 5 * SLURM_ARRAY_TASK_ID))'").status == 5
+
+
+def test_partitions_give_their_defaults_and_rare_headers_are_taken(make_lab):
+    defaults = {"default": True, "default_mem_per_cpu": "300M", "default_qos": "low", "default_account": "vision"}
+    lab = make_lab(
+        {"n1": {"gpus": 2, "attributes": {"gpu_model": "Tesla V100, NVIDIA H100"}}}, partitions={"p": defaults}
+    )
+    wrap = "echo $SLURM_MEM_PER_CPU $SLURM_JOB_QOS $SLURM_JOB_ACCOUNT $SLURM_GPUS_ON_NODE"
+    job = lab.client.sbatch(
+        wrap=wrap, cpus_per_task=2, gres="gpu:v100:1,gpu:h100:1", dependency="afterany:99", wait=True
+    )
+    assert (lab.log(job.id), job.mem_mb) == ("300 low vision 2\n", 600)
+    assert "any of that host's GPUs" in job.notes[0] and "no job 99" in job.notes[1]
+    with pytest.raises(Refused, match="no job 99"):
+        lab.client.sbatch(wrap="true", dependency="afterok:99")
+    assert lab.client.sbatch(wrap="true", mem=100, account="own", dry_run=True).mem_mb == 100
+    crowded = lab.client.sbatch(wrap="true", nodes=1, ntasks=2, ntasks_per_node=1, dry_run=True)
+    assert (crowded.nodes, crowded.cpus) == (1, 2) and "passed over" in crowded.notes[0]

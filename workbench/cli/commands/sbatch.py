@@ -48,7 +48,7 @@ def sbatch(context: typer.Context) -> None:
         print(job.id if "parsable" in switches else f"Submitted batch job {job.id}")
     if "wait" in switches and job.id is not None:
         sys.stdout.flush()
-        raise typer.Exit(exit_status(client().wait(job.id)))
+        raise typer.Exit(exit_status(client()._wait_for_batch(job)))
 
 
 def submit_script(

@@ -77,7 +77,7 @@ def _sbatch(client: Callable[[], Client], run: Invocation, words: Sequence[str])
     except (InputError, Refused) as error:
         raise sbatch.refusal(run, error) from None
     sbatch.announce(run, job, switches)
-    return exit_status(client().wait(job.id)) if "wait" in switches and job.id is not None else 0
+    return exit_status(client()._wait_for_batch(job)) if "wait" in switches and job.id is not None else 0
 
 
 def _srun(client: Callable[[], Client], run: Invocation, words: Sequence[str]) -> int:

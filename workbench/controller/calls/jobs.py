@@ -9,6 +9,7 @@ from workbench.controller.access import member_limits, request_rules
 from workbench.controller.access.caller import Caller
 from workbench.controller.access.earlier_jobs import check_earlier_jobs
 from workbench.controller.access.permissions import ADMIN, ANYONE, owner_of
+from workbench.controller.calls.batch_dependencies import as_slurm_reads
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.modify import ask_to_release
 from workbench.controller.calls.registry import handles
@@ -19,6 +20,7 @@ from workbench.core.jobs import admission, commands, manual_launch, reservations
 from workbench.core.jobs.job_lifecycle import new_lease
 from workbench.core.scheduler.explain import hosts_with_room, is_crowded_out, yield_warning
 from workbench.core.state import State
+from workbench.formats.slurm import gang_arrays
 from workbench.model.effects import Event
 from workbench.model.errors import Refused, Unavailable, WorkbenchError
 from workbench.model.job import Job
@@ -74,12 +76,13 @@ async def await_policy_hosts(controller: Controller) -> None:
 @handles(calls.Submit, ANYONE)
 async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> views.Job:
     """A `preflight` is a dry run that the real call follows, with the same token, once the files are uploaded."""
-    request, dry_run = call.request, call.dry_run
+    request, dry_run = gang_arrays.on_its_own(call.request), call.dry_run
     engine, books = controller.engine, reservations.guaranteed_kind(request) is not None
     await await_policy_hosts(controller)
     if (earlier := submitted_before(controller, call.token)) is not None:
         return earlier
     request, gpu_notes = _with_reserved_gpus(engine.state, as_submitted(controller, request, dry_run=dry_run))
+    request, dependency_notes = as_slurm_reads(controller.records, request)
     values = {} if dry_run else check_secrets(request, call.secrets)
     admitting = controller.gate.admitting(
         request, caller.user, call.token, "job", dry_run=dry_run, preflight=call.preflight
@@ -92,7 +95,9 @@ async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> 
         ended = controller.records.ended_dependencies(request)
         request = _on_real_hosts(engine.state, request) if request.terminal else request
         with engine.changing() as state:
-            job = admission.admit(state, request, caller.user, call.token, ended)
+            is_split = gang_arrays.is_gang_array(request)
+            parts = gang_arrays.split(request, state.last_job_id + 1) if is_split else [request]
+            job = admission.admit(state, parts[0], caller.user, call.token, ended)
             if books:
                 request_rules.check_booked_job(state.cluster, caller, job)
                 start = reservations.start_of(state, request)
@@ -100,7 +105,10 @@ async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> 
             member_limits.check_queue(state, caller)
             events = len(state.changes.events)
             fits_now = hosts_with_room(state.ledger, new_lease(state, job)) if dry_run and not call.preflight else []
-            if not dry_run:
+            for place, part in enumerate(() if dry_run else parts):
+                if is_split:  # Each is admitted as the first was. The last answers to the call's token.
+                    token = call.token if part is parts[-1] else f"{call.token}-{place}"
+                    job = admission.admit(state, part, caller.user, token, ended)
                 with _keeping_secrets(controller, [job], values):
                     admission.enter(state, job, may_force(caller))
             victims = victim_notes(state.changes.events[events:])
@@ -124,8 +132,12 @@ async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> 
         and not admission.knows_gpu_models(controller.engine.state)
     ):
         view.notes.append("The GPU type is not checked, because no host has the attribute gpu_model.")
+    elif "," in str(job.request.slurm.get("gpu_type")) and not job.shape.delegated:
+        view.notes.append("Its host has each of these GPU types, but the job may get any of that host's GPUs.")
     view.notes += mail_notes(controller.engine.cluster, controller.notices.chosen, job)
-    view.notes += gpu_notes + _simulation_notes(controller.engine.state, job)
+    if is_split and not dry_run:
+        view.notes.append(f"Its tasks have several hosts, so each is a job: {job.id - len(parts) + 1} to {job.id}.")
+    view.notes += dependency_notes + gpu_notes + _simulation_notes(controller.engine.state, job)
     return view
 
 

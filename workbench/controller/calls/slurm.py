@@ -12,6 +12,7 @@ from workbench.controller.dispatch.launch_spec import attempt_key
 from workbench.controller.views import slurm as parts_of
 from workbench.controller.views.presenter import Presenter
 from workbench.core.jobs import admission, commands
+from workbench.formats.slurm import gang_arrays
 from workbench.model import task_ids
 from workbench.model.errors import Refused
 from workbench.model.job import Job, Task
@@ -27,7 +28,11 @@ async def slurm_jobs(controller: Controller, caller: Caller, call: slurm.SlurmJo
     page, room = slurm.JobPage([], [_resolve(controller, *each) for each in call.ids], None), PAGE_PARTS
     wanted: dict[int, set[int | None]] = {}
     for job_id, index in filter(None, page.found):
-        wanted.setdefault(job_id, set()).add(index)
+        place = gang_arrays.place_of(controller.records.job(job_id).request)
+        if place and place.array_job == job_id:
+            wanted |= {each: {None} for each in (place.jobs if index is None else [place.job_at(index) or job_id])}
+        else:
+            wanted.setdefault(job_id, set()).add(index)
     ids = set(wanted) if call.ids else {*state.jobs, *controller.copyback.busy_jobs()}
     if call.since is not None and not call.ids:
         ids.update(store.ids_ended_since("jobs", call.since, -1))
@@ -86,6 +91,8 @@ def _array(
 def _resolve(controller: Controller, number: int, index: int | None) -> tuple[int, int | None] | None:
     state, store = controller.engine.state, controller.engine.store
     if (job := state.jobs.get(number) or store.job(number)) is not None:
+        if index is not None and (place := gang_arrays.place_of(job.request)):
+            return (number, index) if place.array_job == number and place.job_at(index) else None
         return (number, index) if index is None or (job.has_separate_tasks and index in job.all_indexes()) else None
     if index is not None or not task_ids.FIRST <= number < task_ids.END:
         return None

@@ -4,12 +4,12 @@ import re
 from itertools import groupby
 
 from workbench.core.state import State
-from workbench.formats.slurm import file_patterns, passed_on, task_layout
+from workbench.formats.slurm import file_patterns, gang_arrays, passed_on, task_layout
 from workbench.model import task_ids
 from workbench.model.effects import Launch
 from workbench.model.job import Job
 from workbench.model.lease import Lease, node_slots
-from workbench.model.request import WHOLE_CLUSTER
+from workbench.model.request import WHOLE_CLUSTER, Array
 from workbench.runner import limits, messages
 from workbench.runner.batch import host_lists
 
@@ -24,7 +24,7 @@ def output_files(job: Job, index: int, host: str) -> dict[str, str]:
     request = job.request
     if request.terminal:
         return {}
-    default = None if request.script is None else "slurm-%A_%a.out" if request.array else "slurm-%j.out"
+    default = None if request.script is None else "slurm-%A_%a.out" if _array_task(job, index) else "slurm-%j.out"
     patterns = {"stdout": request.slurm.get("std_out", default), "stderr": request.slurm.get("std_err")}
     files = {stream: _file_name(str(each), job, index, host) for stream, each in patterns.items() if each}
     if files.get("stderr") == files.get("stdout"):
@@ -38,9 +38,17 @@ def appends(job: Job, attempt: int) -> bool:
 
 
 def _file_name(pattern: str, job: Job, index: int, host: str) -> str:
-    place, rank = (index, 0) if job.request.array else (None, index)
-    owner = file_patterns.Owner(job.id, slurm_job_id(job, index), place, job.name, job.user, host, rank)
+    array_job, place, _ = _array_task(job, index) or (job.id, None, None)
+    rank = 0 if job.request.array else index
+    owner = file_patterns.Owner(array_job, slurm_job_id(job, index), place, job.name, job.user, host, rank)
     return file_patterns.fill(pattern, owner)
+
+
+def _array_task(job: Job, index: int) -> tuple[int, int, Array] | None:
+    """The array's id, the index in it, and the array."""
+    if place := gang_arrays.place_of(job.request):
+        return place.array_job, place.array_index, place.array
+    return (job.id, index, job.request.array) if job.request.array else None
 
 
 def umask_of(state: State, job: Job) -> int | None:
@@ -139,11 +147,12 @@ def _gpu_values(fields: task_layout.Fields) -> dict[str, object]:
 
 
 def _array_values(job: Job, index: int) -> dict[str, object]:
-    if job.request.array is None:
+    if (found := _array_task(job, index)) is None:
         return {}
-    spans = [range(*each) for each in job.request.array.ranges if each[0] < each[1]]
+    array_job, index, array = found
+    spans = [range(*each) for each in array.ranges if each[0] < each[1]]
     return {
-        "ARRAY_JOB_ID": job.id,
+        "ARRAY_JOB_ID": array_job,
         "ARRAY_TASK_ID": index,
         "ARRAY_TASK_COUNT": sum(map(len, spans)),
         "ARRAY_TASK_MIN": spans[0][0],

@@ -20,7 +20,7 @@ def is_open(state: State, request: JobRequest) -> bool:
 def host_counts(state: State, request: JobRequest) -> range:
     """Those that it allows."""
     least = request.nodes or 1
-    if request.script is None or request.array or request.pack or request.each_host:
+    if request.script is None or request.parameter_names or request.pack or request.each_host:
         return range(least, least + 1)
     fields = task_layout.stated_fields(request)
     tasks, gpus = fields.get("num_tasks"), task_layout.parse_gpus(fields.get("tres_per_job", "")).number
@@ -78,4 +78,5 @@ def spread(state: State, request: JobRequest, user: str) -> JobRequest:
 
 
 def _hosts_with_room(state: State, request: JobRequest, user: str) -> list[str]:
-    return hosts_with_room(state.ledger, new_lease(state, admission.admit(state, request, user, "", {})))
+    one_task = request if request.parameter_names else replace(request, array=None)
+    return hosts_with_room(state.ledger, new_lease(state, admission.admit(state, one_task, user, "", {})))

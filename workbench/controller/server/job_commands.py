@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import time
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from workbench.controller.calls.context import Controller
 from workbench.controller.calls.registry import perform
 from workbench.controller.dispatch.blocking_io import in_own_thread
 from workbench.controller.dispatch.launch_spec import attempt_key, parse_key
+from workbench.formats.slurm import gang_arrays
 from workbench.model.errors import Unavailable, WorkbenchError
 from workbench.model.job import Job
 from workbench.protocol import calls, views
@@ -49,7 +51,7 @@ class JobCommands:
             if state.cluster.access is not None:
                 await self._membership.check(state.cluster, -1, job.user)
             if asked.awaits is not None:
-                return _outcome(await self._perform(job, calls.Show(asked.awaits, POLL_S))), b""
+                return await self._await(job, asked.awaits), b""
             parent = in_job.Parent(job, task, state.cluster.shared_disk)
             call = partial(self._call, asyncio.get_running_loop(), job)
             async with self._turns:
@@ -63,6 +65,17 @@ class JobCommands:
             return {"status": 1, "err": f"{asked.command}: error: {problem}\n"}, b""
         return answer | {"err": err.getvalue()}, data
 
+    async def _await(self, job: Job, awaited: int) -> Message:
+        """For a while. The job then asks again."""
+        place, status = gang_arrays.place_of(self._controller.records.job(awaited).request), 0
+        deadline = time.monotonic() + POLL_S
+        for each in place.jobs if place else [awaited]:
+            found = await self._perform(job, calls.Show(each, max(0, deadline - time.monotonic())))
+            if found.state not in views.ENDED_STATES or found.returning_output:
+                return {"awaits": awaited}
+            status = max(status, found.exit_code or int(found.state != "succeeded"))
+        return {"status": status}
+
     def _call(self, loop: asyncio.AbstractEventLoop, job: Job, call: calls.Call[R]) -> R:
         return asyncio.run_coroutine_threadsafe(self._perform(job, call), loop).result()
 
@@ -73,9 +86,3 @@ class JobCommands:
         arguments: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(call))
         result = await perform(self._controller, caller, call.operation, arguments)
         return msgspec.json.decode(msgspec.json.encode(result), type=call.result)  # type: ignore[no-any-return]
-
-
-def _outcome(job: views.Job) -> Message:
-    if job.state not in views.ENDED_STATES or job.returning_output:
-        return {"awaits": job.id}
-    return {"status": job.exit_code or int(job.state != "succeeded")}

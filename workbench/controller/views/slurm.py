@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from workbench.controller.views.presenter import Presenter, limit_of
-from workbench.formats.slurm import syntax
+from workbench.formats.slurm import gang_arrays, syntax
 from workbench.formats.slurm.task_layout import LAYOUT_FIELDS
 from workbench.model import task_ids
 from workbench.model.cluster import Cluster
@@ -46,11 +46,22 @@ def slurm_job(cluster: Cluster, job: Job, parts: list[Part], *, is_own: bool) ->
         parts=parts,
     )
     view.slurm.pop("limits", None)
+    if (
+        shape.mem_mb
+        and not request.mem_mb
+        and (each_mb := cluster.partition_named(shape.partition).default_mem_per_cpu_mb)
+    ):
+        view.slurm["min_mem_per_cpu"] = each_mb
     if qos := request.slurm.get("qos") or (shape.partition and cluster.partition_named(shape.partition).default_qos):
         view.slurm["qos"] = qos
     if job.has_separate_tasks:
         view.is_array, view.first_task_id, view.indexes = True, job.first_task_id, job.all_indexes().ranges
         view.throttle = request.array.throttle if request.array else None
+    if place := gang_arrays.place_of(request):
+        view.id, view.is_array, view.throttle = place.array_job, True, place.array.throttle
+        parts[0].index, parts[0].is_own_job = place.array_index, True
+        if job.follows and set(job.follows) <= set(place.jobs) and parts[0].code == "dependency":
+            parts[0].code = "array_throttle"
     if not isinstance(request.command, str):
         folder = request.submit_dir if view.is_batch else None
         view.command = " ".join([os.path.join(folder or "", request.command[0]), *request.command[1:]])

@@ -86,10 +86,6 @@ def admit(
     return job
 
 
-class _NoHostIsLargeEnough(Refused):
-    pass
-
-
 def first_that_fits(
     state: State, request: JobRequest, role: str, former_hosts: Container[str] = ()
 ) -> tuple[Shape, int | None]:
@@ -108,8 +104,6 @@ def first_that_fits(
             refusals.append(refusal)
         else:
             return shape, time_s
-    if request.array and request.slurm.get("num_tasks", 1) != 1 and isinstance(refusals[0], _NoHostIsLargeEnough):
-        raise Refused(f"{refusals[0]} Each task of an array has one host.")
     raise refusals[0]
 
 
@@ -307,8 +301,6 @@ def check_can_ever_run(state: State, shape: Shape, role: str) -> None:
             raise Refused(f"The scheduler of {shape.partition} hands out whole GPUs, whatever their memory.")
         return  # The rest is for that scheduler to say.
     obstacle: Reason | str | None = never_fits(state.ledger, shape, role)
-    if isinstance(obstacle, Reason) and obstacle.code == "host_too_small" and shape.within is None:
-        raise _NoHostIsLargeEnough(f"This could never run: {obstacle}.")
     if obstacle is not None and shape.within is not None and shape.mem_mb:
         reserved = state.ledger.leases[shape.within].shape
         if not reserved.mem_mb and not reserved.exclusive:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from workbench.formats.job.arrays import parse_array
 from workbench.formats.job.values import read_reservation
-from workbench.formats.slurm import syntax, task_layout
+from workbench.formats.slurm import gang_arrays, syntax, task_layout
 from workbench.formats.slurm.task_layout import GPU_FIELDS, LAYOUT_FIELDS, Fields
 from workbench.formats.text import hostnames
 from workbench.formats.text.located_values import Node
@@ -57,7 +57,7 @@ ALIASES = {"gres": "tres_per_node", "oversubscribe": "shared", "ntasks_per_gpu":
 
 _COUNTS = LAYOUT_FIELDS - STRING_FIELDS - {"min_mem_per_node"}
 _NOT_SLURMS: tuple[str, ...] = ("gpu_type", "export", "open_mode", "signal", "submit_host", "options")
-_NOT_SLURMS += ("encoding", "propagate", "umask", "limits", "nodelist")
+_NOT_SLURMS += ("encoding", "propagate", "umask", "limits", "nodelist", *gang_arrays.FIELDS)
 """What `sbatch` keeps beside the fields."""
 
 

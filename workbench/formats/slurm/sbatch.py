@@ -90,6 +90,9 @@ def read_batch(
             options["nodefile"] = listing._replace(value=",".join(read_file(listing.value or "").split()))
         except InputError as error:
             raise listing.error(error) from None
+    if _exceeds_its_nodes(options):
+        del options["ntasks-per-node"]
+        notes.append("--ntasks-per-node is passed over, because --ntasks would not fit on --nodes with it.")
     request = _apply(request, options)
     notes += _no_effect_notes(options)
     if "*" in str(request.slurm.get("features")):
@@ -123,6 +126,12 @@ def _in_force(*sources: Sequence[Option]) -> dict[str, Option]:
                 options.pop(name, None)
             options[option.name] = option
     return options
+
+
+def _exceeds_its_nodes(options: dict[str, Option]) -> bool:
+    texts = [options[name].value or "" if name in options else "" for name in ("ntasks", "ntasks-per-node", "nodes")]
+    found = [re.fullmatch(r"(?:[0-9]+-)?([1-9][0-9]{0,8})", text) for text in texts]
+    return bool(found[0] and found[1] and found[2] and int(found[0][1]) > int(found[1][1]) * int(found[2][1]))
 
 
 def _no_effect_notes(options: dict[str, Option]) -> list[str]:
