@@ -135,11 +135,11 @@ class HostLink:
         if self._orders:
             self._orders.prefetch(manifest)
 
-    async def upload(self, manifest: str, progress: Callable[[int, int], None]) -> None:
+    async def upload(self, manifest: str, progress: Callable[[int, int], None], lacking: str | None = None) -> None:
         """Return once the host has the content."""
         if self._orders is None:
             raise self._unreachable()
-        await self._orders.upload(manifest, progress)
+        await self._orders.upload(manifest, progress, lacking)
 
     def resend(self, key: str, manifest: str, lacking: str) -> None:
         """Send the content that a starting attempt has reported as gone, and tell it so."""

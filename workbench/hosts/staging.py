@@ -18,6 +18,9 @@ _PIECE_BYTES = 100
 _RECOVERED_AT_ONCE = 100
 _PUT_S = 600.0  # A dead link is noticed by its silence. This only has to catch a stuck disk.
 
+EVERYTHING = "*"
+"""What a host lacks whose tasks cannot ask for tools, recipes and images."""
+
 Piece = tuple[str, int, int, bool]
 """A hash, an offset, a length and whether it is the content's last."""
 
@@ -38,6 +41,10 @@ class Uploader:
         """
         began = time.monotonic()
         wanted, datasets = await asyncio.to_thread(self._sizes, manifest)
+        if lacking is not None:
+            for each in manifests.carried(await asyncio.to_thread(manifests.load, self._content_path, manifest)):
+                if lacking in (each, EVERYTHING):
+                    wanted |= (await asyncio.to_thread(self._sizes, each))[0]
         async with AsyncExitStack() as turns:
             for dataset in sorted(set(datasets)):
                 turn = self._dataset_turns.setdefault(dataset, asyncio.Lock())

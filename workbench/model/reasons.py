@@ -12,13 +12,14 @@ Code = Literal[
     "resources", "host_excluded", "host_unavailable", "host_too_small", "port_taken", "constraint",
     "checkpoint_elsewhere", "service_waiting", "gpus_unavailable", "booked_ahead", "too_few_hosts", "maintenance",
     # It is under way
-    "staging", "moving_checkpoint", "checkpoint_stuck", "host_silent", "login_failed", "at_risk", "idle",
+    "preparing", "staging", "moving_checkpoint", "checkpoint_stuck", "host_silent", "login_failed", "at_risk", "idle",
     # It makes room
     "will_yield", "yielding", "checkpointed", "requeued", "requeue_asked", "checkpoint_lost",
     # It has ended
     "exit", "signal", "time_limit", "memory_limit", "launch_failed", "lost", "cancelled", "preempted", "missed",
     "lease_ended", "dependency_failed", "rank_failed", "script_ended", "unhealthy", "unwanted", "ended_elsewhere",
     "left_idle",
+    "preparation_failed",
     # An offer
     "reserved", "declined", "rescinded",
     "other",

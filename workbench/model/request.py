@@ -50,6 +50,29 @@ class Staged(Struct, frozen=True):
     files: Count
     size_bytes: Count
     sources: tuple[str, ...] = ()
+    only_carries: bool = False
+    """The manifest names tools, recipes or an image, and nothing for the sandbox."""
+
+
+INDEX_LOGINS = "WORKBENCH_INDEX_LOGINS"
+"""The secret that holds the passwords of a job's package indexes."""
+
+
+class Deps(Struct, frozen=True, omit_defaults=True):
+    """An environment. The hashes are of manifests that the job carries."""
+
+    source: str
+    """The file or folder that describes it, on the submitter's machine."""
+    recipe: str = ""
+    tools: dict[str, str] = {}
+    """By name and architecture, as in `uv-x86_64`."""
+    packages: dict[str, str] = {}
+    """For hosts with no route to an index, by platform."""
+    import_path: tuple[str, ...] = ()
+    """Where the user's own projects are. Relative folders are in the sandbox."""
+
+    def __str__(self) -> str:
+        return self.source
 
 
 class Dataset(Struct, frozen=True):
@@ -166,6 +189,7 @@ class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
     export: bool = False
     submitter_env: dict[str, str] = {}
     """Given to the task with `export`, and on `local` hosts."""
+    deps: Deps | None = None
     setup: str | None = None
     workdir: str | None = None
     submit_dir: str | None = None

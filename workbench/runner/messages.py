@@ -13,7 +13,7 @@ class ManifestEntry(TypedDict, total=False):
     """
 
     path: str  # Relative, with forward slashes and no `..`. A pack has none.
-    kind: str  # file, folder, link, pack or data.
+    kind: str  # file, folder, link, pack, data or carried. The last names the manifest of a tool, a recipe or an image.
     hash: str  # The SHA-256, in hex, of a pack, a dataset's manifest or the content that holds the file.
     offset: int  # Where the file begins in that content, if that is a pack.
     chunks: list[tuple[str, int]]  # In place of `hash`: the hash and the size of each stretch of a large file.
@@ -119,6 +119,15 @@ class Outcome(TypedDict):
     status: int | None
 
 
+class Deps(TypedDict, total=False):
+    """An environment. The hashes are of manifests, whose content the host asks for if it needs it."""
+
+    recipe: str
+    tools: dict[str, str]  # By name and architecture, as in `uv-x86_64`.
+    packages: dict[str, str]  # For hosts with no route to an index, by platform.
+    import_path: list[str]  # Relative folders are in the sandbox.
+
+
 class RunSpec(TypedDict, total=False):
     """The fields of a job's request that reach the host as they are. Naming one here is enough to send it."""
 
@@ -138,6 +147,8 @@ class Launch(RunSpec, total=False):
     keeps_files: bool  # Its sandbox starts as the last attempt left its own.
     is_one_of_many: bool  # A task of an array, whose record is not worth a flush unless it runs for a while.
     manifest: str | None
+    only_carries: bool  # The manifest holds nothing for the sandbox.
+    deps: Deps
     time_s: float | None  # Time spent suspended does not count.
     checkpoint_s: float  # If present, it is asked for a checkpoint just before its limit, and has this long for it.
     cpus: float  # What is booked. Nothing enforces it.
@@ -174,6 +185,7 @@ class Report(TypedDict, total=False):
     sandbox: str
     started_ago_s: float
     metrics: dict[str, object]  # A summary of what it has written to its metrics file, if anything.
+    preparing: str  # What it waits for before it can start, such as the build of its environment.
     lacks: str  # A manifest whose content has gone from the host. It waits for the order `resent`.
     # The rest comes with `ended`, which is sent only once every process of the attempt is gone.
     ended_ago_s: float
@@ -181,6 +193,7 @@ class Report(TypedDict, total=False):
     cause: str  # exited, stopped, checkpointed, time_limit, memory_limit, launch_failed or lost.
     signalled: bool  # Whether a signal ended the main process, as opposed to an exit with such a code.
     # With launch_failed, whom the trouble touches on this host: host, account or job.
+    # It is `preparation` if the job's environment or image is at fault, and `unfit` if another host may make that.
     # With exited, `program` if that could not be run.
     fault: str
     detail: str | None  # For the user: what failed, or how much memory was used.

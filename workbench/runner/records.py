@@ -62,6 +62,8 @@ def to_report(record: Record) -> Report:
         report["started_ago_s"] = max(0.0, now - record["started"])
     if "lacks" in record:
         report["lacks"] = record["lacks"]
+    if "preparing" in record:
+        report["preparing"] = record["preparing"]
     if "metrics" in record:
         report["metrics"] = record["metrics"]
     if record["state"] == "ended":

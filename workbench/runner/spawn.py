@@ -29,7 +29,8 @@ def choose_workdir(launch: Launch, sandbox: str) -> str:
     workdir, submit_dir = launch.get("workdir"), launch.get("submit_dir")
     if workdir:
         return os.path.join(os.path.expanduser("~"), os.path.expanduser(workdir))
-    if not launch.get("manifest") and submit_dir and os.path.isdir(submit_dir) and os.access(submit_dir, os.X_OK):
+    has_files = launch.get("manifest") and not launch.get("only_carries")
+    if not has_files and submit_dir and os.path.isdir(submit_dir) and os.access(submit_dir, os.X_OK):
         return submit_dir
     return sandbox
 

@@ -128,6 +128,8 @@ class _Follower:
         self._open_streams = 0
         self._attempts: dict[str, int] = {}
         self._staging: dict[str, tuple[int, int]] = {}
+        self._preparing: dict[str, str] = {}
+        self._told_of: set[str] = set()
         self._ended: views.Job | None = None
         self._explained = False
         self._cancelled = threading.Event()
@@ -172,6 +174,9 @@ class _Follower:
             self._staging.pop(task.id, None)
             if task.state == "starting" and task.staging_bytes:
                 self._staging[task.id] = task.staged_bytes or 0, task.staging_bytes
+            self._preparing.pop(task.id, None)
+            if task.reason_code == "preparing" and task.reason:
+                self._tell_of_preparing(task.id, task.reason)
             if task.attempt > self._attempts.get(task.id, 0):
                 self._on_new_attempt(task)
             self._tell_of_preemption(task)
@@ -179,8 +184,17 @@ class _Follower:
                 self.sandboxed_task = task
         if self._staging:
             self._status.transfer("Staging")(*map(sum, zip(*self._staging.values(), strict=True)))
+        elif self._preparing:
+            self._status.show(next(reversed(self._preparing.values())))
         else:
             self._status.clear()
+
+    def _tell_of_preparing(self, task: str, reason: str) -> None:
+        """What a host does is said once. The tool's latest line is only drawn."""
+        doing, _, self._preparing[task] = reason.partition(": ")
+        if doing not in self._told_of:
+            self._told_of.add(doing)
+            self._status.say(f"{doing}.")
 
     def _tell_of_preemption(self, task: views.Task) -> None:
         subject = f"Task {task.id}" if self._is_array else f"Job {task.job}"

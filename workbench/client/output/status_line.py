@@ -32,12 +32,14 @@ class StatusLine:
         _write(plain(message) + "\n")
 
     def draw(self, label: str, done: int, total: int, detail: str) -> None:
-        now = time.monotonic()
-        if not self.visible or (self._drawn_at is not None and now - self._drawn_at < REDRAW_S):
+        if self._drawn_at is None or time.monotonic() - self._drawn_at >= REDRAW_S:
+            filled = min(BAR_CELLS, BAR_CELLS * done // max(total, 1))
+            self.show(f"{label} [{'#' * filled}{'-' * (BAR_CELLS - filled)}] {detail}")
+
+    def show(self, text: str) -> None:
+        if not self.visible:
             return
-        self._drawn_at = now
-        filled = min(BAR_CELLS, BAR_CELLS * done // max(total, 1))
-        line = plain(f"{label} [{'#' * filled}{'-' * (BAR_CELLS - filled)}] {detail}")
+        self._drawn_at, line = time.monotonic(), plain(text)
         with contextlib.suppress(OSError):
             line = line[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1]
         _write(f"\r{line}\x1b[K")

@@ -16,7 +16,7 @@ from workbench.formats.text.sanitize import plain
 from workbench.formats.text.textfile import read_text
 from workbench.model.cluster import Cluster
 from workbench.model.errors import InputError, Refused, WorkbenchError
-from workbench.model.request import JobRequest
+from workbench.model.request import INDEX_LOGINS, JobRequest
 from workbench.protocol import views
 
 _OF_THAT_TIME = {"at": None, "now": False, "deadline": None, "force": False, "begin": None, "hold": False}
@@ -42,7 +42,15 @@ def prepare_rerun(
     request = replace(_failed_part(past) if failed else old, rerun_of=past.id, **_OF_THAT_TIME)
     if flags.get("export") or not old.submitter_env:
         request = replace(request, submitter_env=from_here(request).submitter_env)
+    request = replace(request, secret=tuple(name for name in request.secret if name != INDEX_LOGINS))
     spec = read_rerun(request, command, flags)
+    if not restage and spec.request.deps and not spec.request.deps.recipe:
+        raise InputError("--deps changes the job's files. Add --restage to take today's.")
+    if not restage and spec.request.deps and INDEX_LOGINS in old.secret:
+        from workbench.client.staging.environment import logins_for
+
+        secrets = {**spec.secrets, **logins_for(spec.request.deps.source)}
+        spec = spec._replace(request=replace(spec.request, secret=tuple(secrets)), secrets=secrets)
     notes = [*spec.notes, *_notes(past, failed)]
     if restage:
         spec = _as_of_today(spec._replace(notes=tuple(notes)))

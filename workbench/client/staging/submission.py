@@ -23,7 +23,7 @@ from workbench.formats.text.sanitize import plain
 from workbench.formats.text.units import format_bytes
 from workbench.model.cluster import Cluster
 from workbench.model.errors import InputError
-from workbench.model.request import JobRequest, Staged
+from workbench.model.request import INDEX_LOGINS, Deps, JobRequest, Staged
 
 if TYPE_CHECKING:
     from workbench.client.staging.datasets import Captured
@@ -49,6 +49,12 @@ class Submission(NamedTuple):
     secrets: Mapping[str, str] = {}
     items: "Mapping[str, Item]" = {}
     """What is staged, by path."""
+
+    def carrying(self, bundles: "Sequence[Sequence[Content]]") -> "Submission":
+        from workbench.client.staging.carried import carry
+
+        request, contents = carry(self.request, self.contents, bundles)
+        return self._replace(request=request, contents=contents)
 
     def close(self) -> None:
         """Remove what was fetched and unpacked."""
@@ -158,6 +164,24 @@ def with_files(
     spec: JobSpec, shared_disk: bool, state_dir: str | None, dry_run: bool = False, progress: Progress | None = None
 ) -> Submission:
     spec = spec._replace(request=without_secrets(spec.request, spec.secrets))
+    if spec.request.deps is None:
+        return _with_own_files(spec, shared_disk, state_dir, dry_run, progress)
+    from workbench.client.staging.environment import read_environment
+
+    environment = read_environment(source := spec.request.deps.source)
+    roots = tuple(root for project in environment.needs.projects.values() for root in project.import_roots)
+    spec = spec._replace(request=replace(spec.request, deps=Deps(source, import_path=roots)))
+    submission = _with_own_files(spec, shared_disk, state_dir, dry_run, progress)
+    return submission._replace(
+        request=environment.added_to(submission.request),
+        notes=submission.notes + environment.needs.notes,
+        secrets={**submission.secrets, INDEX_LOGINS: environment.logins} if environment.logins else submission.secrets,
+    ).carrying(list(environment.bundles.values()))
+
+
+def _with_own_files(
+    spec: JobSpec, shared_disk: bool, state_dir: str | None, dry_run: bool, progress: Progress | None
+) -> Submission:
     if not spec.stage and not spec.request.inputs and shared_disk:
         return Submission(spec.request, list(spec.notes), secrets=spec.secrets)
     from workbench.client.staging.manifest import Scratch
@@ -214,6 +238,7 @@ class _Staging:
         self._spec, request = spec, spec.request
         self._state_dir = state_dir
         self._scratch = scratch
+        self._shared_disk = shared_disk
         self._notes = list(spec.notes)
         self._folder = request.submit_dir and os.path.realpath(request.submit_dir)
         self._data = [path for path in spec.stage if path.is_data]
@@ -247,6 +272,9 @@ class _Staging:
             and self._add_folder(listing, self._folder)
         ):
             sources.insert(0, self._folder)
+        if request.deps is not None and (self._spec.stage or request.inputs or not self._shared_disk):
+            places = self._add_projects(listing, request.deps.import_path, sources)
+            request = replace(request, deps=replace(request.deps, import_path=places))
         if not sources and not self._data:
             return Submission(request, self._notes)
         data = self._capture_data([path for path in self._data if path not in unfetched], listing, progress)
@@ -293,6 +321,46 @@ class _Staging:
             self._notes.append(f"Not staged, because --data takes its place: {_some(listing.hidden)}.")
         return data
 
+    def _add_projects(self, listing: "Listing", roots: Sequence[str], sources: list[str]) -> tuple[str, ...]:
+        """Stage the folders of the user's own packages that are not staged yet. Return where each is in the sandbox."""
+        folders = [each for each in self._spec.stage if not (each.unpack or each.is_data)]
+        places = {os.path.realpath(each.source): each.lands_at for each in folders}
+        if self._folder in sources:
+            places.setdefault(self._folder, "")
+        for root in sorted(roots):
+            if outer := next((each for each in places if is_within(root, each)), None):
+                places[root] = os.path.normpath(os.path.join(places[outer], os.path.relpath(root, outer)))
+                continue
+            is_here = self._folder is not None and is_within(root, self._folder)
+            places[root] = root[len(self._folder or "") + 1 :] if is_here else f".projects/{len(places)}"
+            self._add_project(listing, StagePath(root, places[root]))
+            sources.append(root)
+        return tuple(places[root] for root in roots)
+
+    def _add_project(self, listing: "Listing", path: StagePath) -> None:
+        from workbench.client.staging.snapshot import TooLarge
+
+        name = f"project {plain(path.source)}"
+        if is_within(os.path.realpath(os.path.expanduser("~")), path.source):
+            raise InputError(
+                f"The {name} is not staged, because it holds your home folder. Give it a folder of its own."
+            )
+        code = self._listing_beside(listing)
+        try:
+            code.add(path)
+        except TooLarge:
+            raise InputError(
+                f"The {name} holds 100 MB or more that Git does not ignore, such as {_heaviest(code)}. "
+                "Give that with --data or list it in .gitignore, or take it all with --stage."
+            ) from None
+        self._notes.append(f"Staging the {name} ({_take_in(listing, code)}).")
+
+    def _listing_beside(self, listing: "Listing") -> "Listing":
+        from workbench.client.staging.snapshot import Listing
+
+        limit = DEFAULT_STAGING_LIMIT_BYTES
+        return Listing(self._folder, self._state_dir, self._spec.secret_files, limit, listing.items, self._data)
+
     def _lacks_the_script(self, listing: "Listing") -> bool:
         """The first path that a command names is its script. Later ones may well be outputs of an earlier run."""
         has_folder = any(
@@ -301,7 +369,7 @@ class _Staging:
         return bool(self._named) and self._named[0] not in listing.items and not has_folder
 
     def _add_folder(self, listing: "Listing", folder: str) -> bool:
-        from workbench.client.staging.snapshot import Listing, TooLarge
+        from workbench.client.staging.snapshot import TooLarge
 
         home, script = os.path.realpath(os.path.expanduser("~")), _some(self._named[:1])
         if os.path.commonpath([home, folder]) == folder:
@@ -310,9 +378,7 @@ class _Staging:
                 f"{'is' if home == folder else 'holds'} your home folder. Name what the job needs with --stage."
             )
             return False
-        code = Listing(
-            folder, self._state_dir, self._spec.secret_files, DEFAULT_STAGING_LIMIT_BYTES, listing.items, self._data
-        )
+        code = self._listing_beside(listing)
         try:
             code.add(StagePath(folder, ""))
         except TooLarge:
@@ -325,15 +391,7 @@ class _Staging:
                 raise InputError(f"The command names {script}, but {cause}. {advice}") from None
             self._notes.append(f"The command names {script}, which is not staged, because {cause}. {advice}")
             return False
-        files, size = _count(code)
-        self._notes.append(
-            f"Staging this folder ({files:,} file{'s' * (files != 1)}, {format_bytes(size)}), "
-            f"because the command names {script}."
-        )
-        listing.items = code.items | listing.items
-        listing.special += code.special
-        listing.secret += code.secret
-        listing.hidden += code.hidden
+        self._notes.append(f"Staging this folder ({_take_in(listing, code)}), because the command names {script}.")
         return True
 
     def _note_gaps(self, listing: "Listing") -> None:
@@ -349,6 +407,16 @@ class _Staging:
             self._notes.append(f"Left out, as sockets, pipes and devices cannot be staged: {_some(listing.special)}.")
         if links := listing.links_leading_out():
             self._notes.append(f"Staged as links, without what they point to: {_some(links)}.")
+
+
+def _take_in(listing: "Listing", more: "Listing") -> str:
+    """Return how much that is."""
+    listing.items = more.items | listing.items
+    listing.special += more.special
+    listing.secret += more.secret
+    listing.hidden += more.hidden
+    files, size = _count(more)
+    return f"{files:,} file{'s' * (files != 1)}, {format_bytes(size)}"
 
 
 def _count(listing: "Listing") -> tuple[int, int]:

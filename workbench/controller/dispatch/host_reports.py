@@ -59,6 +59,8 @@ class HostReports:
         """By job and index: the bytes sent, and the bytes in all."""
         self.run_command: Callable[[str, Message], Awaitable[Answer]] | None = None
         """Answers one of Slurm's commands that a job on that host has run."""
+        self.preparing: dict[tuple[int, int], str] = {}
+        """By job and index: what a task that has not started is waiting for on its host."""
         self._gpus = monitor
         self.meters = TaskMeters(engine)
         self.idle = IdleWatch(engine)
@@ -140,6 +142,11 @@ class HostReports:
     def _take_in(self, report: Report, *, resync: bool) -> None:
         job, index, attempt = parse_key(report["key"])
         reported = msgspec.convert({**report, "attempt": attempt, "used": None}, TaskReported)
+        if (doing := report.get("preparing")) and reported.state == "starting":
+            self.preparing[job, index] = doing
+            self.changed("", [report["key"]])
+        else:
+            self.preparing.pop((job, index), None)
         if reported.state != "starting":
             self.staging_progress.pop((job, index), None)
         with suppress(Unavailable), self._engine.changing() as state:

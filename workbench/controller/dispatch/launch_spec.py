@@ -3,6 +3,8 @@
 import re
 from typing import cast
 
+import msgspec
+
 from workbench.controller.dispatch import launch_spec_sbatch
 from workbench.controller.dispatch.launch_spec_service import for_instance
 from workbench.controller.dispatch.slurm_partitions import delegation
@@ -63,6 +65,10 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
     message.update(_run_spec(request))
     if parameters := request.parameters(task.index):
         message["command"] = fill_command(request.command, parameters)
+    if request.staged and request.staged.only_carries:
+        message["only_carries"] = True
+    if request.deps:
+        message["deps"] = msgspec.to_builtins(request.deps)
     if home_env:
         message["home_env"], message["shared_disk"] = home_env, state.cluster.shared_disk
     if request.resume:

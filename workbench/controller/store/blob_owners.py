@@ -67,7 +67,7 @@ class BlobOwners:
         try:
             digests = manifests.hashes(entries := manifests.load(self._content.path, manifest))
             if all(len(bytes.fromhex(each)) == 32 and len(each) == 64 for each in digests):
-                return digests, list(dict.fromkeys(manifests.datasets(entries)))
+                return digests, list(dict.fromkeys(manifests.datasets(entries) + manifests.carried(entries)))
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             pass
         raise Refused("The list of staged files is damaged. Submit again.")

@@ -385,6 +385,8 @@ class Presenter:
             return migrating
         if (progress := self.reports.staging_progress.get((job.id, task.index))) is not None:
             return Reason("staging", f"copying files to {task.host}: {100 * progress[0] // max(1, progress[1])}%")
+        if task.state == "starting" and (doing := self.reports.preparing.get((job.id, task.index))):
+            return Reason("preparing", f"{task.host} is {doing}")
         assert task.lease is not None
         return task.why or self._warning(self.state.ledger.leases[task.lease])
 

@@ -3,7 +3,9 @@
 from msgspec.structs import replace
 
 from workbench.core.jobs import failing_hosts
+from workbench.core.jobs.executor import stop_tasks
 from workbench.core.jobs.host_events import set_drained
+from workbench.core.jobs.job_lifecycle import drop_waiting_tasks
 from workbench.core.scheduler.lease_lifecycle import release
 from workbench.core.state import State
 from workbench.model.effects import TaskReported
@@ -27,6 +29,8 @@ def note_failure(state: State, task: Task, report: TaskReported) -> None:
         task.unstarted = "program"
     if report.cause != "launch_failed" or report.fault is None:
         return
+    if report.fault == "preparation" and state.jobs[task.job].started_at is None:
+        return  # Any other host would only fail in the same way.
     is_everyones = report.fault == "host" or (report.fault == "account" and not state.cluster.runs_as_submitter)
     task.unstarted = "host" if is_everyones else "job"
     host = state.hosts[task.host]
@@ -66,6 +70,16 @@ def wait_again(state: State, job: Job, lease: Lease, tasks: list[Task]) -> bool:
     if not job.pinned:  # Those of the job's leases that are under way learn of the host when they come back.
         state.jobs_to_steer.add(job.id)
     return True
+
+
+def give_up(state: State, job: Job, reason: Reason) -> None:
+    """The job's environment or image cannot be made, so its other tasks need not each try. What runs goes on."""
+    if job.shape.service or job.request.each_host:
+        return
+    drop_waiting_tasks(state, job, reason)
+    for lease in list(state.job_leases[job.id].values()):
+        if all(task.started_at is None for task in state.tasks_under(lease)):
+            stop_tasks(state, lease, "cancelled", reason)
 
 
 def _may_wait(job: Job, lease: Lease, tasks: list[Task]) -> bool:

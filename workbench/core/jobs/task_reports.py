@@ -155,6 +155,8 @@ def _outcome(job: Job, task: Task, report: TaskReported) -> tuple[TaskState, Rea
     if report.cause in ("stopped_elsewhere", "failed_elsewhere"):
         outcome: TaskState = "cancelled" if report.cause == "stopped_elsewhere" else "failed"
         return outcome, Reason("ended_elsewhere", report.detail) if report.detail else None
+    if report.cause == "launch_failed" and report.fault in ("preparation", "unfit"):
+        return "failed", Reason("preparation_failed", report.detail or "")
     if report.cause == "launch_failed":
         return "failed", Reason("launch_failed", f"could not start: {report.detail}")
     if report.cause == "lost":
@@ -194,6 +196,8 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
     if may_run_again and launch_failures.wait_again(state, job, lease, tasks):
         return
     retry = outcomes.isdisjoint(("cancelled", "timed_out")) and "failed" in outcomes and may_run_again
+    unprepared = next((task for task in tasks if task.reason_code == "preparation_failed"), None)
+    retry = retry and unprepared is None
     is_free = bool(job.request.requeue) and any(task.reason_code == "lost" for task in tasks)
     retry = retry and (is_free or tasks[0].failures < (job.request.retries or 0))
     cause = min(
@@ -230,6 +234,8 @@ def _finish(state: State, job: Job, lease: Lease) -> None:
     end_lease(state, lease, cancelled="cancelled" in outcomes)
     if may_move:
         queue_retry(state, job, tasks)
+    if unprepared is not None and job.started_at is None:
+        launch_failures.give_up(state, job, Reason("preparation_failed", f"task {unprepared.id} could not be prepared"))
     reconcile_job(state, job)
     if job.ended_at is not None:  # The controller may have heard of it much later.
         job.ended_at = job.last_task_ended_at

@@ -9,6 +9,7 @@ from workbench.formats.job import likely_mistakes, sweeps, values
 from workbench.formats.job.inputs import read_inputs
 from workbench.formats.job.ports import read_ports
 from workbench.formats.job.stage import read_data, read_stage, read_unpack
+from workbench.formats.job.surroundings import read_deps
 from workbench.formats.job.variables import read_env, read_env_files, read_secret_names
 from workbench.formats.text.constraints import read_constraints
 from workbench.formats.text.hostnames import compress
@@ -145,6 +146,9 @@ OPTIONS = (
               label="Secrets", format=values.write_words),
     JobOption("export", "export", Node.boolean, "", "Pass on your whole environment.", SURROUNDINGS, "switch",
               public=True, json="export"),
+    JobOption("deps", "deps", read_deps, "PATH",
+              "Run in the environment that this project, lock file, requirements file or script describes.",
+              SURROUNDINGS, label="Dependencies", not_for="singa"),
     JobOption("setup", "setup", values.read_setup, "COMMAND",
               "Run this first, in a bash login shell, such as 'conda activate ml'.", SURROUNDINGS, "list",
               change="waiting", label="Setup", json="setup", notes=likely_mistakes.as_typed),
@@ -255,6 +259,7 @@ class JobFlags(TypedDict, total=False):
     env_file: Path | Sequence[Path] | None
     secret: Words
     export: bool | None
+    deps: Path | None
     setup: Words
     workdir: Path | None
     stage: Files

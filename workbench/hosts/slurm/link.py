@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from workbench.hosts.slurm.attempt import Attempt
 from workbench.hosts.slurm.commands import Node
 from workbench.hosts.slurm.login import Login
 from workbench.hosts.slurm.watch import Watch
+from workbench.hosts.staging import EVERYTHING
 from workbench.model.cluster import HostConfig
 from workbench.model.errors import Refused, WorkbenchError
 from workbench.runner.messages import Launch, Report
@@ -147,7 +149,8 @@ class SlurmLink(HostLink):
         keys = [launch["key"] for launch in launches]
         try:
             if launches and (manifest := launches[0].get("manifest")):
-                await self.upload(manifest, lambda *sent: self._listener.staging(self.config.name, keys[0], *sent))
+                progress = partial(self._listener.staging, self.config.name, keys[0])
+                await self.upload(manifest, progress, EVERYTHING)
             is_array = bool(launches) and launches[0]["delegation"]["index"] is not None
             limits = await self._limits(keys) if is_array else commands.Limits()
             size = limits.array_tasks if is_array else len(launches) or 1

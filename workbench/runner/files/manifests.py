@@ -22,7 +22,8 @@ def expand(path_of: PathOf, manifest: str) -> list[ManifestEntry]:
     """An entry for each path. Any choice of them, under any paths, is a manifest again."""
     found: list[ManifestEntry] = []
     for entry in load(path_of, manifest):
-        found += unpack(path_of, entry) if entry.get("kind") == "pack" else [entry]
+        if entry.get("kind") != "carried":
+            found += unpack(path_of, entry) if entry.get("kind") == "pack" else [entry]
     return found
 
 
@@ -75,8 +76,13 @@ def datasets(entries: list[ManifestEntry]) -> list[str]:
     return [entry["hash"] for entry in entries if entry.get("kind") == "data"]
 
 
+def carried(entries: list[ManifestEntry]) -> list[str]:
+    """The manifests of the tools, recipes and images that these entries name. A host gets them when it asks."""
+    return [entry["hash"] for entry in entries if entry.get("kind") == "carried"]
+
+
 def closure(path_of: PathOf, manifest: str) -> set[str]:
     """The manifest and all that a host needs with it."""
     entries = load(path_of, manifest)
-    nested = (digest for dataset in datasets(entries) for digest in hashes(load(path_of, dataset)))
+    nested = (digest for each in datasets(entries) + carried(entries) for digest in hashes(load(path_of, each)))
     return {manifest, *hashes(entries), *nested}

@@ -22,6 +22,10 @@ _TURN_S = 0.02
 _OWN_NAMES = ("use", "make", "whole", "failure")
 
 
+UNFIT = "\0"
+"""Begins the text of a failure that another host may not have."""
+
+
 class PreparationFailed(Exception):
     """The inputs are at fault, so the tasks that were waiting for it fail too, and do not each try again."""
 

@@ -96,7 +96,7 @@ class Tree:
                 yield from self._unpack(entry["hash"], entry["hash"] in in_place)
             elif kind == "file":
                 yield from self._copy(entry)
-            elif kind != "data":
+            elif kind not in ("data", "carried"):
                 self._make(entry["path"], kind, entry.get("mode", 0o755), entry.get("target", ""))
             yield None
         for path, mode in self._folder_modes.items():

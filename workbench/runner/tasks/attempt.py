@@ -13,7 +13,7 @@ from typing import Callable, Generator
 from .. import limits, processes
 from ..batch import kept_files, script
 from ..batch.mirror import Mirror
-from ..files.preparations import Holds, PreparationFailed, Steps
+from ..files.preparations import UNFIT, Holds, PreparationFailed, Steps
 from ..files.staged import StagedFiles
 from ..frames import Message
 from ..messages import Launch, TaskSample
@@ -115,13 +115,19 @@ class Attempt:
 
     def _prepare(self) -> Generator[float | None, None, None]:
         """All that comes before the command. It goes on while suspended, since other tasks may be waiting for it."""
-        record = self.record
+        record, ask = self.record, None if "delegation" in self._launch else self._ask_for_content
         if self._staged:
-            yield from self._staged.fill(self._holds, None if "delegation" in self._launch else self._ask_for_content)
+            yield from self._staged.fill(self._holds, ask)
             if self._staged.data:
                 record["data"] = self._staged.data
         if self._launch.get("keeps_files"):
             yield from kept_files.restore(self._folder, self._launch["task"], record["sandbox"])
+        if "deps" in self._launch:
+            from ..environments.build import with_environment
+            from ..tools import Workshop
+
+            shop = Workshop(self._folder, record, self._holds, ask, self._tell)
+            self._launch = yield from with_environment(shop, self._launch, self._login_env)
         while record["state"] == "suspended":
             yield math.inf
 
@@ -198,7 +204,8 @@ class Attempt:
             self._preparing = None
             self._spawn()
         except PreparationFailed as failure:
-            self._end("launch_failed", str(failure), "preparation")
+            text = str(failure)
+            self._end("launch_failed", text.lstrip(UNFIT), "unfit" if text.startswith(UNFIT) else "preparation")
         except (OSError, ValueError, KeyError, TypeError) as error:
             shutil.rmtree(self.record["sandbox"], ignore_errors=True)  # Half a copy would only take others' room.
             self._end("launch_failed", f"cannot stage the task's files: {explain(error)}")

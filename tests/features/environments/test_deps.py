@@ -1,0 +1,204 @@
+"""`--deps`, with real uv and an index on loopback."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from tests.lab import until
+from tests.package_index import make_wheel
+
+slow = pytest.mark.slow
+
+PROJECT = """
+[project]
+name = "my-lab"
+version = "0.3"
+requires-python = ">=3.9"
+dependencies = ["alpha<2"]
+[project.scripts]
+fit = "my_lab:main"
+[dependency-groups]
+dev = ["gamma"]
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+"""
+SOURCE = """
+import alpha, beta, gamma, importlib.metadata, sys
+def main():
+    print({!r}, alpha.VERSION, importlib.metadata.version("my-lab"), sys.prefix)
+"""
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def lock(index, *more):
+    subprocess.run([find_uv_bin(), "lock", "-q", "--default-index", index.url, *more], check=True)
+
+
+def output(lab, command, **flags):
+    job = lab.wait(lab.client.submit(command, **{"deps": ".", **flags}))
+    assert job.state == "succeeded", (job.reason, lab.log(job.id, stderr=True))
+    return lab.log(job.id).split()
+
+
+def environments(lab):
+    return list(lab.ssh.hosts["n1"].home.glob("**/prepared/deps-*/*/env"))
+
+
+@pytest.mark.parametrize("is_locked", [True, pytest.param(False, marks=slow)])
+def test_a_project_is_built_once_and_each_task_imports_its_own_source(lab, index, is_locked):
+    write({"pyproject.toml": PROJECT, "src/my_lab/__init__.py": SOURCE.format("old")})
+    if is_locked:
+        lock(index)
+    held = lab.client.submit(["fit"], deps=".", hold=True)
+    write({"src/my_lab/__init__.py": SOURCE.format("new"), "pyproject.toml": PROJECT + "[tool.ruff]\n"})
+
+    words = output(lab, "fit; alpha-says", array="0-3", cpus=0.5)
+    lab.client.release(held.id)
+
+    [prefix] = {word for word in words if "prepared" in word}
+    assert words.count("new") == words.count("0.3") == words.count("alpha") == 4
+    assert lab.wait(held).state == "succeeded"
+    assert lab.log(held.id).split() == ["old", "1.0", "0.3", prefix]
+    assert len({os.path.realpath(each) for each in environments(lab)}) == 1
+
+
+@slow
+def test_requirements_with_includes_constraints_and_local_packages(lab):
+    make_wheel(Path("vendor"), "delta")
+    make_wheel(Path("links"), "epsilon")
+    write(
+        {
+            "requirements.txt": "\ufeff-r more/base.txt # all\r\n\r\n-e .\r\n./vendor/delta-1.0-py3-none-any.whl\r\n",
+            "more/base.txt": "-c pins.txt\n-f ../links\nalpha \\\n  >=1\nepsilon\n",
+            "more/pins.txt": "alpha==1.0\n",
+            "pyproject.toml": '[project]\nname = "flat"\nversion = "1"\ndependencies = ["gamma"]\n',
+            "flat.py": "import alpha, gamma, delta, epsilon\nprint(alpha.VERSION)",
+        }
+    )
+    assert output(lab, "cd /; python -m flat", deps="requirements.txt") == ["1.0"]
+
+
+@slow
+def test_a_script_with_inline_metadata_is_not_rebuilt_when_its_code_changes(lab):
+    head = '# /// script\n# dependencies = [\n#   "alpha",\n# ]\n# ///\nimport alpha, sys\n'
+    write({"fit.py": head + "print(sys.prefix)"})
+    [prefix] = output(lab, ["python", "fit.py"], deps="fit.py")
+    write({"fit.py": head + "print(alpha.VERSION, sys.prefix)"})
+    assert output(lab, ["python", "fit.py"], deps="fit.py") == ["2.0", prefix]
+
+
+@slow
+@pytest.mark.parametrize("is_locked", [True, False])
+def test_a_workspace_member_is_submitted_from_a_folder_inside_it(lab, index, monkeypatch, is_locked):
+    member = '[project]\nname = "{}"\nversion = "1"\ndependencies = {}\n'
+    write(
+        {
+            "pyproject.toml": '[tool.uv.workspace]\nmembers = ["parts/*"]\n[tool.uv.sources]\nlib = {workspace = true}',
+            "parts/lib/pyproject.toml": member.format("lib", ["gamma"]),
+            "parts/lib/src/lib.py": "import gamma",
+            "parts/app/pyproject.toml": member.format("app", ["lib"]),
+            "parts/app/app.py": "import lib",
+            "parts/app/trials/one.py": "import app; print('ran')",
+        }
+    )
+    if is_locked:
+        lock(index)
+    monkeypatch.chdir("parts/app/trials")
+    assert output(lab, ["python", "one.py"], deps="..") == ["ran"]
+
+
+@slow
+def test_on_a_shared_disk_the_job_still_runs_in_its_folder(index, make_lab):
+    lab = make_lab()
+    write({"pyproject.toml": PROJECT, "src/my_lab/__init__.py": SOURCE.format("here")})
+    words = output(lab, "fit; pwd")
+    assert (words[0], words[-1]) == ("here", str(lab.project))
+
+
+@slow
+def test_the_wanted_python_is_used_or_named(lab):
+    write({"requirements.txt": "gamma", ".python-version": "3.8\n"})
+    if python := os.environ.get("WORKBENCH_TEST_PYTHON38"):
+        (lab.ssh.hosts["n1"].home / "bin/python3.8").symlink_to(python)
+        assert output(lab, ["python", "-V"])[1].startswith("3.8.")
+    write({".python-version": "3.99\n"})
+    job = lab.wait(lab.client.submit(["true"], deps="."))
+    assert job.reason_code == "preparation_failed"
+    assert "3.99" in job.reason
+
+
+@slow
+def test_a_failed_build_fails_the_job_once_in_the_tools_words(lab):
+    write({"requirements.txt": "alpha==7"})
+    outcome = lab.wb("run", "--deps", ".", "--array", "0-199", "--retries", 3, "--cpus", 2, "--", "true")
+    assert outcome.status == 1
+    assert "alpha==7" in outcome.err
+    job = lab.client.show(1)
+    assert (job.state, job.reason_code) == ("failed", "preparation_failed")
+    assert sum(task.attempt for task in lab.client.tasks(1)) == 1
+
+
+@slow
+def test_building_is_shown_and_does_not_count_against_the_time_limit(lab, index):
+    write({"requirements.txt": "gamma"})
+    index.open.clear()
+    run = lab.spawn("run", "--deps", ".", "--time", "2s", "--", "python", "-c", "import gamma")
+    assert any("n1 is building its environment" in line for line in run.stderr)
+    until(lambda: index.downloads)
+    assert lab.client.tasks(1)[0].reason_code == "preparing"
+    assert lab.wait(lab.client.submit(["sleep", "4"])).state == "succeeded"
+    index.open.set()
+    assert run.wait(60) == 0
+
+
+@slow
+def test_a_cancelled_build_leaves_nothing_and_a_waiting_task_takes_it_over(lab, index):
+    write({"requirements.txt": "gamma"})
+    index.open.clear()
+    first = lab.client.submit(["true"], deps=".")
+    until(lambda: index.downloads)
+    [builder] = [pid for pid, words in lab.processes().items() if " pip install " in words]
+    second = lab.client.submit(["python", "-c", "import gamma"], deps=".")
+    until(lambda: lab.client.tasks(second.id)[0].reason_code == "preparing")
+    lab.client.cancel(first.id)
+    assert lab.wait(first).state == "cancelled"
+    assert builder not in lab.processes()
+    index.open.set()
+    assert lab.wait(second).state == "succeeded"
+
+
+@slow
+@pytest.mark.parametrize("place", ["pip.conf", "requirements.txt", ".netrc"])
+def test_an_indexs_password_is_used_and_written_nowhere(lab, index, monkeypatch, tmp_path, place):
+    index.login, url = "ada:s3cr@t-word", f"http://ada:s3cr%40t-word@{index.address}/"
+    write({tmp_path / "requirements.txt": f"-i {url}\ngamma" if place == "requirements.txt" else "gamma"})
+    if place == "pip.conf":
+        write({tmp_path / place: f"[global]\nindex-url = {url}"})
+        monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / place))
+        monkeypatch.delenv("PIP_INDEX_URL")
+    elif place == ".netrc":
+        write({tmp_path / place: "machine 127.0.0.1 login ada password s3cr@t-word"})
+        monkeypatch.setenv("NETRC", str(tmp_path / place))
+
+    assert "t-word" not in str(output(lab, "python -c 'import gamma' && env", deps=tmp_path))
+    assert lab.wait(lab.client.rerun(1)).state == "succeeded"
+
+    until(lambda: not list((lab.state_dir / "secrets").glob("*")))
+    files = [path for top in (lab.state_dir, lab.ssh.hosts["n1"].home) for path in top.rglob("*") if path.is_file()]
+    assert [path for path in files if path.stat().st_size < 2**23 and b"t-word" in path.read_bytes()] == []
+
+
+@slow
+def test_the_hosts_own_mirror_goes_before_the_submitters(lab, index, monkeypatch):
+    write({"requirements.txt": "gamma", lab.ssh.hosts["n1"].home / ".config/uv/uv.toml": f'index-url = "{index.url}"'})
+    monkeypatch.setenv("PIP_INDEX_URL", "http://127.0.0.1:1/")
+    assert output(lab, ["python", "-m", "gamma"]) == []

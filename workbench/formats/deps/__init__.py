@@ -1,0 +1,1 @@
+"""What `--deps` names: lock files, project files, requirements, scripts with inline metadata and conda's files."""

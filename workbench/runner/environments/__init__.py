@@ -1,0 +1,1 @@
+"""Python and conda environments, which a host builds once from a recipe."""

@@ -1,0 +1,108 @@
+"""Gives a task its environment, which is built if this account has not yet got it on this host."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import sys
+from contextlib import suppress
+from typing import Generator
+
+from ..files.preparations import UNFIT, PreparationFailed, Steps
+from ..messages import Deps, Launch
+from ..tools import ToolFailed, Workshop
+from . import projects, uv
+from .recipe import Recipe
+
+_OLDEST_UV = 0, 9
+_FAILED = "its environment could not be built"
+_OF_THE_HOST = re.compile(
+    r"No interpreter found|No download found|No space left|Disk quota|dns error|Failed to (fetch|download)|"
+    r"Connection refused|Network is unreachable|timed out|current platform|matching platform tag|Could not resolve"
+)
+
+
+def with_environment(
+    shop: Workshop, launch: Launch, login_env: dict[str, str]
+) -> Generator[float | None, None, Launch]:
+    deps = launch["deps"]
+    builder = _Builder(shop, launch, login_env)
+    home = yield from shop.obtain(f"deps-{deps['recipe'][:32]}", "building its environment", builder.build, _is_sound)
+    with open(f"{home}/variables") as file:
+        variables: dict[str, str] = json.load(file)
+    env = {**launch["env"], **variables}
+    env["PATH"] = f"{variables['PATH']}:{launch['env'].get('PATH') or login_env.get('PATH', os.defpath)}"
+    env["WORKBENCH_IMPORT_PATH"] = ":".join(
+        os.path.join(shop.record["sandbox"], each) for each in deps.get("import_path", ())
+    )
+    prepared = launch.copy()
+    prepared["env"] = env
+    return prepared
+
+
+def _is_sound(home: str) -> bool:
+    """The Python that it links to may have gone with an upgrade of the host."""
+    return os.path.exists(f"{home}/env/bin/python") or os.path.isdir(f"{home}/env/conda-meta")
+
+
+class _Builder:
+    def __init__(self, shop: Workshop, launch: Launch, login_env: dict[str, str]) -> None:
+        self._shop = shop
+        self._deps: Deps = launch["deps"]
+        self._logins = launch.get("secrets", {}).get(uv.LOGINS, "")
+        self._env = {**login_env, **launch["env"], **launch.get("secrets", {})}
+        self._env["PATH"] = f"{self._env.get('PATH', os.defpath)}:{os.path.dirname(sys.executable)}"
+        shop.hidden += uv.passwords(self._logins)
+
+    def build(self, home: str) -> Steps:
+        try:
+            yield from self._build(home, f"{home}/inputs", f"{home}/env")
+        except ToolFailed as failure:
+            self._shop.log(failure.output)
+            is_unfit = _OF_THE_HOST.search(" ".join(failure.output.split()))
+            raise PreparationFailed(f"{UNFIT if is_unfit else ''}{failure}") from None
+
+    def _build(self, home: str, inputs: str, prefix: str) -> Steps:
+        shop = self._shop
+        os.mkdir(inputs)
+        yield from shop.unpack(self._deps["recipe"], inputs)
+        with open(f"{inputs}/recipe.json", encoding="utf-8") as file:
+            recipe: Recipe = json.load(file)
+        if "UV_CACHE_DIR" not in self._env:  # Here it is on the environments' disk, and is evicted like them.
+            self._env["UV_CACHE_DIR"] = yield from shop.obtain("uv-cache", "", lambda _: iter(()))
+        with uv.environment(recipe, inputs, self._env, self._logins) as env:
+            program = yield from self._uv()
+            wanted = recipe["python"] or recipe["requires_python"]
+            create = [program, "venv", "--quiet", "--no-project", *(["--python", wanted] if wanted else []), prefix]
+            yield from shop.run(_FAILED, create, env, inputs)
+            for words in uv.installs(inputs, env, ["--python", f"{prefix}/bin/python"]):
+                yield from shop.run(_FAILED, [program, *words], env, inputs)
+        variables = {"PATH": f"{prefix}/bin", "VIRTUAL_ENV": prefix}
+        projects.register(recipe["projects"], prefix)
+        shutil.rmtree(inputs)
+        with open(f"{home}/variables", "w") as file:
+            json.dump({**variables, "UV_PROJECT_ENVIRONMENT": prefix, "UV_NO_SYNC": "1"}, file)
+
+    def _uv(self) -> Generator[float | None, None, str]:
+        own = shutil.which("uv", path=f"{self._env['PATH']}:{self._env.get('HOME', '')}/.local/bin")
+        with suppress(OSError, ToolFailed):
+            said = (yield from self._shop.run("", [own, "--version"], self._env)) if own else ""
+            if own and tuple(map(int, re.findall(r"\d+", said)[:2])) >= _OLDEST_UV:
+                return own
+        return (yield from self._carried("uv", "uv {}.{} or later".format(*_OLDEST_UV)))
+
+    def _carried(self, name: str, wanted: str) -> Generator[float | None, None, str]:
+        manifest = self._deps.get("tools", {}).get(f"{name}-{os.uname().machine}")
+        if manifest:
+            program = f"{(yield from self._shop.carried(manifest))}/{name}"
+            try:
+                yield from self._shop.run("", [program, "--version"], self._env)
+                return program
+            except (OSError, ToolFailed):  # Another C library, or a disk that allows no programs.
+                pass
+        raise PreparationFailed(
+            f"{UNFIT}{_FAILED}: the host lacks {wanted}, and the submitting machine has none that runs there "
+            f"({os.uname().machine}). Install {name} on the host, on the PATH or in ~/.local/bin"
+        )
