@@ -293,11 +293,12 @@ class Calendar:
                 timeline.add(claims[-1][1], lease.yield_at, claims[-1][2])
         return timeline
 
-    def planned_without(self, capacity: HostCapacity, lease: Lease) -> Timeline:
+    def planned_without(self, capacity: HostCapacity, *leases: Lease) -> Timeline:
         timeline = Timeline(capacity.total, capacity.guards, self.now)
         timeline.times, timeline.used = capacity.timeline.times[:], capacity.timeline.used[:]
-        for start, end, vector in self.claims.get(lease.id, {}).get(capacity, ()):
-            timeline.add(start, end, -vector)
+        for lease in leases:
+            for start, end, vector in self.claims.get(lease.id, {}).get(capacity, ()):
+                timeline.add(start, end, -vector)
         return timeline
 
     @staticmethod

@@ -59,10 +59,11 @@ class Search:
         """By default, work that starts leaves room for every guaranteed booking, however long open-ended work runs."""
         if self._view is not None:
             return self._view(capacity, start)
-        if self.lease.shape.service and (windows := [x.id for x in capacity.leases.values() if x.shape.maintenance]):
+        if self.lease.shape.service and (windows := [x for x in capacity.leases.values() if x.shape.maintenance]):
             # An instance has no end, so it would wait for next month's window. It moves when that begins.
-            others = (*windows, self.lease.id)
-            return (self.calendar.build_worst_case(capacity, bookings=True, without=others),)
+            left_out = (*windows, self.lease)
+            worst_case = self.calendar.build_worst_case(capacity, bookings=False, without=[x.id for x in left_out])
+            return self.calendar.planned_without(capacity, *left_out), worst_case
         if capacity.guarantees and capacity.open_ended and start == self.calendar.now:
             return capacity.timeline, self.calendar.worst_case(capacity)
         return (capacity.timeline,)
