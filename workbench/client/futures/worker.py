@@ -19,7 +19,8 @@ def main() -> int:
                 pass
         sys.exit(
             f"The call was made with Python {wanted}, and {sys.executable} on {os.environ['WORKBENCH_HOST']} is "
-            f"{found}. Functions travel only between equal versions: name one with `python=`, or use `deps=`."
+            f"{found}. Functions travel only between equal versions: name one with `python=`, or with `deps=`, "
+            f"write {wanted} in a file .python-version beside the project's."
         )
     if home and os.path.isdir(home):
         os.chdir(home)

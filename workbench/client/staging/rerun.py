@@ -62,9 +62,10 @@ def prepare_rerun(
         raise InputError("--stage, --unpack and --data change the job's files. Add --restage to take today's.")
     if old.staged and past.is_cleared:
         raise Refused(f"The files of job {past.id} were cleared by gc. Add --restage to take today's.")
-    if old.staged is None and spec.request.inputs and not old.inputs:
+    has_files = old.staged is not None and not old.staged.only_carries
+    if not has_files and spec.request.inputs and not old.inputs:
         raise InputError("With --from the job starts in a sandbox. Add --restage to carry its files there.")
-    if old.staged is None:
+    if not has_files:
         notes.append(f"Job {past.id} staged no files, so this runs on what its folder holds now.")
         spec = spec._replace(request=replace(spec.request, origin=origin_of(_origin_folder(old))))
     elif _has_changed(old, cluster):
