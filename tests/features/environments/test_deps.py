@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from tests.features.jobs.test_shell import Terminal
 from tests.lab import until
 from tests.package_index import make_wheel
 
@@ -202,3 +203,15 @@ def test_the_hosts_own_mirror_goes_before_the_submitters(lab, index, monkeypatch
     write({"requirements.txt": "gamma", lab.ssh.hosts["n1"].home / ".config/uv/uv.toml": f'index-url = "{index.url}"'})
     monkeypatch.setenv("PIP_INDEX_URL", "http://127.0.0.1:1/")
     assert output(lab, ["python", "-m", "gamma"]) == []
+
+
+@slow
+def test_a_shell_has_the_projects_files_and_environment_and_points_to_what_it_left(lab):
+    write({"requirements.txt": "alpha\n", "notes.txt": "from-here\n"})
+    with Terminal(lab.spawn, "shell", "--keep", "--deps", ".") as terminal:
+        job = int(terminal.expect(r"Job (\d+) is a shell")[1])
+        assert lab.wb("shell", "--job", job, "--", "alpha-says").out == "alpha 2.0\n"
+        terminal.type("cat notes.txt; alpha-says; echo more >>notes.txt; exit\n")
+        terminal.expect(r"from-here\s+alpha 2.0")
+        terminal.expect(f"left notes.txt on its host. `workbench collect {job}`")
+        assert terminal.process.wait(30) == 0

@@ -119,12 +119,23 @@ class Shell:
                         self._say(f"Job {self._job} is cancelled.")
                 raise
             if ending not in ("detached", "taken"):
-                return self._conclude(status)
+                status = self._conclude(status)
+                self._point_to_changes()
+                return status
             if not self._is_kept:  # Its terminal has closed.
                 self._connection.call(calls.Cancel([str(self._job)]))
                 return _HUNG_UP
             self._say_how_to_return("goes on" if ending == "detached" else "was attached from another terminal")
             return 0
+
+    def _point_to_changes(self) -> None:
+        """What was edited in a staged copy is on the host alone."""
+        with suppress(WorkbenchError):
+            is_copy = self._view.stage and self._is_pty
+            listed = self._connection.call(calls.ListResults(f"{self._job}.0", [])) if is_copy else []
+            if paths := [file.path for results in listed for file in results.files]:
+                files = paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
+                self._say(f"The shell left {files} on its host. `workbench collect {self._job}` brings its files here.")
 
     def _say_how_to_return(self, fate: str) -> None:
         self._say(f"Job {self._job} {fate}. `workbench attach {self._job}` goes back to it.")

@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 DEFAULT_STAGING_LIMIT_BYTES = 100 * 2**20
 
 _READING_UMASK = threading.Lock()
-LOGIN_SHELL = 'exec "${SHELL:-/bin/sh}" -l'
+PLAIN_SHELL = 'exec "${SHELL:-/bin/sh}"'
+LOGIN_SHELL = f"{PLAIN_SHELL} -l"
 
 Progress = Callable[[int, int], None]
 
@@ -100,6 +101,8 @@ def prepare_shell(
     request = replace(
         from_here(spec.request), terminal=True, keep=keep, name=spec.request.name or "shell", requeue=False
     )
+    if request.deps and not command:  # A profile would put its own PATH in place of the environment's.
+        request = replace(request, command=PLAIN_SHELL)
     return with_files(spec._replace(request=request), cluster.shared_disk, cluster.state_dir)
 
 
@@ -265,12 +268,8 @@ class _Staging:
         listing = Listing(self._folder, self._state_dir, self._spec.secret_files, data=self._data)
         gather([path for path in stage if path not in unfetched], listing, self._scratch, progress)
         sources = [path.shown for path in stage]
-        if (
-            self._folder
-            and self._lacks_the_script(listing)
-            and all(path.is_data for path in unfetched)
-            and self._add_folder(listing, self._folder)
-        ):
+        cause = self._why_the_folder(listing) if all(path.is_data for path in unfetched) else None
+        if self._folder and cause and self._add_folder(listing, self._folder, cause):
             sources.insert(0, self._folder)
         if request.deps is not None and (self._spec.stage or request.inputs or not self._shared_disk):
             places = self._add_projects(listing, request.deps.import_path, sources)
@@ -361,6 +360,16 @@ class _Staging:
         limit = DEFAULT_STAGING_LIMIT_BYTES
         return Listing(self._folder, self._state_dir, self._spec.secret_files, limit, listing.items, self._data)
 
+    def _why_the_folder(self, listing: "Listing") -> str | None:
+        """Why the submit folder is needed, although it was not named."""
+        request = self._spec.request
+        if self._lacks_the_script(listing):
+            return f"command names {_some(self._named[:1])}"
+        names_files = request.workdir or len(self._spec.stage) > len(self._data)
+        if request.terminal and request.deps and not names_files and not self._shared_disk:
+            return "shell opens in a project"
+        return None
+
     def _lacks_the_script(self, listing: "Listing") -> bool:
         """The first path that a command names is its script. Later ones may well be outputs of an earlier run."""
         has_folder = any(
@@ -368,13 +377,13 @@ class _Staging:
         )
         return bool(self._named) and self._named[0] not in listing.items and not has_folder
 
-    def _add_folder(self, listing: "Listing", folder: str) -> bool:
+    def _add_folder(self, listing: "Listing", folder: str, need: str) -> bool:
         from workbench.client.staging.snapshot import TooLarge
 
-        home, script = os.path.realpath(os.path.expanduser("~")), _some(self._named[:1])
+        home = os.path.realpath(os.path.expanduser("~"))
         if os.path.commonpath([home, folder]) == folder:
             self._notes.append(
-                f"The command names {script}, but this folder is not staged, because it "
+                f"The {need}, but this folder is not staged, because it "
                 f"{'is' if home == folder else 'holds'} your home folder. Name what the job needs with --stage."
             )
             return False
@@ -388,10 +397,10 @@ class _Staging:
                 "or take it all with `--stage .`"
             )
             if len(self._spec.stage) == len(self._data):
-                raise InputError(f"The command names {script}, but {cause}. {advice}") from None
-            self._notes.append(f"The command names {script}, which is not staged, because {cause}. {advice}")
+                raise InputError(f"The {need}, but {cause}. {advice}") from None
+            self._notes.append(f"The {need}, which is not staged, because {cause}. {advice}")
             return False
-        self._notes.append(f"Staging this folder ({_take_in(listing, code)}), because the command names {script}.")
+        self._notes.append(f"Staging this folder ({_take_in(listing, code)}), because the {need}.")
         return True
 
     def _note_gaps(self, listing: "Listing") -> None:
