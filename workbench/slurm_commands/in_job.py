@@ -19,6 +19,7 @@ from workbench.protocol import calls
 from workbench.slurm_commands import commands, sbatch
 from workbench.slurm_commands.invocation import VERSION, Calling, Invocation
 
+_HOST_LISTS = ("nodelist", "exclude")
 _OF_THE_PARENT = ("WORKBENCH_", "CUDA_VISIBLE_DEVICES", "SLURMD_", "PMI_", "BASH_FUNC_s", "MASTER_", "NODE_RANK")
 
 
@@ -75,6 +76,10 @@ def _sbatch(run: Invocation, asked: Asked, parent: Parent) -> dict[str, Any]:
 
     sandbox = parent.task.sandbox or asked.env.get("WORKBENCH_SANDBOX") or "\0"
     options, words = read_options([word.replace(sandbox, ".") for word in asked.words])
+    options = [
+        each._replace(value=",".join(run.own_names(each.value))) if each.value and each.name in _HOST_LISTS else each
+        for each in options
+    ]
     names = {option.name for option in options}
     if names & {"help", "usage", "version"}:
         run.print(f"slurm {VERSION}" if "version" in names else "Usage: sbatch [OPTIONS] [SCRIPT [ARGUMENT...]]")

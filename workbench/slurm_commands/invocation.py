@@ -104,7 +104,14 @@ class Invocation:
         return frozenset([self.site.user] if "me" in options else named)
 
     def hosts(self, options: Options, name: str = "nodelist") -> frozenset[str]:
-        return frozenset(hostnames.expand(options[name]) if options.get(name) else ())
+        return frozenset(self.own_names(options[name]) if options.get(name) else ())
+
+    def own_names(self, text: str) -> list[str]:
+        """The hosts of a list. A job's node list may have addresses for them."""
+        listed = self.env.get("SLURM_JOB_NODELIST", "") if self.own_task else ""
+        names = (self.env.get("WORKBENCH_HOSTS") or self.env.get("WORKBENCH_HOST", "")).split(",")
+        by_listed = dict(zip(hostnames.expand(listed), names, strict=False)) if listed else {}
+        return [name if name in names else by_listed.get(name, name) for name in hostnames.expand(text)]
 
 
 def _as_getopt_says(error: getopt.GetoptError) -> str:

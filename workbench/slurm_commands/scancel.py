@@ -99,4 +99,6 @@ def _read_signal(text: str) -> int:
     numbers |= {str(each): each for each in range(1, 65)}
     if (number := numbers.get(text.strip().upper().removeprefix("SIG"))) is None:
         raise Failure(f"Unknown job signal: {text}")
+    if number == signal.SIGSTOP:
+        raise Failure("scancel: error: STOP is not offered, since srun could not pass it on. Send TSTP")
     return number

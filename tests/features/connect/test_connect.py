@@ -193,3 +193,16 @@ def test_ports_and_ssh_lead_into_a_job(far, client, laptop):
     assert subprocess.run(ssh, capture_output=True, timeout=60).stdout == b"far\n"
     assert (far.head.home / "logins").read_text() != logins
     client.cancel(job.id)
+
+
+@pytest.mark.slow
+def test_slurms_commands_keep_to_the_far_cluster(far, tmp_path):
+    assert far.wb(*far.words, "slurm-commands", tmp_path).status == 0
+    logins = far.head.home / "logins"
+    before = logins.read_text() if logins.exists() else ""
+    lines = "id=$(sbatch -H --parsable --wrap true); squeue -hj $id -o %T; scancel $id; "
+    lines += "sacct -nXPj $id -o state; srun echo ran"
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "WORKBENCH_CLUSTER": "/nowhere"}
+    outcome = far.wb("-ec", lines, program=["sh"], env=env)
+    assert outcome[:2] == (0, "PENDING\nCANCELLED\nran\n"), outcome.err
+    assert logins.read_text() != before

@@ -220,3 +220,17 @@ def test_a_url_is_fetched_by_the_members_own_process(lab):
         finally:
             server.shutdown()
     assert lab.ada.log(job.id) == "served" and set(fetchers) == {uid_of("ada")}
+
+
+@pytest.mark.slow
+def test_slurms_commands_in_a_job_act_as_its_owner_and_never_as_an_admin(lab):
+    others = lab.bob.sbatch(wrap="true", hold=True, mail_type="END", mail_user="private").id
+    lines = (
+        f"scancel {others}; echo $?; scontrol show job {others} | grep -c private; sbatch -HQ --parsable --wrap true"
+    )
+    for user in (lab.ada, lab.keeper):
+        job = user.finish(user.sbatch(wrap=lines, error="none"))
+        refused, seen, successor = user.log(job.id).split()
+        assert (refused, user.show(int(successor)).user) == ("1", user.name)
+        assert seen == "0"
+    assert lab.bob.show(others).state == "held"

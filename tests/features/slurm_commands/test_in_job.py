@@ -18,9 +18,10 @@ def test_every_rank_finds_the_commands_and_can_dial_the_listed_hosts(common_lab)
         'srun -N1 -w "${hosts##*[[:space:]]}" sh -c \'echo $WORKBENCH_RANK; squeue -h -j $SLURM_JOB_ID -o "%T %D"\'',
         "env -u SLURM_JOB_CPUS_PER_NODE -u SLURM_CPUS_ON_NODE srun -N1 -c2 echo recalled",
         "sacct -j $SLURM_JOB_ID -nXPo JobName,State",
+        "sinfo -hn $SLURM_JOB_NODELIST -o %N",
     ]
     job = lab.wait(batch(lab, "\n".join(lines), nodes=2, cpus_per_task=2))
-    assert (job.state, lab.log(f"{job.id}.0")) == ("succeeded", "2\n1\nRUNNING 2\nrecalled\njob.sh|RUNNING\n")
+    assert (job.state, lab.log(f"{job.id}.0")) == ("succeeded", "2\n1\nRUNNING 2\nrecalled\njob.sh|RUNNING\nn[1-2]\n")
 
 
 def test_a_script_that_requeues_itself_and_exits_runs_again_with_its_files(common_lab):

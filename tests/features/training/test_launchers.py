@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.lab import until
+
 pytestmark = [pytest.mark.training, pytest.mark.timeout(600)]
 SAMPLE = Path(__file__).parents[3] / "sample_clusters/torchrun/train.py"
 LIGHTNING = """
@@ -68,3 +70,18 @@ def test_lightning_starts_a_process_for_each_of_two_devices(lab):
     (lab.project / "fit.py").write_text(LIGHTNING)
     outcome = lab.wb("run", "--nodes", 2, "--gpus", 2, "--", "python", "fit.py")
     assert (outcome.status, ranks_in(outcome.out)) == (0, [(str(rank), "4") for rank in range(4)]), outcome.err
+
+
+def test_lightning_under_srun_meets_at_the_listed_host_and_goes_on_after_requeueing_itself(lab):
+    fit = LIGHTNING.replace("max_epochs=1", "max_epochs=1 if restarted else -1").replace(
+        "    def on_train_end(self):",
+        "    def on_train_batch_end(self, *_):\n        time.sleep(0.1)\n        print('training')\n"
+        "    def on_train_end(self):",
+    )
+    (lab.project / "fit.py").write_text(f"import os, time\nrestarted = 'SLURM_RESTART_COUNT' in os.environ\n{fit}")
+    job = lab.client.sbatch(wrap="unset MASTER_ADDR MASTER_PORT; srun python fit.py", nodes=2, ntasks_per_node=2)
+    lab.until_state(job, "running")
+    until(lambda: "training" in lab.log(f"{job.id}.0"), 300)
+    assert lab.wb("scancel", "--signal=USR1", job.id).status == 0
+    assert lab.client.wait(job.id, timeout=300).state == "succeeded", lab.log(f"{job.id}.0")
+    assert (lab.client.tasks(job.id)[0].attempt, len(ranks_in(lab.log(f"{job.id}.0")))) == (2, 4)

@@ -18,7 +18,7 @@ from workbench.model.lease import GpuShare, node_slots
 from workbench.model.request import JobRequest
 from workbench.runner import messages
 
-NOT_INHERITED = ("WORKBENCH_RESUMED", "WORKBENCH_RANK", "WORKBENCH_NODES", "WORKBENCH_HOSTS")
+NOT_INHERITED = ("WORKBENCH_RESUMED", "WORKBENCH_RANK", "WORKBENCH_NODES", "WORKBENCH_HOSTS", "WORKBENCH_SLURM_BIN")
 GANG_VARIABLES = (
     *("NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "LOCAL_RANK"),
     *("PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"),

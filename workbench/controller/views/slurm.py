@@ -52,7 +52,7 @@ def slurm_job(cluster: Cluster, job: Job, parts: list[Part], *, is_own: bool) ->
         and (each_mb := cluster.partition_named(shape.partition).default_mem_per_cpu_mb)
     ):
         view.slurm["min_mem_per_cpu"] = each_mb
-    if qos := request.slurm.get("qos") or (shape.partition and cluster.partition_named(shape.partition).default_qos):
+    if qos := view.slurm.get("qos") or (shape.partition and cluster.partition_named(shape.partition).default_qos):
         view.slurm["qos"] = qos
     if job.has_separate_tasks:
         view.is_array, view.first_task_id, view.indexes = True, job.first_task_id, job.all_indexes().ranges
