@@ -58,6 +58,17 @@ def test_files_travel_both_ways_and_no_path_of_the_laptop_does(client, laptop):
     assert (laptop / "copy").read_bytes() == data
 
 
+@pytest.mark.slow
+def test_a_rerun_takes_the_laptops_files_and_an_executor_works(client, laptop):
+    (laptop / "a.sh").write_text("echo old")
+    job = client.wait(client.submit(["sh", "a.sh"]).id).id
+    (laptop / "a.sh").write_text("echo new")
+    for restage, expected in ((False, b"old\n"), (True, b"new\n")):
+        assert b"".join(client.logs(client.rerun(job, restage=restage).id, follow=True)) == expected
+    with client.executor() as executor:
+        assert list(executor.map(lambda n: -n, (1, 2))) == [-1, -2]
+
+
 def test_sbatch_output_comes_back(client, laptop):
     (laptop / "job.sh").write_text("#!/bin/sh\n#SBATCH -e logs/%j.err\necho out; echo err >&2\n")
     job = client.sbatch("job.sh")

@@ -5,6 +5,7 @@ from itertools import islice
 from msgspec.structs import asdict, replace
 
 from workbench.controller.access.caller import Caller
+from workbench.controller.access.earlier_jobs import check_may_rerun
 from workbench.controller.access.permissions import owner_of
 from workbench.controller.calls.context import Controller
 from workbench.controller.calls.registry import handles
@@ -52,6 +53,7 @@ async def metric_history(
 @handles(calls.PastJob, owner_of("job", "job"))
 async def past_job(controller: Controller, caller: Caller, call: calls.PastJob) -> views.PastJob:
     job, store = controller.records.job(call.job), controller.engine.store
+    check_may_rerun(caller, job)
     return views.PastJob(
         id=job.id,
         request=_without_the_policy(job.request, store.submission(job.token)),
