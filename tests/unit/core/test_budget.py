@@ -107,3 +107,18 @@ def test_counting_whole_gpus_agrees_with_taking_them():
         shape = Shape(cpus_milli=rng.choice([1000, 6000]), gpus_milli=gpus_milli, gpu_mem_mb=gpu_mem_mb)
         wanted = rng.randint(1, 7)
         assert capacity.count(shape, "", used, wanted) == len(capacity.take(shape, "", used, wanted))
+
+
+def test_an_exclusive_job_starts_when_its_quota_comes_free_on_another_host():
+    sim = Sim(roles={"ada": Role(max_cpus_milli=4000)}, backfilling=1)
+    sim.add_host("whole", cpus=4)
+    sim.add_host("other", cpus=2)
+    rival = sim.submit("bob", hosts=("whole",), time_s=100)
+    own = sim.submit(hosts=("other",), time_s=100)
+    sim.submit("bob", hosts=("other",), time_s=9000)
+    sim.submit("bob", hosts=("other",), cpus=2, time_s=100)  # It takes the one place in the calendar.
+    exclusive = sim.submit(hosts=("whole",), exclusive=True, time_s=100)
+    sim.finish(rival)
+    assert sim.state_of(exclusive) == "waiting"
+    sim.finish(own)
+    assert sim.state_of(exclusive) == "running"

@@ -89,7 +89,8 @@ class _Pass:
         is_new = shape_class in ledger.queue.untried or not backfills
         if candidates := self.search.candidates(lease, eligible, is_new):
             if plan := self.search.sample(lease, candidates) or find_plan(ledger, lease, candidates, later=False):
-                accept(ledger, lease, plan)
+                if not accept(ledger, lease, plan):  # Its quota may come free while this host stays as it is.
+                    ledger.queue.untried.add(shape_class)
                 return
             self.declines.on_hosts(lease, candidates)
         if self.search.note_failure(shape_class, candidates) and self.carried.doubted_at is None:
