@@ -8,7 +8,7 @@ from msgspec import Struct
 from workbench.model.cluster import HostConfig
 
 Link = Literal["connecting", "up", "unreachable"]
-Drainer = Literal["health_check", "restore"]
+Drainer = Literal["health_check", "restore", "failures"]
 
 
 class Gpu(Struct, frozen=True, omit_defaults=True):

@@ -326,10 +326,11 @@ class WorkbenchApp(AppContext, inherit_bindings=False):
             self.toast(f"The theme will not be remembered: {error}", "warning")
 
     def action_help(self) -> None:
-        shared = TableView.BINDINGS if isinstance(self.view, TableView) else []
         own = [*vars(type(self.view)).get("BINDINGS", []), *self.view.KEYS_OF_PARTS]
         taken = [self.keys_of(binding) for binding in own_bindings(type(self.view))]
         everywhere = [binding for binding in own_bindings(WorkbenchApp) if self.keys_of(binding) not in taken]
+        shared = own_bindings(TableView) if isinstance(self.view, TableView) else []
+        shared = [binding for binding in shared if self.keys_of(binding) not in taken]
         self.push_screen(
             Help(
                 [(self.view.TITLE, own), ("Panes", [*shared, _NEXT_PANE])],

@@ -15,9 +15,6 @@ from workbench.tui.details.pane import Details
 from workbench.tui.feed import Subscription
 from workbench.tui.widgets.pane import Pane
 
-ROOMY = (100, 30)
-"""In a smaller terminal the details open full-screen, and not below the table."""
-
 
 class View(Vertical):
     """One of the numbered screens. Only the visible one is fed, ticked and painted."""
@@ -53,6 +50,9 @@ class View(Vertical):
 class TableView(View):
     ACTIONS: ClassVar[Sequence[Action[Any]]] = ()
     """A subclass also puts their bindings in its `BINDINGS`."""
+
+    ROOMY: ClassVar[tuple[int, int]] = (100, 30)
+    """In a smaller terminal the details open full-screen, and not below the table."""
 
     BINDINGS = [
         Binding("enter", "open", "details", tooltip="open the row's details", id="view.open"),
@@ -116,7 +116,7 @@ class TableView(View):
             self._follow_selection()
 
     def _lay_out(self) -> None:
-        roomy = self.app.size.width >= ROOMY[0] and self.app.size.height >= ROOMY[1]
+        roomy = self.app.size.width >= self.ROOMY[0] and self.app.size.height >= self.ROOMY[1]
         shown = [self._zoomed] if self._zoomed else [*self.visible_panes(), *([self.details] if roomy else [])]
         for part in (*self.panes, self.details):
             part.display = part in shown

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tests.features.tui.driver import asynchronous, open_tui
 from tests.features.tui.test_timeline import host, lease
 from workbench.protocol import views
-from workbench.tui.hosts import gauges
+from workbench.tui.hosts import gauges, names
 from workbench.tui.hosts.board import glyphs
 from workbench.tui.hosts.census import Census, HostRow
 from workbench.tui.timeline.bars import by_host
@@ -20,6 +20,13 @@ from workbench.tui.views.lease_rows import LEASE_ACTIONS
 
 def text(line):
     return "".join(part for part, _ in line)
+
+
+def test_domains_go_only_where_width_is_short_and_hosts_stay_apart():
+    lab = ["gpu01.vision.cs.example", "10.0.0.7", "desk"]
+    assert list(map(names.without_domain, lab)) == ["gpu01", "10.0.0.7", "desk"]
+    assert names.drops_domains(lab, 80) and not names.drops_domains(lab, 160)
+    assert not names.drops_domains([*lab, "gpu01.speech.cs.example"], 80)
 
 
 def test_each_gpu_shows_its_owner_or_why_it_is_not_offered():

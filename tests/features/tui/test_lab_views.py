@@ -86,8 +86,30 @@ def test_free_slots_are_those_that_reserve_accepts_and_book_nothing(lab):
         client.free_slots(now=True, for_="1h", gpus=3)
 
 
-def test_attention_names_a_host_that_does_not_answer(make_lab):
-    lab = make_lab({"gone": {"transport": "ssh", "address": "127.0.0.1", "port": 1}})
-    [concern] = until(lab.client.attention)
-    assert (concern.kind, concern.level, concern.host) == ("host_unreachable", "error", "gone")
-    assert concern.message == lab.host("gone").reason and "host_unreachable" in lab.wb("attention").out
+def concerns(lab):
+    return {(each.kind, each.level, each.subject) for each in lab.client.attention()}
+
+
+@pytest.mark.slow
+def test_attention_names_silent_and_sick_hosts(make_lab):
+    hosts = {"gone": {"transport": "ssh", "address": "127.0.0.1", "port": 1}, "n1": {"mem": "1T"}}
+    lab = make_lab(hosts, health_check={"command": "echo no fan; exit 1"})
+    until(lambda: concerns(lab) >= {("host_unreachable", "error", "gone"), ("host_sick", "error", "n1")})
+    assert "no fan" in lab.wb("attention").out
+    lab.client.drain("n1", reason="ordered a fan")
+    assert ("host_drained", "note", "n1") in concerns(lab) and ("host_sick", "error", "n1") not in concerns(lab)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(180)
+def test_attention_names_the_longest_waits_but_no_held_job_and_a_service_that_lacks_room(lab):
+    client = lab.client
+    client.submit(FOREVER, nodes=2, gpus=2)
+    client.submit(FOREVER, gpus=1, hold=True)
+    client.submit(FOREVER, gpus=1, after=1)
+    for _ in range(6):
+        client.submit(FOREVER, name="next", gpus=1)
+    client.service_apply({"id": "web", "cmd": "sleep infinity", "cpus": 8, "instances": 1})
+    assert concerns(lab) == {("service_degraded", "warning", "/web")}
+    waits = {("long_wait", "note", f"job {job} next") for job in range(4, 9)}
+    until(lambda: concerns(lab) == waits | {("service_degraded", "warning", "/web")}, 120)

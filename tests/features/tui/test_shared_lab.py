@@ -11,7 +11,7 @@ import tempfile
 import pytest
 
 from tests.features.tui.driver import asynchronous, open_tui
-from workbench import Client
+from workbench import Client, Refused
 from workbench.protocol import shared_socket
 from workbench.tui import commands
 from workbench.tui.details.log import LogTab
@@ -89,3 +89,24 @@ async def test_a_member_is_refused_at_once_what_is_for_admins_or_belongs_to_anot
         await tui.see("New job like")
         assert said == ["Job 1 belongs to root. Ask them, or an admin: root."]
         assert not tui.app.screen.form["workdir"]
+
+
+@asynchronous
+async def test_a_member_gets_toasts_only_for_their_own_work(lab):
+    async with open_tui(lab) as tui:
+        await tui.see("theirs")
+        lab.wait(lab.client.submit("exit 7"))
+        with Client(lab.cluster_file) as member:
+            member.submit("exit 9")
+        await tui.see(r"✗ Task 3\.0: .*exit 9")
+        assert len(tui.app._notifications) == 1
+
+
+def test_nobody_in_a_shared_lab_may_go_by_another_name(lab):
+    with Client(lab.cluster_file) as member:
+        for client in (member, lab.client):
+            client._connection.alias = "root"
+            with pytest.raises(Refused, match="the name of their account"):
+                client.cancel(1)
+    lab.client._connection.alias = None
+    assert lab.client.show(1).state == "running"

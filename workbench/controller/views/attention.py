@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from workbench.controller.views.presenter import Presenter, instant
 from workbench.controller.views.services import service_view
 from workbench.core.calendar.host_capacity import HostCapacity
+from workbench.formats.text.units import format_size
 from workbench.model.lease import Lease
 from workbench.protocol.views import Concern
 
 LEVELS = ("error", "warning", "note")
 FULL_MEMORY = 0.95
+FULL_DISK_MB = 2048
 STALLED_S = 600
 LONG_WAIT_S = 60
 LONGEST_WAITS = 5
@@ -41,10 +43,13 @@ def _of_host(present: Presenter, capacity: HostCapacity) -> Iterator[Concern]:
     if host.link != "up" or host.config.delegated:
         return
     if host.drain_reason is not None:
-        yield concern("host_drained", "note", host.drain_reason)
+        kind, level = ("host_drained", "note") if host.drained_by is None else ("host_sick", "error")
+        yield concern(kind, level, host.drain_reason)
     sample, mem_mb = contact.sample if contact else None, capacity.inventory.mem_mb
     if sample and mem_mb and (used := sample["used_mem_mb"] / mem_mb) >= FULL_MEMORY:
         yield concern("memory_full", "warning", f"{min(1, used):.0%} of its memory is in use")
+    if sample and (free_mb := sample.get("disk_free_mb")) is not None and free_mb < FULL_DISK_MB:
+        yield concern("disk_full", "warning", f"the disk of its work_dir has {format_size(free_mb)} left")
     if host.foreign_gpus:
         devices = present.gpus.devices(present.state, capacity)
         if unknown := [str(gpu.index) for gpu in devices if gpu.state == "unknown"]:
@@ -83,7 +88,7 @@ def _idle_holders(present: Presenter, now: float) -> Iterator[Concern]:
     for group in groups.values():
         lease, text, since = min(group, key=lambda case: case[2])
         kind, more = "unused_booking" if lease.is_reservation else "idle_gpus", len(group) - 1
-        message = f"on {lease.hosts[0]}, it {text}" + f"; so with {more:,} more of its tasks" * bool(more)
+        message = f"{text}, on {lease.hosts[0]}" + f"; so have {more:,} more of its tasks" * bool(more)
         yield _of_lease(lease, kind, "warning", message, min(since, now))
 
 

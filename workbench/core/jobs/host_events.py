@@ -100,6 +100,7 @@ def set_drained(state: State, name: str, reason: str | None, user: str | None) -
         if host.can_start:
             _rescind_standing(state, name, "the host is draining")
         host.drain_reason, host.failed_launches, host.failed_jobs = reason, 0, {}
+        host.drained_by = "failures" if reason is not None and user is None else None
         for job in state.jobs.values() if reason is None else ():
             if job.strikes.pop(name, None):
                 state.changes.jobs[job.id] = job

@@ -12,7 +12,7 @@ from workbench.formats.text.sanitize import plain
 from workbench.protocol.views import Changes
 from workbench.tui import cells
 from workbench.tui.cells import Line, Span
-from workbench.tui.hosts import gauges
+from workbench.tui.hosts import gauges, names
 from workbench.tui.hosts.census import Census, HostRow
 from workbench.tui.hosts.columns import Cut, cut_for, host_listing, label
 from workbench.tui.widgets.pane import Pane
@@ -33,9 +33,9 @@ _GRID_LEGEND: list[tuple[Span, str]] = [
 _TABLE_LEGEND: list[tuple[Span, str]] = [(("→∞", "text"), "no time limit"), (("◇", "accent"), "booked next")]
 _GPU_LEGEND: list[tuple[Span, str]] = [
     (("·", "muted"), "free GPU"),
-    (("A▇", "accent"), "owner, load"),
-    (("0", "warning"), "held idle"),
-    (("!", "bad"), "outside use"),
+    (("▂▄▇", "accent"), "its load"),
+    (("0", "warning"), "idle"),
+    (("!", "bad"), "outside"),
 ]
 
 
@@ -149,15 +149,18 @@ class HostBoard(Table[HostRow]):
         standing = gauges.standing(row) if row.holding or row.booked or row.host.reason else []
         return [gap, *label(row), gap, *cells.state(row.host.state), *free, gap, *held, *standing]
 
+    def _name_of(self, row: HostRow) -> str:
+        return plain(names.shown(row.name, self.cut.short_names))
+
     def _grid_line(self, number: int) -> Line:
         margin, width, across = self._shape
         rows = [self.rows.by_id[name] for name in self.rows.shown[number * across : (number + 1) * across]]
-        first = f" {plain(rows[0].name)}" if rows and width == SMALL_CELL else ""
+        first = f" {self._name_of(rows[0])}" if rows and width == SMALL_CELL else ""
         line: Line = [(set_cell_size(first, margin), "muted")]
         for index, row in enumerate(rows, number * across):
             at_cursor, marked = index == self._cursor, row.name in self.marked
             line += [("◆" if marked else "[" if at_cursor else " ", "accent" if marked else "warning"), glyphs(row)]
-            name = set_cell_size(f" {plain(row.name)}", width - SMALL_CELL).rstrip()
+            name = set_cell_size(f" {self._name_of(row)}", width - SMALL_CELL).rstrip()
             line += [(name, "warning" if at_cursor else "text"), ("]" if at_cursor else " ", "warning")]
             line.append((" " * (width - SMALL_CELL - cell_len(name)), "text"))
         return line

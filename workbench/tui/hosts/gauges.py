@@ -115,11 +115,11 @@ def _gpu_owner(row: HostRow, gpu: GpuDevice, width: int) -> Span:
     return set_cell_size(name.capitalize() if gpu.reserved >= 1 else name.lower(), width), tone
 
 
-def gpu_cells(row: HostRow, width: int, *, spaced: bool = True) -> Line:
+def gpu_cells(row: HostRow, width: int) -> Line:
     host = row.host
     if not host.gpu_devices:
         return figures(row.gpus) if host.gpus and row.answers else NOTHING
-    gap = (" " * (spaced and width > 1), "text")
+    gap = (" " * (width > 1), "text")
     return [span for gpu in host.gpu_devices for span in (gap, *gpu_cell(row, gpu, width))][1:]
 
 

@@ -17,6 +17,7 @@ from workbench.protocol.views import Changes, Host, Lease
 from workbench.tui import cells
 from workbench.tui.cells import is_live
 from workbench.tui.context import context_of
+from workbench.tui.hosts import names
 from workbench.tui.hosts.gauges import LEVELS
 from workbench.tui.settings.hints import with_keys
 from workbench.tui.settings.themes import OWNER_TONES
@@ -82,6 +83,7 @@ class Timeline(Table[Lane]):
         self._fitting = True
         self._preferred: int | None = None
         self._label_width = 0
+        self._short_names = False
         self._users: set[str] = set()
 
     # What is where
@@ -175,7 +177,9 @@ class Timeline(Table[Lane]):
 
     def _arrange(self, changed_hosts: Iterable[Host] = (), scale: Scale | None = None) -> None:
         self._now = time.time()
-        self._label_width = GUTTER + min(max(16, self.size.width // 5), max(10, *map(len, self.hosts), 0)) + 3
+        self._short_names = names.drops_domains(self.hosts, self.size.width)
+        longest = max((len(names.shown(name, self._short_names)) for name in self.hosts), default=0)
+        self._label_width = GUTTER + min(max(16, self.size.width // 4), max(10, longest)) + 3
         scale = self._keep_cursor_in_sight(scale or self.scale)
         if scale != self.scale:
             self.scale, self._layouts = scale, {}
@@ -195,9 +199,9 @@ class Timeline(Table[Lane]):
             shown &= {self.rows.by_id[row].host.name for row in self.rows.shown}
         lines_of = dict.fromkeys(self.hosts, 1)
         if len(shown) < self._page:
-            names = sorted(shown, key=natural)
-            wanted = [len(self._layout(name).lanes) for name in names]
-            lines_of.update(zip(names, share_lines(wanted, self._page), strict=True))
+            ordered = sorted(shown, key=natural)
+            wanted = [len(self._layout(name).lanes) for name in ordered]
+            lines_of.update(zip(ordered, share_lines(wanted, self._page), strict=True))
         return lines_of
 
     def _keep_cursor_in_sight(self, scale: Scale) -> Scale:
@@ -324,7 +328,8 @@ class Timeline(Table[Lane]):
             return
         glyph, tone = ("", "text") if host.state == "up" else cells.state_look(host.state)
         drawing.write(label, 1, "◆" * (host.name in self.marked_hosts), "accent")
-        drawing.write(label, GUTTER, cells.shortened(host.name, len(label) - GUTTER - 3), tone)
+        name = names.shown(host.name, self._short_names)
+        drawing.write(label, GUTTER, cells.shortened(name, len(label) - GUTTER - 3), tone)
         drawing.write(label, len(label) - 2, glyph, tone)
 
     def _lane_dots(self, lane: Lane, at_cursor: bool) -> list[Dot]:

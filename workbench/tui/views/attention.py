@@ -81,6 +81,7 @@ def _describe(concern: Concern) -> Facts:
 class AttentionView(PolledView[Concern]):
     TITLE = "Attention"
     KEY = "9"
+    ROOMY = (60, 20)  # The list is short, and a narrow one cuts its reasons.
     BINDINGS = [
         Binding("enter", "open", "go to it", tooltip="go to its host, job, lease or service", id="attention.go"),
         Binding("i", "details('Concern')", "details", tooltip="all of it, and what to do", id="attention.info"),

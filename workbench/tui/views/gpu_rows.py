@@ -8,7 +8,7 @@ from workbench.protocol.views import Gpu
 from workbench.tui import cells
 from workbench.tui.cells import NOTHING, Line
 from workbench.tui.details.pane import Facts
-from workbench.tui.hosts import gauges
+from workbench.tui.hosts import gauges, names
 from workbench.tui.hosts.census import Use
 from workbench.tui.owners import owner
 from workbench.tui.widgets.rows import Column, Listing, natural
@@ -105,35 +105,42 @@ def _words(gpu: Gpu) -> list[object]:
     return [gpu.host, gpu.model, standing(gpu), gpu.host_state, *_users(gpu), *jobs, *outsiders]
 
 
-def _host(gpu: Gpu) -> Line:
-    return [(gpu.host, "muted" if gpu.index else "text"), (" sim" * gpu.simulated, "muted" if gpu.index else "warning")]
+def _host(gpu: Gpu, is_short: bool) -> Line:
+    return [
+        (names.shown(gpu.host, is_short), "muted" if gpu.index else "text"),
+        (" sim" * gpu.simulated, "muted" if gpu.index else "warning"),
+    ]
 
 
+HOSTS = {
+    is_short: Column[Gpu]("HOST", 5, partial(_host, is_short=is_short), lambda gpu: natural(gpu.host), is_id=True)
+    for is_short in (False, True)
+}
 HISTORIES = {
     width: Column[Gpu]("LAST HOUR" if width > 8 else "HOUR", width, partial(_history, width=width), _mean_load, minor=2)
     for width in (30, 20, 12, 6)
 }
-"""The view shows the one that suits its width."""
+"""Of these and of `HOSTS`, the view shows the one that suits its width."""
 
 GPUS = Listing[Gpu](
     title="GPUs",
     columns=[
-        Column("HOST", 5, _host, lambda gpu: natural(gpu.host), is_id=True),
+        *HOSTS.values(),
         Column("GPU", 3, lambda gpu: str(gpu.index), right=True),
         Column(
             "MODEL",
             6,
             lambda gpu: cells.muted(gauges.short_model(gpu.model) or "-"),
             lambda gpu: gpu.model or "",
-            minor=3,
+            minor=4,
             is_id=True,
         ),
         *HISTORIES.values(),
         Column("LOAD", 4, _load, lambda gpu: gpu.utilisation or 0, right=True),
-        Column("MEMORY", 7, _memory, lambda gpu: gpu.used_mem_mb or 0, minor=4, right=True, is_id=True),
+        Column("MEMORY", 7, _memory, lambda gpu: gpu.used_mem_mb or 0, minor=3, right=True, is_id=True),
         Column("HELD BY", 8, _held_by, lambda gpu: (not _users(gpu), _users(gpu)), is_id=True),
         Column("UNTIL", 5, _until, lambda gpu: cells.instant_order(gpu.until), minor=1, is_id=True),
-        Column("NOTE", 13, _note, lambda gpu: -(gpu.idle_s or 0) * bool(_users(gpu)), grow=1),
+        Column("NOTE", 12, _note, lambda gpu: -(gpu.idle_s or 0) * bool(_users(gpu)), grow=1),
     ],
     identify=lambda gpu: (gpu.host, gpu.index),
     name=lambda gpu: f"{gpu.host} GPU {gpu.index}",
@@ -158,7 +165,7 @@ def _chart(gpu: Gpu) -> Facts:
 
 
 def describe_gpu(gpu: Gpu) -> Facts:
-    model = ", ".join(filter(None, [gpu.model, "simulated" * gpu.simulated, gpu.id]))
+    model = ", ".join(filter(None, [gpu.model, "simulated" * gpu.simulated]))
     holders = [[owner(it.user), (f"  job {it.job} {it.name}", "text")] for it in gpu.holders]
     holders += [[owner(gpu.reserved_by), (f"  reservation {gpu.reservation}", "text")]] if gpu.reserved_by else []
     until = f"  until {cells.clock(gpu.until)}" if gpu.until else "  with no time limit"
@@ -172,4 +179,5 @@ def describe_gpu(gpu: Gpu) -> Facts:
         ("Outside", [(", ".join(map(str, gpu.outside)), "bad")] if gpu.outside else None),
         ("Now", [*_load(gpu), ("  memory ", "muted"), *_memory(gpu), (idle, "warning" if gpu.is_wasted else "muted")]),
         *_chart(gpu),
+        ("Id", cells.muted(gpu.id)),
     ]

@@ -7,8 +7,9 @@ from workbench.protocol.views import Gpu
 from workbench.tui.cells import to_content
 from workbench.tui.context import context_of
 from workbench.tui.details.pane import Details, FactsTab
+from workbench.tui.hosts.names import drops_domains
 from workbench.tui.places import Place, go_to_one_of
-from workbench.tui.views.gpu_rows import GPUS, HISTORIES, describe_gpu, summary
+from workbench.tui.views.gpu_rows import GPUS, HISTORIES, HOSTS, describe_gpu, summary
 from workbench.tui.views.polled import PolledView
 
 HISTORY_WIDTHS = ((150, 30), (130, 20), (100, 12), (0, 6))
@@ -39,12 +40,18 @@ class GpusView(PolledView[Gpu]):
 
     def show_rows(self, rows: list[Gpu]) -> None:
         super().show_rows(rows)
+        self._choose_columns()
         if (counted := to_content(summary(rows) if rows else [])).markup != (self.pane.border_subtitle or ""):
             self.pane.border_subtitle = counted
 
     def on_resize(self) -> None:
-        chosen = next(width for least, width in HISTORY_WIDTHS if self.size.width >= least)
-        self.pane.table.hide_columns(*(column for width, column in HISTORIES.items() if width != chosen))
+        self._choose_columns()
+
+    def _choose_columns(self) -> None:
+        table, width = self.pane.table, self.app.size.width
+        is_short = drops_domains({gpu.host for gpu in table.rows.by_id.values()}, width - 40)
+        chosen = next(minutes for least, minutes in HISTORY_WIDTHS if width >= least)
+        table.hide_columns(HOSTS[not is_short], *(column for each, column in HISTORIES.items() if each != chosen))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         if action in ("open", "host"):

@@ -116,6 +116,7 @@ def _describe(row: Usage) -> Facts:
 class UsageView(PolledView[Usage]):
     TITLE = "Usage"
     KEY = "8"
+    ROOMY = (60, 24)
     EVERY_S = 10
     BINDINGS = [
         Binding("b", "group", "group by", tooltip="by user, role, host or GPU model", id="usage.group"),

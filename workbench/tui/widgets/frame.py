@@ -64,7 +64,7 @@ class Header(Bar):
             line = Content(gap).join([*parts, *map(to_content, figures.values())])
             if line.cell_length <= self.size.width:
                 break
-        for least in ("mem", "running" if "gpu" in figures else "", "cpu", "running", "hosts", "gpu", "waiting"):
+        for least in ("mem", "cpu", "running", "hosts", "gpu", "waiting"):
             if line.cell_length > self.size.width and least in figures:
                 del figures[least]
                 line = Content(gap).join([*parts, *map(to_content, figures.values())])
