@@ -101,8 +101,8 @@ def test_attention_names_silent_and_sick_hosts(make_lab):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(180)
-def test_attention_names_the_longest_waits_but_no_held_job_and_a_service_that_lacks_room(lab):
+def test_attention_names_the_longest_waits_but_no_held_job_and_a_service_that_lacks_room(make_lab):
+    lab = make_lab({"g1": GPU_HOST, "g2": GPU_HOST}, scheduling={"max_wait": "2s"})
     client = lab.client
     client.submit(FOREVER, nodes=2, gpus=2)
     client.submit(FOREVER, gpus=1, hold=True)
@@ -110,6 +110,5 @@ def test_attention_names_the_longest_waits_but_no_held_job_and_a_service_that_la
     for _ in range(6):
         client.submit(FOREVER, name="next", gpus=1)
     client.service_apply({"id": "web", "cmd": "sleep infinity", "cpus": 8, "instances": 1})
-    assert concerns(lab) == {("service_degraded", "warning", "/web")}
-    waits = {("long_wait", "note", f"job {job} next") for job in range(4, 9)}
-    until(lambda: concerns(lab) == waits | {("service_degraded", "warning", "/web")}, 120)
+    waits = {("long_wait", "warning", f"job {job} next") for job in range(4, 9)}
+    until(lambda: concerns(lab) == waits | {("service_degraded", "warning", "/web")})

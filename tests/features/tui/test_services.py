@@ -63,7 +63,7 @@ async def test_a_per_host_service_shows_each_host_refuses_scaling_and_rolls_back
         tui.burst("y")
         await tui.see(r"service\.created")
         tui.burst("escape", "escape", "3")
-        await tui.see("monitor.*█{20}")
+        await tui.see("monitor, 0.5/2 cpu ▂{20}")
 
         lab.client.service_apply(monitor | {"cmd": "exec sleep 601"})
         tui.burst("5")

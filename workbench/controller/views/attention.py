@@ -110,16 +110,15 @@ def _services(present: Presenter, now: float) -> Iterator[Concern]:
 
 def _longest_waits(present: Presenter, now: float) -> Iterator[Concern]:
     """Only time in the queue counts: not a hold, a booking, or another job that has to end first."""
-    state = present.state
+    state, most_s = present.state, present.state.cluster.scheduling.max_wait_s
+    least_s = min(LONG_WAIT_S, most_s or LONG_WAIT_S)
     waiting = [
         (lease.queued_at, job.id, lease)
         for job in state.jobs.values()
         if job.state == "waiting" and not job.shape.service and (lease := present.waiting_lease(job))
-        if lease.queued_at
-        and not lease.is_guaranteed
-        and now - max(lease.queued_at, lease.not_before or 0) >= LONG_WAIT_S
+        if lease.queued_at and not lease.is_guaranteed and now - max(lease.queued_at, lease.not_before or 0) >= least_s
     ]
     for since, job, lease in heapq.nsmallest(LONGEST_WAITS, waiting):
-        reason, most_s = present.waiting_reason(state.jobs[job]), state.cluster.scheduling.max_wait_s
+        reason = present.waiting_reason(state.jobs[job])
         is_stuck = (reason is not None and reason.code == "never_fits") or (most_s and now - since >= most_s)
         yield _of_lease(lease, "long_wait", "warning" if is_stuck else "note", str(reason or "it waits"), since)

@@ -17,6 +17,7 @@ from workbench.tui.settings.hints import key_of
 
 SILENCE_S = WAIT_S + 5
 """A controller that is well answers sooner than this, even with no changes."""
+_SHORT_TITLES = {"Attention": "Attn"}
 
 
 class Bar(Static):
@@ -113,9 +114,10 @@ class ViewTabs(Bar):
     def choose(self, keys_and_titles: Sequence[tuple[str, str]], current: int, badge: Line) -> None:
         """The badge follows the last tab."""
 
-        def form(edge: str, between: str, inside: str) -> Content:
+        def form(edge: str, between: str, inside: str, is_short: bool = False) -> Content:
             tabs = []
             for index, (key, title) in enumerate(keys_and_titles):
+                title = _SHORT_TITLES.get(title, title) if is_short else title
                 if index == current:
                     tab = Content.styled(f"{edge}{key} {title}{edge}", "bold $tone-background on $tone-accent")
                 else:
@@ -123,7 +125,8 @@ class ViewTabs(Bar):
                 tabs.append(clickable(tab, f"app.show_view({index})"))
             return Content(between).join([*tabs, *([to_content(badge).stylize("bold")] if badge else [])])
 
-        self._forms = [form(" ", " ", " "), form(" ", "", " "), form("", " ", " "), form("", " ", "")]
+        self._forms = [form(" ", " ", " "), form(" ", "", " "), form("", " ", " ")]
+        self._forms += [form("", " ", " ", is_short=True), form("", " ", "", is_short=True)]
         self.on_resize()
 
     def on_resize(self) -> None:
