@@ -1,3 +1,14 @@
-from workbench.cli.main import main
+"""Where the `workbench` program begins."""
 
-main()
+import gc
+
+
+def main() -> None:
+    gc.disable()  # Until the command is loaded. Imports make many objects and no garbage.
+    from workbench.cli.main import main as run_command
+
+    run_command()
+
+
+if __name__ == "__main__":
+    main()

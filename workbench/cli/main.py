@@ -78,6 +78,9 @@ def workbench(
       workbench init gpu1 gpu2
       workbench run -- python train.py
     """
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
     if context.invoked_subcommand in _NEVER_REMOTE:
         if connect or (connect is None and context.invoked_subcommand == "init" and os.environ.get(_CONNECT)):
             raise InputError(

@@ -1,6 +1,6 @@
 """A service as it was asked for, and where its deployment stands."""
 
-from fractions import Fraction
+from decimal import Decimal
 from math import ceil, floor
 from typing import Annotated, Literal
 
@@ -38,7 +38,7 @@ class Definition(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def bounds(self, wanted: int) -> tuple[int, int]:
         """The fewest ready and the most live instances during an upgrade. In floats, 25 x 0.28 would round up to 8."""
-        low, high = ceil(wanted * Fraction(str(self.min_health))), floor(wanted * (1 + Fraction(str(self.max_over))))
+        low, high = ceil(wanted * Decimal(str(self.min_health))), floor(wanted * (1 + Decimal(str(self.max_over))))
         return low, high + (0 < low == high)
 
 
