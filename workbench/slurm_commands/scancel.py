@@ -33,7 +33,7 @@ def scancel(run: Invocation, words: Sequence[str]) -> int:
     if not ids and options.keys().isdisjoint(_FILTERS):
         raise run.error("No job identification provided")
     number = _read_signal(options["signal"]) if "signal" in options else None
-    found = _chosen(run, options, ids)
+    found, spared = _chosen(run, options, ids)
     status, live = 0, {key for row in found for key in (row.job.id, row.part.id)}
     for job_id in dict.fromkeys(job_id for job_id, _ in ids if job_id not in live):
         if number and "quiet" not in options and options.keys().isdisjoint(_FILTERS):
@@ -41,9 +41,8 @@ def scancel(run: Invocation, words: Sequence[str]) -> int:
         elif "verbose" in options:
             _complain(run, job_id, "Job/step already completing or completed")
     if number is None or (number == signal.SIGKILL and "batch" not in options):
-        is_whole = options.keys().isdisjoint(("state", "nodelist"))
         whole = {job_id for job_id, index in ids if index is None} if ids else {row.job.id for row in found}
-        return max(status, _cancel(run, options, found, whole if is_whole else set()))
+        return max(status, _cancel(run, options, found, whole - spared))
     to: Literal["steps", "script", "all"] = "all" if "full" in options else "script" if "batch" in options else "steps"
     started = {row.job.id for row in found if row.part.started_at}
     for row in found:
@@ -57,18 +56,20 @@ def scancel(run: Invocation, words: Sequence[str]) -> int:
     return status
 
 
-def _chosen(run: Invocation, options: Options, ids: list[Id]) -> list[Row]:
+def _chosen(run: Invocation, options: Options, ids: list[Id]) -> tuple[list[Row], set[int]]:
+    """Also the jobs of which a filter has left something out."""
     users = run.users(options)
     if not ids and not users and run.site.user not in run.site.admins:
         users = frozenset([run.site.user])
     names = frozenset(filter(None, [options.get("name"), options.get("jobname")]))
-    found = rows.matching(rows.fetch(run, ids, None, users, names).rows, options, run.hosts(options))
+    live = [row for row in rows.fetch(run, ids, None, users, names).rows if not row.has_ended]
     try:
         states = rows.read_states(options.items_of("state"))
     except KeyError as error:
         raise run.error(f"Invalid job state specified: {error.args[0]}") from None
     states |= {"CONFIGURING"} if "RUNNING" in states else set()
-    return [row for row in found if not row.has_ended and (row.state in states or not states)]
+    found = [row for row in rows.matching(live, options, run.hosts(options)) if row.state in states or not states]
+    return found, {row.job.id for row in set(live) - set(found)}
 
 
 def _cancel(run: Invocation, options: Options, found: list[Row], whole: set[int]) -> int:

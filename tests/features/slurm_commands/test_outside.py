@@ -176,3 +176,11 @@ def test_partitions_give_their_defaults_and_rare_headers_are_taken(make_lab):
     assert lab.client.sbatch(wrap="true", mem=100, account="own", dry_run=True).mem_mb == 100
     crowded = lab.client.sbatch(wrap="true", nodes=1, ntasks=2, ntasks_per_node=1, dry_run=True)
     assert (crowded.nodes, crowded.cpus) == (1, 2) and "passed over" in crowded.notes[0]
+
+
+def test_scancel_of_the_pending_tasks_spares_the_one_that_runs(common_lab):
+    lab = common_lab
+    job = lab.until_state(lab.client.sbatch(wrap=lab.gate(), array="0-20%1", job_name="some"), "running")
+    assert ask(lab, "scancel", "-t", "PD", "-n", "some") == (0, "")
+    lab.open_gate()
+    assert lab.wait(job).counts == {"succeeded": 1, "cancelled": 20}

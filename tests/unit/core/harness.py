@@ -189,6 +189,11 @@ class Sim:
         commands.cancel(self.state, self.jobs[job], index, "ada")
         self.decide()
 
+    def requeue(self, job):
+        task = next(task for task in self.state.tasks[job].values() if task.order)
+        commands.requeue(self.state, self.jobs[job], task.index, task.attempt, "ada")
+        self.decide()
+
     def hold(self, job, held=True):
         if held:
             commands.check_can_hold(self.state, self.jobs[job])

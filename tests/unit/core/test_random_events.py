@@ -158,6 +158,9 @@ class History:
         rng, sim = self.rng, self.sim
         if sim.jobs:
             job = rng.choice(list(sim.jobs)[-8:])
+            if job % 3 == 0 and any(task.order for task in sim.state.tasks.get(job, {}).values()):
+                sim.requeue(job)
+                return
             rng.choice(
                 [sim.cancel, lambda job: sim.cancel(job, 0), sim.hold, lambda job: sim.hold(job, False), sim.retry]
             )(job)
