@@ -25,5 +25,5 @@ def measure() -> Iterator[Row]:
             lambda: timed(command, "jobs", "--json"),
             lambda: timed(command, "submit", "--", "true"),
         )
-    yield Row("`workbench jobs --json`", jobs_ms, "ms", "`import typer`", typer_ms, 2)
-    yield Row("`workbench submit`", submit_ms, "ms", "`import typer`", typer_ms, 2)
+    yield Row("`workbench jobs --json`", jobs_ms, "ms", "`import typer`", typer_ms, 1.3)
+    yield Row("`workbench submit`", submit_ms, "ms", "`import typer`", typer_ms, 1.3)

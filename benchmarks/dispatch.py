@@ -5,13 +5,16 @@ import statistics
 import subprocess
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import pytest
 
 from benchmarks.measuring import Row, Skipped, ask_peer, lab, medians, wall_s
 from tests.features.slurm.cluster import Slurm
 from tests.lab import Lab, until
+from tests.slowlink import slowed
 
+ROUND_TRIP_S = 0.04
 TASKS, ROUNDS, SAMPLES = 3000, 5, 40
 LOOPBACK_ONLY = (
     "unshare",
@@ -34,10 +37,11 @@ def measure() -> Iterator[Row | Skipped]:
         latency_ms = 1000 * statistics.median(_latency_s(ours) for _ in range(SAMPLES))
         total_s, floor_s = medians(ROUNDS, lambda: wall_s(lambda: _run_array(ours)), lambda: wall_s(floor))
     throughput, start = f"{TASKS:,} `true` tasks on 8 slots over SSH", "Submission to start, median"
-    yield Row(throughput, total_s, "s", "`xargs -P8`", floor_s, 2.5)
+    yield Row(throughput, total_s, "s", "`xargs -P8`", floor_s, 2)
+    yield from _far_away(total_s)
     try:
         theirs = ask_peer("hyperqueue", "run_hyperqueue.py", TASKS, ROUNDS, SAMPLES, prefix=LOOPBACK_ONLY)
-        yield Row(throughput, total_s, "s", "HyperQueue", theirs["total_s"], 1)
+        yield Row(throughput, total_s, "s", "HyperQueue", theirs["total_s"], 0.5)
         yield Row(start, latency_ms, "ms", "HyperQueue", 1000 * theirs["latency_s"], 2)
     except Skipped as skipped:
         yield skipped
@@ -47,8 +51,17 @@ def measure() -> Iterator[Row | Skipped]:
         yield Skipped(f"Slurm: {skipped}")
 
 
-def _run_array(ours: Lab) -> None:
-    assert ours.wait(ours.client.submit(["true"], array=f"1-{TASKS}")).counts == {"succeeded": TASKS}
+def _far_away(loopback_s: float) -> Iterator[Row]:
+    with lab({"n1": {"cpus": 8}}, ssh=True) as ours, slowed(ours, round_trip_s=ROUND_TRIP_S):
+        ours.up()
+        for cpus in (1, 0.25):
+            far_s = wall_s(partial(_run_array, ours, cpus))
+            yield Row(f"The same at 40 ms, with `--cpus {cpus}`", far_s, "s", "loopback", loopback_s, 1.5)
+
+
+def _run_array(ours: Lab, cpus: float = 1) -> None:
+    job = ours.client.submit(["true"], array=f"1-{TASKS}", cpus=cpus)
+    assert ours.client.wait(job.id).counts == {"succeeded": TASKS}
 
 
 def _latency_s(ours: Lab) -> float:

@@ -22,7 +22,7 @@ def measure() -> Iterator[Row]:
         ROUNDS, lambda: _accasim_s(100, 1), lambda: _cpu_s(None), lambda: _accasim_s(1, 100)
     )
     for site, theirs_s in (("100 nodes", nodes_s), ("one pool", their_pool_s)):
-        yield Row("`simulate` of KTH-SP2 as one pool", pool_s, "CPU s", f"AccaSim with {site}", theirs_s, 0.5)
+        yield Row("`simulate` of KTH-SP2 as one pool", pool_s, "CPU s", f"AccaSim with {site}", theirs_s, 0.6)
 
 
 def _accasim_s(nodes: int, processors: int) -> float:
