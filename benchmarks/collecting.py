@@ -1,6 +1,5 @@
 """Collecting, beside rsync over the same sshd, and a short job beside a copy on a slow link."""
 
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +17,6 @@ MAKE_FILES = "for n in range({}): open(f'{{n}}.out', 'wb').write(__import__('os'
 
 
 def command_s(ours: Lab, *words: object) -> float:
-    os.sync()
     began, outcome = time.perf_counter(), ours.wb(*words)
     assert outcome.status == 0, outcome.err
     return time.perf_counter() - began

@@ -18,13 +18,11 @@ TURNS = int(os.environ.get("COPYING_TURNS", "1"))
 
 def rsync_s(ours: Lab, source: object, target: object) -> float:
     command = ["rsync", "-a", "-e", f"ssh -F {ours.ssh.ssh_config}", str(source), str(target)]
-    os.sync()
     return wall_s(lambda: subprocess.run(command, check=True))
 
 
 def until_start_s(ours: Lab, path: str) -> float:
     """From the start of `workbench submit` to the time that the task prints."""
-    os.sync()
     began, outcome = time.time(), ours.wb("submit", "--stage", path, "--", "date", "+%s.%N")
     assert outcome.status == 0, outcome.err
     job = ours.wait(int(outcome.out))
@@ -58,6 +56,8 @@ def write_large(path: Path, megabytes: int, mode: str = "wb") -> None:
     with open(path, mode) as file:
         for _ in range(megabytes):
             file.write(os.urandom(2**20))
+        file.flush()
+        os.fsync(file.fileno())  # So that it is not written back in anybody's time.
 
 
 def read_mb(pid: int) -> float:
@@ -79,6 +79,7 @@ def measure() -> Iterator[Row]:
             ours, 3, "small", lambda: (ours.project / "small/7/3500.txt").write_bytes(os.urandom(1024)), afresh=False
         )
         yield Row("Again, with one of them changed", mine, "s", "rsync", theirs, 2)
+        shutil.rmtree(ours.project / "small")
         large, controller = ours.project / "large", ours.client.status().pid
         before_mb = memory_mb(controller, "VmHWM")
         mine, theirs = in_turns(ours, TURNS, "large", partial(write_large, large, LARGE_MB), afresh=True)
