@@ -82,7 +82,7 @@ class SimulatedLink(HostLink):
                 verdict = {"key": key, "healthy": True if launch["checks"] else None, "ready": True, "failure": None}
                 self._loop.call_later(0.1, self._heard, {"op": "checked", "verdict": verdict})
 
-    async def upload(self, manifest: str, progress: Callable[[int, int], None]) -> None:
+    async def upload(self, manifest: str, progress: Callable[[int, int], None], lacking: str | None = None) -> None:
         """Nothing is copied."""
 
     async def list_results(self, keys: list[str], patterns: list[str], manifest: str | None) -> list[Results]:
