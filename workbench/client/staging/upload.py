@@ -7,7 +7,6 @@ from workbench.client.staging.packing import Content, check_unchanged, read
 from workbench.model.errors import InputError, Unavailable
 from workbench.protocol.calls import MissingContent, Piece, PutContent
 from workbench.protocol.frames import CHUNK_BYTES
-from workbench.runner.frames import reuse_memory
 
 HASHES_PER_CALL = 10_000
 PIECES_PER_CALL = 500
@@ -43,7 +42,6 @@ def _missing(connection: Connection, contents: Sequence[Content], token: str) ->
 def _send(
     connection: Connection, contents: list[Content], progress: Callable[[int, int], None] | None, total: int
 ) -> None:
-    reuse_memory(8)
     done = total - sum(content.size for content in contents)
     for pieces, blob, more in _batches(contents):
         try:
