@@ -435,6 +435,10 @@ class Client:
         """A task's use of CPUs, memory and GPUs over its latest attempt, in up to 120 points."""
         return self._call(calls.Samples(str(job)))
 
+    def activity(self, *targets: Target) -> list[views.Activity]:
+        """What up to 200 jobs or tasks use now, and for the first 20 jobs that wait, when they may start."""
+        return self._call(calls.Activity(list(map(str, targets))))
+
     def metrics(self) -> str:
         """The lab's figures in Prometheus's text format."""
         from workbench.client.filters import LIVE_STATES

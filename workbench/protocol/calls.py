@@ -74,6 +74,10 @@ class Samples(Query[list[views.Sample]]):
     target: str
 
 
+class Activity(Query[list[views.Activity]]):
+    targets: Annotated[list[str], Meta(max_length=200)]
+
+
 class Filter(Struct, omit_defaults=True):
     """A row has to match each part that is given."""
 

@@ -399,6 +399,17 @@ class Sample(View, kw_only=True):
     gpu_mem_mb: int | None
 
 
+class Activity(View, kw_only=True):
+    """What a job or a task uses now, as the mean for one running task. What was not measured lately is None."""
+
+    id: str
+    cpus: float | None = None
+    mem_mb: float | None = None
+    gpu_utilisation: float | None = None
+    expected_start: datetime | None = None
+    """For a job of which nothing runs: the estimate that `why` gives."""
+
+
 class Task(Explained, View, kw_only=True):
     id: str
     job: int

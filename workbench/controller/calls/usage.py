@@ -10,6 +10,7 @@ from workbench.controller.calls.registry import handles
 from workbench.controller.store import holdings
 from workbench.controller.store.holdings import Account
 from workbench.controller.store.usage import Sums
+from workbench.controller.views.activity import activity_views
 from workbench.controller.views.attention import concerns
 from workbench.controller.views.gpus import gpu_views
 from workbench.controller.views.presenter import instant, resources, units
@@ -134,6 +135,11 @@ async def gpus(controller: Controller, caller: Caller, call: calls.Gpus) -> list
 @handles(calls.Attention, ANYONE)
 async def attention(controller: Controller, caller: Caller, call: calls.Attention) -> list[views.Concern]:
     return concerns(controller.present())
+
+
+@handles(calls.Activity, ANYONE)
+async def activity(controller: Controller, caller: Caller, call: calls.Activity) -> list[views.Activity]:
+    return list(activity_views(controller.present(), map(controller.records.target, call.targets)))
 
 
 @handles(calls.Samples, ANYONE)

@@ -51,6 +51,12 @@ class _Meter:
     gpu_mem_mb: int | None = None
     surveyed_at: float = 0
 
+    def point(self, now: float) -> Point:
+        reading = self.reading if now - self.read_at < FRESH_S else None
+        cpus, mem_mb = (reading.cpus, reading.mem_mb) if reading else (None, None)
+        load, gpu_mb = (self.gpu_load, self.gpu_mem_mb) if now - self.surveyed_at < FRESH_S else (None, None)
+        return Point(int(now), cpus, mem_mb, load, gpu_mb)
+
 
 class TaskMeters:
     def __init__(self, engine: Engine) -> None:
@@ -114,10 +120,11 @@ class TaskMeters:
             meter = self._meters.get((task.job, task.index))
             if meter is None or meter.samples.attempt != task.attempt:
                 continue
-            reading = meter.reading if now - meter.read_at < FRESH_S else None
-            cpus, mem_mb = (reading.cpus, reading.mem_mb) if reading else (None, None)
-            load, gpu_mb = (meter.gpu_load, meter.gpu_mem_mb) if now - meter.surveyed_at < FRESH_S else (None, None)
-            meter.samples.history.add(Point(int(now), cpus, mem_mb, load, gpu_mb), MOST_POINTS, Point.merged)
+            meter.samples.history.add(meter.point(now), MOST_POINTS, Point.merged)
+
+    def latest(self, task: Task) -> Point | None:
+        meter = self._meters.get((task.job, task.index))
+        return meter.point(time.time()) if meter and meter.samples.attempt == task.attempt else None
 
     def finish(self, task: Task, totals: object, ended_at: float) -> Used | None:
         """The figures of an attempt that has ended. Its history is stored with its end."""
