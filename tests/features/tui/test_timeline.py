@@ -45,7 +45,7 @@ def test_a_bar_has_its_owners_name_and_colour_and_is_as_high_as_its_part_of_the_
     three = lease(0, ("run", 600), state="active", user="bob", gpus=3, id=2)
     assert drawn(one, width=30, owners=True) == "▂ ada: job, 1/4 gpu " + "▂" * 10
     assert drawn(one, width=16, owners=True) == "▂ ada 1/4 gpu ▂▂"
-    assert drawn(one, three, width=17, owners=True) == "█ bob ████▂ ada ▂"
+    assert drawn(one, three, width=17, owners=True) == "█ bob +1 █▂ ada ▂"
     assert len({dots(each)[0].tone for each in (one, three)}) == 2
 
 

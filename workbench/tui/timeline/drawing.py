@@ -145,7 +145,9 @@ def lane(
             stretches.append((bar.lease, piece, [column]))
     for lease, piece, columns in stretches:
         if piece.segment.kind == "run" or (piece.segment.kind == "parked" and len(columns) > len(lease.name) + 8):
-            _name(dots, lease, list(_labels(host, lease, owners)), columns, lease.id == chosen)
+            hidden = sum(is_live(bar.lease) and bar.lease.within is None for bar, _ in stacked[columns[-1]]) - 1
+            more = f" +{hidden}" * (hidden > 0 and lease.state == "active")
+            _name(dots, lease, [label + more for label in _labels(host, lease, owners)], columns, lease.id == chosen)
     return dots
 
 
