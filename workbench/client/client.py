@@ -669,8 +669,9 @@ class Client:
             calls.Maintain(list(hosts), new_token(), when.at, when.time_s, when.until, reason, when.force)
         )
 
-    def undrain(self, *hosts: str) -> list[views.Host]:
-        return self._call(calls.Undrain(list(hosts)))
+    def undrain(self, *hosts: str, stop_forgotten: bool = False) -> list[views.Host]:
+        """With `stop_forgotten`, only stop the tasks that keep these hosts drained after a restore."""
+        return self._call(calls.Undrain(list(hosts), stop_forgotten))
 
     def declare_dead(self, *hosts: str, dry_run: bool = False) -> list[views.DeadHost]:
         """Give up the tasks of these unreachable hosts as lost. If a host does still run them, they may run twice."""

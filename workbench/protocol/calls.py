@@ -501,6 +501,7 @@ class Maintain(Idempotent[views.Lease]):
 
 class Undrain(Idempotent[list[views.Host]]):
     hosts: list[str]
+    stop_forgotten: bool = False
 
 
 class DeclareDead(Idempotent[list[views.DeadHost]]):

@@ -96,3 +96,24 @@ def test_nothing_is_lost_to_a_wrong_folder_or_a_damaged_backup(make_lab):
     with pytest.raises(InputError, match="damaged"):
         Client.restore(folder, cluster=lab.cluster_file, force=True)
     assert (lab.state_dir / "store.db").read_bytes() == before
+
+
+@pytest.mark.slow
+def test_forgotten_tasks_can_be_stopped_later_and_do_not_outlast_down_cancel(make_lab):
+    lab = make_lab(2).up()
+    lab.client.backup(folder := lab.folder / "backup")
+    for number in (1, 2):
+        lab.until_state(lab.client.submit(["sleep", f"61{number}"], host=f"n{number}"), "running")
+    lab.client.down()
+    Client.restore(folder, cluster=lab.cluster_file, force=True)
+
+    def sleeping():
+        return sorted(each.strip() for each in lab.processes().values() if each.startswith("sleep 61"))
+
+    with Client(lab.cluster_file) as client:
+        until(lambda: [each.state for each in client.hosts()] == ["drained"] * 2)
+        client.undrain("n1", stop_forgotten=True)
+        until(lambda: client.hosts()[0].state == "up")
+        assert sleeping() == ["sleep 612"]
+        client.down(cancel=True)
+    assert sleeping() == []

@@ -42,9 +42,17 @@ def drain(
     print_json(window) if as_json else print(window.id)
 
 
-def undrain(context: typer.Context, hosts: Hosts, as_json: Json = False) -> None:
+def undrain(
+    context: typer.Context,
+    hosts: Hosts,
+    stop_forgotten: Annotated[
+        bool, typer.Option("--stop-forgotten", help="After a restore: do so by stopping what began after the backup.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Let these hosts take work again, also before their maintenance window is over."""
-    report(connect(context).undrain(*host_names(hosts)), HOST_COLUMNS, as_json=as_json, if_empty="No host changed.")
+    changed = connect(context).undrain(*host_names(hosts), stop_forgotten=stop_forgotten)
+    report(changed, HOST_COLUMNS, as_json=as_json, if_empty="No host changed.")
 
 
 def declare_dead(

@@ -66,6 +66,7 @@ async def _cancel_everything(controller: Controller, caller: Caller) -> list[str
             if not job.shape.service:
                 commands.cancel(state, job, None, caller.user)
         state.is_closing = True
+        host_events.stop_forgotten(state, state.hosts)
         state.changes.services.update(state.services)
         for lease in [lease for lease in state.ledger.guaranteed.values() if lease.is_reservation]:
             reservations.cancel(state, lease, caller.user)
@@ -74,7 +75,9 @@ async def _cancel_everything(controller: Controller, caller: Caller) -> list[str
     controller.links.retry_all()
     deadline = deadline_in(0) + max([engine.state.ledger.settings.shutdown_time_s, *graces]) + CONFIRMATION_S
     while True:
-        busy = [host for host in engine.state.hosts.values() if engine.state.tasks_on(host.name)]
+        busy = [
+            host for host in engine.state.hosts.values() if engine.state.tasks_on(host.name) or host.forgotten_tasks
+        ]
         if all(host.link == "unreachable" for host in busy) or not await engine.change_feed.wait(deadline):
             break
     # Runners and their idle supervisors leave with their link, so hosts that are still connecting are waited for.

@@ -59,7 +59,13 @@ async def drain(controller: Controller, caller: Caller, call: calls.Drain) -> li
 
 @handles(calls.Undrain, ADMIN)
 async def undrain(controller: Controller, caller: Caller, call: calls.Undrain) -> list[views.Host]:
-    return await _set_drained(controller, caller, call.hosts, None)
+    if not call.stop_forgotten:
+        return await _set_drained(controller, caller, call.hosts, None)
+    with controller.engine.changing() as state:
+        check_known(state, call.hosts)
+        names = host_events.stop_forgotten(state, call.hosts)
+    await controller.engine.committed()
+    return [host for host in controller.present().hosts() if host.name in names]
 
 
 async def _set_drained(

@@ -1,5 +1,7 @@
 """Keep the hosts in step with the cluster file, with their links and with operators' drains."""
 
+from collections.abc import Iterable
+
 from workbench.core import subscriptions
 from workbench.core.jobs import gangs
 from workbench.core.state import State
@@ -123,6 +125,14 @@ def set_drained_by(state: State, name: str, drainer: Drainer, reason: str | None
     else:
         set_drained(state, name, reason, None)
         host.drained_by = drainer if reason else None
+
+
+def stop_forgotten(state: State, names: Iterable[str]) -> list[str]:
+    """Return those of the hosts that may have such tasks. Each comes back by itself once it is clear."""
+    hosts = [state.hosts[name] for name in names if state.hosts[name].forgotten_tasks is not None]
+    for host in hosts:
+        host.forgotten_tasks, state.changes.hosts[host.name] = "stop", host
+    return [host.name for host in hosts]
 
 
 def end_search(state: State, name: str) -> None:
