@@ -122,10 +122,6 @@ class Dispatcher:
         """Whether a launch has yet to bring its first word."""
         return any(live.launch is not None for live in self._live.values())
 
-    def needs_new_folder(self) -> bool:
-        """The next runner makes a removed folder again. Running tasks end first, since their logs went with it."""
-        return not self._live and not self._folder.is_there()
-
     def save_unrecorded(self) -> None:
         for key, record in list(self._unrecorded.items()):
             with suppress(OSError):

@@ -18,6 +18,7 @@ from .messages import Report
 
 Record = Dict[str, Any]
 
+_SUBFOLDERS = ("attempts", "checkpoints", "cleared", "content/incoming", "supervisors")
 _END_BYTES = 2048
 _SUMMARY_BYTES = 1 << 20
 _DETAIL_BYTES = 1600
@@ -87,11 +88,11 @@ class Folder:
         self.supervisors = f"{root}/supervisors"
 
     def create(self) -> None:
-        for name in ("attempts", "checkpoints", "cleared", "content", "supervisors"):
+        for name in _SUBFOLDERS:
             os.makedirs(f"{self.root}/{name}", exist_ok=True)
 
-    def is_there(self) -> bool:
-        return os.path.isdir(f"{self.root}/attempts")
+    def is_whole(self) -> bool:
+        return all(os.path.isdir(f"{self.root}/{name}") for name in _SUBFOLDERS)
 
     def check_room(self, size: int) -> None:
         """Content that cannot fit is refused before it fills the disk for every other task."""

@@ -174,11 +174,12 @@ class Server:
 
     def _receive(self, message: Message, blob: bytes) -> None:
         kind = message["op"]
+        if kind in ("launch", "fail", "survey") and not (self._folder.is_whole() and os.path.exists(sys.argv[0])):
+            self._hang_up()
+            sys.exit("the host's folder was removed")  # The next runner makes it again, and adopts what runs.
         try:
             if "id" in message:
                 self._call(message, blob)
-            elif kind in ("launch", "fail") and self._dispatcher.needs_new_folder():
-                sys.exit("the host's folder was removed")
             elif kind == "launch":
                 self._dispatcher.launch(message["launch"])
             elif kind == "stream":

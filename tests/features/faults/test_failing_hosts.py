@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -32,16 +33,17 @@ def test_a_full_host_drains_itself_and_undrain_brings_it_back(make_lab, tmp_path
         assert lab.wait(pinned).state == "succeeded"
 
 
-def test_a_removed_folder_drains_a_busy_host_and_is_made_again_once_it_is_idle(make_lab):
+def test_what_is_removed_of_a_busy_hosts_folder_is_made_again(make_lab):
     lab = make_lab().up()
     running = lab.until_state(lab.client.submit(lab.gate()), "running")
-    shutil.rmtree(lab.folder / "work")
-    waiting = lab.client.submit(["true"])
-    assert "No such file" in until(lambda: (host := lab.host("n1")).state == "draining" and host).reason
+    for number, part in enumerate(("*", "*/n1/content", "*/n1/*.pyz")):
+        subprocess.run(f"rm -r {part}", shell=True, cwd=lab.folder / "work", check=True)
+        (lab.project / "input").write_text(str(number))
+        assert lab.wait(lab.client.submit(["cat", "input"], stage="input", array="0-1")).state == "succeeded"
+        assert list((lab.folder / "work").glob(part))
     lab.open_gate()
     assert lab.wait(running).state == "succeeded"
-    lab.client.undrain("n1")
-    assert lab.wait(waiting).state == "succeeded"
+    assert lab.client.tasks(running.id)[0].attempt == 1
 
 
 def test_a_jobs_own_mistake_drains_nothing_and_a_folder_on_one_host_is_found(make_lab):
