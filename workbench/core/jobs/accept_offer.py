@@ -8,11 +8,13 @@ from workbench.core.jobs import admission
 from workbench.core.jobs.job_lifecycle import new_lease
 from workbench.core.jobs.manual_launch import start_now
 from workbench.core.scheduler.offer_log import Offer
+from workbench.core.scheduler.quotas import exceeded_quota
 from workbench.core.scheduler.segment_plans import wanted_s
 from workbench.core.state import State, Subscription
 from workbench.model.cluster import Amounts
 from workbench.model.errors import InputError, Refused
 from workbench.model.job import Job
+from workbench.model.lease import Slot
 from workbench.model.request import JobRequest
 
 
@@ -43,6 +45,8 @@ def _check_fit(state: State, subscription: Subscription, offer: Offer, jobs: Seq
     worst_case = calendar.build_worst_case(capacity, bookings=False, without=(offer_lease.id,))
     planned = calendar.planned_without(capacity, offer_lease)
     held, taken = capacity.held - calendar.holds[offer_lease.id][capacity], 0
+    held += calendar.kept.get(capacity, 0)  # A per-host service may have come to wait since the offer was made.
+    all_slots: list[Slot] = []
     for job in jobs:
         request = job.request
         if (
@@ -70,3 +74,6 @@ def _check_fit(state: State, subscription: Subscription, offer: Offer, jobs: Seq
             )
             raise Refused(f"{job.name} does not fit offer {offer.id}.{until}")
         taken += capacity.vector(slots[0], job.shape, job.role)
+        all_slots += slots
+        if quota := exceeded_quota(ledger, offer_lease, ledger.now, end, all_slots):
+            raise Refused(f"{job.name} would run into a booking of its role, and {quota}. Give a shorter time limit.")
