@@ -27,7 +27,7 @@ def operate(history):
     history.sim.decide()
 
 
-@pytest.mark.parametrize("seed", [*SEEDS[::4], 1493])  # In that one, an offer's tasks would break a quota later on.
+@pytest.mark.parametrize("seed", [*SEEDS[::4], 1493])  # In that one, an offer's tasks would break a quota.
 def test_nothing_starts_on_a_closed_host_or_for_a_member_who_has_left(seed):
     history = History(seed)
     sim = history.sim

@@ -31,22 +31,28 @@ def accept_offer(
         job.id = offer.job = state.last_job_id + 1
         admission.enter(state, job)
         start_now(state, job, [capacity])
-    taken = subscriptions.total_demand([job.shape for job in jobs])
-    left = Amounts(*(getattr(offer.free, name) - getattr(taken, name) for name in Amounts.__struct_fields__))
+    left = _less(offer.free, subscriptions.total_demand([job.shape for job in jobs]))
     subscriptions.keep_back(state, subscription, offer.host, left, filter_s)
     return jobs
+
+
+def _less(whole: Amounts, part: Amounts) -> Amounts:
+    return Amounts(whole.cpus_milli - part.cpus_milli, whole.mem_mb - part.mem_mb, whole.gpus_milli - part.gpus_milli)
 
 
 def _check_fit(state: State, subscription: Subscription, offer: Offer, jobs: Sequence[Job]) -> None:
     ledger, calendar = state.ledger, state.ledger.calendar
     capacity, offer_lease = calendar.capacities[offer.host], subscription.open[offer.id][1]
-    if not subscriptions.fits_inside(subscriptions.total_demand([job.shape for job in jobs]), offer.free):
+    if not subscriptions.fits_inside(demand := subscriptions.total_demand([job.shape for job in jobs]), offer.free):
         raise Refused(f"The tasks ask for more than offer {offer.id} holds.")
     worst_case = calendar.build_worst_case(capacity, bookings=False, without=(offer_lease.id,))
     planned = calendar.planned_without(capacity, offer_lease)
     held, taken = capacity.held - calendar.holds[offer_lease.id][capacity], 0
     held += calendar.kept.get(capacity, 0)  # A per-host service may have come to wait since the offer was made.
     all_slots: list[Slot] = []
+    # A booking of its role may have begun since, too.
+    if quota := ledger.shares.excess(offer.role, _less(ledger.shares.held(offer.role), offer.free), demand):
+        raise Refused(f"The tasks no longer fit offer {offer.id}: {quota}.")
     for job in jobs:
         request = job.request
         if (
