@@ -23,7 +23,7 @@ screenshot: $(VENV)/.installed ## Picture the demo in docs/screenshot.svg
 	$(BIN)/python -m workbench.cli.screenshot docs/screenshot.svg
 
 docs: $(VENV)/.installed ## Write the command reference
-	$(BIN)/python -m workbench.cli.reference >docs/commands.md
+	$(BIN)/python -m workbench.cli.reference >docs/reference/commands.md
 
 test: $(VENV)/.dev-installed ## Run the tests. ARGS="tests/features/jobs -k kill" picks some
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)

@@ -13,7 +13,7 @@ from workbench.cli.reference import reference
 from workbench.model.reasons import Code
 
 ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SLURMS_TEXT = {"srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo", "sacctmgr", "slurm_commands"}
 """Views on what other methods return."""
 FOREGROUND_ONLY = {"demo", "serve", "policy_edit"}
@@ -56,14 +56,14 @@ def test_every_link_and_anchor_resolves():
 
 
 def test_the_command_reference_is_up_to_date():
-    assert (ROOT / "docs/commands.md").read_text().split() == reference().split(), "Run `make docs`."
+    assert (ROOT / "docs/reference/commands.md").read_text().split() == reference().split(), "Run `make docs`."
 
 
 def test_every_reason_code_is_explained():
-    assert set(get_args(Code)) - set(re.findall(r"`(\w+)`", (ROOT / "docs/reasons.md").read_text())) == set()
+    assert set(get_args(Code)) - set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/reasons.md").read_text())) == set()
 
 
 def test_every_command_has_a_method_and_every_method_is_in_the_manual():
     public = {name for name, _ in inspect.getmembers(Client, inspect.isroutine) if not name.startswith("_")}
     assert set(method_names(typer.main.get_command(app))) - public == FOREGROUND_ONLY | SLURMS_TEXT
-    assert public - set(re.findall(r"(\w+)\(", (ROOT / "docs" / "python.md").read_text())) == set()
+    assert public - set(re.findall(r"(\w+)\(", (ROOT / "docs/reference/python.md").read_text())) == set()

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[3]
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_tutorial_leads_to_the_best_models_file(make_lab):
-    lab, page = make_lab(2, ssh=True).up(), (ROOT / "docs" / "tutorial.md").read_text()
+    lab, page = make_lab(2, ssh=True).up(), (ROOT / "docs/guides/tutorial.md").read_text()
     shutil.copytree(ROOT / "examples", lab.project / "examples")
     enter, *lines = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", page)).splitlines()
     assert len(lines) < 9

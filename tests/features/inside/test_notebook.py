@@ -10,7 +10,7 @@ import pytest
 
 from tests.features.inside.test_ports import is_closed
 
-MANUAL = Path(__file__).parents[3] / "docs/interactive.md"
+MANUAL = Path(__file__).parents[3] / "docs/topics/interactive.md"
 BROWSER = """
 import json, sys, requests, websocket
 url, token, code = sys.argv[1:]

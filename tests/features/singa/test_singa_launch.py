@@ -1,4 +1,4 @@
-"""The numbered tests are the faults of SINGA's Mesos launcher, in the order of the table in docs/singa.md."""
+"""The numbered tests are the faults of SINGA's Mesos launcher, in the order of the table in docs/topics/singa.md."""
 
 import json
 import signal

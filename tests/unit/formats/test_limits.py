@@ -1,4 +1,4 @@
-"""Each limit in docs/limits.md refuses what is beyond it, without first doing the work."""
+"""Each limit in docs/reference/limits.md refuses what is beyond it, without first doing the work."""
 
 import gzip
 import itertools

@@ -40,7 +40,7 @@ def test_the_manual_shows_what_its_example_prints(capsys, monkeypatch):
     assert execute(["simulate", str(ROOT / "sample_clusters/gpu-lab/friday.lwf")]) == 0
     out = capsys.readouterr().out
     assert "Timeline" in out
-    assert out in (ROOT / "docs/simulator.md").read_text()
+    assert out in (ROOT / "docs/topics/simulator.md").read_text()
 
 
 def test_compare_sets_results_side_by_side(run):
