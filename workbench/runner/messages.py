@@ -144,7 +144,7 @@ class Launch(RunSpec, total=False):
     home_env: dict[str, str]  # The submitter's HOME, PATH and the like, for a host that has the same home folder.
     shared_disk: bool  # With `home_env`: a home folder of the same path is known to be the same folder.
     secrets: dict[str, str]  # More variables, which nothing may write down.
-    keeps_files: bool  # Its sandbox starts as the last attempt left its own.
+    files_of: list[str]  # Its sandbox starts with what these tasks left in theirs.
     is_one_of_many: bool  # A task of an array, whose record is not worth a flush unless it runs for a while.
     manifest: str | None
     only_carries: bool  # The manifest holds nothing for the sandbox.

@@ -10,6 +10,7 @@ def batch(lab, text, **options):
     return lab.client.sbatch("job.sh", **options)
 
 
+@pytest.mark.slow
 def test_every_rank_finds_the_commands_and_can_dial_the_listed_hosts(common_lab):
     lab = common_lab
     lines = [
@@ -47,10 +48,13 @@ def test_the_files_of_a_requeued_script_follow_it_to_another_host(common_lab):
 @pytest.mark.slow
 def test_a_gang_is_requeued_and_held_and_one_that_forbids_it_is_not(common_lab):
     lab = common_lab
-    job = batch(lab, '[ -n "$SLURM_RESTART_COUNT" ] || { scontrol requeuehold $SLURM_JOB_ID; sleep 60; }', nodes=2)
+    first = "srun sh -c 'echo $SLURM_PROCID > own$SLURM_PROCID; echo old > saved'; echo new > saved"
+    again = "srun -l sh -c 'echo $(cat saved own$SLURM_PROCID)' | sort; exit"
+    lines = [f'[ -z "$SLURM_RESTART_COUNT" ] || {{ {again}; }}', first, "scontrol requeuehold $SLURM_JOB_ID; sleep 60"]
+    job = batch(lab, "\n".join(lines), nodes=2)
     lab.until_state(job, "held")
     lab.client.release(job.id)
-    assert lab.wait(job).counts == {"succeeded": 2}
+    assert (lab.wait(job).counts, lab.log(f"{job.id}.0")) == ({"succeeded": 2}, "0: new 0\n1: new 1\n")
     job = lab.wait(batch(lab, "scontrol requeue $SLURM_JOB_ID", no_requeue=True))
     assert (job.exit_code, lab.log(job.id)) == (1, f"Requested operation is presently disabled for job {job.id}\n")
 

@@ -160,6 +160,7 @@ def test_an_array_of_gangs_runs_and_is_followed_as_one(common_lab, make_shell):
     assert shell("sbatch -W -a 0-1 -N2 --wrap 'exit $((5 - 5 * SLURM_ARRAY_TASK_ID))'").status == 5
 
 
+@pytest.mark.slow
 def test_partitions_give_their_defaults_and_rare_headers_are_taken(make_lab):
     defaults = {"default": True, "default_mem_per_cpu": "300M", "default_qos": "low", "default_account": "vision"}
     lab = make_lab(

@@ -75,13 +75,15 @@ def test_lightning_starts_a_process_for_each_of_two_devices(lab):
 def test_lightning_under_srun_meets_at_the_listed_host_and_goes_on_after_requeueing_itself(lab):
     fit = LIGHTNING.replace("max_epochs=1", "max_epochs=1 if restarted else -1").replace(
         "    def on_train_end(self):",
-        "    def on_train_batch_end(self, *_):\n        time.sleep(0.1)\n        print('training')\n"
+        "    def on_train_batch_end(self, *_):\n        print('training')\n        time.sleep(0 if restarted else 99)\n"
         "    def on_train_end(self):",
     )
     (lab.project / "fit.py").write_text(f"import os, time\nrestarted = 'SLURM_RESTART_COUNT' in os.environ\n{fit}")
     job = lab.client.sbatch(wrap="unset MASTER_ADDR MASTER_PORT; srun python fit.py", nodes=2, ntasks_per_node=2)
     lab.until_state(job, "running")
-    until(lambda: "training" in lab.log(f"{job.id}.0"), 300)
+    until(
+        lambda: lab.log(f"{job.id}.0").count("training") == 4, 200
+    )  # Lightning hangs if ranks save at different steps.
     assert lab.wb("scancel", "--signal=USR1", job.id).status == 0
-    assert lab.client.wait(job.id, timeout=300).state == "succeeded", lab.log(f"{job.id}.0")
+    assert lab.client.wait(job.id, timeout=120).state == "succeeded", lab.log(f"{job.id}.0")
     assert (lab.client.tasks(job.id)[0].attempt, len(ranks_in(lab.log(f"{job.id}.0")))) == (2, 4)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from workbench.controller.change_feed import Touched
 from workbench.controller.dispatch.containment import launching
@@ -47,6 +48,7 @@ class CheckpointTransfers:
         self._engine = engine
         self._link_to = link_to
         self._under_way: dict[tuple[int, int], CheckpointTransfer] = {}
+        self._turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
 
     def reason(self, task: Task) -> Reason | None:
         migration = self._under_way.get((task.job, task.index))
@@ -77,7 +79,21 @@ class CheckpointTransfers:
         link.launch(message)
 
     async def bring(self, job: Job, task: Task) -> None:
-        """Return once the host of a gang's rank has its checkpoint."""
+        """Return once the host of a gang's rank has its checkpoint.
+
+        Of a requeued script it also gets the first host's files, since every rank loads what the first one saved.
+        """
+        await self._bring_own(job, task)
+        first = self._engine.state.tasks.get(job.id, {}).get(0)
+        if first is None or first is task or not task.keeps_files or first.checkpoint_on in (None, task.host):
+            return
+        source, name = first.checkpoint_on or "", task_key(job, 0) + kept_files.SUFFIX
+        async with self._turns.setdefault(job.id, asyncio.Lock()):  # A host sends one copy of it at a time.
+            await self._bring_own(job, first)
+            target, stamp = self._link_to(task.host, job.account), attempt_key(job, first, first.attempt - 1)
+            await copy_checkpoint(lambda: self._link_to(source, job.account), target, name, stamp, lambda _: None)
+
+    async def _bring_own(self, job: Job, task: Task) -> None:
         migration = self._ensure(job, task, task.host, task.attempt - 1)
         if migration is not None and migration.work is not None:
             migration.awaited = True

@@ -82,7 +82,11 @@ class Barriers:
             return False
         finally:
             self._copied(task)
-        await self._checkpoints.bring(job, task)
+        try:
+            await self._checkpoints.bring(job, task)
+        except Refused as error:
+            link.fail(key, f"the first host's files did not arrive: {error}")
+            return False
         return True
 
     async def _open(self, job: Job, tasks: list[Task], lease_id: int, attempt: int) -> None:

@@ -75,8 +75,9 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         message["checkpoint_s"] = state.ledger.settings.checkpoint_time_s
     if request.array is not None:
         message["is_one_of_many"] = True
-    if task.keeps_files and task.checkpoint_on is not None:
-        message["keeps_files"] = True
+    if task.keeps_files:
+        own_and_first = dict.fromkeys([task, state.tasks_under(launch.lease)[0]])
+        message["files_of"] = [task_key(job, each.index) for each in own_and_first if each.checkpoint_on is not None]
     if request.instance is not None:
         return for_instance(state, launch, request.instance, message)
     if job.shape.delegated:

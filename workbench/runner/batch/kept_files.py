@@ -5,6 +5,7 @@ Beside the task's checkpoint stands a link to its sandbox, which moves to anothe
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import stat
@@ -23,14 +24,20 @@ def point_to(folder: Folder, task: str, sandbox: str) -> None:
     os.symlink(sandbox, link)
 
 
-def restore(folder: Folder, task: str, sandbox: str) -> Iterator[None]:
-    """Over the staged files. Hard links take no time or room. It yields between folders, to hear of a stop."""
-    kept = folder.checkpoint(task + SUFFIX)
+def restore(folder: Folder, tasks: list[str], sandbox: str) -> Iterator[None]:
+    """Over the staged files. Of a file that several tasks have, the newest counts. It yields to hear of a stop."""
+    changed_at: dict[str, float] = {}
+    for task in tasks:
+        yield from _lay_over(folder.checkpoint(task + SUFFIX), sandbox, changed_at)
+
+
+def _lay_over(kept: str, sandbox: str, changed_at: dict[str, float]) -> Iterator[None]:
     for parent, folders, files in os.walk(f"{kept}/"):
         for name in [*folders, *files]:
             source = os.path.join(parent, name)
             target = os.path.join(sandbox, os.path.relpath(source, kept))
-            mode = os.lstat(source).st_mode
+            found = os.lstat(source)
+            mode = found.st_mode
             if stat.S_ISDIR(mode):
                 if os.path.islink(target) or not os.path.isdir(target):
                     remove(target)
@@ -38,9 +45,10 @@ def restore(folder: Folder, task: str, sandbox: str) -> Iterator[None]:
             elif stat.S_ISLNK(mode):
                 with suppress(FileExistsError):  # This host's own link to the job's data stays.
                     os.symlink(os.readlink(source), target)
-            elif stat.S_ISREG(mode):
+            elif stat.S_ISREG(mode) and found.st_mtime >= changed_at.get(target, -math.inf):
+                changed_at[target] = found.st_mtime
                 remove(target)
-                try:
+                try:  # A hard link takes no time or room.
                     os.link(source, target)
                 except OSError:
                     shutil.copy2(source, target)

@@ -120,8 +120,7 @@ class Attempt:
             yield from self._staged.fill(self._holds, ask)
             if self._staged.data:
                 record["data"] = self._staged.data
-        if self._launch.get("keeps_files"):
-            yield from kept_files.restore(self._folder, self._launch["task"], record["sandbox"])
+        yield from kept_files.restore(self._folder, self._launch.get("files_of", []), record["sandbox"])
         if "deps" in self._launch:
             from ..environments.build import with_environment
             from ..tools import Workshop
