@@ -48,6 +48,13 @@ def fill(lab):
     client.service_apply({"id": "/everywhere", "cmd": "serve", "instances": "*", "cpus": 0.5})
     until(lambda: client.service("/everywhere").running == 2)
 
+    lab.wait(client.submit(["sleep", "0.3", "{rate}"], name="sweep", grid="rate=0.1,1e-3"))
+    Path("table.csv").write_text("a,b\n")
+    client.submit(["true"], name="project", hold=True, data="table.csv", time="1h", resume=2)
+    client.submit(["true"], name="chained", from_=f"{held.id}:input.txt")
+    client.reserve(at="2090-02-01T12:00+00:00", for_="1h", cpus=1, name="seminar", repeat="weekly", count=2)
+    client.drain("n2", at="2090-03-01T12:00+00:00", for_="2h", reason="new drivers")
+
 
 def facts(client):
     """What time and a restart do not change."""
@@ -64,6 +71,14 @@ def facts(client):
         "submissions": len(client.policy_test(text=POLICY).results),
         "spare": picked([host for host in client.hosts() if host.name == "spare"], "state reason"),
         "events": picked(client.events(job=2), "id kind message"),
+        # Since 0.2
+        "options": [job.options for job in client.jobs(all=True) if job.name in ("project", "chained")],
+        "results": [
+            picked(client.results(job.id), "index state params metrics") for job in client.jobs(all=True, name="sweep")
+        ],
+        "calendar": picked(
+            [each for each in client.leases() if each.start and each.start.year == 2090], "id kind name hosts start end"
+        ),
     }
     return msgspec.json.decode(msgspec.json.encode(found))
 
@@ -83,6 +98,8 @@ def readable(line, lab_folder):
     """Records as text, so that the file can be searched and compared."""
 
     def as_text(blob):
+        if not blob[1].startswith(("7B", "5B")):  # It is compressed, and not JSON.
+            return blob[0]
         text = bytes.fromhex(blob[1]).decode().replace(lab_folder, "/lab").replace("'", "''")
         return f"CAST('{text}' AS BLOB)"
 

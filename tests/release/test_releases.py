@@ -10,6 +10,7 @@ import pytest
 
 from tests.release import specimen
 from tests.release.surface import surface
+from workbench.controller.store.database import SCHEMA_VERSION
 from workbench.formats.cluster.file import find_cluster
 
 pytestmark = pytest.mark.parametrize(
@@ -33,7 +34,10 @@ def test_its_store_opens_whole_and_its_waiting_work_runs(release, make_lab):
     shutil.copytree(release / "content", lab.state_dir / "content")
     with closing(sqlite3.connect(lab.state_dir / "store.db")) as db:
         db.executescript((release / "store.sql").read_text())
-    assert specimen.facts(specimen.started(lab)) == json.loads((release / "facts.json").read_text())
+    facts, recorded = specimen.facts(specimen.started(lab)), json.loads((release / "facts.json").read_text())
+    assert {kind: facts[kind] for kind in recorded} == recorded
+    with closing(sqlite3.connect(lab.state_dir / "store.db")) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (SCHEMA_VERSION,)
 
     jobs = {job.name: job for job in lab.client.jobs(all=True)}
     lab.client.release(jobs["held"].id)

@@ -33,7 +33,8 @@ from workbench.model.request import JobRequest
 from workbench.model.samples import Samples
 from workbench.model.service import Service
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+"""Release 0.1 must not open what this one wrote: it would run jobs without their environments, images and data."""
 EVENTS_KEPT = 200_000
 PROBE_BYTES = 64 * 2**10
 
@@ -64,8 +65,9 @@ ADDED_SCHEMAS = [
     samples.SCHEMA,
     usage.SCHEMA,
     thinning.RECEIPTS_SCHEMA,
+    f"PRAGMA user_version = {SCHEMA_VERSION};",
 ]
-"""Tables that a store of release 0.1 lacks. They are made when it is opened."""
+"""What a store of format 1 lacks. It is added when that is opened."""
 
 JOBS = "SELECT record, request FROM jobs JOIN requests ON requests.job = jobs.id"
 NOT_OF_A_SERVICE = "json_extract(CAST(record AS TEXT), '$.shape.service') IS NOT 1"
@@ -88,7 +90,7 @@ class Store:
             if not path.exists():
                 identity = f"INSERT INTO meta VALUES ('id', '{os.urandom(6).hex()}');"
                 tables = SCHEMA + usage.SCHEMA_OF_0_1 + retention.SCHEMA + "".join(ADDED_SCHEMAS)
-                database_file.create(path, f"{tables} {identity} PRAGMA user_version = {SCHEMA_VERSION};")
+                database_file.create(path, f"{tables} {identity}")
             self._db = database_file.open_to_read(path)
             database_file.check(path, self._db, SCHEMA_VERSION)
             self.id = str(self.meta("id"))
