@@ -147,6 +147,11 @@ def number(value: float) -> str:
     return f"{value:.3f}".rstrip("0").rstrip(".")
 
 
+def figure(value: float) -> str:
+    """A measured value, of any size, in four digits."""
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
+
+
 def size(mem_mb: int) -> str:
     return format_size(mem_mb) if mem_mb else "0"
 

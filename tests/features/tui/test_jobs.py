@@ -114,7 +114,7 @@ async def test_the_list_names_partitions_and_gpus_and_modify_closes_by_mouse_and
     lab = make_lab({"n1": {"transport": "simulated", "cpus": 16, "mem": "128G", "gpus": 1}}, partitions=partitions)
     lab.client.submit(["true"], hold=True, partition="long", cpus=12, mem="100G", gpus=0.5, nodes=1, pack=True)
     async with open_tui(lab, (160, 30)) as tui:
-        await tui.see("PARTITION", r"long +12 cpu 100G 0\.5 gpu")
+        await tui.see("PARTITION", r"long +12 +100G +0\.5 ")
         tui.burst("slash", *"lonx", "backspace", "g", "enter", "m")
         await tui.click("Close")
         await tui.lose_sight_of("Modify job")

@@ -47,7 +47,7 @@ async def test_the_palette_offers_every_change_and_read_only_hides_and_refuses_e
     fill(lab)
     async with driving(WorkbenchApp(str(lab.cluster_file)), (80, 24)) as tui:
         tui.burst("3", "t")
-        await tui.see("mine")
+        await tui.see("1 +mine")
         for view, row, shown, actions in CHANGES:
             await go_to(tui, view, row, shown)
             assert set(actions.values()) <= palette_of(tui), view
@@ -59,7 +59,7 @@ async def test_the_palette_offers_every_change_and_read_only_hides_and_refuses_e
         said = []
         tui.app.toast = lambda message, severity: said.append(message)
         tui.burst("3", "t")
-        await tui.see("mine")
+        await tui.see("1 +mine")
         for view, row, shown, actions in CHANGES:
             await go_to(tui, view, row, shown)
             offered = palette_of(tui)

@@ -52,7 +52,7 @@ async def test_waiting_work_explains_itself_and_cancel_defaults_to_no(lab, clien
     client.submit(FOREVER, name="sweep", cpus=2, array="0-2")
     client.submit(FOREVER, name="late", cpus=2)
     async with open_tui(lab) as tui:
-        await tui.see(r"▌ +2 +late +○ waiting .* 2 cpu +- +\w", "sweep +● running .*○1 ●2", "running 2 +waiting 2")
+        await tui.see(r"▌ +2 +late +○ waiting +2 .* for 2 CPUs", "sweep +● running .*○1 ●2", "running 2 +waiting 2")
         await tui.press("w")
         await tui.see(r"2 hosts .*n\[1-2\]")
         await tui.press("h")
@@ -66,7 +66,7 @@ async def test_waiting_work_explains_itself_and_cancel_defaults_to_no(lab, clien
         await tui.press("enter")
         await tui.see("2 marked")
         await tui.press("escape", "enter")
-        await tui.see(r"▌ 1\.0 +● running +n", r"1\.2 +○ waiting")
+        await tui.see(r"▌ 1\.0 +● running .* n\d", r"1\.2 +○ waiting")
         await tui.press("end", "x", "y")
         await tui.see(r"1\.2 +⊘ cancelled")
         assert [job.counts for job in client.jobs()] == [{"running": 2, "cancelled": 1}, {"waiting": 1}]

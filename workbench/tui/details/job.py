@@ -22,9 +22,11 @@ def job_id(work: Job | Task) -> int:
 
 
 def logged_task(work: Job | Task) -> str:
-    """The task whose log stands for the row: of an array, the first."""
+    """The task whose log stands for the row: of an array, the first that failed, else the first."""
     if isinstance(work, Task):
         return work.id
+    if work.failed_task:
+        return work.failed_task
     starts = re.findall(r"(?:^|,)\s*([0-9]+)", work.array or "")
     return f"{work.id}.{min(map(int, starts), default=0)}"
 

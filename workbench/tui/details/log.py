@@ -46,6 +46,9 @@ class LogTab(Tab, TakesTyping):
         self._task_of = task_of
         self._row: Any = None
         self._stderr = False
+        self._stream_of: tuple[str, bool] | None = None
+        """A failed task, and whether it shows standard error: it opens on that, unless nothing is there."""
+        self._may_fall_back = False
         self._attempt: int | None = None
         self._last_attempt = 0
         self._source: Source | None = None
@@ -71,7 +74,11 @@ class LogTab(Tab, TakesTyping):
         task = None if row is None else self._task_of(row)
         if self._source and task != self._source.task:
             self._attempt, self._last_attempt = None, 0
-        source = None if task is None else Source(task, self._stderr, self._attempt)
+        if task is None or not self._has_failed(row):
+            self._stream_of = None
+        elif self._stream_of is None or self._stream_of[0] != task:
+            self._stream_of, self._may_fall_back = (task, True), True
+        source = None if task is None else Source(task, self._shows_stderr, self._attempt)
         if source != self._source:
             self._source, self._position, self._error, self._following = source, None, "", True
             self._clear()
@@ -80,8 +87,18 @@ class LogTab(Tab, TakesTyping):
         elif row is not None and self._reader is None and self._outcome_of(row) != self._outcome:
             self._restart()
 
+    def _has_failed(self, row: Any) -> bool:
+        return bool(getattr(row, "failed_task", None)) or row.state == "failed"
+
+    @property
+    def _shows_stderr(self) -> bool:
+        return self._stream_of[1] if self._stream_of else self._stderr
+
     def switch_stream(self) -> None:
-        self._stderr = not self._stderr
+        if self._stream_of:
+            self._stream_of, self._may_fall_back = (self._stream_of[0], not self._stream_of[1]), False
+        else:
+            self._stderr = not self._stderr
         self.show(self._row)
 
     def action_attempt(self, step: int) -> None:
@@ -108,6 +125,9 @@ class LogTab(Tab, TakesTyping):
         self._unfinished, self._loading, self._match, self._missed = [], None, None, False
 
     def extend(self, piece: Piece) -> None:
+        if self._stream_of and self._may_fall_back and not piece.position.size:
+            self.switch_stream()
+            return
         if piece.position == self._position and not piece.fresh and not piece.lines:
             self.set_error("")
             return
@@ -288,7 +308,7 @@ class LogTab(Tab, TakesTyping):
             words = [f"task {self._source.task}"]
             if self._last_attempt > 1:
                 words.append(f"try {self._attempt or self._last_attempt} of {self._last_attempt}")
-            words += ["stderr" if self._stderr else "stdout", *["wrapped"] * bool(self._kept.wrap_at)]
+            words += ["stderr" if self._shows_stderr else "stdout", *["wrapped"] * bool(self._kept.wrap_at)]
             caption += [(" · ".join([*words, ""]), "muted"), self._progress()]
         if caption != self._caption:
             self._caption = caption
@@ -327,7 +347,7 @@ class LogTab(Tab, TakesTyping):
             why = key_of(self.app, f"{self.VIEW_ID}.why")
             words = "It never started." if self._position.task_ended else f"Not started yet. Press {why} to see why."
         else:
-            stream, other = ("stderr", "stdout") if self._stderr else ("stdout", "stderr")
+            stream, other = ("stderr", "stdout") if self._shows_stderr else ("stdout", "stderr")
             key = key_of(self.app, f"{self.VIEW_ID}.stream")
             words = f"Nothing on {stream}{'' if self._position.ended else ' yet'}. Press {key} for {other}."
         return Text.assemble((words, self.app.current_theme.variables["tone-muted"]))

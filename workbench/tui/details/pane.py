@@ -184,6 +184,7 @@ class Details(Vertical):
             tab.display = tab is self.tab
         if previous is not self.tab:
             previous.show(None)
+            self.border_subtitle = None
         if had_focus:
             self.screen.set_focus(self.tab)
         self._retitle()

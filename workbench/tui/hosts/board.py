@@ -126,7 +126,7 @@ class HostBoard(Table[HostRow]):
         index = (self.scroll_offset.y + offset.y - self.HEADING_LINES) * across + (offset.x - margin) // width
         if index < len(self.rows.shown):
             if event.ctrl or event.button == 3:
-                self.marked ^= {self.rows.shown[index]}
+                self.toggle_mark(self.rows.shown[index])
             self._move_to(index)
             if event.chain == 2 and event.button == 1 and not event.ctrl:
                 self.post_message(self.Opened())

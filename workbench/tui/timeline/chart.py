@@ -264,6 +264,11 @@ class Timeline(Table[Lane]):
             self.marked_hosts ^= {lane.host.name}
             self.action_move(lane.of - lane.number)
 
+    def action_mark_all(self) -> None:
+        shown, marked = {self.rows.by_id[lane].host.name for lane in self.rows.shown}, self.marked_hosts
+        self.marked_hosts = marked - shown if shown <= marked else marked | shown
+        self._rearranged()
+
     def clear_marks(self) -> None:
         self.marked_hosts.clear()
         self._rearranged()

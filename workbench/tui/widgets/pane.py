@@ -1,6 +1,6 @@
 """A table in its frame: breadcrumb, filter and count."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 from textual import events
@@ -35,8 +35,9 @@ class FilterInput(Input):
 class _RowFilter(FilterInput, TakesTyping):
     """Keeps its keys in order, so that one typed straight after Enter reaches the table and not the filter."""
 
-    def __init__(self, finish: Callable[[], None]) -> None:
-        super().__init__(placeholder="words to look for", compact=True, select_on_focus=False)
+    def __init__(self, finish: Callable[[], None], fields: Iterable[str]) -> None:
+        hint = ", ".join(["words to look for", "!word to leave out", *(f"{field}:…" for field in fields)])
+        super().__init__(placeholder=hint, compact=True, select_on_focus=False)
         self._finish = finish
 
     def take_typing(self, event: events.Key | events.Paste) -> bool:
@@ -60,7 +61,7 @@ class Pane(Vertical, Generic[R]):
     def __init__(self, listing: Listing[R], *, id: str | None = None, table: Table[R] | None = None) -> None:
         super().__init__(id=id)
         self.table = table or Table(listing)
-        self._filter = _RowFilter(self._finish_filter)
+        self._filter = _RowFilter(self._finish_filter, listing.fields)
         self._filter.display = False
         self._filter.cursor_blink = False
         self._breadcrumb = [listing.title]
@@ -93,8 +94,12 @@ class Pane(Vertical, Generic[R]):
         return True
 
     def clear_filter(self) -> None:
-        self._filter.value = ""
-        self.table.filter("")
+        self.set_filter("")
+
+    def set_filter(self, query: str) -> None:
+        self._filter.value = query
+        self._filter.cursor_position = len(query)
+        self.table.filter(query)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         return action != "filter" or self.screen.focused is not self._filter

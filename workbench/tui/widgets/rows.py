@@ -3,25 +3,29 @@
 import re
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cmp_to_key
 from typing import Any, Generic, TypeVar
 
 from workbench.tui.cells import Cell
+from workbench.tui.widgets.query import Term, read_query
 
 R = TypeVar("R")
+R_contra = TypeVar("R_contra", contravariant=True)
 
 GAP = 2
+EXTRA = 5
+"""From this `minor` up, a fitted column shows only if those that grow can have twice their `width`."""
 SLICE_ROWS = 500
 """Filtering this many rows takes too little time to hold up a key."""
 
 
 @dataclass(frozen=True)
-class Column(Generic[R]):
+class Column(Generic[R_contra]):
     title: str
     width: int
-    cell: Callable[[R], Cell]
-    sort: Callable[[R], Any] | None = None
+    cell: Callable[[R_contra], Cell]
+    sort: Callable[[R_contra], Any] | None = None
     """The key that orders rows by this column. It must not depend on the time."""
     grow: int = 0
     """Its share of any spare width."""
@@ -49,6 +53,12 @@ class Listing(Generic[R]):
     """New rows keep arriving on top, so the selection stays on the first until the user chooses one."""
     name: Callable[[R], str] | None = None
     """What details that hide the table call the row, unless they say so themselves."""
+    fields: Mapping[str, Callable[[R], Iterable[str | None]]] = field(default_factory=dict)
+    """The values that the filter's `name:value` is compared with."""
+    is_fitted: bool = False
+    """Columns are as wide as what they hold, and go if that is nothing. One that grows can be cut to its `width`."""
+    is_over: Callable[[R], bool] | None = None
+    """For rows that sink when they end. The cursor follows none so far that the live ones go out of sight."""
 
 
 def natural(name: str) -> str:
@@ -68,17 +78,33 @@ def fit_columns(widths: Mapping[Column[R], int], width: int) -> list[tuple[Colum
     return [(column, needed + max(0, spare) * column.grow // shares) for column, needed in kept.items()]
 
 
+def share_width(needs: Mapping[Column[R], int], width: int) -> list[tuple[Column[R], int]]:
+    """As `fit_columns`, but `needs` has the width that would show each in full, and none gets more than that."""
+    least = {column: min(needed, column.width) if column.grow else needed for column, needed in needs.items()}
+    given: dict[Column[R], int] = {}
+    spare = width + GAP
+    for column in sorted(least, key=lambda column: column.minor):
+        wanted = sum(min(needs[each], 2 * each.width) - least[each] for each in given if each.grow)
+        if not column.minor or least[column] + GAP <= spare - wanted * (column.minor >= EXTRA):
+            given[column] = least[column]
+            spare -= least[column] + GAP
+    while spare > 0 and (cut := [column for column in given if given[column] < needs[column]]):
+        given[min(cut, key=lambda column: given[column] / column.grow)] += 1
+        spare -= 1
+    return [(column, given[column]) for column in needs if column in given]
+
+
 class Rows(Generic[R]):
     """Rows by id, and the plain list of ids on show. A change that moves no row costs nothing for the others."""
 
     def __init__(self, listing: Listing[R]) -> None:
-        self._listing = listing
+        self.listing = listing
         self.by_id: dict[Hashable, R] = {}
         self.shown: list[Hashable] = []
         self.query = ""
         self.sorted_by: Column[R] | None = None
         self.descending = False
-        self._terms: list[str] = []
+        self._terms: list[Term] = []
         self._sorted: list[Hashable] = []
         self._texts: dict[Hashable, str] = {}
         self._touched: set[Hashable] | None = None
@@ -87,7 +113,7 @@ class Rows(Generic[R]):
 
     def update(self, rows: Iterable[R], *, complete: bool) -> None:
         """Replace the rows that have the same ids; with `complete`, drop all others."""
-        identify = self._listing.identify
+        identify = self.listing.identify
         if complete:
             self.by_id, self._texts = {identify(row): row for row in rows}, {}
             self._sort()
@@ -115,7 +141,7 @@ class Rows(Generic[R]):
 
     def _replace(self, row: R) -> None:
         """Move one row by bisection, where sorting them all again would stall the keys."""
-        row_id = self._listing.identify(row)
+        row_id = self.listing.identify(row)
         old = self.by_id.get(row_id)
         moved = old is None or self._place(old) != self._place(row)
         ordered = [self._sorted] * moved + [self.shown] * bool(self._terms)
@@ -147,16 +173,13 @@ class Rows(Generic[R]):
 
     def set_query_in_steps(self, query: str) -> Iterator[None]:
         """`set_query`, a slice of rows at each step. Rows may change between steps. Nothing shows until the last."""
-        terms, order = query.casefold().split(), self._sorted
+        terms, order = read_query(query, self.listing.fields), self._sorted
         ids, found, touched = order.copy(), list[Hashable](), set[Hashable]()
         self._touched = touched
         for start in range(0, len(ids), SLICE_ROWS):
             if self._sorted is not order:
                 break
-            part = ids[start : start + SLICE_ROWS]
-            for term in terms:
-                part = [row_id for row_id in part if term in self._text(row_id)]
-            found += part
+            found += self._matching(ids[start : start + SLICE_ROWS], terms)
             yield
         if self._sorted is not order or not terms or len(touched) > SLICE_ROWS:
             self.set_query(query)
@@ -167,8 +190,8 @@ class Rows(Generic[R]):
             insort(self.shown, row_id, key=self._rank)
 
     def set_query(self, query: str) -> None:
-        """Show the rows that hold every word, in any letter case."""
-        self.query, self._terms, self._touched = query.strip(), query.casefold().split(), None
+        """Show the rows that match every term, in any letter case."""
+        self.query, self._terms, self._touched = query.strip(), read_query(query, self.listing.fields), None
         self._filter()
 
     def set_sort(self, column: Column[R] | None, *, descending: bool = False) -> None:
@@ -177,26 +200,33 @@ class Rows(Generic[R]):
 
     def _place(self, row: R) -> tuple[Any, Any]:
         key = self.sorted_by and self.sorted_by.sort
-        return key(row) if key else None, self._listing.order(row)
+        return key(row) if key else None, self.listing.order(row)
 
     def _sort(self) -> None:
-        rows = sorted(self.by_id.values(), key=self._listing.order)
+        rows = sorted(self.by_id.values(), key=self.listing.order)
         if self.sorted_by and self.sorted_by.sort:
             rows.sort(key=self.sorted_by.sort, reverse=self.descending)
-        self._sorted = list(map(self._listing.identify, rows))
+        self._sorted = list(map(self.listing.identify, rows))
         self._filter()
 
     def _filter(self) -> None:
-        self.shown = self._sorted
-        known = self._texts.get
-        for term in self._terms:
-            self.shown = [row_id for row_id in self.shown if term in (known(row_id) or self._text(row_id))]
+        self.shown = self._matching(self._sorted, self._terms)
 
     def matches(self, row_id: Hashable) -> bool:
-        return all(term in self._text(row_id) for term in self._terms)
+        return not self._terms or bool(self._matching([row_id], self._terms))
+
+    def _matching(self, ids: list[Hashable], terms: list[Term]) -> list[Hashable]:
+        known, rows = self._texts.get, self.by_id
+        for word, is_wanted, name, pattern in terms:
+            if pattern:
+                values, fits = self.listing.fields[name], pattern.fullmatch
+                ids = [it for it in ids if any(fits(v.casefold()) for v in values(rows[it]) if v) == is_wanted]
+            else:
+                ids = [it for it in ids if (word in (known(it) or self._text(it))) == is_wanted]
+        return ids
 
     def _text(self, row_id: Hashable) -> str:
         if row_id not in self._texts:
-            words = self._listing.words(self.by_id[row_id])
+            words = self.listing.words(self.by_id[row_id])
             self._texts[row_id] = " ".join([str(word) for word in words if word is not None]).casefold()
         return self._texts[row_id]

@@ -16,9 +16,9 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from workbench.formats.text.sanitize import plain
-from workbench.tui.cells import Line, as_line, muted
+from workbench.tui.cells import NOTHING, Line, as_line, muted
 from workbench.tui.settings.hints import with_keys
-from workbench.tui.widgets.rows import GAP, SLICE_ROWS, Column, Listing, Rows, fit_columns
+from workbench.tui.widgets.rows import GAP, SLICE_ROWS, Column, Listing, Rows, fit_columns, share_width
 
 R = TypeVar("R")
 
@@ -37,6 +37,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         Binding("home,g", "jump(0)", "first row", show=False, id="table.first"),
         Binding("end,G", "jump(-1)", "last row", show=False, id="table.last"),
         Binding("space", "mark", "mark", show=False, tooltip="mark the row; actions take all marked", id="table.mark"),
+        Binding("A", "mark_all", "mark all", show=False, tooltip="mark all rows shown, or none", id="table.mark_all"),
         Binding("s", "sort", "sort", show=False, tooltip="sort by the next column", id="table.sort"),
         Binding("S", "reverse", "reverse the sort", show=False, id="table.reverse"),
     ]
@@ -66,6 +67,8 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self._drawn: dict[int, list[Line]] = {}
         self._fitted_to = Size(0, 0)
         self._pending_query: str | None = None
+        self._marked_rows: list[R] | None = None
+        self._measured: list[Hashable] = []
 
     @property
     def selected(self) -> R | None:
@@ -75,9 +78,15 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
     def targets(self) -> list[R]:
         """What an action applies to: the marked rows that the filter shows, else the selected one."""
         rows = self.rows
-        if marked := [rows.by_id[row] for row in self.marked if row in rows.by_id and rows.matches(row)]:
-            return sorted(marked, key=self.listing.order)
-        return [] if (selected := self.selected) is None else [selected]
+        if self._marked_rows is None:  # Each key asks several times, and all the rows may be marked.
+            marked = [rows.by_id[row] for row in self.marked if row in rows.by_id and rows.matches(row)]
+            self._marked_rows = sorted(marked, key=self.listing.order)
+        return self._marked_rows or ([] if (selected := self.selected) is None else [selected])
+
+    @property
+    def rows_in_sight(self) -> list[R]:
+        top = self.scroll_offset.y
+        return [self.rows.by_id[row] for row in self.rows.shown[top : top + self._page]]
 
     @property
     def mark_count(self) -> int:
@@ -88,16 +97,45 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         return f"{len(rows.shown):,} of {len(rows.by_id):,}" if rows.query else f"{len(rows.by_id):,}"
 
     def update(self, rows: Iterable[R], *, complete: bool) -> None:
-        before = self._in_sight()
-        self._loaded = True
+        before, is_over = self._in_sight(), self.listing.is_over
+        showed_live = is_over is not None and not all(map(is_over, self.rows_in_sight))
+        self._loaded, self._marked_rows, self._measured = True, None, []
         self.rows.update(rows, complete=complete)
         if complete:
             self.marked &= self.rows.by_id.keys()
+        if showed_live and self._would_leave_the_live():
+            self._selected_id = self.rows.shown[0]
         self._follow_selected()
         if self._drawn and self.size.height and before == self._in_sight():
             self._repaint_changed(self._drawn)
         else:
             self.refresh()
+
+    def _would_leave_the_live(self) -> bool:
+        """With the focus elsewhere, someone is reading about the selected row, so it stays selected."""
+        rows, is_over, top = self.rows, self.listing.is_over, self.scroll_offset.y
+        if not (is_over and self.size.height and self.screen.focused in (self, None)):
+            return False
+        position = rows.position(self._selected_id)
+        if position is None or not top <= self._cursor < top + self._page <= position:
+            return False
+        return is_over(rows.by_id[self._selected_id]) and not is_over(rows.by_id[rows.shown[0]])
+
+    def relist(self, listing: Listing[R]) -> None:
+        """Take other columns for the same rows."""
+        title = self.rows.sorted_by and self.rows.sorted_by.title
+        self.listing = self.rows.listing = listing
+        self._widened, self._measured = {}, []
+        column = next((column for column in listing.columns if column.title == title), None)
+        self.rows.set_sort(column, descending=self.rows.descending and column is not None)
+        self._fit_columns()
+        self._rearranged()
+
+    def reread(self) -> None:
+        """The cells draw on figures that are kept beside the rows, and those have changed."""
+        if self.rows.sorted_by:
+            self.rows.set_sort(self.rows.sorted_by, descending=self.rows.descending)
+        self.update([], complete=False)
 
     def _in_sight(self) -> list[Hashable]:
         """Each row's id and whether it has the cursor: what the lines show besides their cells."""
@@ -112,7 +150,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
 
     def reset(self) -> None:
         """Forget the rows and the selection, until the next update."""
-        self._selected_id, self._cursor = None, 0
+        self._selected_id, self._cursor, self._widened = None, 0, {}
         self.update([], complete=True)
         self._loaded = False
 
@@ -120,6 +158,12 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self._pending_query = None
         self.workers.cancel_group(self, "filter")
         self.rows.set_query(query)
+        self._filtered()
+
+    def _filtered(self) -> None:
+        self._marked_rows = None
+        if self.listing.is_fitted and self.rows.shown:
+            self._widened, self._measured = {}, []
         self._rearranged(reveal=True)
 
     def filter_as_typed(self, query: str) -> None:
@@ -135,7 +179,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         for _ in self.rows.set_query_in_steps(self._pending_query or ""):
             await asyncio.sleep(0)
         self._pending_query = None
-        self._rearranged(reveal=True)
+        self._filtered()
 
     def finish_filtering(self) -> None:
         """Before any action, which must not take rows that the typed filter hides."""
@@ -149,8 +193,12 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
     def keep_selection(self) -> None:
         self._chosen = True
 
+    def toggle_mark(self, row_id: Hashable) -> None:
+        self.marked ^= {row_id}
+        self._marked_rows = None
+
     def clear_marks(self) -> None:
-        self.marked.clear()
+        self.marked, self._marked_rows = set(), None
         self._rearranged()
 
     def tick(self) -> None:
@@ -179,7 +227,31 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         self._measure()
         if reveal:
             self._reveal_cursor()
+        self._fit_to_rows()
         self.post_message(self.Changed())
+
+    def _fit_to_rows(self) -> None:
+        """Columns only ever widen for the rows in sight, so that they hold still."""
+        top = self.scroll_offset.y
+        ids = self.rows.shown[top : top + self._page]
+        if not self.listing.is_fitted or not self.size.height or ids == self._measured:
+            return
+        rows = [self.rows.by_id[row] for row in set(ids).difference(self._measured)]
+        self._measured, before = ids, self._widened.copy()
+        for column in self.listing.columns:
+            if column not in self._hidden:
+                self._widen(column, max((_needed(as_line(column.cell(row))) for row in rows), default=0))
+        if before != self._widened:
+            self._fit_columns()
+
+    def _widen(self, column: Column[R], needed: int) -> bool:
+        if is_wider := needed > self._widened.get(column, 0):
+            self._widened[column] = needed
+        return is_wider
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self._fit_to_rows()
 
     @property
     def _across(self) -> int:
@@ -219,8 +291,13 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
 
     def action_mark(self) -> None:
         if self.rows.shown:
-            self.marked ^= {self._selected_id}
+            self.toggle_mark(self._selected_id)
             self._move_to(self._cursor + 1)
+
+    def action_mark_all(self) -> None:
+        shown = set(self.rows.shown)
+        self.marked, self._marked_rows = self.marked - shown if shown <= self.marked else self.marked | shown, None
+        self._rearranged()
 
     def action_sort(self) -> None:
         choices = [None, *(column for column, _ in self._columns if column.sort)]
@@ -233,6 +310,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
 
     def _sort(self, column: Column[R] | None, *, descending: bool) -> None:
         self.rows.set_sort(column, descending=descending)
+        self._fit_columns()
         self._rearranged(reveal=True)
 
     def on_click(self, event: events.Click) -> None:
@@ -258,19 +336,28 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
     def hide_columns(self, *columns: Column[R]) -> None:
         """Hide these, and show any that were hidden before."""
         if columns != self._hidden:
-            self._hidden = columns
+            self._hidden, self._measured = columns, []
             if self.is_mounted:
+                self._fit_to_rows()
                 self._fit_columns()
 
     def _fit_columns(self) -> None:
-        wanted = {
-            each: self._widened.get(each, each.width) for each in self.listing.columns if each not in self._hidden
-        }
-        self._columns = fit_columns(wanted, self.scrollable_content_region.width - GUTTER)
+        columns = [each for each in self.listing.columns if each not in self._hidden]
+        room, widths = self.scrollable_content_region.width - GUTTER, self._widened
+        if self.listing.is_fitted:
+            held = [each for each in columns if each in widths or not each.minor]
+            needs = {each: max(widths.get(each, 0), cell_len(each.title) + self._is_sorted_by(each)) for each in held}
+            self._columns = share_width(needs, room)
+        else:
+            self._columns = fit_columns({each: max(each.width, widths.get(each, 0)) for each in columns}, room)
         self._drawn.clear()
         self.refresh()
 
+    def _is_sorted_by(self, column: Column[R]) -> bool:
+        return column is self.rows.sorted_by
+
     def on_resize(self) -> None:
+        self._fit_to_rows()
         self._fit_columns()
         if self.size != self._fitted_to:  # More rows count as a resize too.
             self._fitted_to = self.size
@@ -299,8 +386,7 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
             self._drawn[y], bold = self._cells(y), marked
             for cell, (column, width) in zip(self._drawn[y], self._columns, strict=True):
                 parts.append((cell, width, column.right))
-                if column.is_id and (needed := sum(len(text) for text, _ in cell)) > width:
-                    self._widened[column] = max(needed, self._widened.get(column, 0))
+                if (column.is_id or self.listing.is_fitted) and self._widen(column, _needed(cell)):
                     self.call_later(self._fit_columns)
         else:
             self._drawn.pop(y, None)
@@ -341,6 +427,11 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
             if position:
                 segments.append(Segment(" " * GAP, blank))
         return Strip(segments).adjust_cell_length(self.size.width, blank)
+
+
+def _needed(cell: Line) -> int:
+    """A placeholder needs no room: a column that holds nothing else can go."""
+    return 0 if cell == NOTHING else sum(cell_len(plain(text[:1000])) for text, _ in cell)
 
 
 @cache
