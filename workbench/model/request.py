@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, Struct
 
 from workbench.model.constraints import Constraint
+from workbench.model.container import Container
 from workbench.model.service_instance import Instance
 from workbench.model.sweep import Axis, Swept, Table
 
@@ -190,6 +191,7 @@ class JobRequest(Swept, Struct, frozen=True, kw_only=True, omit_defaults=True):
     submitter_env: dict[str, str] = {}
     """Given to the task with `export`, and on `local` hosts."""
     deps: Deps | None = None
+    image: Container | None = None
     setup: str | None = None
     workdir: str | None = None
     submit_dir: str | None = None

@@ -30,6 +30,13 @@ def check_bounds(request: JobRequest) -> None:
     ):
         if size > most:
             raise InputError(f"The {what} has {size:,} {unit}. The most is {most:,}.")
+    if request.image and request.deps:
+        raise InputError(
+            "A job has `deps` or an `image`, not both. Put the packages in the image. "
+            "If one comes from .workbench.yaml, give it an empty value, as in --deps ''."
+        )
+    if request.image and request.script is not None and (request.nodes or 1) > 1:
+        raise InputError("A batch script's srun cannot leave its container. Use --nodes with a command, or one node.")
     if request.grid or request.params:
         request.check_sweep(request.array.ranges if request.array else ())
 

@@ -513,6 +513,17 @@ class Doctor(Idempotent[list[views.Finding]]):
     hosts: list[str]
 
 
+class OfflineHosts(Query[list[views.Platform]]):
+    """The kinds of host that cannot reach the places that an environment's packages come from."""
+
+    routes: Annotated[str, Meta(max_length=65_536)]
+    """As JSON, for the runner."""
+    hosts: tuple[str, ...] = ()
+    """Empty means all."""
+    stated: str = ""
+    """The job's own UV_OFFLINE."""
+
+
 class Trust(Idempotent[bool]):
     host: str
     fingerprint: str

@@ -682,6 +682,14 @@ class HostKey(View, kw_only=True):
     fingerprint: str
 
 
+class Platform(View, kw_only=True):
+    name: str
+    """The architecture and the C library, as in `x86_64 glibc 2.36`."""
+    pythons: list[str]
+    """Their versions, the usual one first."""
+    hosts: list[str]
+
+
 class Finding(View, kw_only=True):
     """One result of `doctor`."""
 

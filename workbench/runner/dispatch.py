@@ -35,6 +35,7 @@ class Dispatcher:
         self.pool = Pool(loop, folder, login_env, self._heard, self._died)
         self._loop = loop
         self._folder = folder
+        self._login_env = login_env
         self._announce = announce
         self._boot = processes.boot_id()
         self._live: dict[str, Live] = {}
@@ -189,6 +190,10 @@ class Dispatcher:
         rebooted = record.get("boot", self._boot) != self._boot
 
         def clear_up() -> None:
+            if "container_removal" in record:
+                from .containers.removal import remove_container
+
+                remove_container(record, self._login_env)
             if not rebooted:
                 processes.kill_strays(self._folder.attempt(key, "sandbox"))
             self._loop.post(lambda: self._lose(record, "the host restarted" if rebooted else "its supervisor died"))

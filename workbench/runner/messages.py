@@ -128,6 +128,20 @@ class Deps(TypedDict, total=False):
     import_path: list[str]  # Relative folders are in the sandbox.
 
 
+class Image(TypedDict, total=False):
+    """What a task's container is made of."""
+
+    name: str
+    kind: str  # registry, sif, docker-archive or oci-archive.
+    content: str  # For a file: the manifest that lists it as `image`. The host asks for it if it needs it.
+    runtimes: list[str]  # Those that may run it, the best first.
+    always_pull: bool
+    keeps_entrypoint: bool  # The command gives the arguments of the image's own program,
+    has_no_command: bool  # or is not used at all.
+    volumes: list[tuple[str, str, bool]]  # On the host, in the container, and whether it is read-only.
+    published: list[str]  # If present, it has a network of its own. Each is HOST:CONTAINER/PROTOCOL.
+
+
 class RunSpec(TypedDict, total=False):
     """The fields of a job's request that reach the host as they are. Naming one here is enough to send it."""
 
@@ -149,6 +163,7 @@ class Launch(RunSpec, total=False):
     manifest: str | None
     only_carries: bool  # The manifest holds nothing for the sandbox.
     deps: Deps
+    image: Image
     time_s: float | None  # Time spent suspended does not count.
     checkpoint_s: float  # If present, it is asked for a checkpoint just before its limit, and has this long for it.
     cpus: float  # What is booked. Nothing enforces it.

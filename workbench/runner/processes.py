@@ -8,7 +8,10 @@ import re
 import signal
 import time
 from contextlib import suppress
-from typing import Iterable, NamedTuple
+from typing import Callable, Iterable, NamedTuple
+
+CONTAINER_ENTRY = "WORKBENCH_CONTAINER_ENTRY"
+"""Outside a task's container: as JSON, the words that start a further program inside it."""
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
@@ -95,8 +98,27 @@ def send(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def _own_descendants() -> list[Process]:
+    return descendants([os.getpid()])
+
+
+_of_the_task = _own_descendants
+
+
+def of_the_task() -> list[Process]:
+    """For a supervisor: the processes that are signalled and measured."""
+    return _of_the_task()
+
+
+def find_the_task_with(finder: Callable[[], list[Process]] | None) -> None:
+    """None means every descendant again."""
+    global _of_the_task
+    _of_the_task = finder or _own_descendants
+
+
 def signal_descendants(*numbers: int) -> None:
-    pids = [process.pid for process in descendants([os.getpid()])]
+    is_all = signal.SIGKILL in numbers and _of_the_task is not _own_descendants
+    pids = [process.pid for process in of_the_task() + (_own_descendants() if is_all else [])]
     for number in numbers:
         send(pids, number)
 
@@ -105,7 +127,7 @@ def freeze_descendants() -> None:
     """Stop every descendant, including those born while their parents were being stopped."""
     stopped: set[int] = set()
     for _ in range(100):
-        fresh = [process.pid for process in descendants([os.getpid()]) if process.pid not in stopped]
+        fresh = [process.pid for process in of_the_task() if process.pid not in stopped]
         if not fresh:
             return
         send(fresh, signal.SIGSTOP)
@@ -117,7 +139,7 @@ def memory_over(limit_bytes: int) -> int | None:
 
     Each measure is dearer than the one before, and never larger.
     """
-    tree = descendants([os.getpid()])
+    tree = of_the_task()
     used = 0
     for measure in (lambda process: process.rss_bytes, _resident_bytes, _proportional_bytes):
         used = sum(map(measure, tree))
@@ -165,18 +187,29 @@ def sandboxes_in_use() -> set[str]:
     return {os.fsdecode(path) for pid in ours for path in mark.findall(read_proc(f"{pid}/environ"))}
 
 
-def kill_strays(sandbox: str) -> None:
-    """Kill what is left of an attempt whose supervisor died, and return once all of it is gone."""
+def _is_ours(pid: int) -> bool:
+    return uid_of(pid) == os.getuid()
+
+
+def marked(sandbox: str) -> list[int]:
+    """The processes whose environment names this sandbox."""
     marker = b"WORKBENCH_SANDBOX=" + os.fsencode(sandbox)
+    return [pid for pid in _all_pids() if marker in read_proc(f"{pid}/environ").split(b"\0")]
+
+
+def kill_strays(sandbox: str, is_one: Callable[[int], bool] | None = None) -> None:
+    """Kill what is left of an attempt whose supervisor died, and return once all of it is gone."""
     doomed: set[tuple[int, int]] = set()
     pause_s = 0.005
     while True:
-        marked = [pid for pid in _all_pids() if marker in read_proc(f"{pid}/environ").split(b"\0")]
+        roots = marked(sandbox) + [
+            pid for pid in (_all_pids() if is_one else ()) if _is_ours(pid) and is_one and is_one(pid)
+        ]
         # A dying process loses its environment before it lets go of its devices, so those once seen are remembered.
-        family = [*filter(None, map(look_at, marked)), *descendants(marked)]
+        family = [*filter(None, map(look_at, roots)), *descendants(roots)]
         doomed.update((process.pid, process.started_ticks) for process in family)
         doomed = {(pid, ticks) for pid, ticks in doomed if is_alive(pid, ticks)}
-        if not doomed and not marked:
+        if not doomed and not roots:
             return
         send([pid for pid, _ in doomed], signal.SIGKILL)
         time.sleep(pause_s)

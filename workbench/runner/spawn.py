@@ -116,6 +116,8 @@ def _program(launch: Launch) -> str:
 
 def program_was_missing(launch: Launch, record: Record, folder: Folder, login_env: dict[str, str]) -> bool:
     """After a status of 127 from a shell that stood between us and the program."""
+    if "image" in launch:  # No other host would find it either.
+        return False
     if launch.get("setup"):
         return os.path.exists(folder.attempt(launch["key"], "no_program"))
     if "batch" in launch or not isinstance(launch["command"], str) or not (program := _program(launch)):
@@ -130,6 +132,8 @@ def missing_program_hint(launch: Launch, login_env: dict[str, str]) -> str | Non
     command, path = launch["command"], {**login_env, **launch.get("env", {})}.get("PATH", os.defpath)
     first = "" if isinstance(command, str) else command[0]
     text = launch.get("batch", {}).get("script") or (command if isinstance(command, str) else " ".join(command))
+    if "image" in launch:
+        return None
     if "$" in path:
         return "its PATH holds a `$`, which `env` does not expand: set it with `export` in the setup"
     if re.match(r"\w+=", first):
@@ -138,6 +142,18 @@ def missing_program_hint(launch: Launch, login_env: dict[str, str]) -> str | Non
         return "no shell splits the command, so give its words apart, without the quotes"
     if not launch.get("setup") and re.search(r"(?<![\w./-])python(\s|$)", text) and not _find("python", path):
         return "this host has python3 but no python: write python3" if _find("python3", path) else None
+    return None
+
+
+def missing_module_hint(launch: Launch, record: Record, folder: Folder) -> str | None:
+    """For a task that died for want of a package, beside a file that lists its project's."""
+    names = ("pyproject.toml", "requirements.txt", "environment.yml")
+    listed = next((name for name in names if os.path.exists(f"{record['workdir']}/{name}")), None)
+    for stream in ("stderr", "stdout") if listed and not launch.keys() & {"deps", "image"} else ():
+        with suppress(OSError), open(folder.attempt(launch["key"], stream), "rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 2048))
+            if b"ModuleNotFoundError: " in log.read():
+                return f"a module is missing: add `--deps .` to run in the environment that {listed} describes"
     return None
 
 
@@ -162,6 +178,24 @@ def _words(launch: Launch, login_env: dict[str, str], mark: str) -> list[str]:
     if not bash:
         raise ValueError("a setup command needs bash, which this host lacks")
     return setup_script.around(words, setup, bash, os.getcwd(), _program(launch), mark)
+
+
+def words_in_container(launch: Launch, folder: Folder) -> list[str]:
+    """Its shell is not a login shell, whose profile would put its own PATH in place of the image's."""
+    command, setup = launch["command"], launch.get("setup")
+    if launch["image"].get("has_no_command"):
+        return []
+    words = image_shell_words(command) if isinstance(command, str) else command
+    if not setup:
+        return words
+    mark = folder.attempt(launch["key"], "no_program")
+    bash, _login, *rest = setup_script.around(words, setup, "bash", ".", _program(launch), mark)
+    return [bash, *rest]
+
+
+def image_shell_words(line: str = "") -> list[str]:
+    """With the image's bash if it has one. Without a `line`, the shell reads its standard input."""
+    return ["/bin/sh", "-c", 'exec "$(command -v bash || echo /bin/sh)" "$@"', "sh", *(["-c", line] if line else [])]
 
 
 def shell_words(command: str, env: dict[str, str]) -> list[str]:

@@ -19,7 +19,7 @@ from .records import Folder, Record
 _LOOK_S = 0.5
 _KEPT_BYTES = 16 << 10
 _REASON_LINES = 8
-_DECORATION = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[×│├╰─▶]")
+_DECORATION = re.compile(r"Using Python .* environment at: .*|\x1b\[[0-9;?]*[A-Za-z]|[×│├╰─▶]")
 
 
 class ToolFailed(PreparationFailed):

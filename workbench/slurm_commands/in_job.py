@@ -109,7 +109,10 @@ def _base(asked: Asked, parent: Parent, sandbox: str, secrets: dict[str, str]) -
         if name not in secrets and not holds_a_secret(value, secrets.values())
     }
     base = JobRequest(command=(), submitter_env=env, submit_dir=before.submit_dir)
-    if os.path.basename(sandbox) not in asked.folder.split("/"):
+    is_outside = os.path.basename(sandbox) not in asked.folder.split("/")
+    if before.deps and before.staged and (before.staged.only_carries or not is_outside):
+        base = replace(base, deps=before.deps, staged=before.staged)  # The parent's is on the parent's host alone.
+    if is_outside:
         return replace(base, submit_dir=asked.folder) if parent.shared_disk else replace(base, workdir=asked.folder), []
     note = (
         f"The new job starts at the top of what was staged for job {parent.job.id}, without the files made since. "

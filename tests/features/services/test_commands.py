@@ -10,6 +10,7 @@ import pytest
 
 from tests.lab import Lab, until
 from workbench import InputError
+from workbench.formats.marathon.app import read_app
 
 ROOT = Path(__file__).parents[3]
 SAMPLES = ROOT / "sample_clusters" / "services"
@@ -96,12 +97,15 @@ def test_published_apps_pass_a_dry_run_or_are_refused_for_what_they_hold(lab):
         app = json.loads(path.read_text())
         container = app.get("container") or {}
         causes = {
-            "container image": container.get("docker", {}).get("image"),
             "no persistent volumes": any("persistent" in volume for volume in container.get("volumes", ())),
+            "docker run": container.get("docker", {}).get("parameters"),
+            "no networks that span hosts": container.get("docker", {}).get("network") == "USER",
             "not an id": app["id"] != app["id"].lower(),
         }
         if reason := next((reason for reason, applies in causes.items() if applies), None):
             with pytest.raises(InputError, match=reason):
                 lab.client.service_apply(path, dry_run=True)
+        elif container.get("docker"):
+            assert read_app(path).definition.request.image.name == container["docker"]["image"]
         else:
             assert lab.client.service_apply(path, dry_run=True).change == "created", path.name

@@ -58,12 +58,18 @@ def test_unknown_fields_and_those_without_effect_are_noted():
 @pytest.mark.parametrize(
     ("keys", "reason"),
     [
-        ({"container": {"docker": {"image": "x"}}}, "container image"),
-        ({"Container": {"type": "MESOS", "appc": {"image": "x"}}}, "container image"),
+        ({"container": {"docker": {"image": "x", "privileged": True}}}, "privileged"),
+        ({"container": {"docker": {"image": "x", "parameters": [{"key": "pid"}]}}}, "parameters"),
+        ({"container": {"docker": {"image": "x", "network": "USER"}}}, "span hosts"),
+        ({"container": {"docker": {"image": "x"}}, "networks": [{"name": "dcos"}]}, "span hosts"),
+        ({"container": {"docker": {"imgae": "x"}}}, "holds only these"),
+        ({"container": {"docker": {"image": "--help"}}}, "not an image"),
+        ({"container": {"docker": {"image": "x"}, "volumes": [{"external": {"name": "a"}}]}}, "no external volumes"),
+        ({"Container": {"type": "MESOS", "appc": {"image": "x"}}}, "names none"),
         ({"contaner": {"docker": {"image": "x"}}}, "container image"),
         ({"container": "nginx", "uris": ["/missing"]}, "container image"),
         ({"image": "x"}, "container image"),
-        ({"container": {"type": "DOCKER"}}, "Docker container"),
+        ({"container": {"type": "DOCKER"}}, "names none"),
         ({"container": {"volumes": [{"persistent": {"size": 1}}]}}, "no persistent volumes"),
         ({"containers": [{"name": "a"}]}, "a pod"),
         ({"apps": [APP]}, "a group"),
@@ -114,3 +120,16 @@ def test_only_unquoted_numbers_are_numeric_attributes(tmp_path):
     fields = fields_of(host.name, host.attributes, host.numeric_attributes)
     assert host.attributes["cuda"] == "12.0"
     assert [fields[name] for name in ("cuda", "tag", "rack", "@zone")] == ["12", "12.0", "007", "east"]
+
+
+def test_a_containers_port_mappings_become_the_instances_ports():
+    mappings = [{"containerPort": 80, "name": "http"}, {"containerPort": 53, "hostPort": 5353, "protocol": "udp"}]
+    docker = {"image": "nginx:1", "network": "BRIDGE", "portMappings": mappings, "forcePullImage": True}
+    request = read_app({"id": "web", "container": {"type": "DOCKER", "docker": docker}}).definition.request
+    assert (request.instance.fixed_ports, request.instance.ports[0].name) == ((5353,), "http")
+    assert [(each.container_port, each.protocols) for each in request.image.mappings] == [
+        (80, ("tcp",)),
+        (53, ("udp",)),
+    ]
+    assert request.image.always_pull and request.image.has_no_command
+    assert "apptainer" not in request.image.runtimes()

@@ -56,6 +56,7 @@ HOST_COLUMNS: Columns[views.Host] = {
     "FREE MEM": lambda host: host.mem_mb and f"{size(host.free.mem_mb)}/{size(host.mem_mb)}",
     "FREE GPUS": lambda host: f"{amount(host.free.gpus)}/{host.gpus}" if host.gpus else None,
     "FREE DISK": lambda host: size(host.disk_free_mb),
+    "CONTAINERS": lambda host: host.attributes.get("container"),
     "TASKS": lambda host: host.tasks,
     "REASON": lambda host: host.reason or _gpus_not_offered(host),
 }

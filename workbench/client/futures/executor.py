@@ -17,6 +17,7 @@ import cloudpickle
 from workbench.client.connection.connection import Connection
 from workbench.client.futures import bundle
 from workbench.client.futures.outcomes import outcome_of
+from workbench.formats.job.options import OPTIONS
 from workbench.formats.job.reading import read_job
 from workbench.model.errors import InputError, Unavailable, WorkbenchError
 from workbench.protocol import calls, views
@@ -70,13 +71,13 @@ class Executor(concurrent.futures.Executor):
         flags = {name: value for name, value in flags.items() if value is not None}
         if unfit := [name for name in _NOT_FOR_CALLS if flags.get(name)]:
             raise InputError(f"An executor makes one task for each call, in a sandbox, so it takes no `{unfit[0]}`.")
-        read_job("true", None, flags)
+        request = read_job("true", None, flags, OPTIONS).request
         stage = flags.pop("stage", [])
         self._stage = list(stage) if isinstance(stage, list | tuple) else [stage]
         self._command = bundle.command(
             python,
             shared_disk=shared_disk,
-            has_environment=any(flags.get(name) for name in ("deps", "image", "setup")),
+            has_environment=bool(request.deps or request.image or request.setup),
             has_files=bool(self._stage) or any(flags.get(name) for name in ("unpack", "data", "from", "from_")),
         )
         self._connection, self._submit, self._flags = connection, submit, flags

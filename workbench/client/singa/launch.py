@@ -118,7 +118,7 @@ class SingaLaunch:
             flags["stage"] = [*(stage if isinstance(stage, list | tuple) else [stage]), program]
             if os.path.normpath(program).startswith("../"):
                 program = "./" + os.path.basename(program)
-        flags |= {"nodes": figures.runtime_processes, "cpus": figures.min_cpus_per_host}
+        flags |= {"nodes": figures.runtime_processes, "cpus": figures.min_cpus_per_host, "no_defaults": True}
         flags |= {"gpus": len(figures.devices)} if figures.devices else {}
         flags.setdefault("name", plain(self.conf.name or "").strip()[:60] or "singa")
         cluster = self._cluster

@@ -4,12 +4,14 @@ import json
 import netrc
 import os
 import re
+import shutil
 import sys
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
+from uv import find_uv_bin
 
 from workbench.client.staging.carried import bundle
 from workbench.client.staging.snapshot import Content
@@ -17,7 +19,7 @@ from workbench.formats.deps.needs import Needs
 from workbench.formats.deps.reading import read_needs
 from workbench.model.request import INDEX_LOGINS, JobRequest
 from workbench.runner.environments import indexes
-from workbench.runner.environments.recipe import Indexes, Project, Recipe
+from workbench.runner.environments.recipe import Indexes, Project, Recipe, Routes
 
 _LOGIN_VARIABLE = re.compile(r"UV_INDEX_\w+_(USERNAME|PASSWORD)")
 
@@ -28,6 +30,9 @@ class Environment(NamedTuple):
     logins: str
     bundles: dict[str, list[Content]]
     """The recipe's own files, and the tools by name."""
+
+    def routes(self) -> str:
+        return json.dumps({name: value for name, value in self.recipe.items() if name in Routes.__annotations__})
 
     def added_to(self, request: JobRequest) -> JobRequest:
         assert request.deps is not None
@@ -44,7 +49,7 @@ def read_environment(source: str) -> Environment:
     needs = read_needs(source)
     recipe = recipe_of(needs)
     texts = {name: text.encode() for name, text in (needs.texts | {"recipe.json": json.dumps(recipe)}).items()}
-    tools = {f"{name}-{os.uname().machine}": bundle({name: path}) for name, path in _tools().items()}
+    tools = {f"{name}-{os.uname().machine}": bundle({name: path}) for name, path in _tools(needs).items()}
     return Environment(needs, recipe, logins_of(needs, recipe), {"recipe": bundle(needs.files, texts), **tools})
 
 
@@ -58,12 +63,11 @@ def _holds_a_login(name: str, value: str, needs: Needs) -> bool:
     return name in needs.variables or any((password or user) in value for user, password in needs.logins.values())
 
 
-def _tools() -> dict[str, str]:
-    from uv import find_uv_bin
-
-    with suppress(FileNotFoundError):
-        return {"uv": find_uv_bin()} if sys.platform == "linux" else {}
-    return {}
+def _tools(needs: Needs) -> dict[str, str]:
+    found = {"uv": find_uv_bin()}
+    if needs.is_conda and (path := shutil.which("micromamba") or shutil.which(os.environ.get("MAMBA_EXE", ""))):
+        found |= {"micromamba": path} if os.path.basename(path) == "micromamba" else {}
+    return found if sys.platform == "linux" else {}
 
 
 def recipe_of(needs: Needs) -> Recipe:
@@ -91,6 +95,7 @@ def recipe_of(needs: Needs) -> Recipe:
         "project_indexes": own,
         "user_indexes": user,
         "locked_urls": needs.locked_urls,
+        "is_locked": "uv.lock" in needs.texts,
         "projects": projects,
     }
 

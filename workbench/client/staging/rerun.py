@@ -46,6 +46,8 @@ def prepare_rerun(
     spec = read_rerun(request, command, flags)
     if not restage and spec.request.deps and not spec.request.deps.recipe:
         raise InputError("--deps changes the job's files. Add --restage to take today's.")
+    if not restage and (image := spec.request.image) and image.kind != "registry" and not image.content:
+        raise InputError("--image changes the job's files. Add --restage to take today's.")
     if not restage and spec.request.deps and INDEX_LOGINS in old.secret:
         from workbench.client.staging.environment import logins_for
 
@@ -162,6 +164,8 @@ def stale_files_note(past: views.PastJob, cluster: Cluster) -> list[str]:
 
 def _has_changed(request: JobRequest, cluster: Cluster) -> bool:
     """Whether staging today would give other files. False if that cannot be told from here."""
+    if request.deps and request.deps.packages:  # Only the hosts can say which would be carried today.
+        return False
     origin, staged = request.origin, request.staged
     if not (origin and staged and os.path.isdir(origin.folder or "")):
         return False

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from workbench.client.connection.connection import Connection
 from workbench.client.staging.origin import origin_of
-from workbench.formats.job.options import SHELL_OPTIONS
+from workbench.formats.job.options import OPTIONS, SHELL_OPTIONS
 from workbench.formats.job.reading import JobSpec, override, read_job, read_keywords, read_reservation_files
 from workbench.formats.job.stage import StagePath, is_url, is_within
 from workbench.formats.job.variables import holds_a_secret
@@ -24,9 +24,11 @@ from workbench.formats.text.units import format_bytes
 from workbench.model.cluster import Cluster
 from workbench.model.errors import InputError
 from workbench.model.request import INDEX_LOGINS, Deps, JobRequest, Staged
+from workbench.protocol.calls import OfflineHosts
 
 if TYPE_CHECKING:
     from workbench.client.staging.datasets import Captured
+    from workbench.client.staging.environment import Environment
     from workbench.client.staging.manifest import Scratch
     from workbench.client.staging.snapshot import Content, Item, Listing
     from workbench.slurm_commands.allocation import Allocation
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 DEFAULT_STAGING_LIMIT_BYTES = 100 * 2**20
 
 _READING_UMASK = threading.Lock()
+IMAGE_SHELL = 'exec "$(command -v bash || echo /bin/sh)"'
 PLAIN_SHELL = 'exec "${SHELL:-/bin/sh}"'
 LOGIN_SHELL = f"{PLAIN_SHELL} -l"
 
@@ -50,6 +53,23 @@ class Submission(NamedTuple):
     secrets: Mapping[str, str] = {}
     items: "Mapping[str, Item]" = {}
     """What is staged, by path."""
+    environment: "Environment | None" = None
+
+    def with_packages(self, connection: Connection, progress: Progress | None) -> "Submission":
+        """Add those of its environment, for the hosts that have no route to an index."""
+        if self.environment is None or self.request.deps is None or self.environment.needs.is_conda:
+            return self
+        offline = connection.call(
+            OfflineHosts(self.environment.routes(), self.request.hosts, self.request.env.get("UV_OFFLINE", ""))
+        )
+        if not offline:
+            return self
+        from workbench.client.staging.offline import get_packages
+
+        bundles, notes = get_packages(self.environment, offline, progress)
+        deps = replace(self.request.deps, packages={platform: each[-1].hash for platform, each in bundles.items()})
+        changed = self._replace(request=replace(self.request, deps=deps), notes=self.notes + notes)
+        return changed.carrying(list({each[-1].hash: each for each in bundles.values()}.values()))
 
     def carrying(self, bundles: "Sequence[Sequence[Content]]") -> "Submission":
         from workbench.client.staging.carried import carry
@@ -89,7 +109,7 @@ def prepare_submission(
         batch = read_batch(path, arguments, [], from_here(JobRequest(command=())))
         submission = with_files(override(_with_limits(batch.request), flags), shared_disk, state_dir, dry_run, progress)
         return submission._replace(notes=batch.notes + submission.notes)
-    spec = read_job(command, path, flags)
+    spec = read_job(command, path, flags, OPTIONS)
     return with_files(spec._replace(request=from_here(spec.request)), shared_disk, state_dir, dry_run, progress)
 
 
@@ -97,12 +117,12 @@ def prepare_shell(
     command: Sequence[str] | str | None, flags: Mapping[str, object], cluster: Cluster, *, keep: bool = False
 ) -> Submission:
     read_keywords(flags, SHELL_OPTIONS)  # Refuses the flags that make no sense for a shell.
-    spec = read_job(command or LOGIN_SHELL, None, flags)
+    spec = read_job(command or LOGIN_SHELL, None, flags, SHELL_OPTIONS)
     request = replace(
         from_here(spec.request), terminal=True, keep=keep, name=spec.request.name or "shell", requeue=False
     )
-    if request.deps and not command:  # A profile would put its own PATH in place of the environment's.
-        request = replace(request, command=PLAIN_SHELL)
+    if (request.deps or request.image) and not command:  # A profile would put its own PATH in place of theirs.
+        request = replace(request, command=IMAGE_SHELL if request.image else PLAIN_SHELL)
     return with_files(spec._replace(request=request), cluster.shared_disk, cluster.state_dir)
 
 
@@ -113,7 +133,8 @@ def prepare_batch(
     from workbench.formats.slurm.sbatch import read_batch
 
     batch = read_batch(script, arguments, options, from_here(JobRequest(command=())), text)
-    submission = with_files(JobSpec(_with_limits(batch.request)), cluster.shared_disk, cluster.state_dir)
+    spec = override(_with_limits(batch.request), {"no_defaults": "no-defaults" in batch.switches})
+    submission = with_files(spec, cluster.shared_disk, cluster.state_dir)
     return submission._replace(notes=batch.notes + submission.notes, switches=batch.switches)
 
 
@@ -167,6 +188,14 @@ def with_files(
     spec: JobSpec, shared_disk: bool, state_dir: str | None, dry_run: bool = False, progress: Progress | None = None
 ) -> Submission:
     spec = spec._replace(request=without_secrets(spec.request, spec.secrets))
+    if (image := spec.request.image) is not None and image.kind != "registry":
+        from workbench.client.staging.carried import bundle
+
+        contents = bundle({"image": image.name}, progress=progress)
+        spec = spec._replace(request=replace(spec.request, image=replace(image, content=contents[-1].hash)))
+        # It must not also travel as a file of the folder that it lies in.
+        spec = spec._replace(carried_files=frozenset([os.path.realpath(image.name)]))
+        return _with_own_files(spec, shared_disk, state_dir, dry_run, progress).carrying([contents])
     if spec.request.deps is None:
         return _with_own_files(spec, shared_disk, state_dir, dry_run, progress)
     from workbench.client.staging.environment import read_environment
@@ -177,6 +206,7 @@ def with_files(
     submission = _with_own_files(spec, shared_disk, state_dir, dry_run, progress)
     return submission._replace(
         request=environment.added_to(submission.request),
+        environment=environment,
         notes=submission.notes + environment.needs.notes,
         secrets={**submission.secrets, INDEX_LOGINS: environment.logins} if environment.logins else submission.secrets,
     ).carrying(list(environment.bundles.values()))
@@ -355,10 +385,13 @@ class _Staging:
         self._notes.append(f"Staging the {name} ({_take_in(listing, code)}).")
 
     def _listing_beside(self, listing: "Listing") -> "Listing":
-        from workbench.client.staging.snapshot import Listing
+        from workbench.client.staging.snapshot import Item, Listing
 
         limit = DEFAULT_STAGING_LIMIT_BYTES
-        return Listing(self._folder, self._state_dir, self._spec.secret_files, limit, listing.items, self._data)
+        here = (path for path in self._spec.carried_files if self._folder and is_within(path, self._folder))
+        carried = {os.path.relpath(path, self._folder): Item(path, "file", 0, 0) for path in here}
+        taken = carried | listing.items if carried else listing.items
+        return Listing(self._folder, self._state_dir, self._spec.secret_files, limit, taken, self._data)
 
     def _why_the_folder(self, listing: "Listing") -> str | None:
         """Why the submit folder is needed, although it was not named."""

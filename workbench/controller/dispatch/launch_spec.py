@@ -4,6 +4,7 @@ import re
 from typing import cast
 
 import msgspec
+from msgspec.structs import replace
 
 from workbench.controller.dispatch import launch_spec_sbatch
 from workbench.controller.dispatch.launch_spec_service import for_instance
@@ -11,6 +12,7 @@ from workbench.controller.dispatch.slurm_partitions import delegation
 from workbench.core.state import State
 from workbench.formats.job.placeholders import fill_command, fill_text
 from workbench.model import sweep
+from workbench.model.container import ATTRIBUTE, Container
 from workbench.model.effects import Launch
 from workbench.model.host import Host
 from workbench.model.job import Job, Task
@@ -28,6 +30,7 @@ GANG_VARIABLES = (
 
 _SLURM_SETTINGS = ("SLURM_CONF", "SLURM_OVERLAP", "SLURM_EXACT", "SLURM_MPI_TYPE")
 _OF_THE_LOGIN = re.compile(r"HOME|USER|LOGNAME|PATH|SHELL|MAIL|HOSTNAME|VIRTUAL_ENV.*|_?(XDG|SSH|DBUS|CONDA|CE)_.*")
+_OF_THE_MACHINE = re.compile(rf"{_OF_THE_LOGIN.pattern}|TMPDIR|PYTHON(PATH|HOME)|(LD|BASH_FUNC|SSL_CERT)_.*")
 
 
 def job_key(job: Job) -> str:
@@ -69,7 +72,9 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
         message["only_carries"] = True
     if request.deps:
         message["deps"] = msgspec.to_builtins(request.deps)
-    if home_env:
+    if request.image and not job.is_idle_rank(task.index):
+        message["image"] = _image(state, launch, request.image)
+    elif home_env:
         message["home_env"], message["shared_disk"] = home_env, state.cluster.shared_disk
     if request.resume:
         message["checkpoint_s"] = state.ledger.settings.checkpoint_time_s
@@ -95,6 +100,20 @@ def launch_message(state: State, launch: Launch) -> messages.Launch:
     return message
 
 
+def _image(state: State, launch: Launch, container: Container) -> messages.Image:
+    host, runtimes = state.hosts[launch.task.host], container.runtimes(is_service=launch.job.shape.service)
+    there = host.inventory().attributes.get(ATTRIBUTE, "")
+    image: messages.Image = msgspec.to_builtins(replace(container, mappings=None))
+    image["kind"], image["runtimes"] = container.kind, [each for each in runtimes if each in there] or list(runtimes)
+    if container.mappings is not None:
+        image["published"] = [
+            f"{port}:{mapping.container_port or port}/{protocol}"
+            for port, mapping in zip(launch.lease.ports, container.mappings, strict=False)
+            for protocol in mapping.protocols
+        ]
+    return image
+
+
 def _run_spec(request: JobRequest) -> messages.Launch:
     values = ((name, getattr(request, name)) for name in messages.RunSpec.__annotations__)
     return cast(messages.Launch, {name: list(each) if isinstance(each, tuple) else each for name, each in values})
@@ -112,6 +131,10 @@ def _inherited(state: State, launch: Launch) -> tuple[dict[str, str], dict[str, 
     env = {name: value for name, value in request.submitter_env.items() if name not in left_out}
     if request.script is not None:  # A script that submits another must not pass on what describes its own job.
         env = {name: value for name, value in env.items() if not name.startswith("SLURM_") or name in _SLURM_SETTINGS}
+    if request.image:  # The image has programs and libraries of its own.
+        return {
+            name: value for name, value in env.items() if request.export and not _OF_THE_MACHINE.fullmatch(name)
+        }, {}
     # The lab's account has a home of its own, but on a shared disk it still finds a member's programs by their PATH.
     if is_local or (cluster.access is not None and cluster.shared_disk and not cluster.runs_as_submitter):
         return env, {}

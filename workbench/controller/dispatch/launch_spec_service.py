@@ -16,11 +16,13 @@ def for_instance(state: State, launch: Launch, instance: Instance, message: mess
     job, ports = launch.job, launch.lease.ports
     checks = [_check(each, ports, is_readiness=False) for each in instance.health_checks]
     checks += [_check(each, ports, is_readiness=True) for each in instance.readiness_checks]
+    mapped = zip((job.request.image and job.request.image.mappings) or (), ports, strict=False)
     return {
         **message,
         "env": {
             **_marathon_variables(state, launch, instance),
             **_port_variables(instance, ports),
+            **{f"PORT_{each.container_port}": str(port) for each, port in mapped if each.container_port},
             **message["env"],
             "WORKBENCH_SERVICE": instance.service,
         },

@@ -125,6 +125,8 @@ class Calendar:
             return "the job has failed there"
         for constraint in shape.constraints:
             if not allows(constraint, capacity.fields):
+                if (constraint.field, constraint.operator) == ("container", "HAS"):
+                    return f"has no {(constraint.value or '').replace('|', ' or ')} to run the image"
                 return f"fails the constraint {constraint}"
         if shape.partition is not None and shape.within is None:
             partition = self.partitions.get(shape.partition)

@@ -261,7 +261,7 @@ def shape_of(state: State, request: JobRequest, former_hosts: Container[str] = (
         exclusive=request.exclusive,
         hosts=request.hosts,
         exclude=request.exclude,
-        constraints=request.constraints + (() if delegated else _gpu_type(state, request)),
+        constraints=request.constraints + (() if delegated else _gpu_type(state, request) + _runtime(request)),
         partition=partition if request.within is None else None,
     )
 
@@ -272,6 +272,10 @@ def _default_mem_mb(request: JobRequest, partition: Partition | None) -> int:
     if partition is None or not is_job or request.exclusive or request.within is not None:
         return 0
     return -(-(partition.default_mem_per_cpu_mb or 0) * (request.cpus_milli or 1000) // 1000)
+
+
+def _runtime(request: JobRequest) -> tuple[Constraint, ...]:
+    return (request.image.constraint,) if request.image else ()
 
 
 def is_decidable(state: State, request: JobRequest) -> bool:

@@ -20,7 +20,7 @@ from workbench.model.wording import no_such
 VERSIONS_KEPT = 10
 INSTANCE_FIELDS = (
     *("command", "name", "instance", "cpus_milli", "mem_mb", "gpus_milli", "gpu_mem_mb", "role", "comment"),
-    *("hosts", "exclude", "partition", "constraints", "env", "setup", "workdir", "staged"),
+    *("hosts", "exclude", "partition", "constraints", "env", "setup", "workdir", "staged", "image"),
 )
 
 

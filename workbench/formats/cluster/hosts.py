@@ -92,6 +92,7 @@ _HOST_KEYS: dict[str, tuple[str, Reader]] = {
     "gpus": ("gpus", lambda node: node.integer(0, 1024)),
     "gpu_mem": ("gpu_mem_mb", positive(Node.size)),
     "attributes": ("attributes", _attributes),
+    "container": ("container", lambda node: node.choice("apptainer", "podman", "docker", "none")),
     "reserved": (
         "reserved",
         lambda node: {role: Amounts(**amounts.read(_AMOUNT_KEYS)) for role, amounts in read_named(node).items()},
@@ -133,6 +134,8 @@ def _read_entry(entry: Node, ssh: SshSettings) -> list[HostConfig]:
     names, user, port = stated.pop("name")
     attributes: dict[str, Node] = stated.get("attributes", {})
     stated["attributes"] = {name: value.text() for name, value in attributes.items()}
+    if "container" in stated:
+        stated["attributes"]["container"] = stated.pop("container")
     stated["numeric_attributes"] = tuple(name for name, value in attributes.items() if _is_number(value))
     own_ssh = stated.pop("ssh", {})
     user = _agreed(entry, "user", user, stated.pop("user", None), own_ssh.get("user"))

@@ -45,6 +45,10 @@ class Needs:
     """Those that a requirements file names outside a login. They may be tokens too."""
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def is_conda(self) -> bool:
+        return "environment.yml" in self.texts
+
     def add_wheel(self, path: str) -> None:
         if not os.path.isfile(path):
             raise InputError(f"{plain(path)}: no such package file.")
@@ -57,7 +61,7 @@ class Needs:
             self.logins[urlsplit(f"//{found['server']}").hostname or ""] = unquote(user), unquote(password)
             return found["scheme"] + found["server"]
 
-        text = _LOGIN.sub(take, text)
+        text = _LOGIN.sub(take, text) if "@" in text else text
         self.variables |= {name: os.environ[name] for name in _VARIABLE.findall(text) if name in os.environ}
         return text
 

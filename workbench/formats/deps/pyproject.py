@@ -8,16 +8,16 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
-from urllib.parse import unquote, urlsplit
-
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 from workbench.formats.deps.needs import LocalProject, Needs
 from workbench.formats.text.sanitize import plain, quoted
 from workbench.formats.text.textfile import read_text
 from workbench.model.errors import InputError
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 LARGEST_LOCK_BYTES = 64 * 2**20
 _INLINE = re.compile(r"(?m)^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$")
@@ -41,7 +41,13 @@ def at(table: Any, dotted: str, default: Any = None) -> Any:
     return default if table is None else table
 
 
-def requirement(text: str, where: str) -> Requirement:
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def requirement(text: str, where: str) -> "Requirement":
+    from packaging.requirements import InvalidRequirement, Requirement  # It is slow to import, and a lock needs none.
+
     try:
         return Requirement(text)
     except InvalidRequirement as error:
@@ -93,7 +99,8 @@ def read_lock(folder: str, needs: Needs) -> None:
                 if "path" in wheel:
                     needs.files[f"links/{wheel['path']}"] = os.path.join(root, source["registry"], wheel["path"])
     text = re.sub(r'registry = "(?![^"]*://)[^"]*"', 'registry = "links"', needs.without_logins(text))
-    needs.locked_urls = list({urlsplit(url).netloc: url for url in re.findall(r'\{ url = "([^"]+)"', text)}.values())
+    needs.locked_urls = list(dict.fromkeys(re.findall(r'\{ url = "(https?://[^/"]*/)', text)))
+    needs.locked_urls += re.findall(r'\{ url = "(file:[^"]*)', text)[:1]
     needs.requires_python = lock.get("requires-python", "")
     settings = {key: value for key, value in at(table, "tool.uv", {}).items() if key not in _OF_THE_CLIENT}
     settings["index"] = [each for each in settings.get("index", ()) if "://" in each.get("url", "")]
@@ -110,10 +117,13 @@ def _check_is_current(package: Table, table: Table, path: str) -> None:
         *metadata.get("requires-dist", ()),
         *(x for each in at(metadata, "requires-dev", {}).values() for x in each),
     ]
+    spelt = {each["name"] + each.get("specifier", "") for each in locked}
     for text in [*_listed(table, "project.dependencies", path), *_default_groups(table, path)]:
+        if text.replace(" ", "").lower() in spelt:
+            continue
         wanted = requirement(text, path)
-        alike = (each for each in locked if each["name"] == canonicalize_name(wanted.name))
-        if canonicalize_name(wanted.name) != package["name"] and not any(
+        alike = (each for each in locked if each["name"] == _normal(wanted.name))
+        if _normal(wanted.name) != package["name"] and not any(
             wanted.specifier == each.get("specifier", "") or each.keys() & {*_LOCAL_SOURCES, "git", "url", "path"}
             for each in alike
         ):
@@ -223,13 +233,13 @@ class Gathering:
         folder = os.path.dirname(path)
         root = workspace_root(folder)
         sources = {
-            canonicalize_name(name): (source, place)
+            _normal(name): (source, place)
             for place, each in ((root, _own_table(root) if root != folder else {}), (folder, table))
             for name, source in at(each, "tool.uv.sources", {}).items()
         }
         for text in requirements:
             wanted = requirement(text, path)
-            name = canonicalize_name(wanted.name)
+            name = _normal(wanted.name)
             source, base = sources.get(name, ({}, folder))
             first = source[0] if isinstance(source, list) else source
             local = (
@@ -238,14 +248,10 @@ class Gathering:
                 else None
             )
             local = first.get("path", local and re.sub(r"\A/*\$\{PROJECT_ROOT\}", ".", local))
-            if name == canonicalize_name(at(table, "project.name", "")):
+            if name == _normal(at(table, "project.name", "")):
                 self.add_project(folder, wanted.extras)
             elif first.get("workspace"):
-                named = (
-                    each
-                    for each in _members(root)
-                    if canonicalize_name(at(_own_table(each), "project.name", "")) == name
-                )
+                named = (each for each in _members(root) if _normal(at(_own_table(each), "project.name", "")) == name)
                 if (member := next(named, None)) is None:
                     raise InputError(f"{plain(path)}: the workspace has no member {name}.")
                 self.add_project(member, wanted.extras)

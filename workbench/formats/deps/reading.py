@@ -3,8 +3,6 @@
 import os
 import re
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from workbench.formats.deps import pyproject, requirements
 from workbench.formats.deps.needs import Needs
 from workbench.formats.text.sanitize import plain, quoted
@@ -23,6 +21,11 @@ def read_needs(source: str) -> Needs:
             pyproject.read_project(folder, needs)
         elif name.lower().endswith((".txt", ".in", ".pip")):
             requirements.read_requirements(requirements.lines_of(path), folder, needs)
+        elif name.lower().endswith((".yml", ".yaml")):
+            from workbench.formats.deps.conda import read_conda
+
+            read_conda(path, needs)
+            return needs
         elif name.lower().endswith(".py") or read_text(path).startswith("#!"):
             pyproject.read_script(path, needs)
         else:
@@ -35,7 +38,7 @@ def read_needs(source: str) -> Needs:
     return needs
 
 
-_KINDS = "uv.lock, pyproject.toml, requirements.txt and a script with inline metadata"
+_KINDS = "uv.lock, pyproject.toml, requirements.txt, environment.yml and a script with inline metadata"
 
 
 def _has_lock(folder: str) -> bool:
@@ -48,25 +51,26 @@ def _file_in(folder: str) -> str:
     table = pyproject.load_toml(project) if os.path.isfile(project) else {}
     if table and (_has_lock(folder) or pyproject.at(table, "project.dependencies") or "dependency-groups" in table):
         return project
-    for name in ("requirements.txt", "pyproject.toml"):
+    for name in ("environment.yml", "environment.yaml", "requirements.txt", "pyproject.toml"):
         if os.path.isfile(f"{folder}/{name}"):
             return f"{folder}/{name}"
     raise InputError(f"{plain(folder)} holds no file that --deps reads. Those are {_KINDS}.")
 
 
 def _choose_python(path: str, needs: Needs) -> None:
+    folder = os.path.dirname(path)
+    pins = (f"{place}/.python-version" for place in (folder, pyproject.workspace_root(folder)))
+    if pin := next(filter(os.path.isfile, pins), ""):
+        needs.python = next(iter(re.sub(r"#.*", "", read_text(pin)).split()), "")
+    elif needs.requires_python == "" or "uv.lock" in needs.texts:
+        return
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
     try:
         allowed = SpecifierSet(needs.requires_python)
     except (InvalidSpecifier, TypeError, AttributeError):
         shown = quoted(str(needs.requires_python))
         raise InputError(f'{plain(path)}: requires-python is {shown}. Write it like ">=3.11".') from None
-    folder = os.path.dirname(path)
-    for place in dict.fromkeys((folder, pyproject.workspace_root(folder))):
-        if os.path.isfile(pin := f"{place}/.python-version"):
-            needs.python = next(iter(re.sub(r"#.*", "", read_text(pin)).split()), "")
-            break
-    else:
-        return
     if not re.fullmatch(r"(?:[a-z]+[@-]?)?\d+\.\d+[\w.+-]*|\d+", needs.python) or "/" in needs.python:
         if needs.python:
             needs.notes.append(f"{plain(pin)} names {quoted(needs.python)}, which is no version, so it is passed over.")

@@ -9,7 +9,7 @@ from workbench.formats.job import likely_mistakes, sweeps, values
 from workbench.formats.job.inputs import read_inputs
 from workbench.formats.job.ports import read_ports
 from workbench.formats.job.stage import read_data, read_stage, read_unpack
-from workbench.formats.job.surroundings import read_deps
+from workbench.formats.job.surroundings import read_deps, read_image
 from workbench.formats.job.variables import read_env, read_env_files, read_secret_names
 from workbench.formats.text.constraints import read_constraints
 from workbench.formats.text.hostnames import compress
@@ -146,9 +146,14 @@ OPTIONS = (
               label="Secrets", format=values.write_words),
     JobOption("export", "export", Node.boolean, "", "Pass on your whole environment.", SURROUNDINGS, "switch",
               public=True, json="export"),
+    JobOption("no_defaults", "no_defaults", Node.boolean, "", "Ignore the project's .workbench.yaml.", SURROUNDINGS,
+              "switch", not_for="singa"),
     JobOption("deps", "deps", read_deps, "PATH",
               "Run in the environment that this project, lock file, requirements file or script describes.",
-              SURROUNDINGS, label="Dependencies", not_for="singa"),
+              SURROUNDINGS, label="Packages", not_for="singa"),
+    JobOption("image", "image", read_image, "REF",
+              "Run in a container: a registry's reference, a .sif file, or an OCI or Docker archive.", SURROUNDINGS,
+              label="Image", not_for="singa"),
     JobOption("setup", "setup", values.read_setup, "COMMAND",
               "Run this first, in a bash login shell, such as 'conda activate ml'.", SURROUNDINGS, "list",
               change="waiting", label="Setup", json="setup", notes=likely_mistakes.as_typed),
@@ -193,7 +198,7 @@ CHANGE_RULES = ChangeRules(
     # The others are set only by batch scripts and the policy.
     labels=frozenset({each.attribute for each in OPTIONS if each.change == "always"} - {"time_s"})
     | {"priority", "requeue", "slurm"},
-    fixed=frozenset(each.attribute for each in OPTIONS if each.change == "never")
+    fixed=frozenset(each.attribute for each in OPTIONS if each.change == "never" and each.name != "no_defaults")
     | {"origin", "rerun_of", "completes", "until", "staged", "repeats", "open_to"},
 )
 _WITHOUT_A_FIELD = tuple(each for each in OPTIONS if each.label and not each.json)
@@ -259,7 +264,9 @@ class JobFlags(TypedDict, total=False):
     env_file: Path | Sequence[Path] | None
     secret: Words
     export: bool | None
+    no_defaults: bool | None
     deps: Path | None
+    image: Path | None
     setup: Words
     workdir: Path | None
     stage: Files

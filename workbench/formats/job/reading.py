@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from workbench.formats.job import likely_mistakes, sweeps
+from workbench.formats.job.defaults import find_defaults
 from workbench.formats.job.options import CHANGE_OPTIONS, OPTIONS, RESERVATION_OPTIONS, JobOption
 from workbench.formats.job.placeholders import names_used
 from workbench.formats.job.series import repeats
@@ -15,6 +16,7 @@ from workbench.formats.job.stage import StagePath
 from workbench.formats.job.values import read_command, read_instant
 from workbench.formats.job.variables import holds_a_secret
 from workbench.formats.text.located_values import Node, Reader, from_python, is_utf8
+from workbench.formats.text.sanitize import plain
 from workbench.model.errors import InputError
 from workbench.model.request import JobRequest
 
@@ -26,6 +28,8 @@ class JobSpec(NamedTuple):
     secrets: Mapping[str, str] = {}
     secret_files: frozenset[str] = frozenset()
     """The dotenv files that secrets came from, by their real paths."""
+    carried_files: frozenset[str] = frozenset()
+    """Those that travel beside the sandbox, such as an image."""
 
 
 Readers = dict[str, tuple[str, Reader]]
@@ -56,14 +60,20 @@ def read_reservation_files(flags: Mapping[str, object]) -> JobSpec:
     return JobSpec(request, stage, tuple(_notes(root)))
 
 
-def read_job(command: object, file: str | None, flags: Mapping[str, object]) -> JobSpec:
-    """`command` and `flags` replace what the job `file` says, except that `env` adds to it. None means not given."""
+def read_job(
+    command: object, file: str | None, flags: Mapping[str, object], defaults_for: tuple[JobOption, ...] = ()
+) -> JobSpec:
+    """`command` and `flags` replace what the job `file` says, except that `env` adds to it. None means not given.
+
+    Under both lie the project's defaults for the options `defaults_for`.
+    """
     layers = []
     if file is not None:
         from workbench.formats.text.yaml import load_yaml
 
         layers.append(load_yaml(file))
-    spec = _read_layers(JobRequest(command=()), [*layers, _keywords({**flags, "command": command})])
+    layers.append(_keywords({**flags, "command": command}))
+    spec = _with_defaults(JobRequest(command=()), layers, defaults_for)
     if not spec.request.command:
         if file is None:
             raise InputError("There is nothing to run. Give a command or a job file.")
@@ -76,8 +86,28 @@ def read_keywords(flags: Mapping[str, object], options: tuple[JobOption, ...]) -
 
 
 def override(request: JobRequest, flags: Mapping[str, object]) -> JobSpec:
-    """`flags` replace what the request says, except that `env` adds to it."""
-    return _read_layers(request, [_keywords(flags)])
+    """`flags` replace what a batch script's request says, and the project's defaults fill in what that leaves out."""
+    blank = JobRequest(command=())
+    stated = {name for name in blank.__struct_fields__ if getattr(request, name) != getattr(blank, name)}
+    unstated = tuple(each for each in OPTIONS if each.attribute not in stated - {"env"})
+    spec = _with_defaults(request, [_keywords(flags)], unstated)
+    if own := {name: value for name, value in request.env.items() if spec.request.env.get(name, value) != value}:
+        given = _read_layers(blank, [_keywords(flags)]).request.env
+        spec = spec._replace(request=replace(spec.request, env=spec.request.env | own | given))
+    return spec
+
+
+def _with_defaults(request: JobRequest, layers: list[Node], options: tuple[JobOption, ...]) -> JobSpec:
+    switches = (layer.mapping().get("no_defaults") for layer in layers)
+    if not options or any(each is not None and not each.is_null and each.boolean() for each in switches):
+        return _read_layers(request, layers)
+    if (root := find_defaults()) is None:
+        return _read_layers(request, layers)
+    wanted = _readers(options)
+    kept = {key: node for key, node in root.fields(_READERS).items() if key in wanted}
+    spec = _read_layers(request, [root._replace(value=kept), *layers])
+    note = f"Using the defaults in {plain(os.path.relpath(root.source or ''))}."
+    return spec._replace(notes=(note, *spec.notes)) if kept else spec
 
 
 def read_rerun(request: JobRequest, command: object, flags: Mapping[str, object]) -> JobSpec:
@@ -107,6 +137,7 @@ def _read_layers(request: JobRequest, layers: list[Node], is_rerun: bool = False
     read = [_read_fields(layer, "key" if layer.source else "keyword") for layer in layers]
     for given in read:
         filed += (places := given.pop("env_file", []))
+        given.pop("no_defaults", None)
         stated |= given
         env |= {place.key: place.text() for place in places} | given.get("env", {})
         names |= dict.fromkeys(given.get("secret", ()))

@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from math import ceil
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from workbench.formats.job.options import OPTIONS
 from workbench.formats.job.stage import ARCHIVE_SUFFIXES, StagePath, is_url, public_url, read_stage
 from workbench.formats.job.variables import read_env
 from workbench.formats.marathon.checks import read_health_check, read_ports, read_readiness_check
+from workbench.formats.marathon.container import read_container
 from workbench.formats.marathon.fields import between, entries, is_set, read_fields, seconds, whole
 from workbench.formats.marathon.unsupported import NO_EFFECT, check_limits, refuse_other_kinds
 from workbench.formats.text.json import looks_like_json, parse_json
@@ -53,6 +56,17 @@ def read_app(source: str | os.PathLike[str] | Mapping[str, object]) -> App:
     app = read_fields(root, _FIELDS, notes)
     if "id" not in app:
         raise root.error("an app needs an `id`, such as /lab/web.")
+    contained = read_container(app, notes)
+    image = None
+    if contained is not None:
+        app = {
+            name: node for name, node in app.items() if name != "networks" and not (contained.ports and name == "ports")
+        }
+        app |= contained.ports
+        given = [name for name in ("cmd", "args") if name in app and is_set(app[name])]
+        image = replace(contained.container, keeps_entrypoint="cmd" not in given, has_no_command=not given)
+        if "setup" in app and image.keeps_entrypoint:
+            raise app["setup"].error("in a container this needs a `cmd`, since it cannot go before an entry point.")
     check_limits(app, notes)
     instance = _instance(app, notes)
     stated = {_JOB_FIELDS[key].attribute: _JOB_FIELDS[key].read(app[key]) for key in _AS_IN_JOBS.split() if key in app}
@@ -63,7 +77,8 @@ def read_app(source: str | os.PathLike[str] | Mapping[str, object]) -> App:
     if stated.get("cpus_milli") == 1000:  # Writing a default out is no reason to replace the instances.
         del stated["cpus_milli"]
     request = JobRequest(
-        command=_command(root, app),
+        command=(image.name,) if image and image.has_no_command else _command(root, app),
+        image=image,
         name=instance.service,
         instance=instance,
         mem_mb=(app["mem"].size() or None) if "mem" in app else DEFAULT_MEM_MB,

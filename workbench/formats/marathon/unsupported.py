@@ -24,14 +24,17 @@ def refuse_other_kinds(root: Node) -> None:
     keys = {folded(key): node for key, node in root.mapping().items() if is_set(node)}
     if "containers" in keys:
         raise keys["containers"].error(
-            "this is a pod, and Workbench runs no containers. Write an app for each command."
+            "this is a pod, which Workbench does not run. Write an app for each of its containers."
         )
     if group := keys.get("apps") or keys.get("groups") or keys.get("pods"):
         raise group.error("this is a group of apps. Put each app in a file of its own.")
-    if image := _image(root):
+    others = {
+        key: node for key, node in root.mapping().items() if folded(key) != "container" or isinstance(node.value, str)
+    }
+    if image := _image(root._replace(value=others)):
         raise image.error(
-            "this app asks for a container image. Workbench runs no containers, and will not run an image's command "
-            "on the bare host. Install the program on the hosts, or `fetch` it, and take the image out."
+            "this looks like a container image in the wrong place, and its command must not run on the bare host. "
+            'Write "container": {"docker": {"image": "NAME"}}.'
         )
 
 
@@ -53,8 +56,6 @@ def _image(node: Node) -> Node | None:
 
 
 def check_limits(app: dict[str, Node], notes: list[str]) -> None:
-    if "container" in app:
-        _check_container(app["container"], notes)
     if "executor" in app and app["executor"].text() not in ("", "//cmd"):
         raise app["executor"].error("Workbench runs no Mesos executors. Take this out to run `cmd` itself.")
     for name, reason in NO_EFFECT.items():
@@ -64,21 +65,3 @@ def check_limits(app: dict[str, Node], notes: list[str]) -> None:
 
 def _is_host_network(networks: Node) -> bool:
     return all(read_fields(entry, "mode", []).get("mode", entry).value == "host" for entry in entries(networks))
-
-
-def _check_container(container: Node, notes: list[str]) -> None:
-    unknown: list[str] = []
-    keys = read_fields(container, "type docker volumes portMappings linuxInfo", unknown)
-    if unknown:  # It may be an image under a name that we do not know.
-        raise container.error("without an image, a container holds only `type`, `volumes` and `portMappings`.")
-    if "type" in keys and keys["type"].choice("mesos", "docker") == "docker":
-        raise keys["type"].error("this asks for a Docker container, and Workbench runs no containers.")
-    for volume in entries(keys.get("volumes")):
-        kinds = read_fields(volume, "persistent external secret", [])
-        raise volume.error(
-            f"Workbench has no {next(iter(kinds), 'mounted')} volumes, so the app's data would not be where it "
-            "expects. Take the volume out, and use a folder of the host, with `workdir` or by its full path."
-        )
-    for name in ("portMappings", "linuxInfo"):
-        if name in keys and is_set(keys[name]):
-            notes.append(str(keys[name].error("this has no effect: instances are plain processes of the host.")))

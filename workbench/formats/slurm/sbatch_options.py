@@ -48,7 +48,7 @@ _SHORT = (
 )
 _SALLOCS = {"no-shell": "", "immediate": "?", "no-bell": ""}
 _OLD_NAMES = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir", "cluster": "clusters"}
-_OURS = {"dry-run": "test-only", "json": "json"}
+_OURS = {"dry-run": "test-only", "json": "json", "no-defaults": "no-defaults"}
 """These are never abbreviated, so that they make none of Slurm's abbreviations ambiguous."""
 
 

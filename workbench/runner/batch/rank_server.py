@@ -130,8 +130,10 @@ def _start(start: Message, out: int, err: int, line: pmi.Line | None) -> subproc
     sandbox, their_bin = os.environ["WORKBENCH_SANDBOX"], start["env"].get("WORKBENCH_SLURM_BIN", "")
 
     def here(text: str) -> str:
-        """Each host has its own copy of the staged files, and of Slurm's commands."""
+        """Each host has its own copy of the staged files, the environment and Slurm's commands."""
         text = text.replace(start["sandbox"], sandbox)
+        if theirs := start["env"].get("WORKBENCH_ENVIRONMENT"):
+            text = text.replace(theirs, os.environ.get("WORKBENCH_ENVIRONMENT", theirs))
         return text.replace(their_bin, os.environ.get("WORKBENCH_SLURM_BIN", their_bin)) if their_bin else text
 
     env = {name: here(value) for name, value in start["env"].items()}

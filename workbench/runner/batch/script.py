@@ -8,6 +8,7 @@ import shlex
 import shutil
 import sys
 from contextlib import suppress
+from typing import Callable
 
 from .. import processes
 from ..messages import Launch
@@ -25,13 +26,22 @@ _EXPORT_MODULES = (
 )
 
 
-def prepare(launch: Launch, record: Record, folder: Folder, login_env: dict[str, str]) -> Launch:
-    """The launch that runs the script, or the same one if it has none."""
+def prepare(
+    launch: Launch,
+    record: Record,
+    folder: Folder,
+    login_env: dict[str, str],
+    contain: Callable[[Launch], Launch] | None = None,
+) -> Launch:
+    """The launch that runs the script, or the same one if it has none. A terminal stays outside a container."""
     if record["workdir"] == record["sandbox"] and "task" in launch and ("hold" in launch or "batch" in launch):
         kept_files.point_to(folder, launch["task"], record["sandbox"])
     if launch.get("hold"):
         return _holder(launch, record["key"], folder)
     prepared = _script(launch, record, folder, login_env)
+    if contain:
+        prepared["env"], prepared["setup"] = launch["env"], launch.get("setup")  # The host's PATH and modules stay out.
+        prepared = contain(prepared)
     return _terminal(prepared, record["key"], folder, login_env) if launch.get("terminal") else prepared
 
 
@@ -48,7 +58,7 @@ def _script(launch: Launch, record: Record, folder: Folder, login_env: dict[str,
     # The line is split as the kernel does it, but here, so that the folder need not allow programs to run.
     interpreter = script.partition("\n")[0][2:].strip().split(None, 1)
     setup, bash = launch.get("setup"), shutil.which("bash", path=f"{login_env.get('PATH', '')}:/usr/bin:/bin")
-    if bash and _USES_MODULES.search(script):
+    if bash and "image" not in launch and _USES_MODULES.search(script):
         setup = f"{_EXPORT_MODULES}\n{setup or ''}"
         if interpreter[0] in ("/bin/sh", "/usr/bin/sh"):  # Other shells cannot inherit a function.
             interpreter[:1] = [bash, "--posix"]

@@ -14,7 +14,7 @@ from typing import Callable
 
 from ..loop import in_background
 from ..messages import GpuDevice, GpuProcess, GpuSurvey
-from ..processes import look_at, read_proc, uid_of, user_name
+from ..processes import environment_of, look_at, read_proc, uid_of, user_name
 
 DEADLINE_S = 10.0
 _FIELDS = "index,uuid,memory.total,memory.used,utilization.gpu"
@@ -37,6 +37,7 @@ class Probe:
         store, host = (re.escape(os.fsencode(os.path.basename(each))) for each in (os.path.dirname(root), root))
         folders = re.escape(os.fsencode(root)), store, host
         self._supervisor_mark = re.compile(rb"\0supervisor\0(?:%s|[^\0]*/%s@[^/\0]+/%s)\0" % folders)
+        self._sandboxes = f"{root}/attempts/"
         self._env = env
         self._surveyed = surveyed
         self._idle = threading.Event()
@@ -130,7 +131,8 @@ class Probe:
         process = look_at(pid)
         while process and not self._supervisor_mark.search(read_proc(f"{process.pid}/cmdline")):
             if process.parent <= 1:
-                found["ours"] = False
+                # Docker's containers descend from its daemon.
+                found["ours"] = environment_of(pid).get("WORKBENCH_SANDBOX", "").startswith(self._sandboxes)
                 return
             process = look_at(process.parent)
         found["ours"] = True if process else False if look_at(pid) else None

@@ -28,10 +28,16 @@ class Project(TypedDict):
     entry_points: dict[str, dict[str, str]]
 
 
-class Recipe(TypedDict):
-    python: str  # What `.python-version` asks for.
-    requires_python: str
+class Routes(TypedDict):
+    """Where the packages are to come from."""
+
     project_indexes: Indexes
     user_indexes: Indexes
-    locked_urls: list[str]  # One for each server that the lock file names.
+    locked_urls: list[str]  # One for each server that the lock file or pyproject.toml names.
+    is_locked: bool  # No other place is asked.
+
+
+class Recipe(Routes):
+    python: str  # What `.python-version` asks for.
+    requires_python: str
     projects: list[Project]

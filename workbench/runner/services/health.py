@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import threading
 import time
 from contextlib import suppress
@@ -102,6 +103,8 @@ class Health:
 
         tally, record = watch.tallies[number], watch.record
         check, env = tally.check, {**self._login_env, **record["check_env"]}
+        if "container_entry" in record:
+            check = {**check, "command": shlex.join([*record["container_entry"], "/bin/sh", "-c", check["command"]])}
         pause_s = check["delay_s"] - watch.age_s()
         while not watch.over.wait(max(0.0, pause_s)):
             if not (check["is_readiness"] and tally.has_passed):

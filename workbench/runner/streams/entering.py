@@ -10,7 +10,7 @@ from .. import processes
 from ..frames import Message
 from ..messages import Launch
 from ..records import Folder, Record
-from ..spawn import own_environment, shell_words
+from ..spawn import image_shell_words, own_environment, shell_words
 
 # No login shell, whose profile would put its own PATH in place of the task's.
 SHELL = ["/bin/sh", "-c", 'exec "${SHELL:-/bin/sh}"']
@@ -25,6 +25,13 @@ def enter(order: Message, launch: Launch, record: Record, folder: Folder, login_
     command = [*program, "sshd", folder.root, *entry["ssh"]] if "ssh" in entry else entry.get("command") or SHELL
     words = shell_words(command, login_env) if isinstance(command, str) else command
     env = _environment_of(pid, record)
+    if "container_entry" in record:
+        env = {**login_env, **own_environment(launch, record, folder)}
+        if "ssh" not in entry:
+            asked = entry.get("command") or ""
+            variables = ["env", *map("=".join, entry["env"].items())] if entry.get("env") else []
+            inside = image_shell_words(asked) if isinstance(asked, str) else asked
+            words = [*record["container_entry"], *variables, *inside]
     if env is None:
         env = {**login_env, **own_environment(launch, record, folder)}
         if launch.get("setup"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import json
 import os
 import shlex
 import shutil
@@ -15,6 +16,7 @@ from contextlib import suppress
 
 from .. import processes
 from ..records import explain
+from ..spawn import image_shell_words
 
 _PLACES = "/usr/sbin:/sbin:/usr/local/sbin:/usr/bin:/bin"
 _SFTP_PLACES = "/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec/ssh:/usr/libexec"
@@ -60,6 +62,8 @@ def run_session(guest: int) -> int:
     if line.strip() == _SFTP:
         server = shutil.which("sftp-server", path=_SFTP_PLACES)
         words = [server or sys.exit("workbench: this host has no sftp-server: use `scp -O` or rsync")]
+    elif processes.CONTAINER_ENTRY in env:
+        words = [*json.loads(env[processes.CONTAINER_ENTRY]), *image_shell_words(line)]
     else:
         words = [env.get("SHELL") or "/bin/sh", *(["-c", line] if line else [])]
     if os.isatty(0):

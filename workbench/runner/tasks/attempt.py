@@ -8,7 +8,7 @@ import shutil
 import signal
 import time
 from contextlib import ExitStack
-from typing import Callable, Generator
+from typing import TYPE_CHECKING, Callable, Generator
 
 from .. import limits, processes
 from ..batch import kept_files, script
@@ -22,6 +22,7 @@ from ..services.rotation import RotatingLog
 from ..spawn import (
     CannotRun,
     choose_workdir,
+    missing_module_hint,
     missing_program_hint,
     own_environment,
     program_was_missing,
@@ -31,6 +32,9 @@ from ..spawn import (
 from ..streams import entering, ports
 from .meter import Meter
 from .metrics import MetricsFile
+
+if TYPE_CHECKING:
+    from ..containers.container import Container
 
 _MEMORY_CHECK_S = 0.25
 _MEMORY_GRACE_S = 2.0  # A task that is eating the host's memory gets little time to go on.
@@ -64,6 +68,7 @@ class Attempt:
         self._pause_s = 0.0
         self._holds = Holds(folder)
         self._staged: StagedFiles | None = None
+        self._container: Container | None = None
         self._port_claim = ExitStack()
         self._pid: int | None = None
         self._exit_code: int | None = None
@@ -95,6 +100,10 @@ class Attempt:
             if manifest:
                 self._staged = StagedFiles(self._folder, record["key"], manifest, int(time.time()))
                 record.update(manifest=manifest, staged_mtime=self._staged.mtime)
+            if "image" in self._launch:
+                from ..containers.container import Container
+
+                self._container = Container(self._launch, record, self._folder, self._login_env)
             if "checks" in self._launch:
                 record["checks"] = self._launch["checks"]
                 record["check_env"] = own_environment(self._launch, record, self._folder) if record["checks"] else {}
@@ -121,12 +130,15 @@ class Attempt:
             if self._staged.data:
                 record["data"] = self._staged.data
         yield from kept_files.restore(self._folder, self._launch.get("files_of", []), record["sandbox"])
-        if "deps" in self._launch:
+        if "deps" in self._launch or self._container:
             from ..environments.build import with_environment
             from ..tools import Workshop
 
             shop = Workshop(self._folder, record, self._holds, ask, self._tell)
-            self._launch = yield from with_environment(shop, self._launch, self._login_env)
+            if self._container:
+                yield from self._container.prepare(shop)
+            else:
+                self._launch = yield from with_environment(shop, self._launch, self._login_env)
         while record["state"] == "suspended":
             yield math.inf
 
@@ -192,9 +204,18 @@ class Attempt:
         steps = script.running_sruns(self._folder, self.record["key"]) if is_script and to != "script" else []
         if to == "all":  # srun passes it on to its copies, on other hosts too.
             others = [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and _group_of(int(pid)) == self._pid]
-            processes.send({*others, *steps}, number)
+            inside = [each.pid for each in processes.of_the_task()] if self._container else None
+            processes.send({*others, *steps} if inside is None else inside, number)
         else:
-            processes.send(steps if is_script and to == "steps" else [self._pid], number)
+            processes.send(steps if is_script and to == "steps" else self._main(), number)
+
+    def _main(self) -> list[int]:
+        """The command's own process. Not every container runtime passes every signal on."""
+        if self._container is None:
+            return [self._pid] if self._pid else []
+        return [
+            each.pid for each in sorted(processes.of_the_task(), key=lambda each: (each.started_ticks, each.pid))[:1]
+        ]
 
     def _step(self, steps: Generator[float | None, None, None]) -> None:
         try:
@@ -211,13 +232,17 @@ class Attempt:
 
     def _spawn(self) -> None:
         self.record["started"] = time.time()
+        contain = self._container.around if self._container else None
         try:
             if self._launch.get("wants_port"):
                 self.record["port"] = self._port_claim.enter_context(ports.reserved())
             if "batch" in self._launch and os.path.isdir(self.record["workdir"]):
                 with limits.passing_on(self._launch["batch"].get("umask"), {}):
                     self._mirror = Mirror(self._launch["batch"], self.record, self._folder)
-            launch = script.prepare(self._launch, self.record, self._folder, self._login_env)
+            launch = script.prepare(self._launch, self.record, self._folder, self._login_env, contain)
+            if self._container:
+                self._launch = launch
+                processes.find_the_task_with(self._container.own_processes)
             for stream in ("stdout", "stderr") if "checks" in launch else ():
                 self._logs.append(RotatingLog(self._folder.attempt(launch["key"], stream)))
             self._pid = spawn(launch, self.record, self._folder, self._login_env, [log.inlet for log in self._logs])
@@ -286,7 +311,7 @@ class Attempt:
             self._flush()
         if self._warning and self._pid and now >= self._warn_at():
             warning, self._warning = self._warning, None
-            pids = [self._pid] if warning["to_script"] else script.running_sruns(self._folder, self.record["key"])
+            pids = self._main() if warning["to_script"] else script.running_sruns(self._folder, self.record["key"])
             processes.send(pids, warning["signal"])
         if now >= self._limit_at():
             self._reach_limit(now)
@@ -307,7 +332,7 @@ class Attempt:
     def _reach_limit(self, now: float) -> None:
         self._cause, self._terminate_at = "time_limit", now + self._launch.get("checkpoint_s", 0)
         if "checkpoint_s" in self._launch and self._pid and not self._launch.get("hold"):
-            processes.send([self._pid], signal.SIGUSR1)
+            processes.send(self._main(), signal.SIGUSR1)
 
     def _check_memory(self, now: float) -> None:
         limit_mb = self._launch["mem_mb"] or 0
@@ -332,8 +357,7 @@ class Attempt:
         self._cause = "checkpointed"
         self._grace_s = grace_s
         self._terminate_at = time.monotonic() + wait_s
-        if self._pid:
-            processes.send([self._pid], signal.SIGUSR1)
+        processes.send(self._main(), signal.SIGUSR1)
 
     def _suspend(self) -> None:
         if self._pid:
@@ -356,10 +380,18 @@ class Attempt:
             self._preparing.close()
             self._preparing = None
         self.record.pop("lacks", None)
+        processes.find_the_task_with(None)
+        if self._pid and self._container:
+            from ..containers.removal import remove_container
+
+            problem = remove_container(self.record, self._login_env)
+            detail = detail or problem
         self._holds.release()
         self._port_claim.close()
         while self._logs:
             self._logs.pop().finish()
+        if cause == "exited" and self._exit_code == 1:
+            detail = detail or missing_module_hint(self._launch, self.record, self._folder)
         if self._mirror:
             problem = self._mirror.finish()
             detail = detail or problem

@@ -35,7 +35,7 @@ class Meter:
 
     def sample(self, key: str) -> TaskSample:
         cost_from, now = time.process_time(), time.monotonic()
-        tree = processes.descendants([os.getpid()])
+        tree = processes.of_the_task()
         own_bytes, mapped_bytes = processes.memory_of(tree)
         self._peak_bytes, self._mapped_bytes = max(self._peak_bytes, own_bytes), max(self._mapped_bytes, mapped_bytes)
         cpu_before_s = self._cpu_s

@@ -1,0 +1,1 @@
+"""Runs a task in the host's Apptainer, Podman or Docker."""
