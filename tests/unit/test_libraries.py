@@ -13,7 +13,7 @@ import workbench
 
 def test_paramiko_still_has_the_private_names_that_we_use():
     assert callable(paramiko.Transport._send_user_message) and callable(AgentSSH._connect)
-    assert paramiko.Transport._active_check_timeout > 0
+    assert paramiko.Transport._active_check_timeout > 0 and callable(paramiko.Transport._parse_disconnect)
 
 
 def test_no_private_module_or_name_of_a_library_is_imported():

@@ -1,5 +1,11 @@
 """Logging in no oftener, and no more at once, than servers put up with."""
 
+import os
+import signal
+import socket
+import threading
+
+import paramiko
 import pytest
 
 from tests.sshlab import make_key
@@ -32,6 +38,34 @@ def test_a_refused_login_waits_for_minutes_or_until_it_is_asked_for(lab, make_ri
     lab.authorized_keys.write_text(keys)
     rig.order("retry_now")
     rig.connect()
+
+
+@pytest.mark.parametrize("mishap", ["cut", "silence"])
+def test_a_login_that_breaks_off_is_no_refusal(lab, make_rig, monkeypatch, mishap):
+    host, offer = lab.add_host("n1"), paramiko.Transport.auth_publickey
+
+    def offer_in_vain(transport, *arguments):
+        monkeypatch.undo()
+        transport.auth_timeout = 0.1
+        for pid in host.link_pids():
+            os.kill(pid, signal.SIGSTOP)
+        if mishap == "cut":
+            threading.Timer(0.02, transport.sock.shutdown, [socket.SHUT_RDWR]).start()
+        return offer(transport, *arguments)
+
+    monkeypatch.setattr(paramiko.Transport, "auth_publickey", offer_in_vain)
+    rig = make_rig("n1", ssh=lab.settings())
+    assert "during the login" in rig.failure()
+    rig.connect()
+
+
+def test_a_server_that_hangs_up_at_the_first_wrong_key_has_refused(lab, make_rig):
+    host = lab.add_host("n1")
+    host.stop()
+    host.sshd_options = ["MaxAuthTries 1"]
+    host.start()
+    lab.authorized_keys.write_text(make_key(lab.folder / "other"))
+    assert "refused the login" in make_rig("n1", ssh=lab.settings()).failure()
 
 
 def behind_a_gate(lab, make_rig, count):

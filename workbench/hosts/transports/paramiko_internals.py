@@ -16,6 +16,12 @@ _AGENT_S = 30
 class Transport(paramiko.Transport):
     # paramiko wakes this often to see whether it has been closed. We wake it by shutting the socket down.
     _active_check_timeout = 10.0
+    was_dismissed = False
+    """Whether the server said that it was hanging up, which a link that breaks does not."""
+
+    def _parse_disconnect(self, message: paramiko.Message) -> None:
+        self.was_dismissed = True
+        super()._parse_disconnect(message)  # type: ignore[misc]
 
     def _send_user_message(self, data: paramiko.Message) -> None:
         """Reading sends a window adjustment, which must not make the event loop wait behind a stuck upload."""

@@ -3,15 +3,16 @@
 import base64
 import copy
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import paramiko
 from paramiko.pkey import PublicBlob, UnknownKeyType
 
-from workbench.hosts.transports.paramiko_internals import Agent
+from workbench.hosts.transports.paramiko_internals import Agent, Transport
 from workbench.hosts.transports.ssh_config import Hop
-from workbench.hosts.transports.stream import LoginRefused
+from workbench.hosts.transports.stream import LinkFailure, LoginRefused
 
 _CERTIFICATE = "-cert-v01@openssh.com"
 _HARDWARE_HINT = "hardware keys (sk-*) cannot be used, so set `transport: openssh` or add an ordinary key"
@@ -116,7 +117,8 @@ def public_key(hop: Hop) -> str | None:
     return None
 
 
-def log_in(transport: paramiko.Transport, hop: Hop, *, is_jump: bool) -> None:
+def log_in(transport: Transport, hop: Hop, *, is_jump: bool) -> None:
+    """Only the server's own word counts as a refusal, since the next try after one is minutes away."""
     agent = Agent(hop.agent)
     try:
         keys = _Keys(hop, agent)
@@ -126,13 +128,18 @@ def log_in(transport: paramiko.Transport, hop: Hop, *, is_jump: bool) -> None:
                 keys.hints.append("the server hung up before all keys were tried, so name one with ssh.identity_file")
                 break
             tried.append(label)
+            began = time.monotonic()
             with suppress(paramiko.SSHException, EOFError):
                 if transport.auth_publickey(hop.user, key):
                     keys.hints.append("the server asks for a second factor, which a background process cannot give")
             if transport.is_authenticated():
                 return
+            if time.monotonic() - began >= transport.auth_timeout:
+                raise LinkFailure(f"{hop} fell silent during the login")
     finally:
         agent.close()
+    if not (transport.is_active() or transport.was_dismissed):
+        raise LinkFailure(f"the link to {hop} broke during the login")
     raise LoginRefused(_explain(hop, tried, keys), by_jump_host=is_jump)
 
 
