@@ -113,3 +113,15 @@ def test_a_host_that_is_full_for_a_member_drains_itself(lab):
     lab.ada.sh("rm", f"{disk}/filler")
     lab.keeper.undrain("full")
     assert lab.ada.finish(job).counts == {"succeeded": 4}
+
+
+def test_a_task_goes_elsewhere_if_its_members_link_keeps_failing_on_one_host(lab):
+    lab.configure(hosts=[{"name": "n1", "cpus": 1}, {"name": "n2", "cpus": 1}])
+    blocker = lab.home_on("n1", "lee") / ".local"
+    blocker.symlink_to("/nowhere")
+    try:
+        job = lab.lee.finish(lab.lee.submit(["true"], array="0-1"))
+    finally:
+        blocker.unlink()
+    assert job.counts == {"succeeded": 2}
+    assert any(event.kind == "task.requeued" for event in lab.lee.events(job=job.id))

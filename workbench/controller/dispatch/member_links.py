@@ -159,9 +159,12 @@ class MemberLink:
 
     async def _end_unsent(self) -> None:
         trouble = None if self.is_refused else await self._links.disk_trouble(self._host)
-        detail = f"could not start: {self.problem}; `workbench doctor` gives the fix"
+        problem = f"{self.problem}; `workbench doctor` gives the fix"
+        detail = f"could not start: {problem}"
         for key in self._attempts().keys() - self._maybe_sent if self._is_paused else ():
             report: Report = {"key": key, "state": "ended", "cause": "failed_elsewhere", "detail": detail}
+            if not self.is_refused:  # It may be the network's doing, so other hosts are tried first.
+                report |= {"cause": "launch_failed", "fault": "account", "detail": problem}
             if trouble:  # Only this counts against the host.
                 report |= {"cause": "launch_failed", "fault": "host", "detail": trouble}
             self._listener.reported(self._host, report)
