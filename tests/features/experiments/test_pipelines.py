@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.features.faults.disks import SmallDisk
 from tests.lab import until
 from workbench import InputError, Refused
 
@@ -111,3 +112,15 @@ def test_jobs_that_wait_for_the_same_files_share_one_copy(make_lab):
     assert {lab.wait(each).state for each in followers} == {"succeeded"}
     runner = Path(f"/proc/{lab.host('n1').runner_pid}/io").read_text()
     assert int(runner.split("wchar:")[1].split()[0]) < 4 * 20_000_000
+
+
+@pytest.mark.slow
+def test_a_job_waits_until_the_controllers_disk_has_room_for_its_input(make_lab, tmp_path):
+    lab = make_lab(state_dir=str(tmp_path / "disk/state"))
+    with SmallDisk(tmp_path / "disk", size="12m") as disk:
+        (disk.inside / "filler").write_bytes(bytes(7 << 20))
+        assert disk.wb(lab, "submit", "--", "sh", "-c", "head -c 6M /dev/urandom >made").status == 0
+        assert disk.wb(lab, "submit", "--from", "1:made", "--", "sh", "-c", "test -s ma*").status == 0
+        until(lambda: "waiting for room" in disk.wb(lab, "why", 2).out)
+        disk.make_room()
+        assert disk.wb(lab, "wait", 2).status == 0

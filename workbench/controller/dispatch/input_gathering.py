@@ -12,7 +12,7 @@ from workbench.controller.dispatch.links import LinkPool
 from workbench.controller.engine import Engine
 from workbench.controller.lookup import Records
 from workbench.controller.sources import Source, Sources
-from workbench.controller.store.blobs import Content
+from workbench.controller.store.blobs import Content, DiskFull
 from workbench.controller.store.fetched_files import FetchedFiles, Stretch
 from workbench.core.jobs.inputs import on_inputs_failed, on_inputs_gathered
 from workbench.core.state import Changes
@@ -135,7 +135,16 @@ class InputGatherer:
                     group.create_task(fetch_in_turn())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        return await files.finish(job.request.staged, [source.folder + source.path for source in sources])
+        waits = pauses(FIRST_PAUSE_S, LONGEST_PAUSE_S)
+        while True:
+            try:
+                return await files.finish(job.request.staged, [source.folder + source.path for source in sources])
+            except DiskFull as error:
+                self._await_room(job, "the files of --from", error)
+            await asyncio.sleep(next(waits))
+
+    def _await_room(self, job: Job, what: str, error: DiskFull) -> None:
+        self._tell(job, Reason("staging", f"waiting for room for {what}: {str(error).rstrip('.')}"))
 
     async def _fetch_persistently(self, job: Job, source: Source, files: FetchedFiles) -> None:
         waits, host = pauses(FIRST_PAUSE_S, LONGEST_PAUSE_S), source.task.host
@@ -154,6 +163,8 @@ class InputGatherer:
                 way_out = f"`workbench declare-dead {host}` would give it up"
                 text = f"still trying to copy {what}: {str(error).rstrip('.')}; {way_out}"
                 self._tell(job, Reason("host_silent", text))
+            except DiskFull as error:
+                self._await_room(job, what, error)
             except Refused as error:
                 raise Refused(f"{what} could not be copied from {host}: {error}") from None
             await asyncio.sleep(next(waits))

@@ -1,5 +1,6 @@
 """Staged files, kept by the SHA-256 of their content."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -20,6 +21,10 @@ UPLOAD_S = 24 * 3600
 """An upload that has led to no job for this long was given up."""
 _FLUSHERS = 4
 _MOST_UNFLUSHED = 64
+
+
+class DiskFull(Refused):
+    """It may work once someone has made room."""
 
 
 class _Sender:
@@ -143,7 +148,8 @@ class Content:
         except OSError as error:
             wait(upload.flushes)
             upload.flushes.clear()
-            raise Refused(f"The controller cannot store staged files in {self.folder}: {error.strerror}.") from None
+            kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Refused
+            raise kind(f"The controller cannot store staged files in {self.folder}: {error.strerror}.") from None
         return verified
 
     def discard_partial(self, sender: int) -> None:

@@ -9,7 +9,7 @@ from itertools import count
 
 import msgspec
 
-from workbench.controller.store.blobs import Content
+from workbench.controller.store.blobs import Content, DiskFull
 from workbench.formats.text.units import format_bytes
 from workbench.model.errors import Refused
 from workbench.model.request import Staged
@@ -52,8 +52,9 @@ class FetchedFiles:
             raise Refused("its host listed a file that was not asked for")
         size = sum(each["size"] for each in listed["files"])
         self._check_limits(len(entries), size)
-        if size > (free := shutil.disk_usage(self._content.folder).free):
-            raise Refused(f"it has {format_bytes(size)}, and the controller's disk has {format_bytes(free)} free")
+        if size > (disk := shutil.disk_usage(self._content.folder)).free:
+            kind = Refused if size > disk.total else DiskFull
+            raise kind(f"it has {format_bytes(size)}, and the controller's disk has {format_bytes(disk.free)} free")
         self._size_bytes += size
         try:
             for stretches in _reads(listed["files"]):
