@@ -265,9 +265,9 @@ class HostLink:
             self._orders.forget_arrivals()
         return found
 
-    async def clear(self, jobs: list[str], content: list[str], *, dry_run: bool) -> Cleared:
-        """Remove these items of the last survey, and runners that nothing uses."""
-        call = {"op": "clear", "jobs": jobs, "content": content, "dry_run": dry_run}
+    async def clear(self, jobs: list[str], content: list[str], unused_s: float, *, dry_run: bool) -> Cleared:
+        """Remove these items of the last survey, runners that nothing uses, and preparations unused for so long."""
+        call = {"op": "clear", "jobs": jobs, "content": content, "unused_s": unused_s, "dry_run": dry_run}
         cleared: Cleared = (await self._call(call, _DISK_S))[0]
         return cleared
 

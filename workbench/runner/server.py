@@ -234,7 +234,7 @@ class Server:
         if kind == "survey":
             return lambda: (gc.survey(self._folder, self._content, call["services"]), b"")
         if kind == "clear":
-            wanted = call["jobs"], call["content"], call["dry_run"]
+            wanted = call["jobs"], call["content"], call["unused_s"], call["dry_run"]
             return lambda: (gc.clear(self._folder, self._content, *wanted), b"")
         if kind == "has_checkpoint":
             return lambda: (self._checkpoints.has(call["task"], call["stamp"]), b"")

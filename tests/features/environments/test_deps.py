@@ -215,3 +215,14 @@ def test_a_shell_has_the_projects_files_and_environment_and_points_to_what_it_le
         terminal.expect(r"from-here\s+alpha 2.0")
         terminal.expect(f"left notes.txt on its host. `workbench collect {job}`")
         assert terminal.process.wait(30) == 0
+
+
+@slow
+def test_gc_clears_an_environment_once_it_has_gone_unused_for_as_long(lab):
+    write({"requirements.txt": "gamma\n"})
+    output(lab, "python -c 'import gamma'")
+    lab.client.gc(older_than="1h")
+    assert environments(lab)
+    lab.client.gc(older_than=0)
+    assert not list(lab.ssh.hosts["n1"].home.glob("**/prepared/*"))
+    output(lab, "python -c 'import gamma'")

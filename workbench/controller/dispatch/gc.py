@@ -146,7 +146,7 @@ class GarbageCollector:
         jobs = [name for name in survey["jobs"] if self._is_cleared(name, leaving)]
         jobs += [name for name in survey["instances"] if self._has_ended(name, before)]
         digests = [digest for digest in survey["content"] if digest not in needed]
-        return await link.clear(jobs, digests, dry_run=dry_run), digests
+        return await link.clear(jobs, digests, time.time() - before, dry_run=dry_run), digests
 
     async def _clear_host(
         self, host: str, accounts: set[str], leaving: set[int], before: float, dry_run: bool

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import time
 from collections import defaultdict
 from contextlib import suppress
 from typing import Callable
@@ -12,6 +13,7 @@ from typing import Callable
 from ..loop import in_background
 from ..messages import Cleared, Survey
 from ..records import Folder, explain, job_of
+from . import datasets, preparations
 from .content import ContentStore
 from .removal import remove
 
@@ -47,7 +49,9 @@ def survey(folder: Folder, content: ContentStore, services: list[str]) -> Survey
     return {"content": content.survey(), "jobs": jobs, "instances": [name for name in tasks if job_of(name) in wanted]}
 
 
-def clear(folder: Folder, content: ContentStore, jobs: list[str], digests: list[str], dry_run: bool) -> Cleared:
+def clear(
+    folder: Folder, content: ContentStore, jobs: list[str], digests: list[str], unused_s: float, dry_run: bool
+) -> Cleared:
     """`jobs` may name single instances too. One thing that cannot be removed does not keep the rest."""
     cleared: Cleared = {"freed_bytes": 0, "problems": []}
 
@@ -59,6 +63,10 @@ def clear(folder: Folder, content: ContentStore, jobs: list[str], digests: list[
 
     for digest in digests:  # First, because marking a job as cleared takes a little room on a disk that may be full.
         attempt(content.remove, digest)
+    named = set(map(datasets.key_of, datasets.held(folder)))  # These go with their content.
+    for used_at, key in preparations.by_last_use(folder):
+        if key not in named and used_at < time.time() - unused_s:
+            attempt(preparations.discard, folder, key)
     paths = _paths_by_owner(folder)
     for job in jobs:
         attempt(_clear_job, folder, job, paths.get(job, []))
