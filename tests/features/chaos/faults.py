@@ -1,54 +1,70 @@
-"""The faults of a chaos run. Each touches only the lab's own processes, and says whether it found a victim."""
+"""The faults of a chaos run. Each touches only the lab's own machines, and says whether it found a victim."""
 
 import os
+import shutil
 import signal
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
-from workbench import WorkbenchError
+from tests.features.chaos.chaoslab import Failed
+from tests.features.chaos.machines import ACCOUNTS, send
+from tests.features.sharing.machine import uid_of
 
 WEIGHTS = {
-    "kill_controller": 3,
+    "kill_controller": 1,
     "freeze_controller": 3,
     "kill_runner": 8,
     "freeze_runner": 14,
-    "kill_supervisor": 16,
+    "kill_supervisor": 14,
     "freeze_supervisor": 12,
-    "kill_sshd": 3,
+    "kill_sshd": 2,
     "cut_link": 8,
-    "freeze_link": 20,
-    "restart_host": 3,
-    "declare_dead": 2,
+    "freeze_link": 12,
+    "restart_host": 2,
+    "declare_dead": 1,
+    "partition": 7,
+    "delay": 10,
+    "fill_disk": 3,
+    "fill_controllers_disk": 0.5,
+    "delete_folder": 3,
+    "delete_content": 3,
+    "spoil_host": 2,
 }
-LINK_BREAKERS = ("kill_controller", "kill_runner", "kill_sshd", "cut_link", "restart_host", "declare_dead")
-STARTS_BETWEEN_BREAKS = 4
+BREAKERS = ("kill_controller", "kill_runner", "kill_sshd", "cut_link", "restart_host", "declare_dead", "delete_folder")
+AFTER_UPGRADE = ("fill_disk", "fill_controllers_disk", "delete_folder", "delete_content", "spoil_host")
+"""Release 0.1 did not promise to survive these."""
+STARTS_BETWEEN_BREAKS = 3
 MEAN_PAUSE_S = 0.22
-LONG_FREEZE_S = 22
+LONG_SILENCE_S = 22
 """Long enough for the controller to give a link up."""
 
 
 class Faults:
-    def __init__(self, lab, marks, random, *, long_freezes):
+    def __init__(self, lab, random, *, long_silences, only=()):
         self.counts = Counter()
         self._lab = lab
-        self._marks = marks
         self._random = random
-        self._long_freezes = long_freezes
-        self._down = set()
-        self._starts_at_break = Counter()
+        self._long_silences = long_silences
+        self._weights = {kind: weight for kind, weight in WEIGHTS.items() if kind in only or not only}
+        self._lasting = set()
+        """Each is a machine's name, and what is wrong with it."""
+        self._starts = Counter()
+        """By host, since its last break."""
+        self._unread_marks = lab.marks.open()
+        self._repairers = ThreadPoolExecutor(100)
         self._repairs = []
         self._is_over = threading.Event()
 
     def inject(self, total):
-        """Lasting faults are mended in the background, so they overlap the next ones."""
+        """Until there have been so many. Lasting faults are mended in the background, so they overlap the next ones."""
         due = time.monotonic()
         while self.counts.total() < total:
-            (kind,) = self._random.choices(list(WEIGHTS), list(WEIGHTS.values()))
-            host = self._random.choice(list(self._lab.ssh.hosts.values()))
-            if host.name not in self._down and not self._is_spared(kind, host) and getattr(self, kind)(host):
+            (kind,) = self._random.choices(list(self._weights), list(self._weights.values()))
+            host, account = self._random.choice(self._lab.hosts), self._random.choice(ACCOUNTS)
+            if not self._is_spared(kind, host) and getattr(self, kind)(host, account):
                 self.counts[kind] += 1
                 due += self._random.expovariate(1 / MEAN_PAUSE_S)
                 due = max(due, time.monotonic() - 2)
@@ -57,75 +73,136 @@ class Faults:
     def mend_all(self):
         self._is_over.set()
         for repair in self._repairs:
-            repair.join()
+            repair.result()
 
-    def kill_controller(self, _host):
-        return _send(self._controllers(), signal.SIGKILL)
+    def kill_controller(self, _host, _account):
+        return send(self._lab.controllers(), signal.SIGKILL)
 
-    def freeze_controller(self, _host):
-        return self._freeze(self._controllers(), self._random.uniform(0.1, 1))
+    def freeze_controller(self, _host, _account):
+        return self._freeze(self._lab.controllers(), self._random.uniform(0.1, 1))
 
-    def kill_runner(self, host):
-        return _send(_runners(host), signal.SIGKILL)
+    def kill_runner(self, host, account):
+        return send(host.in_role("runner", account), signal.SIGKILL)
 
-    def freeze_runner(self, host):
-        return self._freeze(_runners(host), self._random.uniform(0.1, 1.5))
+    def freeze_runner(self, host, account):
+        return self._freeze(host.in_role("runner", account), self._random.uniform(0.1, 1.5))
 
-    def kill_supervisor(self, host):
-        if not _send(self._one_supervisor(host), signal.SIGKILL):
-            return False
-        self._note_destruction(host)
-        return True
+    def kill_supervisor(self, host, account):
+        victims = self._one_supervisor(host, account)
+        return bool(victims) and self._destroy(host, lambda: send(victims, signal.SIGKILL), uid=uid_of(account))
 
-    def freeze_supervisor(self, host):
-        return self._freeze(self._one_supervisor(host), self._random.uniform(0.1, 2))
+    def freeze_supervisor(self, host, account):
+        return self._freeze(self._one_supervisor(host, account), self._random.uniform(0.1, 2))
 
-    def cut_link(self, host):
-        return _send(host.link_pids(), signal.SIGKILL)
+    def cut_link(self, host, account):
+        return send(host.links(account), signal.SIGKILL)
 
-    def freeze_link(self, host):
-        is_long = self._random.random() < 0.03 and self._long_freezes
-        return self._freeze(host.link_pids(), LONG_FREEZE_S if is_long else self._random.uniform(0.1, 1.5))
+    def freeze_link(self, host, account):
+        return self._freeze(host.links(account), self._silence_s())
 
-    def kill_sshd(self, host):
-        host.stop()
-        return self._start_later(host)
+    def kill_sshd(self, host, _account):
+        return self._for_a_while(host, "down", self._random.uniform(0.1, 1), host.stop_sshd, host.start)
 
-    def restart_host(self, host):
-        host.power_off()
-        self._note_destruction(host)
-        return self._start_later(host)
+    def restart_host(self, host, account):
+        if self._random.random() < 0.5:  # Its connections then end in silence.
+            self.partition(host, account)
+        return self._power_cut(host, host.start)
 
-    def declare_dead(self, host):
+    def declare_dead(self, host, _account):
         def declare():
-            with suppress(WorkbenchError):  # The controller may be killed, or not yet know that the host is silent.
-                self._lab.client.declare_dead(host.name)
+            with suppress(Failed):  # The controller may be killed, or not yet know that the host is silent.
+                self._lab.mark("dead", host.name)
+                self._lab.operator.declare_dead(host.name)
+            host.start()
 
-        host.power_off()
-        self._note_destruction(host)
-        return self._start_later(host, first=declare)
+        return self._power_cut(host, declare)
+
+    def partition(self, host, _account):
+        ways = self._random.choice(([True, True], [True, True], [True, False], [False, True]))
+        return self._set_wire(host, "is_cut", ways, [False, False], self._silence_s())
+
+    def delay(self, host, _account):
+        round_trip_s = self._random.choice((0.04, 0.04, 0.1, 0.3))
+        return self._set_wire(host, "round_trip_s", round_trip_s, 0, self._random.uniform(1, 5))
+
+    def fill_disk(self, machine, _account):
+        def fill():
+            self._lab.mark("filling", machine.name)
+            machine.fill_disk(self._random.choice((0, 0, 20_000, 1_000_000)))
+
+        def free():
+            machine.free_disk()
+            self._lab.mark("freed", machine.name)
+            self._undrain(machine)
+
+        return self._for_a_while(machine, "full", self._random.uniform(0.5, 3), fill, free)
+
+    def fill_controllers_disk(self, _host, account):
+        return self.fill_disk(self._lab.machine, account)
+
+    def delete_folder(self, host, account):
+        for folder in host.folders(account):
+            self._lab.mark("deleting", host.name, uid=uid_of(account))
+            shutil.rmtree(folder, ignore_errors=True)
+            self._lab.mark("deleted", host.name, uid=uid_of(account))
+            return True
+        return False
+
+    def delete_content(self, host, account):
+        files = [each for folder in host.folders(account) for each in folder.glob("content/*") if each.is_file()]
+        for each in files:
+            each.unlink(missing_ok=True)
+        return bool(files)
+
+    def spoil_host(self, host, _account):
+        """Its tasks fail at once, and so does its nvidia-smi."""
+        flag = host.seen("/run/bad")
+
+        def mend():
+            flag.unlink()
+            self._undrain(host)
+
+        return self._for_a_while(host, "bad", self._random.uniform(1, 5), flag.touch, mend)
 
     def _is_spared(self, kind, host):
         """Most breaks wait until the host has done some work. On a slow machine it would otherwise never get any."""
-        if kind not in LINK_BREAKERS:
-            return False
-        starts = self._marks.read_text().count(f"start {host.name} ")
-        if self._random.random() > 0.1 and starts < self._starts_at_break[host.name] + STARTS_BETWEEN_BREAKS:
+        if (host.name, "down") in self._lasting or (kind in AFTER_UPGRADE and not self._lab.is_upgraded):
             return True
-        self._starts_at_break[host.name] = starts
+        if kind not in BREAKERS:
+            return False
+        self._starts.update(line.split()[1] for line in self._unread_marks if line.startswith("start "))
+        if self._random.random() > 0.15 and self._starts[host.name] < STARTS_BETWEEN_BREAKS:
+            return True
+        self._starts[host.name] = 0
         return False
 
-    def _note_destruction(self, host):
-        with self._marks.open("a") as file:
-            file.write(f"destroyed {host.name}\n")
+    def _undrain(self, machine):
+        if machine in self._lab.hosts:
+            with suppress(Failed):
+                self._lab.operator.undrain(machine.name)
 
-    def _controllers(self):
-        wanted = str(self._lab.cluster_file)
-        return [pid for pid, command in self._lab.processes().items() if wanted in command and " serve" in command]
+    def _silence_s(self):
+        is_long = self._random.random() < 0.02 and self._long_silences
+        return LONG_SILENCE_S if is_long else self._random.uniform(0.1, 1.5)
 
-    def _one_supervisor(self, host):
-        found = sorted(pid for pid in host.own_pids() if b"supervisor" in _words(pid))
+    def _destroy(self, host, act, **facts):
+        """A victim may mark its start just before it dies, and its next attempt just after."""
+        self._lab.mark("destroyed", host.name, **facts)
+        outcome = act()
+        self._lab.mark("destroyed", host.name, **facts)
+        return outcome
+
+    def _power_cut(self, host, restore):
+        pause_s = self._random.uniform(0.1, 1)
+        return self._for_a_while(host, "down", pause_s, lambda: self._destroy(host, host.power_off), restore)
+
+    def _one_supervisor(self, host, account):
+        found = sorted(host.in_role("supervisor", account))
         return self._random.sample(found, min(1, len(found)))
+
+    def _set_wire(self, host, setting, value, usual, duration_s):
+        begin, end = (lambda each=each: setattr(host.wire, setting, each) for each in (value, usual))
+        return self._for_a_while(host, setting, duration_s, begin, end)
 
     def _freeze(self, pids, duration_s):
         handles = []
@@ -143,14 +220,17 @@ class Faults:
         self._later(duration_s, thaw)
         return bool(handles)
 
-    def _start_later(self, host, first=lambda: None):
-        def start():
-            first()
-            host.start()
-            self._down.remove(host.name)
+    def _for_a_while(self, machine, trouble, duration_s, begin, end):
+        if (machine.name, trouble) in self._lasting:
+            return False
+        self._lasting.add((machine.name, trouble))
+        begin()
 
-        self._down.add(host.name)
-        self._later(self._random.uniform(0.1, 1), start)
+        def repair():
+            end()
+            self._lasting.remove((machine.name, trouble))
+
+        self._later(duration_s, repair)
         return True
 
     def _later(self, delay_s, repair):
@@ -158,27 +238,4 @@ class Faults:
             self._is_over.wait(delay_s)
             repair()
 
-        self._repairs.append(threading.Thread(target=wait_and_repair))
-        self._repairs[-1].start()
-
-
-def _words(pid):
-    try:
-        return Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
-    except OSError:
-        return []
-
-
-def _runners(host):
-    """Of a host's Python processes, those that are not supervisors."""
-    commands = {pid: _words(pid) for pid in host.own_pids()}
-    return [pid for pid, words in commands.items() if words and b"python" in words[0] and b"supervisor" not in words]
-
-
-def _send(pids, number):
-    sent = False
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
-            sent = True
-    return sent
+        self._repairs.append(self._repairers.submit(wait_and_repair))

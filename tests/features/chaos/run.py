@@ -1,117 +1,156 @@
-"""Run work on several sshd hosts under seeded faults, then check what became of it. `make chaos` is the long run."""
+"""Run a lab's work under seeded faults, then check what became of it. `make chaos` is the long run. It needs root."""
 
 import argparse
+import os
 import shutil
-import signal
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir, suppress
+from contextlib import suppress
+from pathlib import Path
 from random import Random
-from typing import NamedTuple
 
-import msgspec
+from tests.features.chaos import leftovers, oracle
+from tests.features.chaos.chaoslab import HOST_CPUS, HOSTS, ChaosLab, Failed
+from tests.features.chaos.faults import WEIGHTS, Faults
+from tests.features.chaos.sabotage import SABOTAGES
+from tests.features.chaos.workload import SERVICES, Workload
+from tests.lab import until
 
-from tests.features.chaos import oracle
-from tests.features.chaos.faults import Faults
-from tests.features.chaos.workload import Workload
-from tests.lab import Lab, until
-
-HOSTS = 4
-HOST_CPUS = 4
-SETTLING_S = 120
-
-
-class Result(NamedTuple):
-    violations: list
-    figures: dict
+SETTLING_S = 150
+FAULTS_BEFORE_UPGRADE = 0.1
+"""As a share of all."""
 
 
-def run(folder, *, seed, faults):
-    hosts = {f"n{number}": {"cpus": HOST_CPUS} for number in range(1, HOSTS + 1)}
-    with Lab(folder, hosts, ssh=True, scheduling={"checkpoint_time": "1s"}) as lab, chdir(lab.project):
-        marks, began = lab.scratch / "marks", time.monotonic()
-        marks.touch()
-        workload = Workload(lab.up(), marks, Random(f"work {seed}"))
-        injector = Faults(lab, marks, Random(f"faults {seed}"), long_freezes=faults >= 200)
+def run(folder, arguments):
+    """Yield each broken guarantee, and print the figures."""
+    sabotage = SABOTAGES.get(arguments.sabotage)
+    lab = ChaosLab(folder, from_release=arguments.upgrade and not sabotage, alter=sabotage and sabotage.apply)
+    try:
+        until(lambda: all(host.state == "up" for host in lab.operator.hosts()))
+        began, workload = time.monotonic(), Workload(lab, arguments.seed)
+        only = sabotage.faults if sabotage else arguments.only
+        injector = Faults(lab, Random(f"faults {arguments.seed}"), long_silences=arguments.faults >= 200, only=only)
         workload.begin()
-        _storm(workload, injector, faults)
-        storm_s = time.monotonic() - began
-        problems = list(_settle(lab, workload))
-        jobs, tasks = (msgspec.to_builtins(rows(all=True)) for rows in (lab.client.jobs, lab.client.tasks))
-        events = Counter(event.kind for event in lab.client.events(limit=100_000))
-        problems += _shut_down(lab)
-        history = oracle.History(marks.read_text())
-    problems += oracle.violations(history, HOST_CPUS)
-    problems += oracle.unaccounted(history, workload.acknowledged, jobs, tasks)
+        _storm(lab, workload, injector, arguments.faults)
+        print(f"{injector.counts.total()} faults in {time.monotonic() - began:.0f} s: {dict(injector.counts)}")
+        yield from workload.problems
+        yield from oracle.violations(oracle.History(lab.marks.read_text().rpartition("\n")[0]), HOST_CPUS)
+        yield from _settle(lab, workload)
+        jobs, tasks = ([vars(row) for row in rows(all=True)] for rows in (lab.operator.jobs, lab.operator.tasks))
+        events = Counter(event.kind for event in lab.operator.events(limit=100_000))
+        lab.keep_evidence()
+        yield from _clear_up(lab)
+    except Failed as error:
+        yield f"a call failed with no fault to excuse it: {error}"
+        yield from leftovers.tracebacks(lab)
+        return
+    yield from leftovers.tracebacks(lab)
+    history = oracle.History(lab.marks.read_text())
+    yield from oracle.violations(history, HOST_CPUS)
+    yield from oracle.unaccounted(history, workload.acknowledged, jobs, tasks)
     figures = {
-        "faults": dict(injector.counts),
-        "seconds of faults": round(storm_s),
-        "acknowledged jobs": dict(Counter(kind for kind, _ in workload.acknowledged.values())),
-        "acknowledged bookings": len(workload.bookings),
-        "refused calls": dict(workload.refusals),
-        "attempts": dict(Counter(attempt.kind for attempt in history.attempts)),
-        "events": dict(events),
+        f"{len(workload.acknowledged)} jobs": Counter(kind for kind, _ in workload.acknowledged.values()),
+        f"{len(history.attempts)} attempts": Counter(attempt.kind for attempt in history.attempts),
+        "ends": Counter(job["state"] for job in jobs),
+        "checks": workload.checks + Counter(bookings=len(workload.bookings)),
+        "refused calls": workload.refusals,
+        "events": events,
     }
-    return Result(problems, figures)
+    for name, figure in figures.items():
+        print(f"{name}: {dict(figure)}")
 
 
-def _storm(workload, injector, faults):
-    is_over = threading.Event()
-    with ThreadPoolExecutor() as pool:
-        submitting = pool.submit(workload.keep_submitting, is_over)
+def _storm(lab, workload, injector, faults):
+    with ThreadPoolExecutor(8) as pool:
+        threads = [pool.submit(loop) for loop in workload.loops()]
         try:
+            if not lab.is_upgraded:
+                injector.inject(faults * FAULTS_BEFORE_UPGRADE)
+                threads.append(pool.submit(lab.upgrade))
             injector.inject(faults)
         finally:
-            is_over.set()
+            workload.is_over.set()
             injector.mend_all()
-        submitting.result()
+    for each in threads:
+        each.result()
 
 
 def _comes_true(condition, timeout_s):
-    with suppress(AssertionError):
-        return until(lambda: condition() or time.sleep(0.2), timeout_s)
+    deadline = time.monotonic() + timeout_s
+    while time.monotonic() < deadline:
+        with suppress(Failed):
+            if condition():
+                return True
+        time.sleep(0.3)
     return False
 
 
 def _settle(lab, workload):
-    client = lab.client
-    client.reload()
-    if not _comes_true(lambda: not workload.live_jobs(), SETTLING_S):
-        yield from (f"job {job.id} is stuck {job.state}: {job.reason}" for job in workload.live_jobs())
+    client = lab.operator
+
+    def tend():
+        """A host may drain itself for faults that it reports only now."""
+        if drained := [host.name for host in client.hosts() if host.state in ("drained", "draining")]:
+            client.undrain(*drained)
+
+    _comes_true(client.reload, 30)
+    if not _comes_true(lambda: tend() or not workload.live_jobs(), SETTLING_S):
+        yield from (f"job {job.id} ({job.name}) is stuck {job.state}: {job.reason}" for job in workload.live_jobs())
     wanted = {"/counted": 2, "/everywhere": HOSTS}
-    if not _comes_true(lambda: {each.id: each.running for each in client.services()} == wanted, 40):
-        yield f"the services did not recover: {client.services()}"
+    if not _comes_true(lambda: tend() or {each.id: each.running for each in client.services()} == wanted, 60):
+        yield f"the services did not recover: { ({each.id: each.running for each in client.services()}) } run"
     known = {lease.id for lease in client.leases(all=True)}
     yield from (f"booking {each} was acknowledged, and is gone" for each in workload.bookings if each not in known)
 
 
-def _shut_down(lab):
-    lab.client.down(cancel=True)
-    if not _comes_true(lambda: not lab.processes(), 20):
-        yield f"processes are left: {lab.processes()}"
-    if "Traceback" in (lab.state_dir / "controller.log").read_text():
-        yield f"{lab.state_dir}/controller.log holds a traceback"
+def _clear_up(lab):
+    client, machines = lab.operator, (lab.machine, *lab.hosts)
+    for machine in machines:
+        yield from leftovers.listeners(machine)
+        yield from leftovers.crossings(machine)
+    for name in SERVICES:
+        client.service_remove(f"/{name}")
+    _comes_true(lambda: not client.services(), 30)
+    if not _comes_true(lambda: client.gc(older_than=0) and not list(leftovers.files(lab)), 10):
+        yield from leftovers.files(lab)
+    client.down(cancel=True)
+    lab.close_clients()
+    if not _comes_true(lambda: not any(list(leftovers.processes(machine)) for machine in machines), 30):
+        yield from (each for machine in machines for each in leftovers.processes(machine))
 
 
-def main():
+def _arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
-    arguments = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the lab is closed, frozen processes and all.
-    folder = tempfile.mkdtemp(prefix="chaos-")
-    print(f"Injecting {arguments.faults} faults with seed {arguments.seed}, in {folder}", flush=True)
-    result = run(folder, seed=arguments.seed, faults=arguments.faults)
-    for name, figure in result.figures.items():
-        print(f"{name}: {figure}")
-    if result.violations:
-        sys.exit("\n".join([*result.violations, f"FAILED. The marks, store and logs are kept in {folder}."]))
-    shutil.rmtree(folder)
-    print("No guarantee was broken.")
+    parser.add_argument("--only", nargs="+", choices=WEIGHTS, default=(), metavar="FAULT", help="these kinds alone")
+    parser.add_argument("--no-upgrade", dest="upgrade", action="store_false", help="do not begin under release 0.1")
+    parser.add_argument("--sabotage", choices=SABOTAGES, help="break the product so, and pass if that is caught")
+    return parser.parse_args()
+
+
+def main():
+    arguments = _arguments()
+    if os.getppid() != 1 or os.getpid() != 2:
+        # In namespaces of its own, the run reaches no other process or address, and whatever it starts ends with it.
+        alone = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", '"$@"; exit', "sh"]
+        os.execvp("unshare", [*alone, sys.executable, "-u", "-m", __spec__.name, *sys.argv[1:]])
+    folder = Path(tempfile.mkdtemp(prefix="chaos-"))
+    print(f"Injecting {arguments.faults} faults with seed {arguments.seed}, in {folder}")
+    if arguments.sabotage:
+        complaint = SABOTAGES[arguments.sabotage].complaint
+        caught = next((each for each in run(folder, arguments) if complaint in each), None)
+        if not caught:
+            sys.exit(f"FAILED to catch {arguments.sabotage}. The marks, stores and logs are kept in {folder}.")
+        print(f"Caught {arguments.sabotage}: {caught}")
+    elif violations := dict.fromkeys(run(folder, arguments)):
+        sys.exit("\n".join([*violations, f"FAILED. The marks, stores and logs are kept in {folder}."]))
+    else:
+        print("No guarantee was broken.")
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,17 @@
-"""A short chaos run, and proof that its oracle can fail."""
+"""A short chaos run, and proof that its oracle can fail. `make chaos-sabotage` proves that on the product itself."""
+
+import os
+import shutil
+import subprocess
+import sys
 
 import pytest
 
-from tests.features.chaos.oracle import History, unaccounted, violations
-from tests.features.chaos.run import run
+from tests.features.chaos.chaoslab import RELEASE, REPOSITORY
+from tests.features.chaos.oracle import LINES_TO_START, History, unaccounted, violations
+from tests.features.chaos.sabotage import SABOTAGES
+from tests.features.sharing.machine import require_accounts
+from tests.sshlab import require_sshd
 
 pytestmark = pytest.mark.slow
 
@@ -12,10 +20,39 @@ def marks(*lines):
     return History("\n".join(lines))
 
 
-def test_overlapping_faults_lose_nothing(tmp_path):
-    result = run(tmp_path, seed=1, faults=20)
-    assert result.violations == []
-    assert sum(result.figures["attempts"].values()) > 15
+def test_overlapping_faults_lose_nothing():
+    require_accounts()
+    require_sshd()
+    if not os.path.exists("/dev/net/tun"):
+        pytest.skip("the hosts' network needs /dev/net/tun")
+    lacks_history = subprocess.run(["git", "cat-file", "-e", RELEASE], cwd=REPOSITORY, capture_output=True).returncode
+    command = [sys.executable, "-m", "tests.features.chaos.run", "--faults=30", *["--no-upgrade"] * bool(lacks_history)]
+    outcome = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=400)
+    assert outcome.returncode == 0, outcome.stdout + outcome.stderr
+
+
+@pytest.mark.parametrize("name", SABOTAGES)
+def test_each_sabotage_still_fits_the_source(name, tmp_path):
+    copy = tmp_path / SABOTAGES[name].file
+    copy.parent.mkdir(parents=True)
+    shutil.copy(REPOSITORY / "workbench" / SABOTAGES[name].file, copy)
+    SABOTAGES[name].apply(tmp_path)
+    compile(copy.read_text(), copy, "exec")
+
+
+@pytest.mark.parametrize(
+    ("reading", "count"),
+    [
+        (["deleting n1 uid=7", "deleted n1 uid=7", "START", "READ"], 1),
+        (["deleting n1 uid=7", "START", "deleted n1 uid=7", "READ"], 0),
+        (["START", "deleting n1 uid=8", "deleted n1 uid=8", "READ"], 1),
+        (["START", "READ", "deleting n1 uid=7", "deleted n1 uid=7"], 1),
+    ],
+)
+def test_only_a_deletion_under_a_task_excuses_wrong_bytes(reading, count):
+    lines = {"START": "start n1 array 1 0 1 1 name=a uid=7 secrets= devices=", "READ": "read n1 array 1 0 1 1 files=b"}
+    history = marks("submitted a uid=7 files=a secrets= gpus=0", *(lines.get(each, each) for each in reading))
+    assert len(violations(history, host_cpus=2)) == count
 
 
 @pytest.mark.parametrize(
@@ -42,7 +79,7 @@ def test_the_oracle_names_each_broken_guarantee(complaint, lines):
     [
         (["start n1 gang 1 0 1 1", "start n2 gang 1 1 1 1", "destroyed n2"], 0),
         (["start n1 gang 1 0 1 1", "start n2 gang 1 1 1 1", "destroyed n3"], 1),
-        (["destroyed n2", "start n1 gang 1 0 1 1", "start n2 gang 1 1 1 1"], 1),
+        (["destroyed n2", *["freed n4"] * LINES_TO_START, "start n1 gang 1 0 1 1", "start n2 gang 1 1 1 1"], 1),
         (["destroyed n3", "start n1 gang 1 0 1 1"], 0),
         (["start n1 gang 1 0 1 1"], 1),
     ],
@@ -66,7 +103,7 @@ def test_the_oracle_does_not_take_the_controllers_word():
     assert list(unaccounted(history, {1: ("array", 2), 2: ("gang", 2)}, jobs, tasks)) == [
         "the submission a became 2 jobs",
         "array job 1 has 1 of its 2 tasks",
-        "gang job 2 was acknowledged, and is gone",
+        "gang job 2 was acknowledged, and is gone: None",
         "task 1.0 made an attempt that the controller does not know",
         "task 1.0 succeeded, but attempt 1 never finished",
     ]

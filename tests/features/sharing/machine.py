@@ -33,7 +33,7 @@ def uid_of(user):
 class Machine:
     """`/tmp` and `/run` are its own. Its users reach `folder`, `also_visible` and this Python, wherever those lie."""
 
-    def __init__(self, folder, also_visible=()):
+    def __init__(self, folder, also_visible=(), own_network=False):
         require_accounts()
         self.folder = Path(folder).resolve()
         self.folder.chmod(0o755)
@@ -53,11 +53,13 @@ class Machine:
             ["mount", "--bind", self.folder / "group", "/etc/group"],
         ]
         script = "\n".join(shlex.join(map(str, step)) for step in steps) + "\necho ready; exec cat"
+        spaces = ["--mount", *["--net"] * own_network]
         self._holder = subprocess.Popen(
-            ["unshare", "--mount", "sh", "-ec", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd="/"
+            ["unshare", *spaces, "sh", "-ec", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd="/"
         )
         assert self._holder.stdout.readline() == b"ready\n"
-        self.enter = ["nsenter", f"--target={self._holder.pid}", "--mount"]
+        self.pid = self._holder.pid
+        self.enter = ["nsenter", f"--target={self.pid}", *spaces]
 
     def home(self, user):
         return self.folder / "homes" / user

@@ -1,0 +1,147 @@
+"""The machines of a chaos run. Each has the lab's accounts, a small disk for their homes, and its own /tmp."""
+
+import os
+import secrets
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.features.chaos.wire import Wire
+from tests.features.sharing.machine import Machine, uid_of
+from tests.lab import until
+from tests.sshlab import SSHD
+
+OWNER, MEMBERS = "keeper", ("ada", "bob")
+ACCOUNTS = (OWNER, *MEMBERS)
+DISK_MB = 640
+GPUS = 2
+NVIDIA_SMI = """#!/bin/sh
+[ -e /run/bad ] && { echo "Unable to determine the device handle"; exit 15; }
+case $1 in --query-gpu=*) exec cat /run/gpus;; esac
+"""
+
+
+class Process(NamedTuple):
+    pid: int
+    uid: int
+    words: list
+
+    def __str__(self):
+        return f"{self.pid} of uid {self.uid}: {' '.join(self.words)[:200]}"
+
+
+class LabMachine(Machine):
+    def __init__(self, folder, name, **options):
+        super().__init__(folder, **options)
+        self.name = name
+        self.homes = self.seen(self.folder / "homes")
+        self.run("mount", "-t", "tmpfs", "-o", f"size={DISK_MB}m,mode=755", "none", self.folder / "homes")
+        self._network = os.readlink(f"/proc/{self.pid}/ns/net")
+
+    def run(self, *command):
+        subprocess.run([*self.enter, *map(str, command)], check=True)
+
+    def write(self, account, name, data):
+        """A private file in that account's home."""
+        path = self.homes / account / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data if isinstance(data, bytes) else data.encode())
+        for each in (path, *path.parents[: len(Path(name).parts)]):
+            os.chown(each, uid_of(account), uid_of(account))
+            each.chmod(0o700 if each.is_dir() else 0o600)
+
+    def processes(self):
+        found = []
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(OSError):
+                if os.readlink(f"/proc/{pid}/ns/net") == self._network:
+                    with open(f"/proc/{pid}/cmdline", errors="replace") as file:
+                        words = file.read().split("\0")
+                    found.append(Process(int(pid), os.stat(f"/proc/{pid}").st_uid, words))
+        return found
+
+    def fill_disk(self, leaving_bytes):
+        with open(self.homes / "filler", "wb") as filler:
+            while (free := _free_bytes(self.homes)) > leaving_bytes:
+                with suppress(OSError):  # Someone else took some first.
+                    size = os.fstat(filler.fileno()).st_size
+                    os.posix_fallocate(filler.fileno(), size, free - leaving_bytes)
+
+    def free_disk(self):
+        (self.homes / "filler").unlink()
+
+
+def _free_bytes(path):
+    disk = os.statvfs(path)
+    return disk.f_bavail * disk.f_frsize
+
+
+class Host(LabMachine):
+    """It has a network of its own, and from each boot to its power cut a process namespace and a boot id."""
+
+    def __init__(self, folder, number, key):
+        super().__init__(folder, f"n{number}", own_network=True)
+        self.wire = Wire(number, self)
+        for account in ACCOUNTS:
+            self.write(account, ".ssh/authorized_keys", f"restrict {key}\n")
+            self.write(account, ".profile", f'PATH="{self.folder}/bin:$PATH"\n')
+        gpus = (f"{index}, GPU-{self.name}-{index}, 24576, 3, 0, [N/A], RTX 4090\n" for index in range(GPUS))
+        self.seen("/run/gpus").write_text("".join(gpus))
+        self.seen("/run/sshd_config").write_text(
+            f"ListenAddress {self.wire.address}\nHostKey {self.folder}/host_key\nPidFile none\nUsePAM no\n"
+            "PasswordAuthentication no\nKbdInteractiveAuthentication no\nMaxStartups 100\n"
+            f"SetEnv PATH={self.folder}/bin:/usr/bin:/bin\n"
+        )
+        self._boot = self._first_pid = self._sshd = None
+        self.start()
+
+    def start(self):
+        if not self._boot:
+            self.seen("/run/boot_id").write_text(f"{secrets.token_hex(16)}\n")
+            script = "mount --bind /run/boot_id /proc/sys/kernel/random/boot_id; echo ready; sleep infinity; :"
+            command = [*self.enter, "unshare", "--pid", "--fork", "--mount-proc", "sh", "-ec", script]
+            self._boot = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+            assert self._boot.stdout.readline() == b"ready\n"
+            self._first_pid = int(Path(f"/proc/{self._boot.pid}/task/{self._boot.pid}/children").read_text())
+        if not self._sshd:
+            log = self.seen("/run/sshd.log")
+            log.write_text("")
+            enter = ["nsenter", f"--target={self._first_pid}", "--mount", "--net", "--pid"]
+            self._sshd = subprocess.Popen([*enter, SSHD, "-D", "-f", "/run/sshd_config", "-E", "/run/sshd.log"])
+            until(lambda: "Server listening" in log.read_text())
+
+    def stop_sshd(self):
+        """Close the port and every connection. Tasks go on."""
+        while found := [each.pid for each in self.processes() if each.words[0].startswith(("sshd", SSHD))]:
+            send(found, signal.SIGKILL)
+        self._sshd.wait()
+        self._sshd = None
+
+    def power_off(self):
+        """The kernel ends all processes of a namespace together with its first."""
+        os.kill(self._first_pid, signal.SIGKILL)
+        self._sshd.wait()
+        self._boot.communicate()
+        self._boot = self._sshd = None
+
+    def links(self, account):
+        return [each.pid for each in self.processes() if each.words[0].startswith(f"sshd: {account}")]
+
+    def in_role(self, role, account):
+        """Its runners or its supervisors."""
+        return [each.pid for each in self.processes() if each.uid == uid_of(account) and each.words[4:5] == [role]]
+
+    def folders(self, account):
+        return list((self.homes / account / ".local/state/workbench/hosts").glob(f"*/{self.name}"))
+
+
+def send(pids, number):
+    """Say whether any of them was there."""
+    sent = False
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+            sent = True
+    return sent
