@@ -21,6 +21,7 @@ NAMES = (
     "streams",
     "copying",
     "collecting",
+    "environments",
 )
 
 

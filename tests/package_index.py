@@ -2,6 +2,9 @@
 
 import base64
 import hashlib
+import io
+import json
+import tarfile
 import threading
 import zipfile
 from functools import partial
@@ -24,6 +27,22 @@ def make_wheel(folder, name, version="1.0", requires=(), tag="py3-none-any", scr
         for member, text in files.items():
             wheel.writestr(zipfile.ZipInfo(member), text)
     return path
+
+
+def make_channel(folder):
+    """A conda channel whose one package, `greeter`, has the program `greet` and sets GREETING when it is activated."""
+    about = {"name": "greeter", "version": "1", "build": "0", "build_number": 0, "depends": [], "subdir": "noarch"}
+    files = {"bin/greet": "#!/bin/sh\necho hello\n", "etc/conda/activate.d/greeter.sh": "export GREETING=activated\n"}
+    files |= {"info/files": "\n".join(files), "info/index.json": json.dumps(about | {"noarch": "generic"})}
+    (folder / "noarch").mkdir(parents=True)
+    with tarfile.open(path := folder / "noarch/greeter-1-0.tar.bz2", "w:bz2") as package:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(text), 0o755
+            package.addfile(member, io.BytesIO(text.encode()))
+    about |= {"size": path.stat().st_size, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
+    (folder / "noarch/repodata.json").write_text(json.dumps({"packages": {path.name: about}}))
+    return folder.as_uri()
 
 
 class PackageIndex:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,7 @@ FIRST_BACKOFF_S = 0.5
 LONGEST_BACKOFF_S = 30.0
 FIRST_REFUSED_BACKOFF_S = 300.0
 LONGEST_REFUSED_BACKOFF_S = 1800.0
+_ROUTES_KEPT_S, _MOST_ROUTES = 600.0, 32
 _REFRESH_S = 12.0
 _READ_BYTES = 1 << 20
 _LISTING_S = 120.0
@@ -53,6 +55,9 @@ class HostLink:
         self.failure: LinkFailure | None = None
         """Of the last attempt."""
         self.warnings: list[str] = []
+        self._routes: dict[tuple[str, str], tuple[float, tuple[str, ...]]] = {}
+        self.unusable_runtimes: dict[str, str] = {}
+        """After a `refresh`: the container runtimes that are installed, each with why it cannot be used."""
         self._store_id = store_id
         self._listener = listener
         self._content_path = content_path
@@ -276,6 +281,12 @@ class HostLink:
         with suppress(WorkbenchError):
             found, _ = await self._call({"op": "refresh"}, _REFRESH_S)
             self.warnings = [*found["warnings"], *clock_warnings(found["clock"])]
+            self._routes.clear()
+            self.unusable_runtimes, facts = found.get("unusable_runtimes", {}), self.facts()
+            attributes = {name: value for name, value in facts["attributes"].items() if name != "container"}
+            if not self.config.delegated and attributes | found["container"] != facts["attributes"]:
+                facts["attributes"] = attributes | found["container"]
+                self._listener.surveyed(self.config.name, facts["gpus"])
 
     async def check_health(self, command: Sequence[str], script: bytes, timeout_s: int) -> str | None:
         """Why the check failed. It may have to wait for an earlier one."""
@@ -286,6 +297,19 @@ class HostLink:
     async def live_attempts(self) -> set[str]:
         keys, _ = await self._call({"op": "live"})
         return set(map(str, keys)) if isinstance(keys, list) else set()
+
+    async def platform_if_offline(self, routes: str, usual_index: str, stated: str) -> tuple[str, ...]:
+        """Its platform and its Pythons' versions, or nothing if it has a route."""
+        key, now = (routes, stated), time.monotonic()
+        asked_at, answer = self._routes.get(key, (-_ROUTES_KEPT_S, ()))
+        if now >= asked_at + _ROUTES_KEPT_S:
+            call = {"op": "platform_if_offline", "routes": routes, "usual_index": usual_index, "stated": stated}
+            self._routes.pop(key, None)
+            if len(self._routes) >= _MOST_ROUTES:
+                del self._routes[next(iter(self._routes))]
+            answer = tuple((await self._call(call))[0])
+            self._routes[key] = now, answer
+        return answer
 
     async def disk_trouble(self) -> str | None:
         trouble: str | None = (await self._call({"op": "disk_trouble"}))[0]

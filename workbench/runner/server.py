@@ -16,7 +16,7 @@ from typing import Any, Callable, Tuple
 
 from . import processes
 from .batch import relay
-from .discovery import facts, network
+from .discovery import containers, facts, network
 from .discovery.disk import FreeDisk
 from .discovery.environment import Environment, login_environment, minimal_environment
 from .discovery.gpus import Probe
@@ -122,6 +122,7 @@ class Server:
         self._switchboard.open()
         self._dispatcher.pool.keep_spare()
         found = facts.discover(self._folder.root, self._warnings, self._probe.wait(_FIRST_SURVEY_S))
+        found["attributes"].update(containers.attributes(self._env))
         greet({"step": "ready", "facts": {**found, "datasets": datasets.held(self._folder)}})
         self._link = Peer(self._loop, 0, 1, self._receive, self._hang_up)
         in_background(self._store_uploads)
@@ -229,6 +230,11 @@ class Server:
             return lambda: (datasets.recover(self._folder, call["digests"]), b"")
         if kind == "refresh":
             return lambda: (self._look_again(), b"")
+        if kind == "platform_if_offline":
+            from .environments.offline import platform_if_offline
+
+            env = {**self._env, **({"UV_OFFLINE": call["stated"]} if call["stated"] else {})}
+            return lambda: (platform_if_offline(json.loads(call["routes"]), call["usual_index"], env), b"")
         if kind == "disk_trouble":
             return lambda: (self._folder.trouble(), b"")
         if kind == "survey":
@@ -279,7 +285,12 @@ class Server:
             self._loop.post(adopt)
             self._probe.find_program(env)
             self._loop.post(self._probe.begin)
-        return {"warnings": [*warnings, *facts.warnings(self._folder.root)], "clock": time.time()}
+        return {
+            "warnings": [*warnings, *facts.warnings(self._folder.root)],
+            "clock": time.time(),
+            "container": containers.attributes(self._env if warnings else env),
+            "unusable_runtimes": containers.obstacles(env),
+        }
 
     def _store_uploads(self) -> None:
         while True:

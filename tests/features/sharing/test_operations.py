@@ -9,6 +9,7 @@ from workbench.controller.server import server  # noqa: F401 - registers the han
 TOKEN = "0" * 32
 FOR_MEMBERS = {
     *("status", "hosts", "offers", "leases", "jobs", "tasks", "show", "why", "events", "changes", "usage", "doctor"),
+    "offline_hosts",
     *("services", "service_tasks", "policy_show", "gpus", "samples", "activity", "attention", "free_slots"),
     *("members", "enrolment", "notices", "notices_set", "notices_off", "notices_test"),
     # What these may ask for is in test_entitlements.py.

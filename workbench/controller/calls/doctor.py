@@ -139,6 +139,9 @@ async def _examine(controller: Controller, name: str, marker: Path | None) -> li
         shares_disk = await link.sees_file(str(marker), str(marker)) if marker else None
     models = capacity.inventory.attributes.get("gpu_model")
     summary = capacity.describe(None) + (f" ({models})" if models else "")
+    runtimes = capacity.inventory.attributes.get("container", "").replace(",", ", ")
+    summary += f"; containers through {runtimes}" * (runtimes not in ("", "none"))
+    summary += "".join(f"; no {each}, as {why}" for each, why in link.unusable_runtimes.items() if not runtimes)
     summary += "; simulated, so it runs nothing" * (link.config.transport == "simulated")
     if (delegate := controller.links.delegate(name)) is not None:
         await delegate.look_at_nodes()

@@ -16,6 +16,7 @@ from workbench.controller.calls import (  # noqa: F401 - importing a handler reg
     changes,
     cluster,
     doctor,
+    environments,
     files,
     gc,
     history,
