@@ -191,9 +191,9 @@ def _is_ours(pid: int) -> bool:
     return uid_of(pid) == os.getuid()
 
 
-def marked(sandbox: str) -> list[int]:
-    """The processes whose environment names this sandbox."""
-    marker = b"WORKBENCH_SANDBOX=" + os.fsencode(sandbox)
+def marked(value: str, variable: str = "WORKBENCH_SANDBOX") -> list[int]:
+    """The processes whose environment has this value."""
+    marker = os.fsencode(f"{variable}={value}")
     return [pid for pid in _all_pids() if marker in read_proc(f"{pid}/environ").split(b"\0")]
 
 

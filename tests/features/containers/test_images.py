@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -106,6 +108,28 @@ def test_shells_land_inside(lab, host):
     config = lab.ada.write("ssh_config", lab.ada.wb("ssh-config").out)
     assert lab.ada.sh("ssh", "-F", config, f"{job.id}.workbench", line) == (0, "x inside\n", "")
     assert lab.ada.wb("shell", "--image", "tiny.tar", "--host", host, stdin="cat /tiny").out == "inside\n"
+
+
+def test_ports_and_files_come_out_and_guests_end_with_their_clients(lab, host):
+    job = submit(lab, host, "echo saved >file; exec httpd -f -p 127.0.0.1:$PORT -h /", port="auto")
+    with lab.ada.spawn(sys.executable, "-m", "workbench", "forward", job.id, stdout=subprocess.PIPE) as forward:
+        try:
+            url = forward.stdout.readline().decode().strip()
+            assert lab.ada.sh("busybox", "wget", "-qO-", f"{url}tiny").out == "inside\n"
+        finally:
+            forward.terminate()
+    config = lab.ada.write("ssh_config", lab.ada.wb("ssh-config").out)
+    assert lab.ada.sh("scp", "-F", config, f"{job.id}.workbench:file", "copy").status == 0
+    assert (lab.ada.project / "copy").read_text() == "saved\n"
+    shell = sys.executable, "-m", "workbench", "shell", "--job", job.id, "--"
+    for way in (shell, ("ssh", "-F", config, f"{job.id}.workbench")):
+        with lab.ada.spawn(*way, "sleep", "654", stdin=subprocess.DEVNULL) as client:
+            try:
+                until(lambda: sleepers(lab), 20)
+            finally:
+                client.terminate()
+        until(lambda: not sleepers(lab), 15)
+    assert lab.ada.show(job.id).state == "running"
 
 
 def test_the_ranks_of_a_gang_reach_each_other(lab, host):

@@ -120,3 +120,13 @@ def test_kept_shell_works_on_unwatched_and_leaves_its_last_screen(lab):
     assert lab.wait(job).exit_code == 4
     outcome = lab.wb("attach", job)
     assert outcome.status == 4 and outcome.out.endswith("499999\n500000\n") and len(outcome.out) < 1 << 20
+
+
+def test_shell_in_a_project_has_its_files_and_defaults(lab):
+    (lab.project / "notes.txt").write_text("mine\n")
+    (defaults := lab.project / ".workbench.yaml").write_text("gpus: 1\nretries: 2\n")
+    try:
+        process = lab.spawn("shell", stdin=subprocess.PIPE)
+        assert process.communicate("cat notes.txt; echo $CUDA_VISIBLE_DEVICES", timeout=30)[0] == "mine\n0\n"
+    finally:
+        defaults.unlink()

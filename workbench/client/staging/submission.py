@@ -399,7 +399,8 @@ class _Staging:
         if self._lacks_the_script(listing):
             return f"command names {_some(self._named[:1])}"
         names_files = request.workdir or len(self._spec.stage) > len(self._data)
-        if request.terminal and request.deps and not names_files and not self._shared_disk:
+        is_shell = request.terminal and request.script is None
+        if is_shell and (request.deps or self._spec.has_defaults) and not names_files and not self._shared_disk:
             return "shell opens in a project"
         return None
 

@@ -30,6 +30,8 @@ class JobSpec(NamedTuple):
     """The dotenv files that secrets came from, by their real paths."""
     carried_files: frozenset[str] = frozenset()
     """Those that travel beside the sandbox, such as an image."""
+    has_defaults: bool = False
+    """It was read in a project that has a `.workbench.yaml`."""
 
 
 Readers = dict[str, tuple[str, Reader]]
@@ -105,7 +107,7 @@ def _with_defaults(request: JobRequest, layers: list[Node], options: tuple[JobOp
         return _read_layers(request, layers)
     wanted = _readers(options)
     kept = {key: node for key, node in root.fields(_READERS).items() if key in wanted}
-    spec = _read_layers(request, [root._replace(value=kept), *layers])
+    spec = _read_layers(request, [root._replace(value=kept), *layers])._replace(has_defaults=True)
     note = f"Using the defaults in {plain(os.path.relpath(root.source or ''))}."
     return spec._replace(notes=(note, *spec.notes)) if kept else spec
 

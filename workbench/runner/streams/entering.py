@@ -11,6 +11,7 @@ from ..frames import Message
 from ..messages import Launch
 from ..records import Folder, Record
 from ..spawn import image_shell_words, own_environment, shell_words
+from . import in_container
 
 # No login shell, whose profile would put its own PATH in place of the task's.
 SHELL = ["/bin/sh", "-c", 'exec "${SHELL:-/bin/sh}"']
@@ -26,10 +27,10 @@ def enter(order: Message, launch: Launch, record: Record, folder: Folder, login_
     words = shell_words(command, login_env) if isinstance(command, str) else command
     env = _environment_of(pid, record)
     if "container_entry" in record:
-        env = {**login_env, **own_environment(launch, record, folder)}
+        env = {**login_env, **own_environment(launch, record, folder), in_container.GUEST: order["socket"]}
         if "ssh" not in entry:
             asked = entry.get("command") or ""
-            variables = ["env", *map("=".join, entry["env"].items())] if entry.get("env") else []
+            variables = in_container.with_mark(order["socket"], entry.get("env", {}))
             inside = image_shell_words(asked) if isinstance(asked, str) else asked
             words = [*record["container_entry"], *variables, *inside]
     if env is None:

@@ -17,6 +17,7 @@ from contextlib import suppress
 from .. import processes
 from ..records import explain
 from ..spawn import image_shell_words
+from . import in_container
 
 _PLACES = "/usr/sbin:/sbin:/usr/local/sbin:/usr/bin:/bin"
 _SFTP_PLACES = "/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec/ssh:/usr/libexec"
@@ -63,7 +64,8 @@ def run_session(guest: int) -> int:
         server = shutil.which("sftp-server", path=_SFTP_PLACES)
         words = [server or sys.exit("workbench: this host has no sftp-server: use `scp -O` or rsync")]
     elif processes.CONTAINER_ENTRY in env:
-        words = [*json.loads(env[processes.CONTAINER_ENTRY]), *image_shell_words(line)]
+        mark = in_container.with_mark(env[in_container.GUEST], {})
+        words = [*json.loads(env[processes.CONTAINER_ENTRY]), *mark, *image_shell_words(line)]
     else:
         words = [env.get("SHELL") or "/bin/sh", *(["-c", line] if line else [])]
     if os.isatty(0):

@@ -19,6 +19,7 @@ from ..frames import Message
 from ..loop import Loop, Peer
 from ..sockets import address, is_same_user
 from ..subreaper import wake_on_child_exit
+from . import in_container
 from .backlog import Backlog, cost
 from .program import Program
 
@@ -102,6 +103,8 @@ class _Terminal:
                 os.write(1, self._backlog.replay())
             elif program.status is None and not self._is_stopping and self._kind == "plain":
                 os.write(2, b"workbench: the shell was ended, because its client had gone silent\n")
+        if self._kind == "guest" and (guest := os.environ.get(in_container.GUEST)):
+            in_container.hang_up(guest, _GUEST_GRACE_S if program.status is None else None)
         if program.status is not None:
             return program.status
         self._listener.close()
