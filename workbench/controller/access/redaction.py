@@ -24,6 +24,8 @@ def as_seen_by(caller: Caller, reply: object) -> object:
         return replace(reply, params={})
     if isinstance(reply, views.Changes):
         return replace(reply, jobs=as_seen_by(caller, reply.jobs), tasks=as_seen_by(caller, reply.tasks))
+    if isinstance(reply, views.SchedulerUpdates):
+        return replace(reply, tasks=as_seen_by(caller, reply.tasks))
     if isinstance(reply, views.Policy):
         return replace(reply, log=[])  # A policy may log anything about anyone's request.
     return reply
