@@ -1,7 +1,8 @@
 """The two kinds of table: `%.8j` and `name:.8` of squeue and sinfo, and `JobName%8` of sacct and sacctmgr."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 from workbench.formats.text.sanitize import plain
@@ -9,6 +10,7 @@ from workbench.slurm_commands.invocation import Invocation, Options
 
 T = TypeVar("T")
 _WIDEST = 10_000
+MOST_COLUMNS = 200
 
 
 class Field(NamedTuple, Generic[T]):
@@ -34,16 +36,19 @@ class Layout(NamedTuple, Generic[T]):
     columns: list[Column[T]]
 
     def print(self, run: Invocation, rows: Sequence[T], *, header: bool) -> None:
+        """A line at a time, so that output which has a limit stops there."""
         cells = []
         for field, width, is_right, suffix in self.columns:
-            values = [field.header[: width if width > 0 else None]] * header + [
-                plain(str(each)) for each in map(field.value, rows)
-            ]
-            width = max(len(field.header), *map(len, values), 0) if width < 0 else width
+            title = field.header[: width if width > 0 else None]
+            if width < 0:
+                width = max([len(title), *(len(plain(str(field.value(row)))) for row in rows)])
             shape = f"{'>' if is_right else '<'}{width}" + f".{width}" * field.is_cut if width else ""
-            cells.append([format(each, shape) + suffix for each in values])
-        lines = zip(*cells, strict=True) if cells else [()] * (len(rows) + header)
-        run.print(*(self.prefix + "".join(line) for line in lines))
+            cells.append((title, field.value, shape, suffix))
+        if header:
+            run.print(self.prefix + "".join(format(title, shape) + suffix for title, _, shape, suffix in cells))
+        for row in rows:
+            line = [format(plain(str(value(row))), shape) + suffix for _, value, shape, suffix in cells]
+            run.print(self.prefix + "".join(line))
 
 
 def read_layout(run: Invocation, options: Options, default: str, fields: Sequence[Field[T]], noun: str) -> Layout[T]:
@@ -60,6 +65,7 @@ def read_layout(run: Invocation, options: Options, default: str, fields: Sequenc
         prefix = text.partition("%")[0].replace("\0", "%")
         items_of = re.findall(r"%(\.?)(#|[0-9]{0,9})([^%0-9#]?)([^%]*)", text)
         found = [(letter, dot, width, suffix.replace("\0", "%")) for dot, width, letter, suffix in items_of]
+    _check_count(run, found)
     columns = []
     for name, dot, width, suffix in found:
         if name not in by_name:
@@ -68,9 +74,15 @@ def read_layout(run: Invocation, options: Options, default: str, fields: Sequenc
     return Layout(prefix, columns)
 
 
+def _check_count(run: Invocation, fields: Sequence[object]) -> None:
+    if len(fields) > MOST_COLUMNS:
+        raise run.error(f"{len(fields):,} fields are named. The most is {MOST_COLUMNS}")
+
+
 def sort(run: Invocation, rows: list[T], text: str, keys: Mapping[str, Callable[[T], object]]) -> None:
     """By a list such as `P,-t`."""
-    for sign, letter in reversed(re.findall(r"([+-]?)([^,+#-])", text)):
+    _check_count(run, order := re.findall(r"([+-]?)([^,+#-])", text))
+    for sign, letter in reversed(order):
         if letter not in keys:
             raise run.error(f"Invalid sort specification: {letter}")
         rows.sort(key=keys[letter], reverse=sign == "-")  # type: ignore[arg-type]
@@ -81,9 +93,10 @@ Report = Mapping[str, tuple[int, Callable[[T], object]]]
 
 
 def print_report(
-    run: Invocation, options: Options, wanted: Iterable[str], report: Report[T], rows: Sequence[T]
+    run: Invocation, options: Options, wanted: Sequence[str], report: Report[T], rows: Sequence[T]
 ) -> None:
     """A name may be shortened, and the first field that starts so is meant."""
+    _check_count(run, wanted)
     columns = []
     for word in wanted:
         name, _, width = word.partition("%")
@@ -93,16 +106,17 @@ def print_report(
             raise run.error(f'Invalid field requested: "{name}"')
         header = next((each for each in matches if len(each.replace(" ", "")) == len(short)), matches[0])
         columns.append((header, int(width or 0) or report[header][0], report[header][1]))
-    lines = [[plain(str(value(row))) for _, _, value in columns] for row in rows]
+    lines = ([plain(str(value(row))) for _, _, value in columns] for row in rows)
+    has_header = "noheader" not in options
     if "parsable" in options or "parsable2" in options:
         mark = options.get("delimiter", "|")
-        lines[:0] = [] if "noheader" in options else [[header for header, _, _ in columns]]
-        run.print(*(mark.join(line) + mark * ("parsable2" not in options) for line in lines))
+        for line in chain([[header for header, _, _ in columns]] * has_header, lines):
+            run.print(mark.join(line) + mark * ("parsable2" not in options))
         return
     widths = [width for _, width, _ in columns]
-    if "noheader" not in options:
-        lines[:0] = [header[: abs(width)] for header, width, _ in columns], ["-" * abs(width) for width in widths]
-    run.print(*("".join(map(_cell, line, widths)) for line in lines))
+    top = [[header[: abs(width)] for header, width, _ in columns], ["-" * abs(width) for width in widths]]
+    for line in chain(top * has_header, lines):
+        run.print("".join(map(_cell, line, widths)))
 
 
 def _cell(text: str, width: int) -> str:

@@ -66,8 +66,10 @@ class Invocation:
         names = {f"-{letter}": name for letter, name, _ in entries if letter}
         lists = {name for _, name, takes in entries if takes == "+"}
         letters = "".join(letter + ":" * bool(takes) for letter, _, takes in entries if letter)
+        # For each word that it reads, getopt copies all the others, and thousands of ids may follow the options.
+        end = max((place + 2 for place, word in enumerate(words) if word.startswith("-")), default=0)
         try:
-            pairs, rest = getopt.gnu_getopt(list(words), letters, list({n + "=" * bool(t) for _, n, t in entries}))
+            pairs, rest = getopt.gnu_getopt([*words[:end]], letters, list({n + "=" * bool(t) for _, n, t in entries}))
         except getopt.GetoptError as error:
             hint = [f'Try "{self.name} --help" for more information'] * (self.name != "sacct")
             raise Failure(f"{self.name}: {_as_getopt_says(error)}", *hint) from None
@@ -89,7 +91,7 @@ class Invocation:
                 )
             raise Failure(status=0)
         self._check_clusters(options.items_of("clusters"))
-        return options, rest
+        return options, [*rest, *words[end:]]
 
     def _check_clusters(self, names: list[str]) -> None:
         for name in names:

@@ -15,6 +15,7 @@ from workbench.protocol.slurm import Part, SlurmJob, SlurmJobs
 from workbench.slurm_commands import spelling
 from workbench.slurm_commands.invocation import Invocation, Options
 
+MOST_IDS = 100_000
 MIN_JOB_AGE_S = 24 * 3600
 """How long `squeue` and `scontrol` know of an ended job."""
 _CODES = (
@@ -198,19 +199,26 @@ class Listing(NamedTuple):
 def read_ids(text: str) -> list[Id] | None:
     """From `3,4_1,5_[1-3,7]`. A step after a dot is passed over. None if it is no such list."""
     ids: list[Id] = []
-    for word in filter(None, re.split(r"[,\s](?![^\[]*\])", text)):
+    for word in re.findall(r"(?:\[[^\[\]]*\]|[^,\s])+", text):
         found = re.fullmatch(r"([0-9]{1,12})(?:_(?:\*|([0-9]{1,12})|\[([0-9,:-]+)(?:%[0-9]+)?\]))?(?:\.\w+)?", word)
         if found is None:
             return None
-        spans = re.findall(r"([0-9]{1,12})(?:-([0-9]{1,12}))?(?::([1-9][0-9]{0,11}))?", found[2] or found[3] or "")
-        for first, last, step in spans:
-            ids += [
-                (int(found[1]), each) for each in range(int(first), int(last or first) + 1, int(step or 1))[:100_001]
-            ]
-            if len(ids) > 100_000:
+        spans = found[2] or found[3]
+        for span in spans.split(",") if spans else ():
+            run = re.fullmatch(r"([0-9]{1,12})(?:-([0-9]{1,12})(?::([1-9][0-9]{0,11}))?)?", span)
+            indexes = range(int(run[1]), int(run[2] or run[1]) + 1, int(run[3] or 1)) if run else ()
+            if not 0 < len(indexes) <= MOST_IDS - len(ids):  # An empty list would stand for every job.
                 return None
+            ids += [(int(found[1]), each) for each in indexes]
         ids += [] if spans else [(int(found[1]), None)]
-    return ids
+    return ids if len(ids) <= MOST_IDS else None
+
+
+def task_by_task(run: Invocation, rows: list[Row]) -> list[Row]:
+    """For `--array`. A job's commands run in the controller, whose memory all members share."""
+    if run.own_task and sum(len(Indexes(row.part.ranges)) for row in rows) > MOST_IDS:
+        raise run.error(f"inside a job, --array lists {MOST_IDS:,} waiting tasks at most. Choose fewer jobs")
+    return [each for row in rows for each in (row.each_task() if row.part.ranges else [row])]
 
 
 def read_states(words: Sequence[str]) -> frozenset[str]:

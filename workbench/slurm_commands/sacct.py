@@ -83,7 +83,7 @@ def _report(run: Invocation, unit: str) -> columns.Report[Entry]:
         "AllocCPUS": (10, lambda row: row.cpus),
         "AllocNodes": (10, lambda row: row.job.nodes * bool(row.part.hosts)),
         "AllocTRES": (10, lambda row: row.tres(_TRES[8:] if row.step else _TRES, unit) * bool(row.part.hosts)),
-        "AveCPU": (10, of_step(lambda row: "" if row.part.cpu_s is None else span(row.part.cpu_s / row.tasks))),
+        "AveCPU": (10, of_step(lambda row: "" if row.part.cpu_s is None else span(row.part.cpu_s / (row.tasks or 1)))),
         "Cluster": (10, lambda _: run.site.name),
         "Comment": (14, of_job(lambda row: row.job.comment or "")),
         "Constraints": (19, of_job(lambda row: row.job.features)),
@@ -178,7 +178,7 @@ def _chosen(run: Invocation, options: Options) -> list[Entry]:
     found = rows.fetch(run, ids, start, users, frozenset(options.items_of("name"))).rows
     found = rows.matching(found, options, run.hosts(options), "accounts")
     if "array" in options:
-        found = [each for row in found for each in (row.each_task() if row.part.ranges else [row])]
+        found = rows.task_by_task(run, found)
     steps = dict(re.findall(r"([0-9_]+)\.(\w+)", options.get("jobs", "")))
     entries = []
     for entry in map(Entry, found):

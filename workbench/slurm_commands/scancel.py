@@ -24,8 +24,9 @@ _NOT_NOW = 228
 
 def scancel(run: Invocation, words: Sequence[str]) -> int:
     options, rest = run.read_options(words, _OPTIONS, _VARIABLES)
-    if (ids := rows.read_ids(",".join(rest))) is None:
-        raise run.error(f"Invalid job id {next((word for word in rest if rows.read_ids(word) is None), rest[0])}")
+    bad = next((word for word in rest if not rows.read_ids(word)), None)  # An empty one is an unset variable.
+    if bad is not None or (ids := rows.read_ids(",".join(rest))) is None:
+        raise run.error(f"Invalid job id {rest[0] if bad is None else bad}")
     if step := next((word for word in rest if "." in word), None):
         raise run.error(f"{step}: a single step cannot be cancelled here. Name the job, or end that srun")
     if empty := [name for name in _FILTERS if name != "me" and name in options and not options.items_of(name)]:

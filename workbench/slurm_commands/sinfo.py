@@ -175,12 +175,14 @@ def sinfo(run: Invocation, words: Sequence[str]) -> int:
     unkeyed = _SUMMED + (() if "exact" in options else _RANGED)
     keys = [column.field.value for column in layout.columns if column.field.header not in unkeyed]
     lines: dict[object, Line] = {}
+    listed: set[tuple[object, str]] = set()
     for partition in partitions:
         for node in (each for each in nodes if partition.name in each.partitions):
             alone = Line(partition, [node])
             key = (partition.name, node.host.name) if "Node" in options else tuple(value(alone) for value in keys)
-            if node not in (line := lines.setdefault(key, Line(partition, []))).nodes:
-                line.nodes.append(node)
+            if (key, node.host.name) not in listed:
+                listed.add((key, node.host.name))
+                lines.setdefault(key, Line(partition, [])).nodes.append(node)
     found = list(lines.values())
     order = options.get("sort", "N" * ("Node" in options)).replace("#P", "")
     columns.sort(run, found, order, {field.letter: _natural(field.value) for field in fields})

@@ -187,6 +187,4 @@ def _chosen(run: Invocation, options: Options) -> list[Row]:
         found = [row for row in found if row.state in states]
     found = rows.matching(found, options, run.hosts(options))
     found.sort(key=lambda row: bool(row.part.ranges), reverse=True)
-    if "array" in options:
-        return [each for row in found for each in (row.each_task() if row.part.ranges else [row])]
-    return found
+    return rows.task_by_task(run, found) if "array" in options else found

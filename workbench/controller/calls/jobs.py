@@ -20,7 +20,7 @@ from workbench.core.jobs import admission, commands, manual_launch, reservations
 from workbench.core.jobs.job_lifecycle import new_lease
 from workbench.core.scheduler.explain import hosts_with_room, is_crowded_out, yield_warning
 from workbench.core.state import State
-from workbench.formats.slurm import gang_arrays
+from workbench.formats.slurm import gang_arrays, job_desc
 from workbench.model.effects import Event
 from workbench.model.errors import Refused, Unavailable, WorkbenchError
 from workbench.model.job import Job
@@ -60,6 +60,8 @@ def check_not_closing(controller: Controller) -> None:
 
 def as_submitted(controller: Controller, request: JobRequest, *, dry_run: bool = False) -> JobRequest:
     """What the policy sees and the store keeps. Refused unless its files are here."""
+    job_desc.check_kept(request.slurm)
+    request = gang_arrays.on_its_own(request)
     if request.staged and not dry_run and controller.content.missing([request.staged.manifest]):
         raise Refused("The staged files did not reach the controller. Submit again.")
     if not request.export and all(host.transport != "local" for host in controller.engine.cluster.hosts):
@@ -76,7 +78,7 @@ async def await_policy_hosts(controller: Controller) -> None:
 @handles(calls.Submit, ANYONE)
 async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> views.Job:
     """A `preflight` is a dry run that the real call follows, with the same token, once the files are uploaded."""
-    request, dry_run = gang_arrays.on_its_own(call.request), call.dry_run
+    request, dry_run = call.request, call.dry_run
     engine, books = controller.engine, reservations.guaranteed_kind(request) is not None
     await await_policy_hosts(controller)
     if (earlier := submitted_before(controller, call.token)) is not None:

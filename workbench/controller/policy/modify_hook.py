@@ -6,7 +6,8 @@ import msgspec
 from msgspec.structs import replace
 
 from workbench.controller.policy.gate import written
-from workbench.formats.slurm.job_desc import INFINITE, MEMORY_VIEWS, STRING_FIELDS, describe
+from workbench.formats.slurm import gang_arrays
+from workbench.formats.slurm.job_desc import INFINITE, MEMORY_VIEWS, STRING_FIELDS, check_kept, describe
 from workbench.model.errors import InputError, Refused
 from workbench.model.job import Job
 from workbench.model.request import JobRequest
@@ -24,10 +25,13 @@ def changed_request(request: JobRequest, changes: dict[str, Any]) -> JobRequest:
         given = msgspec.convert(changes | {"command": ""}, JobRequest)
     except msgspec.ValidationError as error:
         raise InputError(f"Bad change for `modify`: {error}.") from None
+    if unknown := changes.keys() - set(JobRequest.__struct_fields__):
+        raise InputError(f"Bad change for `modify`: a job has no {min(unknown)[:60]!r}.")
+    check_kept(given.slurm)
     values = {name: getattr(given, name) for name in changes}
     if given.env:
         values["env"] = request.env | given.env
-    return replace(request, **values)
+    return gang_arrays.in_place_of(request, replace(request, **values))
 
 
 def changed_fields(job: Job, changes: dict[str, Any], gpu_spelling: str) -> Fields:

@@ -27,6 +27,22 @@ AT_ONCE = 8
 MOST_OUTPUT_BYTES = 8 * 2**20
 
 
+class _TooMuch(Exception):
+    pass
+
+
+class _Output(io.StringIO):
+    """It stops the command at the limit, before that has filled the controller's memory."""
+
+    size_bytes = 0
+
+    def write(self, text: str) -> int:
+        self.size_bytes += len(text.encode(errors="replace"))
+        if self.size_bytes > MOST_OUTPUT_BYTES:
+            raise _TooMuch
+        return super().write(text)
+
+
 class JobCommands:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
@@ -45,7 +61,7 @@ class JobCommands:
             or (task.host, attempt_key(state.jobs[job_id], task)) != (host, message["key"])
         ):
             return {"gone": "this job has ended"}, b""
-        job, out, err = state.jobs[job_id], io.StringIO(), io.StringIO()
+        job, out, err = state.jobs[job_id], _Output(), _Output()
         try:
             asked = msgspec.convert(message, in_job.Asked)
             if state.cluster.access is not None:
@@ -60,10 +76,10 @@ class JobCommands:
             return {"retry": str(error)}, b""
         except (WorkbenchError, msgspec.ValidationError, UnicodeError) as error:
             return {"gone": str(error)}, b""
-        if len(data := out.getvalue().encode(errors="replace")) > MOST_OUTPUT_BYTES:
+        except _TooMuch:
             problem = f"more than {MOST_OUTPUT_BYTES >> 20} MiB of output cannot reach a job. Choose fewer rows"
             return {"status": 1, "err": f"{asked.command}: error: {problem}\n"}, b""
-        return answer | {"err": err.getvalue()}, data
+        return answer | {"err": err.getvalue()}, out.getvalue().encode(errors="replace")
 
     async def _await(self, job: Job, awaited: int) -> Message:
         """For a while. The job then asks again."""

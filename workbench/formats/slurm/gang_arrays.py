@@ -53,6 +53,11 @@ def on_its_own(request: JobRequest) -> JobRequest:
     return replace(request, slurm={name: value for name, value in request.slurm.items() if name not in FIELDS})
 
 
+def in_place_of(old: JobRequest, new: JobRequest) -> JobRequest:
+    """No change moves a job into another's array, or out of its own."""
+    return replace(new, slurm=on_its_own(new).slurm | {name: old.slurm[name] for name in FIELDS if name in old.slurm})
+
+
 def split(request: JobRequest, first_id: int) -> list[JobRequest]:
     """Under a throttle of N, each task waits for the one that is N before it."""
     assert request.array is not None

@@ -61,6 +61,18 @@ _NOT_SLURMS += ("encoding", "propagate", "umask", "limits", "nodelist", *gang_ar
 """What `sbatch` keeps beside the fields."""
 
 
+def check_kept(slurm: Mapping[str, str | int]) -> None:
+    """The scheduler and everybody's `squeue` count with these, so no client may put something else there."""
+    for name, value in slurm.items():
+        is_number = name in LAYOUT_FIELDS - STRING_FIELDS or name in ("mail_type", "pn_min_tmp_disk")
+        if is_number and not (isinstance(value, int) and 0 <= value < 2**63):
+            raise InputError(f"Slurm's field {name} takes a whole number, not {quoted(str(value))}.")
+        if name in LAYOUT_FIELDS & STRING_FIELDS and not isinstance(value, str):
+            raise InputError(f"Slurm's field {name} takes text, such as gpu:2.")
+        if name in GPU_FIELDS:
+            task_layout.parse_gpus(str(value))
+
+
 def describe(request: JobRequest, *, gpu_spelling: str = "gres/gpu") -> dict[str, Any]:
     """The fields that are set, in Slurm's names and units. Fractions of a CPU, GPU or minute are rounded up."""
     kept = {name: value for name, value in request.slurm.items() if name not in (*LAYOUT_FIELDS, *_NOT_SLURMS)}
