@@ -8,11 +8,15 @@ from typing import NamedTuple
 from textual.binding import Binding
 
 from workbench.bundled import bundled_folder
+from workbench.client.filters import JOB_STATES, read_filters
+from workbench.client.periods import read_period
 from workbench.formats import singa
 from workbench.formats.cluster import hosts
 from workbench.formats.cluster.file import load_cluster
+from workbench.formats.deps.reading import read_needs
 from workbench.formats.job import arrays
-from workbench.formats.job.reading import read_job
+from workbench.formats.job.ports import parse_port
+from workbench.formats.job.reading import read_job, read_reservation
 from workbench.formats.marathon.app import read_app
 from workbench.formats.slurm import syntax, task_layout
 from workbench.formats.slurm.sbatch import read_batch
@@ -63,6 +67,29 @@ def ignored(path):
     return [name for name in ("a.pt", "keep.pt", "data", "src", "out1") if rules.ignores(str(folder / name), True)]
 
 
+def sweep(**flags):
+    request = read_job("fit {lr}", None, flags).request
+    return [request.parameters(index) for index in range(min(request.combinations, 9))]
+
+
+def needs(path):
+    found = read_needs(path)
+    if "requirements.txt" in found.texts:
+        found.texts["requirements.txt"] = found.texts["requirements.txt"].split()
+    found.texts.pop("uv.lock", None)  # It goes to uv as it is.
+    return found
+
+
+def needs_beside(name, text):
+    """For a file that is read because of another."""
+
+    def read(path):
+        (main := Path(path).with_name(name)).write_text(text)
+        return needs(str(main))
+
+    return read
+
+
 CLUSTER = """\
 name: lab
 state_dir: state
@@ -85,6 +112,91 @@ roles:
 scheduling:
   backfilling: off
   suspend_rate: 200
+"""
+UPKEEP = """\
+hosts: [a]
+history: 365d
+idle_gpus: {warn_after: 30m, stop_after: off}
+health_check:
+  command: "./check.sh -v"
+  every: 5m
+notices:
+  - {to: "slack://T/B/C", events: [host.*, job.ended]}
+member_notices: {mail: ./mail, domains: [example.org], schemes: [slack], remind_before: 1h}
+access:
+  group: lab
+  owner: ada
+  run_as: controller
+  booking_horizon: 30d
+  max_booked: 100h
+  max_waiting: 1000
+  max_staged: 50G
+  max_services: {cpus: 4}
+scheduling: {order: fair, fair_share_half_life: 7d, max_wait: 2d, shortest_first: true, placement: pack}
+"""
+EXPERIMENT = """\
+command: "fit {lr} {seed}"
+grid:
+  lr: [0.1, 1e-3]
+  seed: 0-4
+array: "%8"
+from: ["12:out", "13.4:model.pt"]
+data: ["https://example.org/a.tar:set"]
+port: ["8080:80", auto]
+resume: 3
+"""
+DOTENV = 'export RATE=0.1\nNAME="two words"\nEMPTY=\nPLACE=lab  # where\n'
+PARAMS = 'lr,model,note\n0.1,small,"a, b"\n1e-3,big,c\n'
+REQUIREMENTS = """\
+--index-url https://ada:word@packages.example.org/simple
+-f https://packages.example.org/wheels
+numpy>=1.26,<3  # arrays
+torch[cuda]==2.1.0; sys_platform == "linux"
+tool @ git+https://example.org/tool.git@v1
+"""
+PYPROJECT = """\
+[project]
+name = "fit"
+version = "0.1"
+requires-python = ">=3.9"
+dependencies = [
+  "numpy>=2",
+]
+scripts = { fit = "fit:main" }
+[dependency-groups]
+dev = ["pytest", { include-group = "lint" }]
+lint = ["ruff"]
+[tool.uv]
+package = true
+sources = { numpy = { index = "lab" } }
+index = [{ name = "lab", url = "https://packages.example.org/simple", default = true }]
+[tool.setuptools.packages.find]
+where = ["src"]
+"""
+LOCKED_PROJECT = '[project]\nname = "fit"\nversion = "0.1"\ndependencies = ["numpy>=2"]\n'
+LOCK = """\
+version = 1
+requires-python = ">=3.9"
+[[package]]
+name = "fit"
+version = "0.1"
+source = { virtual = "." }
+[package.metadata]
+requires-dist = [{ name = "numpy", specifier = ">=2" }]
+[[package]]
+name = "numpy"
+version = "2.0.0"
+source = { registry = "https://packages.example.org/simple" }
+wheels = [
+    { url = "https://packages.example.org/numpy-2.0.0-py3-none-any.whl", size = 1 },
+]
+"""
+SCRIPT = """\
+# /// script
+# requires-python = ">=3.9"
+# dependencies = ["numpy>=2", "rich"]
+# ///
+import numpy
 """
 JOB = """\
 name: "train"
@@ -177,6 +289,15 @@ HAIZEA = """\
 FORMATS = {
     "cluster file": Format("cluster.yaml", load_cluster, CLUSTER),
     "job file": Format("job.yaml", lambda path: read_job(None, path, {}), JOB),
+    "cluster upkeep": Format("cluster.yaml", load_cluster, UPKEEP),
+    "experiment": Format("job.yaml", lambda path: read_job(None, path, {}), EXPERIMENT),
+    "dotenv": Format("lab.env", lambda path: read_job("fit", None, {"env_file": path}).request.env, DOTENV),
+    "parameters": Format("runs.csv", lambda path: sweep(params=path), PARAMS, ""),
+    "requirements": Format("requirements.txt", needs, REQUIREMENTS),
+    "pyproject": Format("pyproject.toml", needs, PYPROJECT),
+    "uv.lock": Format("uv.lock", needs_beside("pyproject.toml", LOCKED_PROJECT), LOCK),
+    "inline metadata": Format("fit.py", needs, SCRIPT),
+    ".python-version": Format(".python-version", needs_beside("pyproject.toml", LOCKED_PROJECT), "3.11\n"),
     "batch script": Format("job.sbatch", batch_options, BATCH),
     "policy": Format("policy.lua", read_script, LUA, "-- {}"),
     "app JSON": Format("app.json", lambda path: read_app(path).definition, APP_JSON, ""),
@@ -211,6 +332,19 @@ WORDS = {
     "host range": (hostnames.expand, ("gpu[01-04,7],big", "r[1-2]n[1-2]")),
     "destination": (hosts.parse_destination, ("lab@gpu1:2222",)),
     "constraint": (lambda text: read_constraints(Node(text)), ("rack:like:(a|b)[0-9]{1,2}.*", "rack:max_per:2")),
+    "grid": (lambda text: sweep(grid=text), ("lr=00-15:5", "lr=0.1,1e-3")),
+    "from": (lambda text: read_job("fit", None, {"from": text}).request.inputs, ("13.4:out/model.pt",)),
+    "data": (
+        lambda text: read_job("fit", None, {"data": text}).stage,
+        ("https://u:p@example.org:81/a.tar:set", "/bin:a"),
+    ),
+    "port": (parse_port, ("8080:auto", "80")),
+    "series": (
+        lambda text: read_reservation(dict(zip(("repeat", "count", "for", "at"), text.split(), strict=False))),
+        ("weekly 12 2h 2090-01-31t14:00", "daily 366 1d 9997-12-01"),
+    ),
+    "period": (lambda text: read_period(text, None), ("2020-01-31t14:00", "7d ago", "mon 9:00", "yesterday")),
+    "filter": (lambda text: read_filters({"state": text}, JOB_STATES), ("running, held",)),
     "site": (site.parse_site, ("4x8x16g",)),
     "Slurm time": (syntax.parse_minutes, ("1-12:30", "unlimited")),
     "Slurm size": (syntax.parse_memory, ("4gb",)),

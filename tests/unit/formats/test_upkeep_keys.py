@@ -1,5 +1,7 @@
 """The cluster file's keys for notices and the health check, and the addresses that members may choose."""
 
+import json
+
 import pytest
 
 from workbench.formats.cluster.file import load_cluster
@@ -62,3 +64,14 @@ def test_a_member_gets_only_the_addresses_that_are_open(read, address):
         assert rules.address(allowed, is_owner=False) == allowed
     with pytest.raises(WorkbenchError):
         rules.address(address, is_owner=False)
+
+
+@pytest.mark.parametrize("word", ["off", "false", "No"])
+def test_a_check_that_is_off_is_no_command(read, word):
+    assert read(f"health_check: {word}").health_check is None
+
+
+@pytest.mark.parametrize("rest", ["\nnvidia-smi", "; nvidia-smi", "&&true", ">/dev/null", ""])
+def test_what_follows_a_check_stays_as_it_is(read, tmp_path, rest):
+    check = read(f"health_check: {json.dumps('./check' + rest)}").health_check
+    assert (check.script, check.command[-1]) == (str(tmp_path / "check"), '"$0"' + rest)

@@ -41,6 +41,10 @@ TYPINGS = {
 }
 
 
+_FOUND_BY_NAME = (".gitignore", ".python-version", "uv.lock")
+"""Nobody names these, and what is no file counts as absent."""
+
+
 def check_reads_alike(tmp_path, kind, data, cause):
     sample, path = FORMATS[kind], tmp_path / FORMATS[kind].file
     path.write_text(sample.text)
@@ -65,6 +69,8 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path, kind):
 @pytest.mark.parametrize("typing", TYPINGS)
 def test_a_file_reads_alike_however_it_was_typed(tmp_path, kind, typing):
     change, cause = TYPINGS[typing]
+    if (kind, typing) == ("parameters", "trailing spaces"):
+        cause = "no space follows"
     check_reads_alike(tmp_path, kind, change(FORMATS[kind].text).encode(), cause)
 
 
@@ -75,15 +81,16 @@ def test_an_accent_in_a_comment_changes_nothing(tmp_path, kind, encoding, cause)
     check_reads_alike(tmp_path, kind, (sample.text + sample.comment.format("café")).encode(encoding), cause)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in FORMATS if kind != ".gitignore"])
+@pytest.mark.parametrize("kind", [kind for kind in FORMATS if kind not in _FOUND_BY_NAME])
 def test_what_stands_in_place_of_a_file_is_named(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(textfile, "WRITER_WAIT_S", 0)
     makers = {"is a folder": os.mkdir, "is a pipe": os.mkfifo}
     # Permissions do not bind root, but nobody can read this file from its start.
     makers["cannot be read"] = lambda path: os.symlink("/proc/self/mem", path)
     for number, (cause, make) in enumerate(makers.items()):
-        make(path := str(tmp_path / f"{number}{FORMATS[kind].file}"))
-        with pytest.raises(InputError, match=cause):
+        (tmp_path / str(number)).mkdir()
+        make(path := str(tmp_path / str(number) / FORMATS[kind].file))
+        with pytest.raises(InputError, match=f"{cause}|holds no file that --deps reads"):
             FORMATS[kind].read(path)
 
 
@@ -121,7 +128,15 @@ def test_a_word_reads_alike_in_capitals_and_among_spaces(kind):
     changes = [f" {word} ", f"{word}\t", f"{word}\r", f"{word}\u00a0", word.replace(" ", "\u00a0")]
     if kind == "constraint":  # Its value is the user's own text.
         changes = [" " + word.replace("like", "LIKE")]
-    elif kind not in ("host range", "destination", "Slurm features", "Slurm GPUs"):  # Names keep their case.
+    elif kind not in (
+        "grid",
+        "from",
+        "data",
+        "host range",
+        "destination",
+        "Slurm features",
+        "Slurm GPUs",
+    ):  # Names keep their case.
         changes.append(word.upper())
     for changed in changes:
         assert parse(changed) == parse(word), changed

@@ -1,8 +1,10 @@
 """The cluster file's `health_check`."""
 
+import re
 import shlex
 
 from workbench.formats.cluster.notify import read_command
+from workbench.formats.cluster.upkeep import is_off
 from workbench.formats.text.located_values import Node, Reader, positive
 from workbench.model.cluster import HealthCheck
 
@@ -11,22 +13,24 @@ _KEYS: dict[str, tuple[str, Reader]] = {
     "every": ("every_s", positive(Node.duration)),
     "timeout": ("timeout_s", positive(Node.duration)),
 }
+_FIRST_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|<>'"\\])*""", re.DOTALL)
 
 
-def read_health_check(node: Node) -> HealthCheck:
+def read_health_check(node: Node) -> HealthCheck | None:
+    if is_off(node):  # As a command it would fail, and drain every host.
+        return None
+    if isinstance(node.value, str) and node.value.strip().lower() in ("on", "yes", "true", "none", "disabled"):
+        raise node.error("give a command such as ./check.sh, or `off`.")
     stated = node.read(_KEYS) if isinstance(node.value, dict) else {"command": node}
     if "command" not in stated:
         raise node.error("give a `command`, as a list of words or a string for the shell.")
     given = stated.pop("command")
     command = read_command(given)
     line = shlex.join(command) if isinstance(given.value, list) else command[-1].strip()
-    words = shlex.shlex(line, posix=True)
-    words.whitespace_split, words.commenters = True, ""
-    try:
-        first = words.get_token() or ""
-    except ValueError:
-        raise given.error("a quotation mark is not closed.") from None
+    rest = _FIRST_WORD.sub("", line, count=1)
+    if rest.startswith(("'", '"')):
+        raise given.error("a quotation mark is not closed.")
+    first = "".join(shlex.split(line.removesuffix(rest)))
     if not first.startswith(("./", "../")):
         return HealthCheck(command=command, **stated)
-    rest = line[words.instream.tell() :]  # type: ignore[attr-defined]
-    return HealthCheck(command=("/bin/sh", "-c", f'"$0" {rest}'), script=given._replace(value=first).path(), **stated)
+    return HealthCheck(command=("/bin/sh", "-c", f'"$0"{rest}'), script=given._replace(value=first).path(), **stated)

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from workbench.formats.cluster.upkeep import or_off
 from workbench.formats.text.located_values import Node, Reader, positive
 from workbench.model.cluster import Scheduling
 
@@ -14,14 +15,10 @@ def _backfilling(node: Node) -> int | None:
     return _BACKFILLING[node.choice(*_BACKFILLING)]
 
 
-def _duration_or_off(node: Node) -> int | None:
-    return None if node.text().strip().lower() in ("off", "false") else positive(Node.duration)(node)
-
-
 _KEYS: dict[str, tuple[str, Reader]] = {
     "order": ("order", lambda node: node.choice("fair", "fifo")),
-    "fair_share_half_life": ("fair_share_half_life_s", _duration_or_off),
-    "max_wait": ("max_wait_s", _duration_or_off),
+    "fair_share_half_life": ("fair_share_half_life_s", or_off(Node.duration)),
+    "max_wait": ("max_wait_s", or_off(Node.duration)),
     "shortest_first": ("shortest_first", Node.boolean),
     "placement": ("placement", lambda node: node.choice("pack", "spread")),
     "backfilling": ("backfilling", _backfilling),

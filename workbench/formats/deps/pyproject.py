@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from workbench.formats.deps.needs import LocalProject, Needs
-from workbench.formats.text.sanitize import plain, quoted
+from workbench.formats.text.sanitize import plain, quoted, typesetting
 from workbench.formats.text.textfile import read_text
 from workbench.model.errors import InputError
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 LARGEST_LOCK_BYTES = 64 * 2**20
-_INLINE = re.compile(r"(?m)^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$")
 _COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core")
 _OF_THE_CLIENT = ("workspace", "sources", "cache-dir", "cache-keys", "required-version", "build-backend", "package")
 _LOCAL_SOURCES = ("editable", "directory", "virtual")
@@ -29,10 +28,16 @@ Table = dict[str, Any]
 
 
 def load_toml(path: str, text: str | None = None) -> Table:
+    text = read_text(path, LARGEST_LOCK_BYTES) if text is None else text
     try:
-        return tomllib.loads(read_text(path, LARGEST_LOCK_BYTES) if text is None else text)
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{plain(path)} is not valid TOML: {error}.") from None
+        place = re.search(r"at line (\d+),", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        capitals = " Write true and false in lower case." * bool(re.search(r"=\s*(True|False|TRUE|FALSE)\b", line))
+        raise InputError(f"{plain(path)} is not valid TOML: {error}.{typesetting(line) or capitals}") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{plain(path)} is nested too deeply or has too long a number to be read.") from None
 
 
 def at(table: Any, dotted: str, default: Any = None) -> Any:
@@ -52,13 +57,28 @@ def requirement(text: str, where: str) -> "Requirement":
         return Requirement(text)
     except InvalidRequirement as error:
         shown = quoted(re.sub(r"://\S+@", "://", text))
-        raise InputError(f"{plain(where)}: {shown} is not a requirement. {str(error).splitlines()[0]}.") from None
+        advice = typesetting(text) or f" {plain(str(error).splitlines()[0])}."
+        raise InputError(f"{plain(where)}: {shown} is not a requirement.{advice}") from None
+
+
+def _inline_metadata(path: str) -> str:
+    """Each line keeps its number."""
+    lines = [line.rstrip() for line in read_text(path).split("\n")]
+    if "# /// script" not in lines:
+        raise InputError(f"{plain(path)} has no `# /// script` block. `uv add --script FILE PACKAGE` writes one.")
+    first = lines.index("# /// script") + 1
+    for at in range(first, len(lines)):
+        if lines[at] == "# ///":
+            return "\n" * first + "\n".join(line[1:] for line in lines[first:at]) + "\n"
+        if lines[at] and not lines[at].startswith("#"):
+            break
+    raise InputError(
+        f"{plain(path)}, line {first}: this block is not closed. Start each line with #, and end it with `# ///`."
+    )
 
 
 def read_script(path: str, needs: Needs) -> None:
-    if (block := _INLINE.search(read_text(path))) is None:
-        raise InputError(f"{plain(path)} has no `# /// script` block. `uv add --script FILE PACKAGE` writes one.")
-    table = load_toml(path, re.sub(r"(?m)^# ?", "", block[1]))
+    table = load_toml(path, _inline_metadata(path))
     gathering = Gathering(needs)
     gathering.take_settings({"project": table, **table}, os.path.dirname(path))
     gathering.add(_listed(table, "dependencies", path), table, path)
@@ -82,7 +102,7 @@ def read_lock(folder: str, needs: Needs) -> None:
     root = workspace_root(folder)
     path, text = f"{root}/uv.lock", read_text(f"{root}/uv.lock", LARGEST_LOCK_BYTES)
     # Listing the wheels takes most of the time to parse it.
-    lock = load_toml(path, re.sub(r'(?m)^(    \{ url = "|sdist = \{ url = ").*\n', "", text))
+    lock = load_toml(path, re.sub(r'(?m)^(    \{ url = "|sdist = \{ url = ").*', "", text))
     table = load_toml(f"{folder}/pyproject.toml")
     if "version" not in lock:
         raise InputError(f"{plain(path)} is not a lock file of uv. `uv lock` writes one.")
@@ -132,7 +152,7 @@ def _check_is_current(package: Table, table: Table, path: str) -> None:
 
 def workspace_root(folder: str) -> str:
     place = folder
-    while place != "/" and not os.path.exists(f"{place}/uv.lock"):
+    while place != os.path.dirname(place) and not os.path.exists(f"{place}/uv.lock"):
         place = os.path.dirname(place)
         if os.path.isfile(f"{place}/pyproject.toml"):
             return place if folder in _members(place) else folder

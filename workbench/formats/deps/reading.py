@@ -30,7 +30,7 @@ def read_needs(source: str) -> Needs:
             pyproject.read_script(path, needs)
         else:
             raise InputError(f"--deps cannot read {plain(path)}. It reads {_KINDS}.")
-    except (TypeError, AttributeError, KeyError, IndexError):
+    except (TypeError, AttributeError, KeyError, IndexError, ValueError, RecursionError):
         raise InputError(
             f"{plain(path)} has a key that is missing or of the wrong type. `uv lock` says which."
         ) from None
@@ -64,14 +64,14 @@ def _choose_python(path: str, needs: Needs) -> None:
         needs.python = next(iter(re.sub(r"#.*", "", read_text(pin)).split()), "")
     elif needs.requires_python == "" or "uv.lock" in needs.texts:
         return
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+    from packaging.specifiers import SpecifierSet
 
     try:
         allowed = SpecifierSet(needs.requires_python)
-    except (InvalidSpecifier, TypeError, AttributeError):
+    except (ValueError, TypeError, AttributeError):
         shown = quoted(str(needs.requires_python))
         raise InputError(f'{plain(path)}: requires-python is {shown}. Write it like ">=3.11".') from None
-    if not re.fullmatch(r"(?:[a-z]+[@-]?)?\d+\.\d+[\w.+-]*|\d+", needs.python) or "/" in needs.python:
+    if not re.fullmatch(r"(?a)(?:[a-z]+[@-]?)?\d+\.\d[\w.+-]*|\d+", needs.python) or len(needs.python) > 100:
         if needs.python:
             needs.notes.append(f"{plain(pin)} names {quoted(needs.python)}, which is no version, so it is passed over.")
         needs.python = ""

@@ -5,6 +5,7 @@ import re
 from workbench.formats.text.located_values import Node
 from workbench.formats.text.sanitize import quoted
 from workbench.model.request import MOST_INPUTS, Input
+from workbench.model.request_limits import LONGEST_PATH
 
 
 def read_inputs(node: Node) -> tuple[Input, ...]:
@@ -17,9 +18,11 @@ def read_inputs(node: Node) -> tuple[Input, ...]:
 
 
 def _input(entry: Node) -> Input:
-    found = re.fullmatch(r"\s*([0-9]{1,12})(?:\.([0-9]{1,12}))?:(.+)", entry.text(), re.DOTALL)
+    found = re.fullmatch(r"([0-9]{1,12})(?:[._]([0-9]{1,12}))?:\s*(.+)", entry.text().strip(), re.DOTALL)
     if found is None:
         raise entry.error(f"{quoted(entry.text())} is not JOB:PATH. Write it like 12:data, or 13.4:model.pt.")
+    if len(found[3]) > LONGEST_PATH:
+        raise entry.error(f"a path has {LONGEST_PATH:,} characters at most.")
     parts = [part for part in found[3].split("/") if part not in ("", ".")]
     if found[3].startswith(("/", "~/")) or ".." in parts or not parts:
         raise entry.error(

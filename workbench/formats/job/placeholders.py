@@ -11,10 +11,13 @@ from workbench.model.sweep import NAME, variable
 _BRACES = re.compile(rf"\{{({NAME.pattern})\}}")
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh"})
 _TOKEN = re.compile(
-    rf"""(?P<braces>\{{{NAME.pattern}\}})|\$\{{|\$\(|<<<|<<-?[ \t]*(?P<quote>['"\\]?)(?P<end>[A-Za-z_]\w*)|.""",
+    rf"""(?P<braces>\{{{NAME.pattern}\}})|\$\{{|\$\(|<<<|<<-?[ \t]*(?P<quote>['"\\]?)(?P<end>[A-Za-z_][\w.-]*)"""
+    r"|\bcase(?=\s[^\n;]{1,200}?\sin\b)|\besac\b|.",
     re.DOTALL,
 )
-_QUOTED_REFERENCE = {"'": "'\"${%s}\"'", '"': "${%s}"}
+_SUM = "))"
+_QUOTED_REFERENCE = {"'": "'\"${%s}\"'", '"': "${%s}", _SUM: "${%s}"}
+_CLOSERS = {"$(": ")", "(": ")", "case": "esac"}
 
 
 def names_used(request: JobRequest) -> set[str]:
@@ -62,7 +65,7 @@ def _fill_script(script: str, parameters: Mapping[str, str]) -> str:
     """
     pieces: list[str] = []
     opened = [""]
-    documents: list[tuple[str, bool]] = []
+    documents: list[tuple[str, bool, int]] = []
     at = 0
     while found := _TOKEN.match(script, at):
         token, at, inside = found[0], found.end(), opened[-1]
@@ -71,36 +74,47 @@ def _fill_script(script: str, parameters: Mapping[str, str]) -> str:
             token = parameters[name] if is_plain else _QUOTED_REFERENCE.get(inside, '"${%s}"') % variable(name)
         elif inside == "'" and found["end"]:
             token, at = "<<", found.start() + 2
-        elif token == inside != "":
+        elif token == inside != "" or (token, inside) == (")", _SUM):
             opened.pop()
         elif inside == "'":
             pass
         elif token == "\\":
             token, at = script[at - 1 : at + 1], at + 1
-        elif token in ("$(", "`") or (inside != '"' and token in ("'", '"', "(")):
-            opened.append(")" if token.endswith("(") else token)
-        elif found["end"] and inside == '"':
+        elif token == "(" and (inside == _SUM or (inside == ")" and pieces[-1].endswith("("))):
+            opened.append(_SUM)
+        elif token in ("$(", "`") or (inside != '"' and token in ("'", '"', "(", "case")):
+            opened.append(_CLOSERS.get(token, token))
+        elif found["end"] and inside in ('"', _SUM):
             token, at = "<<", found.start() + 2
         elif found["end"]:
-            documents.append((found["end"], bool(found["quote"])))
+            documents.append((found["end"], bool(found["quote"]), len(pieces)))
             at += found["quote"] in ("'", '"')
             token = script[found.start() : at]
         elif token == "#" and inside != '"' and script[at - 2 : at - 1] in ("", " ", "\t", "\n", ";"):
             at = len(script) if (end := script.find("\n", at)) < 0 else end
             token = script[found.start() : at]
         elif token == "\n" and inside != '"':
-            while documents:
-                body, at = _fill_document(script, at, *documents.pop(0), parameters)
-                token += body
+            for word, is_quoted, place in documents:
+                body, new_word, at = _fill_document(script, at, word, is_quoted, parameters)
+                pieces[place], token = pieces[place].replace(word, new_word), token + body
+            documents.clear()
         pieces.append(token)
     return "".join(pieces)
 
 
-def _fill_document(script: str, at: int, end: str, is_quoted: bool, parameters: Mapping[str, str]) -> tuple[str, int]:
-    """A here-document and where it stops. The shell expands nothing in a quoted one, so that gets the values."""
-    last = re.compile(rf"^\t*{end}$\n?", re.MULTILINE).search(script, at)
-    stop = last.end() if last else len(script)
-    if is_quoted:
-        return fill_text(script[at:stop], parameters), stop
-    references = {name: f"${{{variable(name)}}}" for name in parameters}
-    return "${".join(fill_text(part, references) for part in script[at:stop].split("${")), stop
+def _fill_document(
+    script: str, at: int, end: str, is_quoted: bool, parameters: Mapping[str, str]
+) -> tuple[str, str, int]:
+    """A here-document, its last word and where it stops.
+
+    The shell expands nothing in a quoted one, so that gets the values, and a last word that none of them holds.
+    """
+    last = re.compile(rf"^\t*{re.escape(end)}$\n?", re.MULTILINE).search(script, at)
+    start, stop = last.span() if last else (len(script), len(script))
+    if not is_quoted:
+        references = {name: f"${{{variable(name)}}}" for name in parameters}
+        return "${".join(fill_text(part, references) for part in script[at:stop].split("${")), end, stop
+    body, new_end = fill_text(script[at:start], parameters), end
+    while re.search(rf"^\t*{re.escape(new_end)}", body, re.MULTILINE):
+        new_end += "_" * len(new_end)
+    return body + script[start:stop].replace(end, new_end), new_end, stop

@@ -69,8 +69,8 @@ def read_data(node: Node) -> tuple[StagePath, ...]:
                 both = f"{plain(other.shown)} and {plain(path.shown)}"
                 raise entry.error(f"{both} would overlap in the sandbox. Name one of them, as in PATH:NAME.")
         paths[path.lands_at] = path
-    if len(paths) > MOST_DATASETS:
-        raise node.error(f"a job may have {MOST_DATASETS} at most. Name the folder that holds them.")
+        if len(paths) > MOST_DATASETS:
+            raise node.error(f"a job may have {MOST_DATASETS} at most. Name the folder that holds them.")
     return tuple(paths.values())
 
 
@@ -86,9 +86,9 @@ def _split_name(entry: Node) -> tuple[str, str]:
         is_named = "/" in source.partition("://")[2] and "?" not in source
     else:
         is_named = bool(source) and not os.path.lexists(entry.path())
-    if is_named and not name:
+    if is_named and not name.strip():
         raise entry.error("the name after the colon is missing, as in /sets/mnist:data.")
-    return (source, name) if is_named else (text, "")
+    return (source, name.strip()) if is_named else (text, "")
 
 
 def _entry(entry: Node, unpack: bool) -> StagePath:

@@ -11,15 +11,18 @@ from msgspec.structs import replace
 from workbench.formats.job.arrays import MAX_TASKS, parse_array
 from workbench.formats.job.placeholders import names_used
 from workbench.formats.text.located_values import Node
-from workbench.formats.text.sanitize import plain, quoted
+from workbench.formats.text.sanitize import plain, quoted, typesetting
 from workbench.formats.text.textfile import read_text
 from workbench.model.errors import InputError
 from workbench.model.request import Array, JobRequest
-from workbench.model.sweep import NAME, Axis, Table, variable
+from workbench.model.sweep import LONGEST_VALUE, MOST_PARAMETERS, NAME, Axis, Table, variable
 
 _RANGE = re.compile(r"([0-9]{1,12})-([0-9]{1,12})(?::([0-9]{1,12}))?")
 _NAME_RULE = "Use up to 64 letters, digits and _ . -, with a letter first."
 _DELIMITERS = ",;\t"
+_OTHER_RANGE = re.compile(r"\{?[0-9]+(?:\.\.\.?|[\u2013\u2014]|:| - )[0-9]+(?:(?:\.\.|:)[0-9]+)?\}?|range\(.*\)")
+_OTHER_LIST = re.compile(r"[\[({].*,.*[\])}]|(?:[0-9][0-9.e+-]*[; ]+)+[0-9][0-9.e+-]*")
+_DECIMAL_COMMA = re.compile(r"\s*-?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?\s*")
 
 
 def read_array(node: Node) -> Array:
@@ -30,7 +33,9 @@ def read_array(node: Node) -> Array:
 
 
 def read_grid(node: Node) -> tuple[Axis, ...]:
-    return tuple(_axis(name, values) for name, values in _entries(node))
+    if len(axes := tuple(_axis(name, values) for name, values in _entries(node))) > MOST_PARAMETERS:
+        raise node.error(f"the sweep has {len(axes):,} parameters. The most is {MOST_PARAMETERS}.")
+    return axes
 
 
 def _entries(node: Node) -> Iterator[tuple[str, Node]]:
@@ -62,6 +67,12 @@ def _axis(name: str, values: Node) -> Axis:
 def grid_notes(node: Node) -> Iterator[str]:
     for name, values in _entries(node):
         listed = values.value.split(",") if isinstance(values.value, str) and "," in values.value else []
+        text = values.value.strip() if isinstance(values.value, str) else ""
+        if _OTHER_RANGE.fullmatch(text) or _OTHER_LIST.fullmatch(text):
+            first = quoted(text.partition(",")[0])
+            yield values.located(
+                f"{name} gets the text {first}. Write a list as {name}=0.1,0.01, a range as {name}=0-4."
+            )
         if ranged := next(filter(_RANGE.fullmatch, listed), None):
             yield values.located(f"in a list, {name} is the text {ranged}. Only {name}={ranged} alone is a range.")
         if odd := [value for value in listed if not value or value != value.strip()]:
@@ -76,13 +87,11 @@ def read_params(node: Node) -> Table:
         raise InputError(f"{path} needs a line of parameter names, and below it a line of values for each task.")
     (first, header), body = rows[0], rows[1:]
     names = {column: cell.strip() for column, cell in enumerate(header) if cell.strip()}
-    for name in names.values():
-        if not NAME.fullmatch(name):
-            raise Node("", "", path, first).error(
-                f"the first line names the parameters, and {quoted(name)} cannot. {_NAME_RULE}"
-            )
+    _check_names(Node("", "", path, first), list(names.values()))
     needed = max(names) + 1
     for line, row in body:
+        if max(map(len, row)) > LONGEST_VALUE:
+            raise Node("", "", path, line).error(f"a value has {LONGEST_VALUE:,} characters at most.")
         if len(row) < needed:
             raise Node("", "", path, line).error(
                 f"this has no value for {names[max(names)]}. Give one for each column."
@@ -90,14 +99,36 @@ def read_params(node: Node) -> Table:
         if stray := [column for column, cell in enumerate(row) if column not in names and cell.strip()]:
             raise Node("", "", path, line).error(
                 f"{quoted(row[stray[0]])} is in column {stray[0] + 1}, which line {first} does not name. "
-                "Name the column, or put quotes around a value that holds the separator."
+                f"Name the column, or put quotes around a value that holds the separator.{typesetting(''.join(row))}"
             )
     return Table(path, tuple(names.values()), tuple(tuple(row[column] for column in names) for _, row in body))
 
 
+def _check_names(place: Node, names: list[str]) -> None:
+    if len(names) > MOST_PARAMETERS:
+        raise place.error(f"this names {len(names):,} parameters. The most is {MOST_PARAMETERS}.")
+    seen: dict[str, int] = {}
+    for column, name in enumerate(names):
+        if not NAME.fullmatch(name):
+            raise place.error(f"the first line names the parameters, and {quoted(name)} cannot. {_NAME_RULE}")
+        if (other := seen.setdefault(variable(name), column)) != column:
+            raise place.error(f"the parameters {names[other]} and {name} have one name. Rename or drop one.")
+
+
+def table_notes(table: Table) -> Iterator[str]:
+    """What a spreadsheet or a hand adds to a value reaches the program."""
+    for is_odd, advice in (
+        (_DECIMAL_COMMA.fullmatch, "If that is a number, save it with a decimal point."),
+        (lambda value: value != value.strip(), "Take out the spaces, unless they belong to it."),
+    ):
+        cells = (cell for row in table.rows for cell in zip(table.names, row, strict=True))
+        if odd := next((cell for cell in cells if is_odd(cell[1])), None):
+            yield f"{plain(table.source)}: values are taken as typed, so one of {odd[0]} is {quoted(odd[1])}. {advice}"
+
+
 def _rows(path: str, text: str) -> list[tuple[int, list[str]]]:
     """Each with its line. No name holds a separator, so the header tells which one the file uses."""
-    if stated := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
+    if stated := re.match(r'"?sep=([^"\n])"?\n', text, re.IGNORECASE):
         delimiter, text = stated[1], text[stated.end() - 1 :]
     else:
         header = next((line for line in text.split("\n") if line.strip(f'{_DELIMITERS} "')), "")
@@ -107,7 +138,8 @@ def _rows(path: str, text: str) -> list[tuple[int, list[str]]]:
     try:
         return [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
     except csv.Error as error:
-        raise Node("", "", path, reader.line_num).error(f"this is not CSV ({error}). Check its quotes.") from None
+        advice = "Check its quotes, and that no space follows a closing one."
+        raise Node("", "", path, reader.line_num).error(f"this is not CSV ({plain(str(error))}). {advice}") from None
 
 
 def with_array(request: JobRequest, *, may_choose: bool = False) -> JobRequest:
@@ -152,6 +184,8 @@ def changed_sweep(old: JobRequest, new: JobRequest, stated: Mapping[str, Any]) -
 def unused_parameters(request: JobRequest) -> Iterator[str]:
     if not (names := request.parameter_names):
         return
+    if request.params:
+        yield from table_notes(request.params)
     used, words = names_used(request), [request.command] if isinstance(request.command, str) else request.command
     text = " ".join([*words, request.script or "", request.setup or ""])
     if unused := [name for name in names if name not in used and variable(name) not in text]:

@@ -43,12 +43,13 @@ def read_env_files(node: Node) -> list[Node]:
                 continue
             if not _NAME.fullmatch(name):
                 raise Node("", "", path, line).error(f"this does not start with a variable name. {_NAME_RULE}")
-            if text.partition("=")[2].lstrip().startswith(CURLY_QUOTES):
+            if (written := text.partition("=")[2]).lstrip().startswith(CURLY_QUOTES):
                 raise Node("", name, path, line).error('this starts with a curly quote. Type straight quotes (").')
             value = os.environ.get(name) if binding.value is None else binding.value
             if value is None:
                 raise Node("", "", path, line).error("this name has no value. Export it, or write NAME=VALUE.")
-            values.append(Node(value, name, path, line))
+            is_comment = re.match(r"[^\S\n]+#", written)  # The library takes it for the value in `NAME= # comment`.
+            values.append(Node("" if is_comment else value, name, path, line))
     return values
 
 

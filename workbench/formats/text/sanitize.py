@@ -21,6 +21,15 @@ def _spell(match: re.Match[str]) -> str:
     return _SPELT.get(character) or (f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}")
 
 
+def typesetting(text: str) -> str:
+    """A sentence to add to an error, if `text` has what a web page or a word processor may have put there."""
+    if any(mark in text for mark in CURLY_QUOTES):
+        return ' It has curly quotes: type straight ones (").'
+    if "\u00a0" in text:
+        return " It has a no-break space: type a plain one."
+    return " It has a long dash: type - or --." * ("\u2013" in text or "\u2014" in text)
+
+
 def quoted(text: str) -> str:
     """A user's value as an error message repeats it: in quotes, and cut if it is long."""
     return f"'{plain(text if len(text) <= 80 else text[:77] + '...')}'"

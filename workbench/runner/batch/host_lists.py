@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 _MOST_HOSTS = 100_000
+_LONGEST_NAME = 253
 
 
 class Answer(NamedTuple):
@@ -18,11 +19,13 @@ class Answer(NamedTuple):
 def expand(text: str) -> list[str]:
     """Raises `ValueError` for a bad range."""
     names: list[str] = []
-    for pattern in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text):
+    for pattern in re.findall(r"(?:\[[^\[\]]*\]|[^,\s])+", text):
         heads = [""]
-        for place, piece in enumerate(re.split(r"\[([^\]]*)\]", pattern)):
+        for place, piece in enumerate(re.split(r"\[([^\[\]]*)\]", pattern)):
             tails = _numbers(piece) if place % 2 else [piece]
             if "[" in piece or "]" in piece or len(names) + len(heads) * len(tails) > _MOST_HOSTS:
+                raise ValueError(pattern)
+            if len(heads[-1] + tails[-1]) > _LONGEST_NAME:
                 raise ValueError(pattern)
             heads = [head + tail for head in heads for tail in tails]
         names += heads

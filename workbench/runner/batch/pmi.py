@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import socket
 import threading
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Callable
 from ..loop import in_background
 
 USE_MPIRUN = "start the program with mpirun in place of srun"
+LONGEST_LINE = 64 << 10
 
 
 class Line:
@@ -56,7 +58,10 @@ class World:
     def heard(self, rank: int, text: str) -> None:
         with self._lock:
             *lines, self._unfinished[rank] = (self._unfinished[rank] + text).split("\n")
-            for line in lines:
+            if len(self._unfinished[rank]) > LONGEST_LINE:
+                self._unfinished[rank] = ""
+                self._fail(1, f"task {rank} wrote something other than PMI to $PMI_FD")
+            for line in filter(str.strip, lines):
                 head, _, value = line.partition(" value=")
                 answer = self._answer(rank, dict(word.partition("=")[::2] for word in head.split()), value)
                 if answer:
@@ -105,7 +110,7 @@ class World:
         }
         if command == "abort":
             code = fields.get("exitcode", "")
-            self._fail(int(code) % 256 if code.isdecimal() else 1, f"task {rank} called MPI_Abort")
+            self._fail(int(code) % 256 if re.fullmatch("-?[0-9]{1,10}", code) else 1, f"task {rank} called MPI_Abort")
         elif command not in plain:
             self._fail(1, f"task {rank} needs more than PMI-1 without spawning and name service: {USE_MPIRUN}")
         return plain.get(command or "")

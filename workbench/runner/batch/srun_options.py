@@ -132,7 +132,7 @@ def of_job(name: str, default: int) -> int:
 def limit_s(text: str) -> int | None:
     if text.lower() in ("-1", "unlimited", "infinite"):
         return None
-    found = re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})", text)
+    found = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
     if found is None:
         raise Refusal(f"--time takes minutes, M:S, H:M:S or D-H:M:S, not {text!r}")
     parts = [int(part) for part in found[2].split(":")]

@@ -69,8 +69,8 @@ def _pip_settings(env: Mapping[str, str]) -> dict[str, str]:
     paths += [own] if os.path.isfile(own) else [f"{home}/.pip/pip.conf", f"{_config_home(env)}/pip/pip.conf"]
     parser = configparser.RawConfigParser(strict=False)
     for path in () if own == os.devnull else paths:
-        with suppress(configparser.Error, UnicodeError):
-            parser.read(path, encoding="utf-8-sig")
+        with suppress(OSError, configparser.Error), open(path, encoding="utf-8-sig", errors="replace") as file:
+            parser.read_file(file)
     pairs = [pair for name in ("global", "install") if parser.has_section(name) for pair in parser.items(name)]
     pairs += [(name[4:], value) for name, value in env.items() if name.startswith("PIP_") and value]
     return {name.lower().replace("_", "-"): value.strip() for name, value in pairs}
