@@ -22,8 +22,8 @@ demo: $(VENV)/.installed ## Open the TUI on a throw-away lab
 screenshot: $(VENV)/.installed ## Picture the demo in docs/screenshot.svg
 	$(BIN)/python -m workbench.cli.screenshot docs/screenshot.svg
 
-docs: $(VENV)/.installed ## Write the command reference
-	$(BIN)/python -m workbench.cli.reference >docs/reference/commands.md
+docs: $(VENV)/.installed ## Write the generated pages of docs/reference
+	$(BIN)/python -m workbench.cli.reference docs/reference
 
 test: $(VENV)/.dev-installed ## Run the tests. ARGS="tests/features/jobs -k kill" picks some
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.registry import LazyGroup, unknown_flag
+from workbench.cli.registry import DESCRIBE_ALL, LazyGroup, unknown_flag
 from workbench.formats.text.sanitize import plain
 from workbench.model.errors import InputError, WorkbenchError
 from workbench.version import __version__
@@ -33,6 +33,13 @@ app = typer.Typer(
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"workbench {__version__}")
+        raise typer.Exit
+
+
+def _print_all_help(context: typer.Context, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        context.meta[DESCRIBE_ALL] = True
+        print(context.get_help())
         raise typer.Exit
 
 
@@ -69,6 +76,9 @@ def workbench(
     ] = False,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+    help_all: Annotated[
+        bool, typer.Option("--help-all", callback=_print_all_help, is_eager=True, help="Describe every command.")
     ] = False,
 ) -> None:
     """Run jobs on your lab's machines over SSH. Without a command, this opens the live view.

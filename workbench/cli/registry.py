@@ -12,39 +12,36 @@ from typer.core import TyperCommand, TyperGroup
 
 # Each section of the help lists modules of `commands`, and the commands that each holds under their own names.
 SECTIONS: dict[str, dict[str, str]] = {
-    "Set up": {"demo": "demo", "setup": "init doctor reload"},
-    "Jobs": {
-        "submit": "submit run",
-        "jobs": "wait cancel hold release retry collect files",
-        "results": "results",
-        "rerun": "rerun",
-        "modify": "modify",
-        "launch": "launch",
-        "shell": "shell",
-        "inside": "attach forward ssh-config",
-    },
-    "Leases": {"leases": "reserve lease"},
+    "Start here": {"setup": "init", "submit": "run submit", "lists": "jobs", "details": "logs"},
+    "Follow jobs": {"details": "show why", "lists": "tasks", "jobs": "wait", "usage": "samples"},
+    "Change jobs": {"jobs": "cancel hold release retry", "rerun": "rerun", "modify": "modify"},
+    "Get results": {"jobs": "collect files", "results": "results"},
+    "Work on a host": {"shell": "shell", "inside": "attach forward ssh-config"},
+    "Book ahead": {"leases": "reserve lease", "lists": "leases"},
     "Services": {"services": "service services"},
-    "Look": {
-        "lists": "hosts offers leases jobs tasks",
-        "details": "show why logs events",
-        "usage": "gpus attention usage samples metrics",
-    },
-    "Policy": {"policy": "policy"},
-    "Hosts": {"exec": "exec", "hosts": "drain undrain declare-dead", "gc": "gc"},
-    "The lab": {"members": "members", "notices": "notices", "backup": "backup restore"},
+    "See the lab": {"lists": "hosts offers", "usage": "gpus usage attention metrics", "details": "events"},
     "Slurm's commands": {
         "sbatch": "sbatch",
         "slurm": "srun salloc squeue sacct scancel scontrol sinfo sacctmgr slurm-commands",
     },
-    "Other formats": {"singa": "singa", "simulate": "simulate"},
-    "Controller": {"controller": "up status down", "serve": "serve"},
+    "Look after hosts": {"setup": "doctor", "hosts": "drain undrain declare-dead", "exec": "exec", "gc": "gc"},
+    "Run the lab": {
+        "members": "members",
+        "notices": "notices",
+        "policy": "policy",
+        "launch": "launch",
+        "backup": "backup restore",
+    },
+    "The controller": {"controller": "up status down", "setup": "reload", "serve": "serve"},
+    "Other": {"demo": "demo", "simulate": "simulate", "singa": "singa"},
 }
 _MODULES = {
     name: module for section in SECTIONS.values() for module, names in section.items() for name in names.split()
 }
+COMMANDS = {heading: " ".join(section.values()).split() for heading, section in SECTIONS.items()}
 _WITH_HIDDEN = _MODULES | {"slurm-sbatch": "slurm", "bridge": "bridge", "ssh-proxy": "inside"}
 
+DESCRIBE_ALL = "workbench.describe_all"
 BROKEN_PIPE = 128 + signal.SIGPIPE
 
 
@@ -139,11 +136,16 @@ class LazyGroup(TyperGroup):
         _write_description(self, formatter)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(map(len, _MODULES))
-        for heading, modules in SECTIONS.items():
-            names = " ".join(modules.values()).split()
+        """Only the first section is described, so that it is still on a small screen when the help ends."""
+        sections = list(COMMANDS.items())
+        described = len(sections) if ctx.meta.get(DESCRIBE_ALL) else 1
+        width = max(len(name) for _, names in sections[:described] for name in names)
+        for heading, names in sections[:described]:
             with formatter.section(heading):
                 formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str(100)) for name in names])
+        if others := sections[described:]:
+            with formatter.section("More commands, which --help-all describes"):
+                formatter.write_dl([(heading, ", ".join(names)) for heading, names in others])
 
 
 def _load(name: str) -> Any:

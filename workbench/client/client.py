@@ -90,6 +90,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """End this client's connections. Jobs and the controller go on."""
         self._connection.close()
         if self._connection.tunnel is not None:
             self._connection.tunnel.close()
@@ -263,7 +264,7 @@ class Client:
     def cancel(
         self, *jobs: Target, user: "Words" = None, state: "Words" = None, name: str | None = None
     ) -> list[views.Job]:
-        """Name the jobs, or give `user` for all of theirs that have not ended. `state` and `name` narrow that."""
+        """Stop jobs or tasks. Name them, or give `user` for all of theirs, which `state` and `name` narrow."""
         if user is None and state is None and name is None:
             return self._call(calls.Cancel(_targets(jobs, "cancel")))
         if jobs or not user:
@@ -276,6 +277,7 @@ class Client:
         return self._call(calls.Hold(_targets(jobs, "hold")))
 
     def release(self, *jobs: Target) -> list[views.Job]:
+        """Let held tasks start."""
         return self._call(calls.Release(_targets(jobs, "release")))
 
     def retry(self, *jobs: Target) -> list[views.Job]:
@@ -360,28 +362,33 @@ class Client:
     # Looking
 
     def hosts(self) -> list[views.Host]:
+        """Every host, with its state and what is free on it."""
         return self._call(calls.Hosts())
 
     def offers(self, *, all: bool = False) -> list[views.Offer]:
+        """What is free now and the last 50 decisions, or with `all` the last 500."""
         return self._call(calls.Offers(all))
 
     def leases(self, *, all: bool = False, **filters: Unpack["Filters"]) -> list[views.Lease]:
-        """`filters` are user, mine, state, name and host, as for `jobs` and `tasks`."""
+        """The leases that are live or ended lately. `filters` are user, mine, state, name and host."""
         return list(self.iter_leases(all=all, **filters))
 
     def jobs(self, *, all: bool = False, **filters: Unpack["Filters"]) -> list[views.Job]:
+        """The jobs that are live or ended lately, or with `all` every one. `filters` are as for `leases`."""
         return list(self.iter_jobs(all=all, **filters))
 
     def tasks(self, job: int | None = None, *, all: bool = False, **filters: Unpack["Filters"]) -> list[views.Task]:
+        """The tasks of one job, or of the jobs that `jobs` lists. `filters` are as for `leases`."""
         return list(self.iter_tasks(job, all=all, **filters))
 
     def iter_leases(self, *, all: bool = False, **filters: Unpack["Filters"]) -> Iterator[views.Lease]:
-        """As `leases`, with only a page of rows in memory at a time. So are `iter_jobs` and `iter_tasks`."""
+        """As `leases`, with only a page of rows in memory at a time."""
         from workbench.client.filters import LEASE_STATES, read_filters
 
         return self._pages(calls.Leases(all=all, only=read_filters(filters, LEASE_STATES)))
 
     def iter_jobs(self, *, all: bool = False, **filters: Unpack["Filters"]) -> Iterator[views.Job]:
+        """As `jobs`, with only a page of rows in memory at a time."""
         from workbench.client.filters import JOB_STATES, read_filters
 
         return self._pages(calls.Jobs(all=all, only=read_filters(filters, JOB_STATES)))
@@ -389,11 +396,13 @@ class Client:
     def iter_tasks(
         self, job: int | None = None, *, all: bool = False, **filters: Unpack["Filters"]
     ) -> Iterator[views.Task]:
+        """As `tasks`, with only a page of rows in memory at a time."""
         from workbench.client.filters import JOB_STATES, read_filters
 
         return self._pages(calls.Tasks(job, all=all, only=read_filters(filters, JOB_STATES)))
 
     def show(self, job: int) -> views.Job:
+        """One job, with its request, state and reason."""
         found = self._call(calls.Show(job))
         if self._writes_output and found.state in views.ENDED_STATES:
             found.returning_output |= self._output_files(found).are_owed()
@@ -413,6 +422,7 @@ class Client:
         return [history for page in pages for history in page]
 
     def why(self, job: int) -> views.Why:
+        """What keeps a job from running, and when it should start."""
         return self._call(calls.Why(job))
 
     def usage(self, *, by: str = "user", since: "Bound" = None, until: "Bound" = None) -> list[views.Usage]:
@@ -549,7 +559,7 @@ class Client:
         return self._call(calls.LeaseExtend(id, duration_s, new_token(), force))
 
     def lease_cancel(self, *ids: int, series: bool = False) -> list[views.Lease]:
-        """The jobs under the leases are cancelled too, and with `series` all that is left of their series."""
+        """Give up these leases and cancel their jobs. `series` gives up all that is left of their series too."""
         if not ids:
             raise InputError("Name at least one lease to cancel.")
         if series:
@@ -567,6 +577,7 @@ class Client:
     # Services
 
     def services(self) -> list[views.Service]:
+        """Every service."""
         return self._call(calls.Services())
 
     def service(self, id: str) -> views.Service:
@@ -599,6 +610,7 @@ class Client:
         return change
 
     def service_scale(self, id: str, instances: int, *, dry_run: bool = False) -> views.ServiceChange:
+        """Set the number of instances. 0 stops them all and keeps the service."""
         return self._call(calls.ServiceScale(id, instances, new_token(), dry_run))
 
     def service_restart(self, id: str) -> views.Service:
@@ -610,7 +622,7 @@ class Client:
         return self._call(calls.ServiceRollback(id, new_token()))
 
     def service_remove(self, id: str) -> views.Service:
-        """It is listed until its instances have stopped."""
+        """Stop the instances and forget the service. It is listed until they have stopped."""
         return self._call(calls.ServiceRemove(id))
 
     # The policy
@@ -620,6 +632,7 @@ class Client:
         return self._call(calls.PolicyShow(version))
 
     def policy_history(self) -> list[views.PolicyVersion]:
+        """The policy's last 100 versions."""
         return self.policy_show().versions
 
     def policy_check(self, file: Path | None = None, *, text: str | None = None) -> views.PolicyCheck:
@@ -731,7 +744,7 @@ class Client:
     # Members and their notices
 
     def members(self, *, check: bool = False) -> list[views.Member]:
-        """With how their last logins went. `check` tries them first: the caller's own, or for an admin all."""
+        """The members, with how their last logins went. `check` tries the caller's own first, or for an admin all."""
         return self._call(calls.Members(check))
 
     def members_enroll(self, *hosts: str, note: Note | None = None) -> list[views.Finding]:
@@ -750,6 +763,7 @@ class Client:
         return self._call(calls.Offboard(user, dry_run))
 
     def notices(self) -> views.Notices:
+        """Where the caller's notices go, for which events, and what the lab opens to them."""
         return self._call(calls.Notices())
 
     def notices_set(self, to: str | None = None, *, events: Sequence[str] | str = ()) -> views.Notices:
@@ -757,6 +771,7 @@ class Client:
         return self._call(calls.NoticesSet(to, [events] if isinstance(events, str) else list(events)))
 
     def notices_off(self) -> views.Notices:
+        """Send the caller no more notices."""
         return self._call(calls.NoticesOff())
 
     def notices_test(self, *, lab: bool = False) -> list[views.Finding]:
@@ -847,6 +862,7 @@ class Client:
         return self.status()
 
     def status(self) -> views.Status:
+        """The controller's version and paths, the cluster's totals, and any warnings."""
         found = self._call(calls.Status())
         found.warnings.extend(self._version_warnings(found.version))
         return found

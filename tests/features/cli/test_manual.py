@@ -5,11 +5,14 @@ import re
 from pathlib import Path
 from typing import get_args
 
+import pytest
 import typer
 
 from workbench import Client
 from workbench.cli.main import app
-from workbench.cli.reference import reference
+from workbench.cli.reference import GENERATED
+from workbench.formats.cluster.file import load_cluster
+from workbench.formats.text.located_values import Node
 from workbench.model.reasons import Code
 
 ROOT = Path(__file__).parents[3]
@@ -17,6 +20,20 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").r
 SLURMS_TEXT = {"srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo", "sacctmgr", "slurm_commands"}
 """Views on what other methods return."""
 FOREGROUND_ONLY = {"demo", "serve", "policy_edit"}
+CLUSTER_FILE = ROOT / "docs/reference/cluster-file.md"
+EVERY_SECTION = """
+hosts: [{name: n1, ssh: {user: lab}, reserved: {web: {cpus: 1}}}]
+partitions: {campus: {slurm: {login: n2}}}
+roles: {web: {max: {cpus: 1}}}
+access: {group: root, run_as: submitter, max_services: {cpus: 1}}
+scheduling: {order: fair}
+health_check: {command: "true"}
+notify: {command: "true"}
+notices: [{to: "json://127.0.0.1:1"}]
+member_notices: {schemes: [slack]}
+idle_gpus: {warn_after: 1h}
+outside_gpu_use: {ignore_below: 1G}
+"""
 
 
 def prose(page):
@@ -55,8 +72,29 @@ def test_every_link_and_anchor_resolves():
     assert broken == []
 
 
-def test_the_command_reference_is_up_to_date():
-    assert (ROOT / "docs/reference/commands.md").read_text().split() == reference().split(), "Run `make docs`."
+@pytest.mark.parametrize("name", GENERATED)
+def test_a_generated_page_is_up_to_date(name):
+    assert (ROOT / "docs/reference" / name).read_text().split() == GENERATED[name]().split(), "Run `make docs`."
+
+
+def test_every_key_of_the_cluster_file_is_explained(tmp_path, monkeypatch):
+    known, fields = set(), Node.fields
+    monkeypatch.setattr(Node, "fields", lambda node, keys, *more: known.update(keys) or fields(node, keys, *more))
+    (tmp_path / "lab.yaml").write_text(EVERY_SECTION)
+    load_cluster(tmp_path / "lab.yaml")
+    assert {"health_check", "stop_after", "max_staged", "poll", "remind_before"} < known
+    spans = re.findall(r"`([^`\n]+)`", prose(CLUSTER_FILE))
+    assert known - set(re.findall(r"\w+", " ".join(spans))) == set()
+
+
+def test_the_stated_defaults_of_scheduling_are_the_real_ones(tmp_path):
+    section = CLUSTER_FILE.read_text().partition("\n## Scheduling\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"(?m)^\| (`.+?`) \| `(.+?)` \|", section)
+    stated = [f"{key}: {value}" for keys, value in rows for key in re.findall(r"\w+", keys)]
+    assert len(stated) > 20
+    (tmp_path / "lab.yaml").write_text(f"hosts: [n1]\nscheduling: {{{', '.join(stated)}}}")
+    (tmp_path / "bare.yaml").write_text("hosts: [n1]")
+    assert load_cluster(tmp_path / "lab.yaml").scheduling == load_cluster(tmp_path / "bare.yaml").scheduling
 
 
 def test_every_reason_code_is_explained():
@@ -66,4 +104,5 @@ def test_every_reason_code_is_explained():
 def test_every_command_has_a_method_and_every_method_is_in_the_manual():
     public = {name for name, _ in inspect.getmembers(Client, inspect.isroutine) if not name.startswith("_")}
     assert set(method_names(typer.main.get_command(app))) - public == FOREGROUND_ONLY | SLURMS_TEXT
-    assert public - set(re.findall(r"(\w+)\(", (ROOT / "docs/reference/python.md").read_text())) == set()
+    assert [name for name in public if not inspect.getdoc(getattr(Client, name))] == []
+    assert public - set(re.findall(r"(?m)^### (\w+)", GENERATED["client.md"]())) == set()

@@ -1,16 +1,24 @@
+import re
+
 import pytest
 
 from workbench.cli import output
-from workbench.cli.registry import SECTIONS
-
-COMMANDS = [name for section in SECTIONS.values() for names in section.values() for name in names.split()]
+from workbench.cli.registry import COMMANDS
 
 
 def test_every_command_is_listed_and_has_help(offline):
-    listing = offline("--help").out
-    for command in COMMANDS:
-        assert f"\n  {command} " in listing
-        assert offline(command, "--help").out.startswith(f"Usage: workbench {command} ")
+    brief, full = offline("--help").out.partition("Start here:")[2], offline("--help-all").out
+    for command in (name for names in COMMANDS.values() for name in names):
+        assert command in re.split(r"[,\s]+", brief)
+        assert f"\n  {command} " in full
+        assert re.match(rf"Usage: (workbench )?{command} ", offline(command, "--help").out)
+
+
+def test_the_help_ends_with_the_five_first_commands_still_on_a_small_screen(offline, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    screen = "\n".join(offline("--help").out.splitlines()[-23:])
+    first = screen.partition("Start here:")[2].partition("\n\n")[0]
+    assert re.findall(r"(?m)^  (\w+)  +[A-Z]", first) == ["init", "run", "submit", "jobs", "logs"]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +56,7 @@ def test_down_and_completion_start_no_controller(offline, spawn, tmp_path):
         return spawn(env=words).communicate()[0].split()
 
     assert offline("down").status == 0
-    assert complete("workbench rel") == ["reload", "release"]
+    assert sorted(complete("workbench rel")) == ["release", "reload"]
     assert complete("workbench drain lo") == ["localhost"]
     assert complete("workbench show ") == []
     assert not (tmp_path / ".local").exists()
