@@ -1,6 +1,6 @@
 """The same commands go to a real Slurm with accounting and to ours, and must give the same text and statuses.
 
-What is evened out here is listed in docs/slurm-commands.md.
+What is evened out here is listed in docs/topics/slurm-commands.md.
 """
 
 import os
