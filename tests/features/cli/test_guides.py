@@ -30,14 +30,26 @@ def lab(make_lab):
 
 
 def follow(lab, page):
-    """Run every `sh` block, stopping at the first command that fails. Return the output by heading."""
+    """Run every `sh` block, stopping at the first command that fails. Return the output by heading.
+
+    `pipx` does nothing here: the Workbench under test is already on the PATH.
+    """
     parts = re.findall(r"(?ms)^```sh\n(.*?)^```|^(##? [^\n]*)", (ROOT / page).read_text())
     script = "\n".join(block or f"echo {shlex.quote('@@' + heading.lstrip('# '))}" for block, heading in parts)
-    process = lab.spawn(f"exec 2>&1; set -e\n{script}", program=["bash", "-c"])
+    process = lab.spawn(f"exec 2>&1; set -e; pipx() {{ :; }}\n{script}", program=["bash", "-c"])
     output = process.communicate()[0]
     print(output)
     assert process.returncode == 0, output[-2000:]
     return dict(each.split("\n", 1) for each in output.split("@@")[1:])
+
+
+def test_the_readmes_first_result(lab):
+    lab.cluster_file.unlink()
+    said = follow(lab, "README.md")
+
+    assert len(re.findall(r"(?m)^2\.\d +succeeded +[\d.]+ +0\.\d+", said["A first result in five minutes"])) == 3
+    assert re.search(r"accuracy\n2\.1 ", said["A first result in five minutes"])
+    assert (lab.project / "examples/digits/best/model.joblib").stat().st_size > 10**4
 
 
 def test_the_researchers_guide(lab):

@@ -11,6 +11,7 @@ import typer
 from workbench import Client
 from workbench.cli.main import app
 from workbench.cli.reference import GENERATED
+from workbench.cli.registry import UnparsedCommand
 from workbench.formats.cluster.file import load_cluster
 from workbench.formats.text.located_values import Node
 from workbench.model.reasons import Code
@@ -70,6 +71,40 @@ def test_every_link_and_anchor_resolves():
         if not path.exists() or (anchor and anchor not in anchors(path))
     ]
     assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES[1:]) - {path for path, _ in links(PAGES[0])} == set()
+
+
+def test_every_command_and_flag_in_the_manual_exists():
+    root = typer.main.get_command(app)
+    context, unknown = typer.Context(root), []
+    lines = [
+        (page.name, line)
+        for page in PAGES
+        for line in re.findall(r"(?m)(?:^ *(?:\$ )?|`|\$\(|&& )workbench ([a-z][^`#|&;)\n]*)", page.read_text())
+    ]
+    assert len(lines) > 300
+    for page, line in lines:
+        name, *words = line.partition(" -- ")[0].split()
+        command = root.get_command(context, name)
+        if words and words[0] in getattr(command, "commands", ()):
+            command = command.commands[words[0]]
+        if command is None:
+            unknown.append(f"{page}: {name}")
+        elif not isinstance(command, UnparsedCommand):
+            flags = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)} | {"--help"}
+            used = {word.partition("=")[0] for word in words if re.match(r"--\w", word)}
+            unknown += [f"{page}: {name} {flag}" for flag in used - flags]
+    assert unknown == []
+
+
+def test_the_old_settings_in_the_upgrade_steps_load(tmp_path):
+    (settings,) = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs/guides/upgrading.md").read_text())
+    (tmp_path / "lab.yaml").write_text(f"hosts: [n1]\n{settings}")
+    cluster = load_cluster(tmp_path / "lab.yaml")
+    assert (cluster.gpu_ids, cluster.scheduling.placement, cluster.scheduling.max_wait_s) == ("uuid", "spread", None)
 
 
 @pytest.mark.parametrize("name", GENERATED)
