@@ -172,7 +172,7 @@ OF_THE_MOMENT = "Priority RunTime CPULoad FreeMem AllocNode:Sid NodeAddr NodeHos
 
 def evened(text):
     text = re.sub(r"20[0-8]\d-\d\d-\d\dT\d\d:\d\d:\d\d|\w{3} \w{3} \d\d \d\d:\d\d:\d\d \d{4}", "TIME", text)
-    text = re.sub(r"(?<=[ \"=|])(00:0)?0:\d\d(?=[ \"|])", "SPAN", text)
+    text = re.sub(r"(?<=[ \"=|])(00:0)?[0-4]:\d\d(?=[ \"|])", "SPAN", text)
     return text.replace("CANCELLED by 0", "CANCELLED")
 
 
