@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot docs test test-fast test-slow test-training test-clients test-hdfs test-s3 chaos bench lint format clean
+.PHONY: help install demo screenshot docs test test-fast test-slow test-containers test-training test-clients test-hdfs test-s3 chaos bench lint format clean
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,6 +33,9 @@ test-fast: $(VENV)/.dev-installed ## Run the unit tests that need no host
 
 test-slow: $(VENV)/.dev-installed ## Run the slow tests: real Slurm and installs, and long stories
 	$(BIN)/pytest -n $(WORKERS) -m 'slow and not hdfs' $(ARGS)
+
+test-containers: $(VENV)/.dev-installed ## Run jobs in those of Podman, Apptainer and Docker that are on the PATH. Needs root
+	$(BIN)/pytest -m containers $(ARGS)
 
 test-training: $(VENV)/.dev-installed $(TORCH)/bin/torchrun ## Train with real PyTorch launchers, which it installs
 	WORKBENCH_TEST_TORCH=$(TORCH) $(BIN)/pytest -m training $(ARGS)

@@ -16,6 +16,7 @@ from workbench.formats.cluster.file import find_cluster
 from workbench.formats.text.located_values import Node, from_python, positive
 from workbench.formats.text.lua import text_and_source
 from workbench.model.errors import InputError, Refused, Unavailable, WorkbenchError
+from workbench.model.request import INDEX_LOGINS
 from workbench.model.wording import no_such
 from workbench.protocol import calls, signposts, views
 from workbench.protocol.frames import CHUNK_BYTES
@@ -287,6 +288,10 @@ class Client:
 
         names = {name for job in ids for name in self.show(job).options.get("secret", ())}
         secrets = {name: os.environ[name] for name in names if name in os.environ}
+        if INDEX_LOGINS in names:
+            from workbench.client.staging.environment import logins_for
+
+            secrets |= logins_for(next(filter(None, (self.show(job).options.get("deps") for job in ids))))
         retried = self._call(calls.Retry(_targets(jobs, "retry"), secrets))
         for job in retried:
             if job.id is not None and job.snapshot is not None:
@@ -703,7 +708,7 @@ class Client:
         from workbench.client.output.follow import follow_job
         from workbench.client.staging.submission import prepare_submission
 
-        flags = {"each_host": True, "hosts": hosts or None, "time": time}
+        flags = {"each_host": True, "hosts": hosts or None, "time": time, "no_defaults": True}
         submission = prepare_submission(command, None, flags, shared_disk=True)
         without_resources = replace(submission.request, cpus_milli=0)
         job = self._send(submission._replace(request=without_resources), False, None)
@@ -921,6 +926,8 @@ class Client:
         if dry_run or submission.request.staged:  # A refusal should come before a long upload.
             job = self._call(replace(call, dry_run=True, preflight=not dry_run))
         if not dry_run:
+            submission = submission.with_packages(self._connection, progress)
+            call.request = submission.request
             submission.upload(self._connection, progress, call.token)
             call.secrets = dict(submission.secrets)
             with self._withdrawing("job", partial(self._withdraw, call)):

@@ -1,6 +1,7 @@
 """`--deps`, with real uv and an index on loopback."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from uv import find_uv_bin
 
 from tests.features.jobs.test_shell import Terminal
 from tests.lab import until
-from tests.package_index import make_wheel
+from tests.package_index import make_channel, make_wheel
 
 slow = pytest.mark.slow
 
@@ -226,3 +227,67 @@ def test_gc_clears_an_environment_once_it_has_gone_unused_for_as_long(lab):
     lab.client.gc(older_than=0)
     assert not list(lab.ssh.hosts["n1"].home.glob("**/prepared/*"))
     output(lab, "python -c 'import gamma'")
+
+
+def cut_off(lab):
+    with open(lab.ssh.hosts["n1"].home / ".profile", "a") as profile:
+        profile.write("export PIP_INDEX_URL=http://127.0.0.1:1/ UV_HTTP_RETRIES=0\n")
+
+
+@slow
+def test_a_host_with_no_route_gets_the_wheels_of_its_own_platform(lab, index):
+    machine, python = os.uname().machine, os.environ.get("WORKBENCH_TEST_PYTHON38") or pytest.skip("needs Python 3.8")
+    for tag in ("cp38-cp38-manylinux2014", "cp38-cp38-manylinux_2_99", "cp311-cp311-manylinux2014"):
+        index.add("native", tag=f"{tag}_{machine}")
+    (lab.ssh.hosts["n1"].home / "bin/python3.8").symlink_to(python)
+    write({"requirements.txt": "alpha\nnative\ngamma; python_version < '3.9'", ".python-version": "3.8"})
+    cut_off(lab)
+    line = "alpha-says; python -c 'import gamma, native; print(native.TAG)'"
+    assert output(lab, line) == ["alpha", "2.0", f"cp38-cp38-manylinux2014_{machine}"]
+    index.downloads.clear()
+    assert output(lab, "alpha-says") == ["alpha", "2.0"]
+    assert not index.downloads
+
+
+@slow
+def test_a_locked_project_reaches_a_host_that_is_said_to_be_offline(lab, index):
+    write({"pyproject.toml": PROJECT, "src/my_lab/__init__.py": SOURCE.format("carried")})
+    lock(index)
+    assert output(lab, "fit", env={"UV_OFFLINE": "1"})[:2] == ["carried", "1.0"]
+
+
+@slow
+def test_a_lock_that_names_a_folder_of_wheels_takes_them_along(lab, index):
+    make_wheel(Path("wheels"), "delta")
+    write({"pyproject.toml": '[project]\nname = "a"\nversion = "1"\ndependencies = ["delta"]'})
+    lock(index, "--find-links", "wheels")
+    assert output(lab, ["python", "-m", "delta"]) == []
+
+
+@slow
+def test_srun_uses_each_hosts_own_environment(index, make_lab):
+    lab = make_lab(2, ssh=True)
+    write({"requirements.txt": "gamma", ".workbench.yaml": "deps: ."})
+    write({"job.sh": "#!/bin/sh\n#SBATCH -N2\nsrun python -c 'import gamma, sys; print(sys.prefix)'"})
+    job = lab.wait(lab.client.sbatch("job.sh"))
+    assert job.state == "succeeded", job.reason
+    assert len({word for word in lab.log(job.id).split() if "prepared" in word}) == 2
+
+
+@slow
+def test_conda_through_a_micromamba_that_is_carried(lab, tmp_path):
+    if not shutil.which("micromamba"):
+        pytest.skip("needs micromamba")
+    with open(lab.ssh.hosts["n1"].home / ".profile", "a") as profile:
+        profile.write("PATH=$HOME/bin:/usr/bin:/bin\n")
+    channel = make_channel(lab.scratch / "channel")
+    write({"environment.yml": f"name: x\nchannels: ['{channel}']\ndependencies: [greeter]\nvariables: {{SHADE: 3}}"})
+    assert output(lab, "greet; echo $GREETING $SHADE") == ["hello", "activated", "3"]
+    assert list(lab.ssh.hosts["n1"].home.glob("**/carried-*/*/micromamba"))
+    write({"environment.yml": f"channels: ['{channel}']\ndependencies: [absent]"})
+    assert "absent" in lab.wait(lab.client.submit(["true"], deps=".")).reason
+
+
+def test_a_missing_module_beside_a_project_file_gets_the_hint(common_lab):
+    write({"pyproject.toml": PROJECT, "fit.py": "import alpha"})
+    assert "add `--deps .`" in common_lab.wait(common_lab.client.submit(["python3", "fit.py"])).reason
