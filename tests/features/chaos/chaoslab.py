@@ -3,6 +3,7 @@
 import compileall
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from types import SimpleNamespace
 import yaml
 
 from tests.features.chaos.machines import ACCOUNTS, NVIDIA_SMI, OWNER, Host, LabMachine
+from tests.features.containers.image import write_archive
 from tests.features.sharing.machine import GROUP, uid_of
 from tests.sshlab import make_key
 
@@ -72,7 +74,8 @@ class ChaosLab:
 
     def __init__(self, folder, *, from_release, alter=None):
         self.folder = folder
-        self.marks = folder / "marks"
+        (folder / "shared").mkdir()
+        self.marks = folder / "shared/marks"
         self.marks.touch()
         self.marks.chmod(0o666)
         self._install(from_release, alter)
@@ -135,7 +138,9 @@ class ChaosLab:
         """The disks end with the run."""
         for machine in (self.machine, *self.hosts):
             with suppress(shutil.Error):  # Sockets cannot be copied.
-                large = shutil.ignore_patterns("content", "prepared", "spares", "in", "set", "made", "*.pyz")
+                large = shutil.ignore_patterns(
+                    "content", "prepared", "spares", "in", "set", "made", "*.pyz", "shared", "vfs"
+                )
                 shutil.copytree(machine.homes, self.folder / "disks" / machine.name, symlinks=True, ignore=large)
 
     def _install(self, from_release, alter):
@@ -150,8 +155,11 @@ class ChaosLab:
             subprocess.run(["tar", "-x"], input=archive, cwd=self.installed, check=True)
         for release in {self.installed, folder / "today"}:
             compileall.compile_dir(release, quiet=1)  # Members may not write there.
-        for name in ("task.sh", "member.py"):
-            shutil.copy(HERE / name, folder)
+        shutil.copy(HERE / "member.py", folder)
+        shutil.copy(HERE / "task.sh", folder / "shared")
+        libraries = re.findall(r"(?<=\s)/\S+", subprocess.check_output(["ldd", "/bin/bash"], text=True))
+        bash = {path[1:]: Path(path).read_bytes() for path in ("/bin/bash", *libraries)}
+        write_archive(folder / "image.tar", more_files=bash)
         (folder / "bin").mkdir()
         (folder / "bin/python3").symlink_to(os.path.realpath(sys.executable))
         (folder / "bin/nvidia-smi").write_text(NVIDIA_SMI)

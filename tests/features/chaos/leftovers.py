@@ -5,14 +5,16 @@ import re
 import stat
 from pathlib import Path
 
-from tests.features.chaos.machines import ACCOUNTS, OWNER
+from tests.features.chaos.machines import ACCOUNTS, MEMBERS, OWNER
 from tests.features.chaos.project import signature
 from tests.features.chaos.workload import SECRET
 from tests.features.sharing.machine import uid_of
 
 LISTENING, SSH_PORT = "0A", 22
+PODMANS_PAUSE = ["podman", ""], ["catatonit", "-P", ""]
+"""Without root, Podman keeps one such process for all of an account's containers."""
 LASTING_ON_A_HOST = re.compile(
-    r"\.profile|\.ssh/authorized_keys"
+    r"\.profile|\.ssh/authorized_keys|\.local/share/containers/.*|\.config/cni/.*"
     r"|\.local/state/workbench/hosts/[^/]+/n\d/(workbench-\w+\.pyz|lock|supervisors\.log|supervisors/\w+|cleared/.+)"
 )
 LASTING_IN_THE_STATE = re.compile(r"store\.db(-wal|-shm)?|controller\.(log|lock|sock)")
@@ -36,7 +38,8 @@ def crossings(machine):
                 data = path.read_bytes() if stat.S_ISREG(status.st_mode) else b""
             except FileNotFoundError:
                 continue
-            if SECRET.encode() in data:
+            is_podmans = name.endswith("libpod/bolt_state.db")  # The manual warns of it.
+            if re.search(SECRET.encode() + rb"\w+-(?!container)" * is_podmans, data):
                 yield f"a secret is on the disk of {machine.name}: {name}"
             for account in (each for each in ACCOUNTS if signature(each) in data):
                 keepers = (account, OWNER) if machine.name == "controller" else (account,)
@@ -56,16 +59,22 @@ def listeners(machine):
                 yield f"a listener is left on {machine.name}: port {port}"
 
 
+def containers(host):
+    for account in MEMBERS:
+        yield from (f"a container is left on {host.name}, of {account}: {each}" for each in host.containers(account))
+
+
 def processes(machine):
     for each in machine.processes():
-        if each.uid != 0:
+        if each.uid != 0 and each.words not in PODMANS_PAUSE:
             yield f"a process is left on {machine.name}: {each}"
 
 
 def files(lab):
     """After `gc` has cleared every job."""
     places = [(lab.machine, lab.state_dir, LASTING_IN_THE_STATE)]
-    places += [(machine, machine.seen("/tmp"), LASTING_IN_TMP) for machine in (lab.machine, *lab.hosts)]
+    machines = lab.machine, *lab.hosts
+    places += [(machine, machine.seen(top), LASTING_IN_TMP) for machine in machines for top in ("/tmp", "/var/tmp")]
     places += [(host, host.homes / account, LASTING_ON_A_HOST) for host in lab.hosts for account in ACCOUNTS]
     for machine, top, lasting in places:
         if left := [name for name, _ in files_under(top) if not lasting.fullmatch(name)]:

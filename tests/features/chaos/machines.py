@@ -21,6 +21,17 @@ NVIDIA_SMI = """#!/bin/sh
 [ -e /run/bad ] && { echo "Unable to determine the device handle"; exit 15; }
 case $1 in --query-gpu=*) exec cat /run/gpus;; esac
 """
+PROFILE = """PATH="{folder}/bin:$PATH"
+export XDG_RUNTIME_DIR=/run/user/$(id -u) CONTAINERS_CONF=/run/containers.conf
+"""
+# crun refuses a machine whose cgroups are of both versions.
+CONTAINERS_CONF = '[engine]\nruntime = "runc"\nevents_logger = "none"\n'
+BOOT = """
+mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
+for folder in /run/user /dev/shm; do mount -t tmpfs none $folder; done
+for uid in {uids}; do install -d -m 700 -o $uid /run/user/$uid; done
+echo ready; sleep infinity; :
+"""
 
 
 class Process(NamedTuple):
@@ -36,6 +47,7 @@ class LabMachine(Machine):
     def __init__(self, folder, name, **options):
         super().__init__(folder, **options)
         self.name = name
+        self.run("mount", "-t", "tmpfs", "none", "/var/tmp")
         self.homes = self.seen(self.folder / "homes")
         self.run("mount", "-t", "tmpfs", "-o", f"size={DISK_MB}m,mode=755", "none", self.folder / "homes")
         self._network = os.readlink(f"/proc/{self.pid}/ns/net")
@@ -86,7 +98,15 @@ class Host(LabMachine):
         self.wire = Wire(number, self)
         for account in ACCOUNTS:
             self.write(account, ".ssh/authorized_keys", f"restrict {key}\n")
-            self.write(account, ".profile", f'PATH="{self.folder}/bin:$PATH"\n')
+            self.write(account, ".profile", PROFILE.format(folder=self.folder))
+            (self.homes / account / "shared").mkdir()  # A container sees little more than its user's home.
+            self.run("mount", "--bind", self.folder / "shared", self.home(account) / "shared")
+        ranges = (f"{account}:{3_000_000 + 65536 * place}:65536\n" for place, account in enumerate(ACCOUNTS))
+        self.seen("/run/subids").write_text("".join(ranges))
+        self.seen("/run/user").mkdir()
+        self.seen("/run/containers.conf").write_text(CONTAINERS_CONF)
+        for name in ("/etc/subuid", "/etc/subgid"):
+            self.run("mount", "--bind", "/run/subids", name)
         gpus = (f"{index}, GPU-{self.name}-{index}, 24576, 3, 0, [N/A], RTX 4090\n" for index in range(GPUS))
         self.seen("/run/gpus").write_text("".join(gpus))
         self.seen("/run/sshd_config").write_text(
@@ -100,7 +120,7 @@ class Host(LabMachine):
     def start(self):
         if not self._boot:
             self.seen("/run/boot_id").write_text(f"{secrets.token_hex(16)}\n")
-            script = "mount --bind /run/boot_id /proc/sys/kernel/random/boot_id; echo ready; sleep infinity; :"
+            script = BOOT.format(uids=" ".join(str(uid_of(account)) for account in ACCOUNTS))
             command = [*self.enter, "unshare", "--pid", "--fork", "--mount-proc", "sh", "-ec", script]
             self._boot = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
             assert self._boot.stdout.readline() == b"ready\n"
@@ -132,6 +152,14 @@ class Host(LabMachine):
     def in_role(self, role, account):
         """Its runners or its supervisors."""
         return [each.pid for each in self.processes() if each.uid == uid_of(account) and each.words[4:5] == [role]]
+
+    def containers(self, account):
+        """As Podman lists them, running or not."""
+        enter = ["nsenter", f"--target={self._first_pid}", "--mount", "--net", "--pid"]
+        become = ["setpriv", f"--reuid={account}", f"--regid={account}", "--init-groups", "--reset-env"]
+        script = ". ~/.profile; podman ps --all --external --format '{{.Names}} {{.Status}}'"
+        listing = subprocess.run([*enter, *become, "sh", "-c", script], capture_output=True, text=True)
+        return (listing.stderr if listing.returncode else listing.stdout).splitlines()
 
     def folders(self, account):
         return list((self.homes / account / ".local/state/workbench/hosts").glob(f"*/{self.name}"))

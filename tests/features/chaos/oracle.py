@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-UNPREEMPTED_KINDS = ("array", "stubborn", "producer", "consumer", "server", "environment")
+UNPREEMPTED_KINDS = ("array", "stubborn", "producer", "consumer", "server", "environment", "container")
 """These run again only if they failed or a fault destroyed them."""
 OTHER_ENDS = {"booked": ("timed_out", "cancelled", "failed"), "overdue": ("timed_out",), "greedy": ("failed",)}
 """A job in a booking cannot outlast it, nor be retried once it is over. The others are made to pass their limits."""
@@ -58,7 +58,7 @@ class Attempt:
 class History:
     def __init__(self, text):
         attempts, self._faults, self.submitted, self.collected = {}, defaultdict(list), {}, {}
-        for line, all_words in enumerate(map(str.split, text.splitlines()), 1):
+        for line, all_words in enumerate(map(str.split, text.split("\n")[:-1]), 1):
             words = [word for word in all_words if "=" not in word]
             facts = dict(word.split("=", 1) for word in all_words if "=" in word)
             if words[0] in FAULT_WORDS:
@@ -215,6 +215,8 @@ def _wrong_surroundings(history):
         found, wanted = attempt.facts, history.submitted[attempt.facts["name"]]
         if found["uid"] != wanted["uid"]:
             yield f"a task ran under another account, {found['uid']}: {attempt}"
+        if attempt.count("uncontained"):
+            yield f"a task ran outside its container: {attempt}"
         if found["secrets"] != wanted["secrets"]:
             yield f"a task had the wrong secrets, {found['secrets'] or 'none'}: {attempt}"
         if len(_devices(attempt)) != math.ceil(float(wanted["gpus"])):

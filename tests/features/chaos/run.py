@@ -37,10 +37,12 @@ def run(folder, arguments):
         _storm(lab, workload, injector, arguments.faults)
         print(f"{injector.counts.total()} faults in {time.monotonic() - began:.0f} s: {dict(injector.counts)}")
         yield from workload.problems
-        yield from oracle.violations(oracle.History(lab.marks.read_text().rpartition("\n")[0]), HOST_CPUS)
+        yield from oracle.violations(oracle.History(lab.marks.read_text()), HOST_CPUS)
         yield from _settle(lab, workload)
         jobs, tasks = ([vars(row) for row in rows(all=True)] for rows in (lab.operator.jobs, lab.operator.tasks))
         events = Counter(event.kind for event in lab.operator.events(limit=100_000))
+        history = oracle.History(lab.marks.read_text())
+        yield from oracle.unaccounted(history, workload.acknowledged, jobs, tasks)
         lab.keep_evidence()
         yield from _clear_up(lab)
     except Failed as error:
@@ -50,7 +52,6 @@ def run(folder, arguments):
     yield from leftovers.tracebacks(lab)
     history = oracle.History(lab.marks.read_text())
     yield from oracle.violations(history, HOST_CPUS)
-    yield from oracle.unaccounted(history, workload.acknowledged, jobs, tasks)
     figures = {
         f"{len(workload.acknowledged)} jobs": Counter(kind for kind, _ in workload.acknowledged.values()),
         f"{len(history.attempts)} attempts": Counter(attempt.kind for attempt in history.attempts),
@@ -111,6 +112,8 @@ def _clear_up(lab):
     for machine in machines:
         yield from leftovers.listeners(machine)
         yield from leftovers.crossings(machine)
+    for host in lab.hosts:
+        yield from leftovers.containers(host)
     for name in SERVICES:
         client.service_remove(f"/{name}")
     _comes_true(lambda: not client.services(), 30)

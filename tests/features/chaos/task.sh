@@ -18,7 +18,7 @@ read_files() {
 }
 trap 'mark continued' CONT
 trap 'mark saved; exit 0' USR1
-if [ "$kind" = stubborn ]; then
+if [ "$kind" = stubborn ] || [ "$kind" = container ]; then
     trap '' TERM
     (setsid sleep 3600 &)
 else
@@ -29,6 +29,7 @@ mark start "name=$name" "uid=$UID" "secrets=$secrets" "devices=$CUDA_VISIBLE_DEV
 [ -e /run/bad ] && fail
 read_files
 case $kind in
+container) [ -e /tiny ] || mark uncontained ;;
 greedy) printf -v ballast %40000000s ;;
 server) python3 -m http.server -b 127.0.0.1 "$PORT" 2>/dev/null & ;;
 shell) sed -u -e "w ${marks%/*}/keys/$name" -e 's/^/got /; /end/q' <&0 & typing=$! ;;

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 
 def marks(*lines):
-    return History("\n".join(lines))
+    return History("".join(f"{line}\n" for line in lines))
 
 
 def test_overlapping_faults_lose_nothing():

@@ -21,7 +21,7 @@ class Typist:
         self._account = account
         self._name = name
         self._is_over = is_over
-        self._keys = lab.folder / "keys" / name
+        self._keys = lab.folder / "shared/keys" / name
         self._keys.parent.mkdir(exist_ok=True)
         self._keys.parent.chmod(0o1777)
 

@@ -17,7 +17,7 @@ from tests.features.chaos.typist import Typist
 from tests.features.sharing.machine import uid_of
 
 OLD_KINDS = ("array", "array", "array", "stubborn", "gang", "suspend", "suspend", "checkpoint", "requeue")
-KINDS = (*OLD_KINDS, "producer", "producer", "environment", "environment", "overdue", "greedy")
+KINDS = (*OLD_KINDS, "producer", "producer", "environment", "environment", "container", "overdue", "greedy")
 MOST_LIVE_JOBS = 16
 SERVICES = {"counted": 2, "everywhere": "*"}
 SECRET = "a-secret-of-"
@@ -79,7 +79,8 @@ class Workload:
         name = f"{kind}-{next(self._serials)}"
         secret = f"{SECRET}{account}-{name}" * has_secret
         self._lab.mark("submitted", name, uid=uid_of(account), files=files, secrets=secret, gpus=gpus)
-        return name, ["bash", f"{self._lab.folder}/task.sh", str(self._lab.marks), name, str(cpus), str(beats)], secret
+        shared = self._lab.machine.home(account) / "shared"
+        return name, ["bash", f"{shared}/task.sh", f"{shared}/marks", name, str(cpus), str(beats)], secret
 
     def _submit(self, kind, account, inputs=None, **flags):
         """Return its id, and the hashes of the files that it was given."""
@@ -93,6 +94,8 @@ class Workload:
             size = flags["nodes"] = random.randint(2, 3)
         elif kind in ("suspend", "checkpoint", "requeue"):
             flags["preempt"], cpus, beats = kind, 2, random.randint(40, 70)
+        elif kind == "container":
+            flags["image"], beats = str(self._lab.folder / "image.tar"), random.randint(10, 40)
         elif kind == "server":
             flags["port"], beats = "auto", 60
         elif kind in ("overdue", "greedy"):

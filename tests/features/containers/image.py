@@ -34,7 +34,7 @@ def _tar(files):
     return buffer.getvalue()
 
 
-def write_archive(path, kind="docker"):
+def write_archive(path, kind="docker", more_files=None):
     """It has the file /tiny, the variable FLAVOUR, and an entry point that prints `entered` and runs its arguments."""
     require("busybox")
     with open(shutil.which("busybox"), "rb") as file:
@@ -42,7 +42,7 @@ def write_archive(path, kind="docker"):
     names = subprocess.run(["busybox", "--list"], capture_output=True, text=True, check=True).stdout.split()
     files |= {f"bin/{name}": "busybox" for name in names if name != "busybox"}
     files |= {"etc/passwd": b"root:x:0:0::/:/bin/sh\n", "etc/group": b"root:x:0:\n"}
-    layer = _tar(files | {"opt/enter": b'#!/bin/sh\necho entered; exec "$@"\n'})
+    layer = _tar(files | (more_files or {}) | {"opt/enter": b'#!/bin/sh\necho entered; exec "$@"\n'})
     settings = {"Env": ["PATH=/opt:/bin", "FLAVOUR=tiny"], "Entrypoint": ["/opt/enter"], "Cmd": ["sleep", "600"]}
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
