@@ -92,7 +92,7 @@ class History:
         faults = [each for each in self._faults.get(attempt.host, ()) if each[1] in ("deleting", "deleted")]
         return any(
             began < until and ended > attempt.first and uid == attempt.facts.get("uid")
-            for (began, _, uid), (ended, _, _) in zip(faults[::2], faults[1::2], strict=True)
+            for (began, _, uid), (ended, _, _) in zip(faults[::2], faults[1::2], strict=False)
         )
 
     def hosts(self):

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
 
@@ -31,13 +31,16 @@ def run(folder, arguments):
     try:
         until(lambda: all(host.state == "up" for host in lab.operator.hosts()))
         began, workload = time.monotonic(), Workload(lab, arguments.seed)
-        only = sabotage.faults if sabotage else arguments.only
-        injector = Faults(lab, Random(f"faults {arguments.seed}"), long_silences=arguments.faults >= 200, only=only)
+        only, long_silences = (sabotage.faults, False) if sabotage else (arguments.only, arguments.faults >= 200)
+        injector = Faults(lab, Random(f"faults {arguments.seed}"), long_silences=long_silences, only=only)
         workload.begin()
-        _storm(lab, workload, injector, arguments.faults)
+        with _storm(lab, workload, injector, arguments.faults * FAULTS_BEFORE_UPGRADE):
+            for total in range(10, sabotage.most_faults + 1, 10) if sabotage else [arguments.faults]:
+                injector.inject(total)
+                yield from workload.problems
+                yield from oracle.violations(oracle.History(lab.marks.read_text()), HOST_CPUS) if sabotage else ()
         print(f"{injector.counts.total()} faults in {time.monotonic() - began:.0f} s: {dict(injector.counts)}")
         yield from workload.problems
-        yield from oracle.violations(oracle.History(lab.marks.read_text()), HOST_CPUS)
         yield from _settle(lab, workload)
         jobs, tasks = ([vars(row) for row in rows(all=True)] for rows in (lab.operator.jobs, lab.operator.tasks))
         events = Counter(event.kind for event in lab.operator.events(limit=100_000))
@@ -64,14 +67,15 @@ def run(folder, arguments):
         print(f"{name}: {dict(figure)}")
 
 
-def _storm(lab, workload, injector, faults):
+@contextmanager
+def _storm(lab, workload, injector, faults_before_upgrade):
     with ThreadPoolExecutor(8) as pool:
         threads = [pool.submit(loop) for loop in workload.loops()]
         try:
             if not lab.is_upgraded:
-                injector.inject(faults * FAULTS_BEFORE_UPGRADE)
+                injector.inject(faults_before_upgrade)
                 threads.append(pool.submit(lab.upgrade))
-            injector.inject(faults)
+            yield
         finally:
             workload.is_over.set()
             injector.mend_all()
@@ -142,7 +146,7 @@ def main():
         alone = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", '"$@"; exit', "sh"]
         os.execvp("unshare", [*alone, sys.executable, "-u", "-m", __spec__.name, *sys.argv[1:]])
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
-    print(f"Injecting {arguments.faults} faults with seed {arguments.seed}, in {folder}")
+    print(f"Running with seed {arguments.seed}, in {folder}")
     if arguments.sabotage:
         complaint = SABOTAGES[arguments.sabotage].complaint
         caught = next((each for each in run(folder, arguments) if complaint in each), None)

@@ -11,6 +11,8 @@ class Sabotage(NamedTuple):
     file: str
     old: str
     new: str
+    most_faults: int = 400
+    """Few, if it shows only once the faults are over."""
 
     def apply(self, package):
         text = (package / self.file).read_text()
@@ -38,10 +40,12 @@ EARLY_END = (
 SABOTAGES = {
     "forget-jobs": Sabotage(
         "was acknowledged, and is gone", ("kill_controller", *MILD), "controller/engine.py", "store.open_to_write()",
-        "store.open_to_write(); store._db.execute('DELETE FROM jobs WHERE ended_at IS NOT NULL'); store._db.commit()"),
+        "store.open_to_write(); store._db.execute('DELETE FROM jobs WHERE ended_at IS NOT NULL'); store._db.commit()",
+        most_faults=20),
     "submit-twice": Sabotage(
         "became 2 jobs", MILD, "client/client.py", "                job = self._call(call)\n",
-        "                job = self._call(call)\n                self._call(replace(call, token=new_token()))\n"),
+        "                job = self._call(call)\n                self._call(replace(call, token=new_token()))\n",
+        most_faults=10),
     "start-twice": Sabotage(
         "started twice", MILD, ATTEMPT, "            self._preparing = None\n            self._spawn()\n",
         "            self._preparing = None\n            self._spawn()\n            self._spawn()\n"),
@@ -83,16 +87,22 @@ SABOTAGES = {
         "self._engine.store.secrets.of(job.token)",
         "{k: v for x in self._engine.state.jobs.values() for k, v in self._engine.store.secrets.of(x.token).items()}"),
     "keep-secrets": Sabotage(
-        "a secret is on the disk", MILD, "controller/store/secrets.py", "(self._folder / token).unlink()", "pass"),
+        "a secret is on the disk", MILD, "controller/store/secrets.py", "(self._folder / token).unlink()", "pass",
+        most_faults=10),
     "cross-results": Sabotage(
         "was given the results", MILD, "controller/access/permissions.py", 'Permission("owner", subject, argument)',
         "ANYONE"),
     "open-files": Sabotage(
         "is open to another member", MILD, "runner/files/content.py", "os.rename(partial, target)",
-        "os.rename(partial, target); open(f'/tmp/{digest}', 'wb').write(open(target, 'rb').read())"),
-    "leave-processes": Sabotage("a process is left", *EARLY_END),
-    "leave-listeners": Sabotage("a listener is left", *EARLY_END),
+        "os.rename(partial, target); open(f'/tmp/{digest}', 'wb').write(open(target, 'rb').read())",
+        most_faults=10),
+    "leave-processes": Sabotage("a process is left", *EARLY_END, most_faults=10),
+    "leave-listeners": Sabotage("a listener is left", *EARLY_END, most_faults=10),
     "leave-files": Sabotage(
-        "files are left", MILD, "runner/files/content.py", "remove(self._folder.content(digest), dry_run)", "0"),
+        "files are left", MILD, "runner/files/content.py", "remove(self._folder.content(digest), dry_run)", "0",
+        most_faults=10),
+    "leave-containers": Sabotage(
+        "a container is left", MILD, "runner/containers/runtimes.py", '"rm", "--force", "--ignore"',
+        '"create", "localhost/tiny:1", "--ignore"', most_faults=10),
 }
 # fmt: on
