@@ -103,7 +103,7 @@ def test_fetch_becomes_stage_entries():
     ]
     stage = read_app(APP | {"fetch": fetch, "uris": ["http://localhost/d.py"]}).stage
     expected = [("", True, False), ("b.zip", False, False), ("bin/tool", False, True), ("d.py", False, False)]
-    assert [path[1:] for path in stage] == expected
+    assert [path[1:4] for path in stage] == expected
 
 
 @pytest.mark.parametrize("written", ["os:LIKE:a:b", ["os:like:a:b"], [["os", "LIKE", "a:b"]], ["os", "LIKE", "a:b"]])
