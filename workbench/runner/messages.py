@@ -41,6 +41,9 @@ class EarlySignal(TypedDict):
     to_script: bool  # Otherwise it goes to the copies that `srun` has started.
 
 
+SLURMS_OWN = ("SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES")
+"""How the names begin of the variables by which Slurm describes a job that was handed to it."""
+
 SCRIPT_WARNING = 23
 """SIGURG. Slurm sends it to the wrapper in place of a script's early signal, which might mean something else to us."""
 

@@ -64,7 +64,11 @@ class Workshop:
     def unpack(self, manifest: str, into: str) -> Steps:
         source = Source(self.folder, manifest, self._ask)
         entries = yield from source.entries()
-        eviction.make_room(self.folder, sum(each.get("size", 0) for each in entries), lambda: manifests.hashes(entries))
+        size = sum(each.get("size", 0) for each in entries)
+        if self._ask is None:
+            self.folder.check_room(size)
+        else:
+            eviction.make_room(self.folder, size, lambda: manifests.hashes(entries))
         yield from Tree(source, into, int(time.time())).write(entries)
         for entry in entries if self._ask else ():  # A large file is not kept twice.
             for digest, _ in entry.get("chunks", ()):

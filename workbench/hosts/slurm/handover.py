@@ -5,12 +5,11 @@ from typing import Any, Literal, cast
 
 from workbench.hosts.slurm.commands import Limits
 from workbench.runner.frames import Message
-from workbench.runner.messages import Delegation, Launch
+from workbench.runner.messages import SLURMS_OWN, Delegation, Launch
 
 Stage = Literal["unheard", "unsent", "sending", "doubted", "sent", "refused"]
 """`unheard`: earlier tries' answers are not read yet. `doubted`: only the queue can tell how the last one went."""
 
-_SLURMS_OWN = ("SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES")
 _KEPT = ("SLURM_ARRAY_TASK_", "SLURM_SUBMIT_")
 
 
@@ -88,4 +87,4 @@ def stored_form(launches: list[Launch], limits: Limits) -> Message:
 def _environment(launch: Launch) -> dict[str, str]:
     """There, Slurm itself describes the job."""
     env = launch["env"]
-    return {name: value for name, value in env.items() if name.startswith(_KEPT) or not name.startswith(_SLURMS_OWN)}
+    return {name: value for name, value in env.items() if name.startswith(_KEPT) or not name.startswith(SLURMS_OWN)}

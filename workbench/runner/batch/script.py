@@ -40,7 +40,9 @@ def prepare(
         return _holder(launch, record["key"], folder)
     prepared = _script(launch, record, folder, login_env)
     if contain:
-        prepared["env"], prepared["setup"] = launch["env"], launch.get("setup")  # The host's PATH and modules stay out.
+        # The host's PATH and modules stay out.
+        submit_dir = {name: value for name, value in prepared["env"].items() if name == "SLURM_SUBMIT_DIR"}
+        prepared["env"], prepared["setup"] = {**launch["env"], **submit_dir}, launch.get("setup")
         prepared = contain(prepared)
     return _terminal(prepared, record["key"], folder, login_env) if launch.get("terminal") else prepared
 

@@ -13,7 +13,7 @@ from typing import cast
 
 from .. import processes
 from ..discovery import network
-from ..messages import SCRIPT_WARNING, Launch
+from ..messages import SCRIPT_WARNING, SLURMS_OWN, Launch
 from ..records import Folder, ending
 from ..subreaper import become_subreaper, wake_on_child_exit
 from ..tasks.attempt import Attempt
@@ -27,6 +27,8 @@ _OF_THE_GANG = ("MASTER_ADDR", "MASTER_PORT", "WORKBENCH_HOSTS")
 class _WrappedAttempt(Attempt):
     """The other scheduler signals the task's processes itself, and this one with them, in no fixed order."""
 
+    _can_ask_for_content = False
+    """No link reaches the node. So it also evicts and consumes nothing, which jobs in that queue may be counting on."""
     is_asked_to_stop = _is_warning_due = False
     _paused_at: float | None = None
     _continued_at = -math.inf
@@ -75,6 +77,8 @@ def run_wrapped(root: str, name: str, place: str, node: str) -> int:
     own, found = handover["attempts"][place], dict(os.environ)
     env = {**handover["launch"]["env"], **own["env"], "WORKBENCH_HOST": node}
     is_script = handover["job"]["is_script"]
+    if "image" in handover["launch"]:  # A container inherits nothing.
+        env = {**{name: value for name, value in found.items() if name.startswith(SLURMS_OWN)}, **env}
     if not is_script:
         env["CUDA_VISIBLE_DEVICES"] = found.get("CUDA_VISIBLE_DEVICES", "")
     is_rank = "WORKBENCH_RANK" in env

@@ -54,6 +54,8 @@ def _group_of(pid: int) -> int | None:
 class Attempt:
     """Every descendant of this process belongs to the attempt, since a supervisor runs one at a time."""
 
+    _can_ask_for_content = True
+
     def __init__(self, launch: Launch, folder: Folder, login_env: dict[str, str], tell: Callable[[], None]) -> None:
         self.record: Record = {"key": launch["key"], "state": "starting", "can_be_entered": True}
         self.recorded = True
@@ -124,7 +126,7 @@ class Attempt:
 
     def _prepare(self) -> Generator[float | None, None, None]:
         """All that comes before the command. It goes on while suspended, since other tasks may be waiting for it."""
-        record, ask = self.record, None if "delegation" in self._launch else self._ask_for_content
+        record, ask = self.record, self._ask_for_content if self._can_ask_for_content else None
         if self._staged:
             yield from self._staged.fill(self._holds, ask)
             if self._staged.data:
