@@ -34,6 +34,7 @@ from workbench.tui.dialogs.help import Help
 from workbench.tui.dialogs.palette import Command, Palette
 from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Feed
+from workbench.tui.frame import Footer, Header, ViewTabs, Warnings
 from workbench.tui.hangup import surviving_hang_up
 from workbench.tui.places import go_to
 from workbench.tui.policy.outside import save_draft
@@ -47,7 +48,6 @@ from workbench.tui.views import OPENING_VIEW, VIEWS
 from workbench.tui.views.attention import LOOKS, AttentionView
 from workbench.tui.views.jobs import JobsView
 from workbench.tui.welcome import Welcome, is_first_launch
-from workbench.tui.widgets.frame import Footer, Header, ViewTabs, Warnings
 from workbench.tui.widgets.pane import Pane
 from workbench.tui.widgets.table import Table
 

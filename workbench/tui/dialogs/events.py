@@ -11,7 +11,7 @@ from textual.widgets import Static
 from workbench.protocol.views import Event
 from workbench.tui import cells
 from workbench.tui.alerts import FAILURES, WARNINGS
-from workbench.tui.widgets.frame import Footer
+from workbench.tui.frame import Footer
 from workbench.tui.widgets.pane import Pane
 from workbench.tui.widgets.rows import Column, Listing
 
