@@ -1,6 +1,7 @@
 """A good sample of every kind of file and word that Workbench reads, with the function that reads it."""
 
 from collections.abc import Callable
+from contextlib import chdir
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +16,10 @@ from workbench.formats.cluster import hosts
 from workbench.formats.cluster.file import load_cluster
 from workbench.formats.deps.reading import read_needs
 from workbench.formats.job import arrays
+from workbench.formats.job.options import OPTIONS
 from workbench.formats.job.ports import parse_port
 from workbench.formats.job.reading import read_job, read_reservation
+from workbench.formats.job.surroundings import read_image
 from workbench.formats.marathon.app import read_app
 from workbench.formats.slurm import syntax, task_layout
 from workbench.formats.slurm.sbatch import read_batch
@@ -70,6 +73,11 @@ def ignored(path):
 def sweep(**flags):
     request = read_job("fit {lr}", None, flags).request
     return [request.parameters(index) for index in range(min(request.combinations, 9))]
+
+
+def defaults(path):
+    with chdir(Path(path).parent):
+        return read_job("fit", None, {}, OPTIONS).request
 
 
 def needs(path):
@@ -191,6 +199,27 @@ wheels = [
     { url = "https://packages.example.org/numpy-2.0.0-py3-none-any.whl", size = 1 },
 ]
 """
+CONDA = """\
+name: "fit"
+channels: [conda-forge, "https://ada:word@packages.example.org/lab"]
+dependencies:
+  - python=3.12
+  - pip:
+    - rich>=13
+variables: {SEED: 010}
+"""
+APP_CONTAINER = """\
+{
+  "id": "web",
+  "networks": [{"mode": "container/bridge"}],
+  "container": {
+    "type": "DOCKER",
+    "docker": {"image": "nginx:1.27", "privileged": false},
+    "portMappings": [{"containerPort": 80, "hostPort": 0, "protocol": "tcp"}],
+    "volumes": [{"hostPath": "/srv", "containerPath": "/data", "mode": "RO"}]
+  }
+}
+"""
 SCRIPT = """\
 # /// script
 # requires-python = ">=3.9"
@@ -291,6 +320,9 @@ FORMATS = {
     "job file": Format("job.yaml", lambda path: read_job(None, path, {}), JOB),
     "cluster upkeep": Format("cluster.yaml", load_cluster, UPKEEP),
     "experiment": Format("job.yaml", lambda path: read_job(None, path, {}), EXPERIMENT),
+    "defaults": Format(".workbench.yaml", defaults, 'mem: 4G\nsetup: "module load a"\nenv:\n  SEED: 1\n'),
+    "conda": Format("environment.yml", needs, CONDA),
+    "app container": Format("app.json", lambda path: read_app(path).definition, APP_CONTAINER, ""),
     "dotenv": Format("lab.env", lambda path: read_job("fit", None, {"env_file": path}).request.env, DOTENV),
     "parameters": Format("runs.csv", lambda path: sweep(params=path), PARAMS, ""),
     "requirements": Format("requirements.txt", needs, REQUIREMENTS),
@@ -338,6 +370,7 @@ WORDS = {
         lambda text: read_job("fit", None, {"data": text}).stage,
         ("https://u:p@example.org:81/a.tar:set", "/bin:a"),
     ),
+    "image": (lambda text: read_image(Node(text)), ("docker://example.org:5000/lab/fit:1.2", "fit@sha256:" + "a" * 64)),
     "port": (parse_port, ("8080:auto", "80")),
     "series": (
         lambda text: read_reservation(dict(zip(("repeat", "count", "for", "at"), text.split(), strict=False))),

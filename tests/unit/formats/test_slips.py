@@ -1,12 +1,15 @@
 """What people type by a slip or from another tool's habit. Each gets its meaning, a note or an error with the fix."""
 
+import io
 import os
 import random
 import subprocess
+import tarfile
 
 import pytest
 
 from workbench.formats.deps.reading import read_needs
+from workbench.formats.job.defaults import find_defaults
 from workbench.formats.job.placeholders import fill_command
 from workbench.formats.job.reading import read_job
 from workbench.model.errors import InputError
@@ -82,6 +85,33 @@ def test_includes_have_a_depth(tmp_path):
         (tmp_path / f"{number}.txt").write_text(f"-r {number + 1}.txt\n")
     with pytest.raises(InputError, match=r"32\.txt, line 1: .* 32 deep"):
         read_needs(str(tmp_path / "0.txt"))
+
+
+@pytest.mark.parametrize("packing", ["gz", "xz"])
+def test_a_damaged_image_is_refused_or_left_to_its_runtime(tmp_path, packing):
+    rng, packed, refused = random.Random(1), io.BytesIO(), 0
+    with tarfile.open(fileobj=packed, mode=f"w:{packing}") as archive:
+        for name in ("a", "b", "manifest.json"):
+            (member := tarfile.TarInfo(name)).size = 30_000
+            archive.addfile(member, io.BytesIO(bytes(rng.choices(b"abcdef", k=member.size))))
+    for place in range(20, packed.tell(), 997):
+        (tmp_path / "a.tar").write_bytes(packed.getvalue()[:place] + b"\xff" * 9 + packed.getvalue()[place:])
+        try:
+            read_job("fit", None, {"image": str(tmp_path / "a.tar")})
+        except InputError:
+            refused += 1
+    assert refused
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")
+def test_defaults_that_a_stranger_left_in_an_open_folder_are_refused(tmp_path, monkeypatch):
+    (tmp_path / ".workbench.yaml").write_text("setup: anything\n")
+    os.chown(tmp_path / ".workbench.yaml", 12345, 12345)
+    monkeypatch.chdir(tmp_path)
+    assert find_defaults() is not None
+    tmp_path.chmod(0o1777)
+    with pytest.raises(InputError, match="another user's"):
+        find_defaults()
 
 
 _PLACES = (

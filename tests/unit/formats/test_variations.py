@@ -132,6 +132,7 @@ def test_a_word_reads_alike_in_capitals_and_among_spaces(kind):
         "grid",
         "from",
         "data",
+        "image",
         "host range",
         "destination",
         "Slurm features",

@@ -22,10 +22,10 @@ Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 class SavedFile(msgspec.Struct, frozen=True):
     kind: Kind
-    path: str
+    path: Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*[^\x00/]\Z", max_length=4096)]
     digest: Digest
     """Its name in `files/`."""
-    mode: int
+    mode: Annotated[int, msgspec.Meta(ge=0, le=0o777)]
 
 
 class Index(msgspec.Struct, kw_only=True):
@@ -40,13 +40,13 @@ class Index(msgspec.Struct, kw_only=True):
 
 def read_index(folder: Path) -> Index:
     try:
-        text = (folder / INDEX).read_bytes()
+        text = (folder / INDEX).read_text(encoding="utf-8-sig")
         if msgspec.json.decode(text, type=dict).get("format") != FORMAT:
             raise InputError(f"{folder} was written by another version of Workbench. Restore it with that one.")
         return msgspec.json.decode(text, type=Index)
     except OSError as error:
         raise InputError(f"{folder} is not a backup: {INDEX} cannot be read ({error.strerror}).") from None
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{folder / INDEX} is damaged: {error}.") from None
 
 

@@ -87,7 +87,8 @@ class Content:
         """The manifests and all that they list."""
         named = set(manifests)
         for manifest in list(named):
-            with suppress(FileNotFoundError):
+            # One that cannot be read starts no task, and must not stop the clearing of all the rest.
+            with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
                 named |= manifest_format.closure(self.path, manifest)
         return named
 

@@ -8,6 +8,7 @@ from workbench.formats.text.sanitize import plain, quoted
 from workbench.model.container import Container, Kind
 from workbench.model.request import Deps
 
+LONGEST_REFERENCE = 1000
 _FILE = re.compile(r"[./~].*|.*\.(sif|tar|tar\.\w+|tgz)", re.IGNORECASE | re.DOTALL)
 _REFERENCE = re.compile(
     r"((docker|oras|library)://)?([A-Za-z0-9][\w.-]*(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:[0-9a-f]{32,})?",
@@ -30,14 +31,18 @@ def read_image(node: Node) -> Container | None:
     path = node._replace(value=text).path()
     if _FILE.fullmatch(text) or text != node.word().strip():
         return Container(path, _kind_of(node, path))
-    if len(text) > 1000 or not _REFERENCE.fullmatch(text):
+    if len(text) > LONGEST_REFERENCE:
+        raise node.error(f"an image's name has {LONGEST_REFERENCE:,} characters at most.")
+    if not _REFERENCE.fullmatch(text):
         shown = quoted(re.sub(r"[^/]*:[^/]*@(?=.*/)", "", text))
         raise node.error(f"{shown} is not an image. Write it like python:3.12, in lower case, or name a file.")
     return Container(text.removeprefix("docker://"))
 
 
 def _kind_of(node: Node, path: str) -> Kind:
+    import lzma
     import tarfile
+    import zlib
 
     if not os.path.isfile(path):
         what = "is a folder" if os.path.isdir(path) else "is no file here"
@@ -52,7 +57,7 @@ def _kind_of(node: Node, path: str) -> Kind:
             names = {os.path.normpath(member.name) for member in archive}
     except OSError as error:
         raise node.error(f"{plain(path)} cannot be read: {error.strerror or error}.") from None
-    except (tarfile.TarError, EOFError):
+    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError):
         names = set()
     if names & {"manifest.json", "oci-layout"}:
         return "docker-archive" if "manifest.json" in names else "oci-archive"

@@ -67,7 +67,7 @@ class _Parser:
             return node._replace(value=self._string())
         bare = _BARE.match(self._text, self._position)
         if bare is None:
-            raise self.expected("a value, with text in straight double quotes")
+            raise self.expected("true, false, null or another value, with text in straight double quotes")
         self._position = bare.end()
         if bare[1]:
             return node._replace(value=f"{Decimal(bare[1]):f}", is_number=True)

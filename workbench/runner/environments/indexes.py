@@ -91,7 +91,7 @@ def _uv_settings(env: Mapping[str, str]) -> Indexes:
 
     defaults = [env.get("UV_DEFAULT_INDEX", ""), env.get("UV_INDEX_URL", "")]
     extra = f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}".split()
-    for table in re.findall(r"(?s)(?:\[\[index\]\]|\{)(.*?)(?=\n\s*\[|\}|\Z)", text):
+    for table in re.findall(r"(?s)(?:\[\[index\]\]|\{)(.*?)(?=\n[ \t]*\[|\}|\Z)", text):
         if values("url", table) and not re.search(r"\bexplicit\s*=\s*true", table):
             named = "=".join(values("name", table) + values("url", table))
             (defaults if re.search(r"\bdefault\s*=\s*true", table) else extra).append(named)

@@ -183,7 +183,7 @@ class MetricsFile:
         finally:
             os.close(descriptor)
         self._offset, self._mark = self._offset + len(data), (self._mark + data)[-_MARK_BYTES:]
-        *lines, rest = (self._unfinished + data).split(b"\n")
+        *lines, rest = (self._unfinished + data).replace(b"\r", b"\n").split(b"\n")
         self._unfinished = rest[: LONGEST_LINE_BYTES + 1]
         for line in lines:
             self._digest.add_line(line)
