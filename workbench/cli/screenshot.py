@@ -10,9 +10,9 @@ from workbench.demo.director import arriving_work
 from workbench.demo.lab import throwaway_lab
 from workbench.tui.app import WorkbenchApp
 
-SIZE = (132, 32)
-BUSIEST_S = 24
-"""By then the booking has suspended a job, and a log has some lines."""
+SIZE = (132, 42)
+BUSIEST_S = 32
+"""By then the booking has suspended a job, the idle holder is warned, and the sweep's curves have parted."""
 
 
 def self_contained(svg: str) -> str:
@@ -28,8 +28,10 @@ async def _picture(cluster_file: Path) -> str:
     app = WorkbenchApp(str(cluster_file), demo=True)
     async with app.run_test(size=SIZE) as pilot:
         await pilot.pause(BUSIEST_S)
-        await pilot.press("colon", *"resnet", "enter")
-        await pilot.pause(1.5)
+        await pilot.press("colon", *"lr-sweep", "enter")
+        await pilot.pause(1)
+        await pilot.press("v")
+        await pilot.pause(2)
         return app.export_screenshot(title="workbench demo")
 
 

@@ -118,6 +118,11 @@ def host_listing(cut: Cut) -> Listing[HostRow]:
         identify=lambda row: row.name,
         name=lambda row: row.name,
         words=_words,
+        fields={
+            "user": lambda row: [lease.user for lease in (*row.holding, *row.booked)],
+            "host": lambda row: [row.name],
+            "state": lambda row: [row.host.state],
+        },
         order=lambda row: natural(row.name),
         empty=cells.NO_HOSTS,
     )

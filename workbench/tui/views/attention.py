@@ -45,8 +45,8 @@ def _gravity(concern: Concern) -> tuple[int, float, str]:
 CONCERNS = Listing[Concern](
     title="Attention",
     columns=[
-        Column("WHAT", 9, _kind, lambda it: it.kind, is_id=True),
-        Column("ABOUT", 8, lambda it: cells.shortened(it.subject, 32), lambda it: natural(it.subject), is_id=True),
+        Column("WHAT", 9, _kind, lambda it: it.kind),
+        Column("ABOUT", 16, lambda it: it.subject, lambda it: natural(it.subject), grow=1),
         Column(
             "USER",
             4,
@@ -55,13 +55,15 @@ CONCERNS = Listing[Concern](
             is_id=True,
         ),
         Column("FOR", 3, lambda it: cells.age(it.since), lambda it: cells.instant_order(it.since), right=True),
-        Column("WHY", 12, lambda it: cells.short_times(it.message), grow=1, minor=1),
+        Column("WHY", 12, lambda it: cells.short_times(it.message), grow=1),
     ],
     identify=lambda it: (it.kind, it.subject),
     words=lambda it: (_kind(it)[0][0], it.level, it.subject, it.user, it.host, it.message),
     order=_gravity,
     empty="Nothing needs attention.",
     streams=True,
+    fields={"user": lambda it: [it.user], "host": lambda it: [it.host], "state": lambda it: [it.level]},
+    is_fitted=True,
 )
 
 

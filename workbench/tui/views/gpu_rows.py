@@ -145,6 +145,8 @@ GPUS = Listing[Gpu](
     identify=lambda gpu: (gpu.host, gpu.index),
     name=lambda gpu: f"{gpu.host} GPU {gpu.index}",
     words=_words,
+    fields={"user": _users, "host": lambda gpu: [gpu.host], "state": lambda gpu: [standing(gpu)]},
+    is_fitted=True,
     order=lambda gpu: (natural(gpu.host), gpu.index),
     empty="No host has a GPU. `workbench doctor` says what each host's nvidia-smi reports.",
 )

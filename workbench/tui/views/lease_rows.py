@@ -69,6 +69,8 @@ LEASES = Listing[Lease](
     order=lambda lease: (not is_live(lease), -lease.id),
     empty="Nothing runs or is booked. Press {leases.book} to book.",
     streams=True,
+    fields={"user": lambda it: [it.user], "host": lambda it: it.hosts, "state": lambda it: [it.state]},
+    is_fitted=True,
 )
 
 
