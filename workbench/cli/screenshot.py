@@ -10,8 +10,8 @@ from workbench.demo.director import arriving_work
 from workbench.demo.lab import throwaway_lab
 from workbench.tui.app import WorkbenchApp
 
-SIZE = (132, 42)
-BUSIEST_S = 32
+SIZE = (136, 40)
+BUSIEST_S = 25
 """By then the booking has suspended a job, the idle holder is warned, and the sweep's curves have parted."""
 
 

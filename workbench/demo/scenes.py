@@ -52,7 +52,7 @@ def sweep(client: Client) -> None:
     """Simulated hosts make up the curves."""
     if client.jobs(name="lr-sweep", state="waiting"):
         return
-    grid = ["lr=0.1,0.01,0.001,0.0001", "batch=32,128"]
+    grid = ["lr=0.03,0.003,0.001", "batch=32,256"]
     command = ["python", "train.py", "--lr", "{lr}", "--batch", "{batch}"]
     client.submit(command, name="lr-sweep", role="speech", grid=grid, cpus=4, mem="32G", gpus=1, time="90s")
 

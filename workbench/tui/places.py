@@ -43,7 +43,7 @@ def go_to_one_of(context: AppContext, places: Sequence[Place]) -> None:
     if len(places) == 1:
         go_to(context, places[0])
         return
-    palette = Palette(_command(context, place) for place in places)
+    palette = Palette((_command(context, place) for place in places), "which of these?")
     context.push_screen(palette, chosen)
     palette.complete([])
 

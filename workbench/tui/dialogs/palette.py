@@ -45,8 +45,9 @@ def search(commands: Sequence[Command], query: str) -> list[Command]:
 class Palette(Popup[Command], TakesTyping):
     """It reads the keys itself, so that none typed straight after `:` is lost while it opens."""
 
-    def __init__(self, commands: Iterable[Command]) -> None:
+    def __init__(self, commands: Iterable[Command], hint: str = "an action, view, theme, host, job or service") -> None:
         super().__init__()
+        self._hint = hint
         self._commands = list(commands)
         self._matches = self._commands
         self._query = ""
@@ -118,7 +119,7 @@ class Palette(Popup[Command], TakesTyping):
         height, width = max(1, min(20, self.app.size.height - 9)), min(self.app.size.width, 78) - 4
         self._top = min(self._cursor, max(self._top, self._cursor - height + 1))
         end = min(len(self._matches), self._top + height)
-        hint = "" if self._query else "an action, view, theme, host, job or service"
+        hint = "" if self._query else self._hint
         lines = [to_content([(": ", "accent"), (self._query, "text"), ("▏", "accent"), (hint, "muted")]), Content()]
         lines += [self._line(index, width) for index in range(self._top, end)]
         if not self._matches:

@@ -54,11 +54,11 @@ LEASES = Listing[Lease](
         ),
         Column("USER", 5, lambda lease: [owner(lease.user)], lambda lease: lease.user, is_id=True),
         Column("STATE", 11, _state, lambda lease: lease.state),
-        Column("KIND", 11, lambda lease: cells.muted(lease.kind), lambda lease: lease.kind, minor=4),
+        Column("KIND", 11, lambda lease: cells.muted(lease.kind), lambda lease: lease.kind, minor=5),
         Column("TASK", 7, _work, lambda lease: lease.job or 0, minor=2),
-        Column("ROLE", 7, lambda lease: lease.role, lambda lease: lease.role, minor=5),
-        Column("HOSTS", 8, lambda lease: compress(lease.hosts) or NOTHING, lambda lease: lease.hosts, grow=1),
-        Column("HOLDS", 12, _holds, lambda lease: lease.cpus * lease.nodes, grow=1, minor=1),
+        Column("ROLE", 7, lambda lease: lease.role, lambda lease: lease.role, minor=6),
+        Column("HOSTS", 14, lambda lease: compress(lease.hosts) or NOTHING, lambda lease: lease.hosts, grow=1),
+        Column("HOLDS", 12, _holds, lambda lease: lease.cpus * lease.nodes, minor=1),
         Column(
             "START", 12, lambda lease: cells.clock(lease.start), lambda lease: cells.instant_order(lease.start), minor=1
         ),
