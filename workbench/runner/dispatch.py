@@ -135,8 +135,10 @@ class Dispatcher:
             if handle.key in self._live:
                 self._live[handle.key].sample = message["sample"]
             return
-        handle.answered = True
         record = message["record"]
+        if record and handle.answered and record["key"] != handle.key:
+            return  # It has been released from that attempt, and must not be released from its next.
+        handle.answered = True
         if record is None:
             key = handle.key
             self.pool.release(handle)
@@ -190,15 +192,19 @@ class Dispatcher:
         rebooted = record.get("boot", self._boot) != self._boot
 
         def clear_up() -> None:
-            if "container_removal" in record:
-                from .containers.removal import remove_container
-
-                remove_container(record, self._login_env)
+            self._remove_container(record)
             if not rebooted:
                 processes.kill_strays(self._folder.attempt(key, "sandbox"))
+                self._remove_container(record)  # The runtime's client may have made it only now.
             self._loop.post(lambda: self._lose(record, "the host restarted" if rebooted else "its supervisor died"))
 
         in_background(clear_up)
+
+    def _remove_container(self, record: Record) -> None:
+        if "container_removal" in record:
+            from .containers.removal import remove_container
+
+            remove_container(record, self._login_env)
 
     def _lose(self, record: Record, why: str) -> None:
         key = record["key"]

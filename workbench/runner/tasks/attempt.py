@@ -175,7 +175,8 @@ class Attempt:
         elif kind == "resent":
             if self.record.pop("lacks", None) and order["failure"]:
                 self._end("launch_failed", order["failure"])
-            self._tell()
+            else:
+                self._tell()
         elif kind == "signal":
             self._pass_signal(order["signal"], order["to"])
         elif kind in ("stop", "checkpoint") and self._preparing:
