@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 
@@ -37,6 +38,8 @@ def main() -> None:
         print_meeting_point()
         return
     role, folder, argument = sys.argv[1:]
+    if argument != "delegated":  # That one finds the zipapp by its modules' paths.
+        _outlast_the_zipapp()
     if role == "supervisor":
         from .tasks.supervisor import supervise
 
@@ -54,3 +57,9 @@ def main() -> None:
         from .server import Server, serve
 
         serve(folder, Server, use_login_shell=argument == "login")
+
+
+def _outlast_the_zipapp() -> None:
+    """Modules are imported as they are needed, perhaps days after someone has removed the host's folder."""
+    package = sys.modules[__package__]
+    package.__path__ = [f"/proc/self/fd/{os.open(sys.argv[0], os.O_RDONLY)}/{__package__}"]

@@ -190,3 +190,13 @@ def test_a_marathon_app_runs_its_entry_point_with_volumes_and_checks(lab, host):
     assert (place / "made").stat().st_uid == uid_of("ada")
     lab.ada.service_remove(f"/{host}")
     until(lambda: not sleepers(lab))
+
+
+def test_a_task_ends_well_though_its_runners_zipapp_was_removed(lab, host):
+    job = submit(lab, host, "until [ -e ~/go ]; do sleep 0.1; done; rm ~/go")
+    lab.ada.until_state(job, "running")
+    for zipapp in lab.home_on(host, "ada").glob(".local/state/workbench/hosts/*/*/*.pyz"):
+        zipapp.unlink()
+    (lab.home_on(host, "ada") / "go").touch()
+    assert lab.ada.finish(job).state == "succeeded"
+    assert not containers(lab, host)
