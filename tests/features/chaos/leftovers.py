@@ -11,7 +11,7 @@ from tests.features.chaos.workload import SECRET
 from tests.features.sharing.machine import uid_of
 
 LISTENING, SSH_PORT = "0A", 22
-PODMANS_PAUSE = ["podman", ""], ["catatonit", "-P", ""]
+PODMANS_PAUSE = re.compile(r"\S*(podman|catatonit -P) ")
 """Without root, Podman keeps one such process for all of an account's containers."""
 LASTING_ON_A_HOST = re.compile(
     r"\.profile|\.ssh/authorized_keys|\.local/share/containers/.*|\.config/cni/.*"
@@ -66,7 +66,7 @@ def containers(host):
 
 def processes(machine):
     for each in machine.processes():
-        if each.uid != 0 and each.words not in PODMANS_PAUSE:
+        if each.uid != 0 and not PODMANS_PAUSE.fullmatch(" ".join(each.words)):
             yield f"a process is left on {machine.name}: {each}"
 
 

@@ -75,19 +75,18 @@ class LabMachine(Machine):
         return found
 
     def fill_disk(self, leaving_bytes):
-        with open(self.homes / "filler", "wb") as filler:
-            while (free := _free_bytes(self.homes)) > leaving_bytes:
-                with suppress(OSError):  # Someone else took some first.
-                    size = os.fstat(filler.fileno()).st_size
-                    os.posix_fallocate(filler.fileno(), size, free - leaving_bytes)
+        """It shrinks to what it holds, which is quicker than writing a large file."""
+        while True:
+            disk = os.statvfs(self.homes)
+            with suppress(subprocess.CalledProcessError):  # It has come to hold more meanwhile.
+                return self._resize_disk((disk.f_blocks - disk.f_bfree) * disk.f_frsize + leaving_bytes)
 
     def free_disk(self):
-        (self.homes / "filler").unlink()
+        self._resize_disk(DISK_MB << 20)
 
-
-def _free_bytes(path):
-    disk = os.statvfs(path)
-    return disk.f_bavail * disk.f_frsize
+    def _resize_disk(self, size):
+        command = [*self.enter, "mount", "-o", f"remount,size={size}", self.folder / "homes"]
+        subprocess.run(command, check=True, stderr=subprocess.DEVNULL)
 
 
 class Host(LabMachine):
