@@ -16,7 +16,7 @@ R = TypeVar("R")
 
 _CHANGING_ID = re.compile(
     r"(submit|controller)\..*|policy\.(edit|try|outside|fill|go_back|load|discard)"
-    r"|.*[._](apply|book|clone|collect|drain|extend|file|launch|modify|scale|shell|submit)"
+    r"|.*[._](apply|book|clone|collect|drain|extend|file|forward|launch|modify|rerun|scale|shell|submit)"
 )
 
 

@@ -35,6 +35,9 @@ async def test_the_template_is_tried_then_applied_and_the_forms_obey_it(lab):
         )
         assert lab.client.policy_show().text is None
         tui.burst("ctrl+s")
+        await tui.see(r"would refuse 1 recent request\?", r"│ +\d month  \w+  .*at most 336 hours")
+        assert lab.client.policy_show().text is None
+        tui.burst("y")
         await tui.see("✓ version 1 in force")
 
         tui.burst("4")

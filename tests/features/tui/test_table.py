@@ -1,5 +1,6 @@
 import random
 from collections import namedtuple
+from dataclasses import replace
 
 import pytest
 from rich.cells import cell_len
@@ -10,7 +11,7 @@ from workbench.bundled import bundled_folder
 from workbench.tui import cells
 from workbench.tui.settings.themes import read_theme
 from workbench.tui.widgets.pane import Pane
-from workbench.tui.widgets.rows import Column, Listing, Rows, fit_columns
+from workbench.tui.widgets.rows import Column, Listing, Rows, fit_columns, share_width
 
 Row = namedtuple("Row", "id name")
 
@@ -128,3 +129,53 @@ def test_minor_columns_go_when_they_do_not_fit():
 def test_a_meter_is_empty_or_full_only_when_it_really_is():
     drawn = ["".join(text for text, _ in cells.meter(used, 1000, 4)) for used in (0, 1, 999, 1000, 2000)]
     assert drawn == ["····", "■···", "■■■·", "■■■■", "■■■■"]
+
+
+@pytest.mark.parametrize(
+    ("query", "shown"),
+    [
+        ("user:ada", [1]),
+        ("USER:Ada,bob", [1, 3]),
+        ("user:a*", [1, 2]),
+        ("user:*d*m", [2]),
+        ("!user:ada", [2, 3]),
+        ("!ada", [3]),
+        ("user: b", [3]),
+        ("colour:red", []),
+        ("!", []),
+    ],
+)
+def test_a_filter_takes_fields_and_leaves_words_out(query, shown):
+    rows = Rows(replace(listing(), fields={"user": lambda row: [row.name]}))
+    rows.update([Row(1, "ada"), Row(2, "adam"), Row(3, "Bob")], complete=True)
+    rows.set_query(query)
+    assert rows.shown == shown
+
+
+def test_width_goes_to_the_columns_whose_rows_need_it():
+    name, note, extra = Column("NAME", 10, str, grow=1), Column("NOTE", 10, str, grow=3), Column("X", 6, str, minor=5)
+    assert share_width({name: 30, note: 4, extra: 6}, 60) == [(name, 30), (note, 4), (extra, 6)]
+    assert share_width({name: 30, note: 90, extra: 6}, 42) == [(name, 10), (note, 30)]
+
+
+@asynchronous
+async def test_all_that_the_filter_shows_is_marked_and_the_cursor_stays_with_the_live_rows():
+    def is_over(row):
+        return row.name == "over"
+
+    kind = replace(listing(), is_over=is_over, order=lambda row: (is_over(row), row.id))
+    async with driving(OnePane(kind), (40, 8)) as tui:
+        pane, table = tui.app.pane, tui.app.pane.table
+        table.update([Row(index, "live") for index in range(20)], complete=True)
+        await tui.see("▌ live +0")
+        table.update([Row(0, "over")], complete=False)
+        await tui.see("▌ live +1")
+        await tui.press("end")
+        table.update([Row(-1, "live")], complete=False)
+        await tui.see("▌ over +0")
+
+        pane.set_filter("!over")
+        await tui.press("A")
+        assert len(table.targets) == 20
+        await tui.press("A")
+        assert table.targets == [table.selected]

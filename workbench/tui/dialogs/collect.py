@@ -21,12 +21,12 @@ class CollectForm(FormScreen[list[str]]):
     VERB = "Collect"
     DEFAULT_CSS = "CollectForm FormField { min-width: 100%; }"
 
-    def __init__(self, rows: Sequence[Job | Task]) -> None:
+    def __init__(self, rows: Sequence[Job | Task], patterns: Sequence[str] = ()) -> None:
         noun = "job" if isinstance(rows[0], Job) else "task"
         super().__init__(
             {}, f"Collect from {f'{noun} {rows[0].id}' if len(rows) == 1 else cells.count(len(rows), noun)}"
         )
-        self._rows = rows
+        self._rows, self._patterns = rows, shlex.join(patterns)
         self._notes: list[str] = []
         self._background = context_of(self).background
 
@@ -35,7 +35,7 @@ class CollectForm(FormScreen[list[str]]):
         several = " Each gets a folder there, named by its id." * (len(self._rows) > 1)
         folder = FormField("folder", "", f"Where the files go, on this machine.{several}", os.getcwd())
         help = "Patterns such as out/*.csv, with spaces between. Left empty, the job's own."
-        patterns = FormField("collect", "", help, own.pop() if len(own) == 1 else "")
+        patterns = FormField("collect", self._patterns, help, own.pop() if len(own) == 1 else "")
         yield Vertical(*self.row([folder]), *self.row([patterns]), classes="group")
 
     def _destinations(self, form: Form) -> list[tuple[str, str]]:

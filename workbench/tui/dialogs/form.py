@@ -9,7 +9,7 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import Button, Checkbox, Input, Label, Static
+from textual.widgets import Button, Checkbox, Collapsible, Input, Label, Static
 
 from workbench.client.client import Client
 from workbench.formats.job.options import JobOption
@@ -187,6 +187,9 @@ class FormScreen(ModalScreen[T]):
     def _show_problem(self, name: str, message: str) -> None:
         self._problems[name].tell(message and f"{self._fields[name].label}: {message}")
         self._fields[name].set_class(bool(message), "wrong")
+        for fold in self._fields[name].ancestors if message else ():
+            if isinstance(fold, Collapsible):
+                fold.collapsed = False
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         # Closing would not call back a submission that is on its way, and a second one would run the job twice.

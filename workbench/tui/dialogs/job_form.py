@@ -18,6 +18,7 @@ Form = Mapping[str, str | bool]
 
 _OPTIONS = {field.name: field for field in OPTIONS}
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
+_PARAMETER = re.compile(r"\{\w+\}")
 _PLAIN_WORDS = re.compile(r"[\w@%+:,./-]+( [\w@%+=:,./ -]*)?")
 _SHELL_WORDS = frozenset({".", "source", "exit", "exec", "cd", "export", "ulimit", "umask", "time", "eval", ":"})
 
@@ -25,7 +26,7 @@ _SHELL_WORDS = frozenset({".", "source", "exit", "exec", "cd", "export", "ulimit
 def command_of(form: Form) -> list[str] | str:
     """Words if that is all there is, so that no shell is involved; else the line, for the shell."""
     line = str(form.get("command", "")).strip()
-    if _PLAIN_WORDS.fullmatch(_QUOTED.sub("_", line)) and line.split()[0] not in _SHELL_WORDS:
+    if _PLAIN_WORDS.fullmatch(_PARAMETER.sub("_", _QUOTED.sub("_", line))) and line.split()[0] not in _SHELL_WORDS:
         return shlex.split(line)
     return line
 
@@ -66,8 +67,10 @@ def check(form: Form) -> dict[str, str]:
 def check_flags(form: Form) -> dict[str, str]:
     errors = {}
     for name, value in _filled(form).items():
+        # A bare throttle is right only for a sweep, which another field or the file may make.
+        sweep = {"grid": "any=1"} if name == "array" and str(value).strip().startswith("%") else {}
         try:
-            read_job("true", None, flags_of({name: value}))
+            read_job("true", None, flags_of({name: value, **sweep}))
         except InputError as error:
             errors[name] = re.sub(rf"^`?(--)?{name}(\[\d+\])?`?: ", "", str(error))
     return errors

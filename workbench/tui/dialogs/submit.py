@@ -1,17 +1,17 @@
 """The submit form. Its fields are those of `workbench submit`, so a new flag appears here by itself."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from textual.containers import Vertical
 from textual.content import Content
 from textual.timer import Timer
 from textual.widget import Widget
-from textual.widgets import Static
+from textual.widgets import Collapsible, Static
 
 from workbench.client.client import Client
-from workbench.formats.job.options import OPTIONS
+from workbench.formats.job.options import OPTIONS, JobOption
 from workbench.formats.text.hostnames import compress
 from workbench.formats.text.units import format_bytes, format_duration
 from workbench.protocol.views import Job
@@ -19,8 +19,11 @@ from workbench.tui.cells import Line, muted, resources, short_times, to_content
 from workbench.tui.context import context_of
 from workbench.tui.dialogs.form import FormField, FormScreen, Problems
 from workbench.tui.dialogs.job_form import Form, check, command_line, command_of, file_of, flags_of
+from workbench.tui.settings.hints import with_keys
 
 PER_ROW = 3
+COMMON = ("cpus", "mem", "gpus", "time", "deps", "grid")
+"""Below the command, the name and the file. The other fields are folded away by section."""
 _COMMAND_HELP = "What to run, as you would type it in a shell. All else is optional."
 _FILE_HELP = "A job file or batch script. The other fields override it; a script takes Command as its arguments."
 TYPING_PAUSE_S = 0.4
@@ -48,6 +51,11 @@ class SubmitForm(FormScreen[Job]):
     SubmitForm #verdict { margin: 0 1; max-height: 4; }
     SubmitForm #field-file { min-width: 100%; }
     SubmitForm FormField Label { min-width: 12; }
+    SubmitForm Collapsible { padding: 0; border: none; background: transparent; }
+    SubmitForm Collapsible:focus-within { background-tint: transparent; }
+    SubmitForm Collapsible Contents { padding: 0 0 1 0; }
+    SubmitForm CollapsibleTitle { max-width: 100%; text-style: none; text-wrap: nowrap; text-overflow: ellipsis; }
+    SubmitForm CollapsibleTitle:focus { background: $tone-selection; text-style: bold; }
     """
     VERTICAL_BREAKPOINTS = [(0, "short"), (TALL, "tall")]
 
@@ -64,12 +72,32 @@ class SubmitForm(FormScreen[Job]):
         name = next(self.field(field) for field in OPTIONS if field.name == "name")
         file = FormField("file", self.given.get("file", ""), _FILE_HELP, "or a job file or batch script")
         yield Vertical(*self.row([command, name]), *self.row([file]), classes="group")
-        others = (field for field in OPTIONS if field.name != "name")
-        for _, section in groupby(others, lambda field: field.section):
-            fields = [self.field(field) for field in sorted(section, key=lambda field: field.kind == "switch")]
-            rows = [part for start in range(0, len(fields), PER_ROW) for part in self.row(fields[start:][:PER_ROW])]
-            yield Vertical(*rows, classes="group")
+        by_name = {field.name: field for field in OPTIONS}
+        yield Vertical(*self._rows([self.field(by_name[name]) for name in COMMON]), classes="group")
+        others = (field for field in OPTIONS if field.name not in ("name", *COMMON))
+        yield Vertical(*(self._fold(*section) for section in groupby(others, lambda it: it.section)), classes="group")
         yield self._verdict
+
+    def _rows(self, fields: list[FormField]) -> list[Widget]:
+        return [part for start in range(0, len(fields), PER_ROW) for part in self.row(fields[start:][:PER_ROW])]
+
+    def _fold(self, section: str, options: Iterable[JobOption]) -> Collapsible:
+        """It starts open if any of its fields is filled, so that nothing is submitted unseen."""
+        fields = [self.field(each) for each in sorted(options, key=lambda each: each.kind == "switch")]
+        names = ", ".join(field.flag.replace("_", "-") for field in fields)
+        return Collapsible(
+            *self._rows(fields),
+            title=f"[$tone-text]{section:<22}[/][$tone-muted]{names}[/]",
+            collapsed=not any(self.given.get(field.flag) for field in fields),
+            collapsed_symbol="▸",
+            expanded_symbol="▾",
+        )
+
+    def on_descendant_focus(self) -> None:
+        if self.focused and isinstance(self.focused.parent, Collapsible) and not self.sending:
+            self.tell(muted(with_keys(self.app, "Enter shows or hides these fields. {form.submit} submits.")))
+        else:
+            super().on_descendant_focus()
 
     def on_mount(self) -> None:
         self._run_preflight()

@@ -122,6 +122,11 @@ def describe(row: Replayed | Version) -> Facts:
     ]
 
 
+def describe_refusal(result: PolicyResult) -> Line:
+    name = " ".join(str(part) for part in (result.job, result.name) if part)
+    return [(f"{name}  ", "text"), (f"{result.user}  ", "muted"), *_message(result)]
+
+
 def describe_log(policy: Policy) -> Facts:
     """Newest first, so that the latest lines are in sight without scrolling."""
     lines = [

@@ -14,14 +14,17 @@ from workbench.tui.details.job import describe_spec, fetch_history, fetch_why, l
 from workbench.tui.details.log import LogTab
 from workbench.tui.details.pane import Details, Facts, FactsTab, FetchedTab
 from workbench.tui.dialogs.collect import CollectForm
+from workbench.tui.dialogs.forward import ForwardForm, Forwards
 from workbench.tui.dialogs.job_form import form_of
 from workbench.tui.dialogs.modify import ModifyForm
+from workbench.tui.dialogs.rerun import RerunForm
 from workbench.tui.dialogs.submit import SubmitForm
 from workbench.tui.feed import Subscription
 from workbench.tui.hosts.names import drops_domains
 from workbench.tui.polling import Poll
 from workbench.tui.view import TableView
 from workbench.tui.views.job_actions import JOB_ACTIONS, RETRYABLE
+from workbench.tui.views.job_entrances import ENTRANCES, is_running, one_task
 from workbench.tui.views.job_rows import Work, WorkRows, tasks_in
 from workbench.tui.views.result_columns import Results
 from workbench.tui.widgets.pane import Pane
@@ -40,7 +43,7 @@ def _is_sweep(job: Job) -> bool:
 class JobsView(TableView):
     TITLE = "Jobs"
     KEY = "4"
-    ACTIONS = JOB_ACTIONS
+    ACTIONS = (*JOB_ACTIONS, *ENTRANCES)
     KEYS_OF_PARTS = LogTab.BINDINGS
     BINDINGS = [
         Binding("enter", "open", "open", tooltip="list the job's tasks", id="jobs.open"),
@@ -52,6 +55,9 @@ class JobsView(TableView):
         Binding("y", "details('History')", "history", show=False, tooltip="its history", id="jobs.history"),
         Binding("i", "details('Spec')", "spec", show=False, tooltip="what it asked for", id="jobs.spec"),
         *(action.binding for action in ACTIONS),
+        Binding("f", "forward", "forward", tooltip="forward one of its ports to here", id="jobs.forward"),
+        Binding("F", "stop_forwarding", "unforward", tooltip="stop forwarding its ports", id="jobs.unforward"),
+        Binding("R", "rerun", "rerun", tooltip="run it again, as a new job", id="jobs.rerun"),
         Binding("m", "modify", "modify", tooltip="change its time limit, size or place", id="jobs.modify"),
         Binding("c", "clone", "clone", tooltip="submit a job like it", id="jobs.clone"),
         Binding("C", "collect", "collect", tooltip="copy its results here", id="jobs.collect"),
@@ -76,6 +82,7 @@ class JobsView(TableView):
         self._users: set[str] = set()
         self._partitions: set[str] = set()
         self._hosts: list[str] = []
+        self._forwards = Forwards(self, self._show_forwards)
         self._results = Results(lambda: self._tasks.table.rows.descending)
         self._headings: tuple[str, ...] = ()
         self._results_due = False
@@ -246,6 +253,12 @@ class JobsView(TableView):
             return bool(self._modifiable())
         if action == "collect":
             return bool(self._collectable())
+        if action == "forward":
+            return any(map(is_running, self.targets))
+        if action == "stop_forwarding":
+            return bool(self._forwards.open and (row := self.subject) and self._forwards.of(str(row.id)))
+        if action == "rerun":
+            return (job := self._opened or self._jobs.table.selected) is not None and not job.shell
         if action == "mine":
             return not self._opened
         if action in ("clone", "curves"):
@@ -267,6 +280,32 @@ class JobsView(TableView):
             self._curves_tab.next_metric()
         else:
             self.action_details("Curves")
+
+    def action_forward(self) -> None:
+        context, rows = context_of(self), list(filter(is_running, self.targets))
+        if self.check_owns(rows) and (row := one_task(context, rows)):
+            job = self._opened or row
+            assert isinstance(job, Job)
+            form = ForwardForm(str(row.id), next(iter(job.options.get("port", ())), ""))
+            context.push_screen(form, lambda forward: self._forwards.add(context, forward) if forward else None)
+
+    def action_stop_forwarding(self) -> None:
+        for forward in self._forwards.of(str(self.subject.id)):
+            forward.close()
+
+    def _show_forwards(self) -> None:
+        for pane in self.panes:
+            pane.set_remark(str(self._forwards))
+        self.refresh_bindings()
+
+    def on_unmount(self) -> None:
+        for forward in self._forwards.open:
+            forward.close()
+
+    def action_rerun(self) -> None:
+        if (job := self._opened or self._jobs.table.selected) and self.check_owns([job]):
+            only_failed = 0 < tasks_in(job, *RETRYABLE) < sum(job.counts.values()) and job.nodes == 1
+            self.app.push_screen(RerunForm(job, only_failed=only_failed))
 
     def action_mine(self) -> None:
         status, words = context_of(self).status, self._jobs.table.rows.query.split()

@@ -8,7 +8,7 @@ from textual.app import ComposeResult, SuspendNotSupported
 from textual.binding import Binding
 
 from workbench.client.client import Client
-from workbench.protocol.views import Changes, Policy, PolicyTrial, PolicyVersion
+from workbench.protocol.views import Changes, Policy, PolicyResult, PolicyTrial, PolicyVersion
 from workbench.tui import cells
 from workbench.tui.background import FAILURES
 from workbench.tui.context import context_of
@@ -18,7 +18,16 @@ from workbench.tui.feed import Subscription
 from workbench.tui.policy.draft import Draft
 from workbench.tui.policy.lua import Fault
 from workbench.tui.policy.outside import edit_outside
-from workbench.tui.policy.rows import REPLAY, VERSIONS, Replayed, Version, describe, describe_log, summarise
+from workbench.tui.policy.rows import (
+    REPLAY,
+    VERSIONS,
+    Replayed,
+    Version,
+    describe,
+    describe_log,
+    describe_refusal,
+    summarise,
+)
 from workbench.tui.settings.hints import with_keys
 from workbench.tui.view import TableView
 from workbench.tui.widgets.pane import Pane
@@ -26,6 +35,18 @@ from workbench.tui.widgets.pane import Pane
 REPLAYED = 100
 _CANNOT_TRY = "No replay here: it runs the script, which takes the right to change it."
 _TRY = Binding("ctrl+r", "try", "try", tooltip="replay recent submissions", id="policy.try")
+
+
+def newly_refused(client: Client, text: str, in_force: str | None) -> list[PolicyResult]:
+    """Recent requests that were accepted, and that `text` refuses where the policy in force would not."""
+
+    def refused(script: str) -> list[PolicyResult]:
+        results = client.policy_test(text=script, limit=REPLAYED).results
+        return [each for each in results if each.was_accepted and not each.accepted]
+
+    found = refused(text) if text != in_force else []
+    known = {(each.job, each.submitted_at) for each in refused(in_force)} if found and in_force else set()
+    return [each for each in found if (each.job, each.submitted_at) not in known]
 
 
 class LogTab(FactsTab):
@@ -209,8 +230,8 @@ class PolicyView(TableView):
     def action_apply(self) -> None:
         self._apply(self._draft.text, self._draft.base)
 
-    def _apply(self, text: str, replacing: str | None) -> None:
-        """Put `text` in force, if the policy is still `replacing`. Otherwise ask first."""
+    def _apply(self, text: str, replacing: str | None, *, may_refuse: bool = False) -> None:
+        """Put `text` in force. Ask first if the policy is no longer `replacing`, or would newly refuse recent jobs."""
         background = context_of(self).background
 
         def attempt(client: Client) -> None:
@@ -222,6 +243,8 @@ class PolicyView(TableView):
                     background.deliver(
                         self, lambda fault: self._broken(fault, text), Fault(check.error or "", check.line)
                     )
+                elif not may_refuse and (refused := newly_refused(client, text, current.text)):
+                    background.deliver(self, lambda found: self._ask_to_refuse(found, text, current.text), refused)
                 else:
                     background.deliver(self, lambda policy: self._applied(policy, text), client.policy_apply(text=text))
             except FAILURES as error:
@@ -241,6 +264,18 @@ class PolicyView(TableView):
             "Replace it",
         )
         self.app.push_screen(Confirm(question), lambda yes: self._apply(text, policy.text) if yes else None)
+
+    def _ask_to_refuse(self, refused: Sequence[PolicyResult], text: str, replacing: str | None) -> None:
+        self._applying = False
+        question = Question(
+            f"Apply a policy that would refuse {cells.count(len(refused), 'recent request')}?",
+            list(map(describe_refusal, refused)),
+            "They go on, but new ones like them will be refused.",
+            "Apply it",
+        )
+        self.app.push_screen(
+            Confirm(question), lambda yes: self._apply(text, replacing, may_refuse=True) if yes else None
+        )
 
     def _broken(self, fault: Fault, text: str) -> None:
         self._draft.show_fault(fault, text, jump=True)
