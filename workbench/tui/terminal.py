@@ -11,6 +11,8 @@ from workbench.client.client import Client
 from workbench.protocol.views import Status
 from workbench.tui.context import AppContext
 
+_INTERRUPTED = 128 + signal.SIGINT
+
 
 def open_shell(app: AppContext, *flags: str) -> None:
     hand_terminal_to(app, "shell", *flags)
@@ -35,7 +37,7 @@ def _run_shell(command: list[str], name: str) -> str:
     before = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is meant for the shell.
     try:
         status = subprocess.call(command)
-        if status and sys.stdin.isatty():  # The TUI would cover the reason at once.
+        if status not in (0, _INTERRUPTED) and sys.stdin.isatty():  # The TUI would cover the reason at once.
             with contextlib.suppress(EOFError):
                 input(f"`workbench {name}` ended with status {status}. Press Enter to go back. ")
     except OSError as error:

@@ -130,5 +130,6 @@ def test_the_form_takes_each_flag_for_sweeps_files_and_ports_and_a_clone_repeats
         assert check(again) == {}
         clone = lab.client.submit(command_of(again), dry_run=True, **flags_of(again))
         assert sum(clone.counts.values()) == sum(job.counts.values())
-        assert clone.options.keys() == job.options.keys()
+        assert clone.options.keys() == job.options.keys() and again["array"] == typed.get("array", "")
+        assert bool(again["workdir"]) == ("from" not in typed)
         monkeypatch.chdir(lab.project)

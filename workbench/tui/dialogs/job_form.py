@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -111,7 +112,7 @@ def form_of(job: Job, *, is_own: bool = True) -> Form:
         "command": command if isinstance(command, str) else shlex.join(command),
         "file": script,
         "in": form["in"] if is_own else "",
-        "array": "" if job.each_host else form["array"],
+        "array": "" if job.each_host else _array_of(job),
         "at": form["at"] if _is_to_come(job.at) else "",
         "deadline": form["deadline"] if _is_to_come(job.deadline) else "",
         "now": job.lease_kind == "immediate",
@@ -120,6 +121,16 @@ def form_of(job: Job, *, is_own: bool = True) -> Form:
         "workdir": job.workdir or _original_folder(job) if is_own else "",
         "stage": shlex.join(_from_submit_dir(job, path) for path in job.stage),
     }
+
+
+def _array_of(job: Job) -> str:
+    """A whole sweep keeps only its throttle. Its indexes would cut short a grid that is then made larger."""
+    indexes, percent, throttle = (job.array or "").partition("%")
+    sweep = {name: job.options[name] for name in ("grid", "params") if name in job.options}
+    with suppress(InputError):  # The file of parameters is gone, which the form will say.
+        if sweep and (whole := read_job("true", None, sweep).request.array) and whole.text == indexes:
+            return percent + throttle
+    return job.array or ""
 
 
 def _from_submit_dir(job: Job, path: str) -> str:
@@ -133,5 +144,6 @@ def _is_to_come(instant: datetime | None) -> bool:
 
 def _original_folder(job: Job) -> str:
     """The clone is submitted from this folder, so its relative paths would otherwise name other files."""
-    elsewhere = job.submit_dir and not job.stage and os.path.realpath(job.submit_dir) != os.path.realpath(".")
-    return job.submit_dir or "" if elsewhere else ""
+    folder = job.submit_dir or ""
+    is_elsewhere = job.starts_in.startswith(folder) and os.path.realpath(folder) != os.path.realpath(".")
+    return folder if is_elsewhere else ""
