@@ -119,7 +119,8 @@ class Table(ScrollView, Generic[R], can_focus=True, inherit_bindings=False):
         position = rows.position(self._selected_id)
         if position is None or not top <= self._cursor < top + self._page <= position:
             return False
-        return is_over(rows.by_id[self._selected_id]) and not is_over(rows.by_id[rows.shown[0]])
+        first, next_top, selected = (rows.by_id[rows.shown[at]] for at in (0, position - self._page + 1, position))
+        return is_over(selected) and not is_over(first) and (not top or is_over(next_top))
 
     def relist(self, listing: Listing[R]) -> None:
         """Take other columns for the same rows."""
