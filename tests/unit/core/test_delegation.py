@@ -32,6 +32,11 @@ def test_a_job_runs_in_the_lab_if_it_can_start_now_and_otherwise_goes_on(sim):
     assert sim.hosts_of(follower) == {"n1": 1}
 
 
+def test_a_job_with_a_port_waits_for_the_lab_where_it_can_be_reached(sim):
+    sim.submit(cpus=3)
+    assert sim.jobs[sim.submit(partition="lab,campus", cpus=3, ports=("auto",))].shape.partition == "lab"
+
+
 def test_what_needs_the_calendar_is_refused(sim):
     for request in (sim.reserve, sim.submit):
         with pytest.raises(Refused, match="another scheduler runs partition campus"):
