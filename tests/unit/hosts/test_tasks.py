@@ -108,6 +108,27 @@ def test_suspended_task_stands_still_and_so_does_its_limit(rig):
     assert rig.ended(key) == ("time_limit", 143)
 
 
+def test_a_container_that_comes_up_after_the_order_to_suspend_is_stopped_too(make_rig, tmp_path, monkeypatch):
+    """The stand-in for Podman only makes the moment last in which no container runs yet."""
+    os.mkfifo(gate := tmp_path / "gate")
+    starts = f"echo starting; read _ < {gate}; sleep 600 & echo $!; wait"
+    (tmp_path / "podman").write_text(f"#!/bin/sh\ncase $1 in image) echo id;; run) {starts};; esac\n")
+    (tmp_path / "podman").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    rig = make_rig().connect()
+    key = rig.launch(["true"], env={}, image={"name": "tiny", "kind": "registry", "runtimes": ["podman"]})
+    rig.first_line(key)
+    rig.order("suspend", key)
+    rig.reaches(key, "suspended")
+    gate.write_text("\n")
+    [pid] = until(lambda: rig.log(key).split()[1:])
+    until(lambda: process_state(pid) == "T")
+    rig.order("resume", key)
+    until(lambda: process_state(pid) == "S")
+    rig.order("stop", key, 5)
+    assert rig.ended(key)[0] == "stopped"
+
+
 def test_checkpoint_is_there_for_the_next_attempt(rig):
     save = "trap 'echo saved > $WORKBENCH_CHECKPOINT_DIR/state; exit 0' USR1; sleep 600 & echo ready; wait"
     key, deaf = rig.launch(save, task="resumable"), rig.launch("trap '' USR1; echo ready; sleep 600")

@@ -158,7 +158,7 @@ class Attempt:
         sample_at = min(
             self._meter.next_at if self._meter else math.inf, self._metrics.look_at if self._metrics else math.inf
         )
-        return max(0.0, min(self._limit_at(), self._warn_at(), sample_at, *timers) - time.monotonic())
+        return max(0.0, min(self._limit_at(), self._warn_at(), self._freeze_at, sample_at, *timers) - time.monotonic())
 
     def advance(self) -> None:
         if self._preparing:
