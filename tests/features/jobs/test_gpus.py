@@ -47,6 +47,8 @@ def test_only_gpus_known_to_be_free_are_given_out(smi, make_lab, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     lab, user = make_lab({"n1": {"cpus": 4}}), pwd.getpwuid(os.getuid()).pw_name
     until(lambda: states(lab) == ["free", "outside", "unknown", "mig"])
+    concerns = {each.kind: each.message for each in lab.client.attention()}
+    assert concerns["outside_use"] == f"GPU 1: used by {user}" and concerns["gpu_unknown"].endswith("GPU 2")
     host = lab.host("n1")
     assert (host.gpus, host.free.gpus, host.attributes["gpu_model"]) == (4, 1, "RTX 4090")
     assert [(each.pid, each.user) for each in host.gpu_devices[1].outside] == [(os.getpid(), user)]

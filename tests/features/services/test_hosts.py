@@ -115,6 +115,7 @@ def test_an_upgrade_keeps_its_floor_and_a_broken_one_halts_until_rolled_back(mak
     lab.client.service_apply(web("bad", 500, gracePeriodSeconds=1, intervalSeconds=1, maxConsecutiveFailures=1))
     assert keeps_serving_until("halted") == ["two", "two"]
     assert "unhealthy" in lab.client.service("/app").reason
+    assert [each.service for each in lab.client.attention() if each.kind == "rollout_stalled"] == ["/app"]
     lab.client.service_rollback("/app")
     assert keeps_serving_until("healthy") == ["two", "two"]
     assert [each.task for each in settled(lab, 2)] == serving

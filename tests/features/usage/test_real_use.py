@@ -120,11 +120,12 @@ def test_an_idle_gpu_is_warned_of_and_stopped_only_if_the_lab_says_so(smi, make_
 
 @pytest.mark.slow
 def test_a_reservation_that_nobody_uses_is_warned_of_and_cancelled_but_no_maintenance(make_lab):
-    lab = make_lab({**HOSTS, "c": HOSTS["b"]}, idle_gpus={"warn_after": "2s", "stop_after": "3s"})
+    lab = make_lab({**HOSTS, "c": HOSTS["b"]}, idle_gpus={"warn_after": "2s", "stop_after": "6s"})
     client = lab.client
     unused, used = (client.reserve(now=True, for_="1h", cpus=2, host=host) for host in "ab")
     client.submit(FOREVER, in_=used.id)
     assert lab.wb("drain", "c", "--for", "1h").status == 0
+    assert until(lambda: [each.lease for each in client.attention() if each.kind == "unused_booking"]) == [unused.id]
     (ended,) = until(lambda: client.leases(state="cancelled"))
     assert (ended.id, ended.reason_code) == (unused.id, "left_idle")
     assert [event.lease for event in client.events() if event.kind == "lease.idle"] == [unused.id]
