@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import signal
@@ -98,6 +99,8 @@ class Workshop:
                         self._show(f"{self._doing}: {lines[-1].strip()[:200]}")
             finally:
                 _end_all(child)
+            if child.returncode and (trouble := self.folder.trouble() or _no_room_in(self._tail(log.fileno()))):
+                raise ValueError(trouble)  # It is no fault of the inputs, so the task may be tried again.
             if child.returncode:
                 raise ToolFailed(what, self._tail(log.fileno()) or f"{words[0]} gave the status {child.returncode}")
             return self._tail(log.fileno())
@@ -118,6 +121,12 @@ class Workshop:
         if self.record.get("preparing") != text:
             self.record["preparing"] = text
             self._tell()
+
+
+def _no_room_in(output: str) -> str | None:
+    """A tool may have cleared up before it exits."""
+    words = " ".join(output.lower().split())
+    return next((each for each in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)) if each.lower() in words), None)
 
 
 def _end_all(child: subprocess.Popen[bytes]) -> None:
