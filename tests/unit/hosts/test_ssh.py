@@ -10,6 +10,7 @@ import pytest
 
 from tests.sshlab import free_port, make_key
 from tests.unit.hosts.rig import until
+from workbench.hosts.results import Part
 from workbench.model.cluster import SshSettings
 from workbench.model.errors import Refused, Unavailable
 
@@ -203,4 +204,4 @@ def test_runner_works_on_python_3_8(lab, make_rig):
     rig.together(("suspend", key), ("resume", key), ("stop", key, 5))
     assert rig.ended(key) == ("stopped", 143)
     assert [entry["path"] for entry in rig.call("list_results", [key], [], None)[0]["files"]] == ["雪"]
-    assert rig.call("read_results", [(key, "雪", 0, 10)], None) == [b"x"]
+    assert rig.call("read_results", [Part(key, "雪", 0, 10)], None) == [b"x"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,7 @@ from . import datasets, eviction, preparations, spares
 from .removal import remove
 
 _CLOCK_TICK_S = 0.02
+_GIVEN_UP_S = 600.0
 
 
 class ContentStore:
@@ -24,6 +26,8 @@ class ContentStore:
         """False where a waiting task could not ask for its content again."""
         self._evicting = threading.Lock()
         self._hashers: dict[str, Any] = {}
+        self._growing_at: dict[str, float] = {}
+        """For content that has begun to arrive."""
         self._asked: set[str] | None = None
         """Since the last survey. A launch may count on any of these."""
         self._removing = threading.Lock()
@@ -56,6 +60,9 @@ class ContentStore:
         return bool(datasets.held(self._folder))
 
     def keep_reserve(self) -> None:
+        for digest, at in self._growing_at.copy().items():
+            if time.monotonic() - at > _GIVEN_UP_S:  # Its task was cancelled, or found the disk full.
+                self._drop_partial(digest)
         if self._evicting.acquire(blocking=False):
             try:
                 eviction.keep_reserve(self._folder)
@@ -93,22 +100,28 @@ class ContentStore:
                     if self._hashers.pop(digest).hexdigest() != digest:
                         raise ValueError(f"the content {digest[:12]} does not match its hash")
                     os.rename(partial, target)
+                    self._growing_at.pop(digest, None)
             except (OSError, ValueError):
-                self._hashers.pop(digest, None)
-                with suppress(OSError):
-                    os.unlink(partial)
+                self._drop_partial(digest)
                 raise
             rest = rest[length:]
         return len(blob) - len(rest)
+
+    def _drop_partial(self, digest: str) -> None:
+        self._hashers.pop(digest, None)
+        self._growing_at.pop(digest, None)
+        with suppress(OSError):
+            os.unlink(f"{self._incoming}/{digest}")
 
     def _append(self, digest: str, partial: str, offset: int, data: memoryview) -> None:
         import hashlib  # It loads OpenSSL, which a runner that stages nothing can do without.
 
         if offset == 0:
             self._hashers[digest] = hashlib.sha256()
-        elif digest not in self._hashers:
-            raise ValueError(f"an earlier part of the content {digest[:12]} was not stored")
+        self._growing_at[digest] = time.monotonic()
         with open(partial, "ab" if offset else "wb") as file:
+            if digest not in self._hashers or file.tell() != offset:
+                raise ValueError(f"an earlier part of the content {digest[:12]} was not stored")
             file.write(data)
         self._hashers[digest].update(data)
 
