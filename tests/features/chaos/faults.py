@@ -53,6 +53,7 @@ class Faults:
         """Each is a machine's name, and what is wrong with it."""
         self._starts = Counter()
         """By host, since its last break."""
+        self._all_starts = 0
         self._unread_marks = lab.marks.open()
         self._repairers = ThreadPoolExecutor(100)
         self._repairs = []
@@ -66,7 +67,8 @@ class Faults:
             host, account = self._random.choice(self._lab.hosts), self._random.choice(ACCOUNTS)
             if not self._is_spared(kind, host) and getattr(self, kind)(host, account):
                 self.counts[kind] += 1
-                due += self._random.expovariate(1 / MEAN_PAUSE_S)
+                is_starved = self.counts.total() > self._all_starts
+                due += self._random.expovariate(1 / MEAN_PAUSE_S) * (2 if is_starved else 1)
                 due = max(due, time.monotonic() - 2)
             time.sleep(max(0.01, due - time.monotonic()))
 
@@ -170,7 +172,9 @@ class Faults:
             return True
         if kind not in BREAKERS:
             return False
-        self._starts.update(line.split()[1] for line in self._unread_marks if line.startswith("start "))
+        started_on = [line.split()[1] for line in self._unread_marks if line.startswith("start ")]
+        self._starts.update(started_on)
+        self._all_starts += len(started_on)
         if self._random.random() > 0.15 and self._starts[host.name] < STARTS_BETWEEN_BREAKS:
             return True
         self._starts[host.name] = 0

@@ -121,7 +121,8 @@ def _clear_up(lab):
     for name in SERVICES:
         client.service_remove(f"/{name}")
     _comes_true(lambda: not client.services(), 30)
-    if not _comes_true(lambda: client.gc(older_than=0) and not list(leftovers.files(lab)), 10):
+    client.down()  # Until then, gc spares for a day what a refused submission has sent.
+    if not _comes_true(lambda: client.gc(older_than=0) and not list(leftovers.files(lab)), 20):
         yield from leftovers.files(lab)
     client.down(cancel=True)
     lab.close_clients()
