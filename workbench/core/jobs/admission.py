@@ -115,6 +115,7 @@ def _fallback(state: State, request: JobRequest, role: str) -> Fallback | None:
         or request.within
         or request.terminal
         or request.secret
+        or request.ports
         or "," not in (request.partition or "")
     ):
         return None

@@ -81,7 +81,8 @@ class Attempt:
         self._running_since: float | None = None
         self._terminated = False
         self._tell_at = self._flush_at = self._check_memory_at = self._terminate_at = self._kill_at = math.inf
-        self._kill_pause_s = 0.02
+        self._freeze_at = math.inf
+        self._kill_pause_s = self._freeze_pause_s = 0.02
         self._mirror: Mirror | None = None
         self._meter: Meter | None = None
         self._metrics: MetricsFile | None = None
@@ -320,6 +321,8 @@ class Attempt:
             self._reach_limit(now)
         if now >= self._terminate_at:
             self._terminate(self._grace_s)
+        if now >= self._freeze_at:
+            self._freeze()
         if now >= self._check_memory_at:
             self._check_memory(now)
         if self._meter and now >= self._meter.next_at:
@@ -351,7 +354,7 @@ class Attempt:
     def _terminate(self, grace_s: float) -> None:
         if not self._terminated:
             self._terminated = True
-            self._terminate_at = self._check_memory_at = math.inf
+            self._terminate_at = self._check_memory_at = self._freeze_at = math.inf
             processes.signal_descendants(signal.SIGTERM, signal.SIGCONT)
         self._kill_at = min(self._kill_at, time.monotonic() + grace_s)
 
@@ -364,15 +367,24 @@ class Attempt:
 
     def _suspend(self) -> None:
         if self._pid:
-            processes.freeze_descendants()
+            self._freeze_pause_s = 0.02
+            self._freeze()
         if self._running_since is not None:
             self._used_s += time.monotonic() - self._running_since
             self._running_since = None
         self.record["state"] = "suspended"
 
+    def _freeze(self) -> None:
+        """A runtime may still be starting the container, so that is looked for again, ever more rarely."""
+        processes.freeze_descendants()
+        if self._container:
+            self._freeze_at = time.monotonic() + self._freeze_pause_s
+            self._freeze_pause_s = min(1.5 * self._freeze_pause_s, 30.0)
+
     def _resume(self) -> None:
         if self.record["state"] != "suspended":
             return
+        self._freeze_at = math.inf
         self.record["state"] = "running" if self._pid else "starting"
         if self._pid:
             processes.signal_descendants(signal.SIGCONT)
