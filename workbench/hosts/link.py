@@ -55,7 +55,7 @@ class HostLink:
         self.failure: LinkFailure | None = None
         """Of the last attempt."""
         self.warnings: list[str] = []
-        self._routes: dict[tuple[str, str], tuple[float, tuple[str, ...]]] = {}
+        self._routes: dict[tuple[str, str, bool], tuple[float, tuple[str, ...]]] = {}
         self.unusable_runtimes: dict[str, str] = {}
         """After a `refresh`: the container runtimes that are installed, each with why it cannot be used."""
         self._store_id = store_id
@@ -298,16 +298,18 @@ class HostLink:
         keys, _ = await self._call({"op": "live"})
         return set(map(str, keys)) if isinstance(keys, list) else set()
 
-    async def platform_if_offline(self, routes: str, usual_index: str, stated: str) -> tuple[str, ...]:
+    async def platform_if_offline(
+        self, routes: str, usual_index: str, stated: str, *, for_another: bool
+    ) -> tuple[str, ...]:
         """Its platform and its Pythons' versions, or nothing if it has a route."""
-        key, now = (routes, stated), time.monotonic()
+        key, now = (routes, stated, for_another), time.monotonic()
         asked_at, answer = self._routes.get(key, (-_ROUTES_KEPT_S, ()))
         if now >= asked_at + _ROUTES_KEPT_S:
             call = {"op": "platform_if_offline", "routes": routes, "usual_index": usual_index, "stated": stated}
             self._routes.pop(key, None)
             if len(self._routes) >= _MOST_ROUTES:
                 del self._routes[next(iter(self._routes))]
-            answer = tuple((await self._call(call))[0])
+            answer = tuple((await self._call(call | {"for_another": for_another}))[0])
             self._routes[key] = now, answer
         return answer
 

@@ -234,7 +234,8 @@ class Server:
             from .environments.offline import platform_if_offline
 
             env = {**self._env, **({"UV_OFFLINE": call["stated"]} if call["stated"] else {})}
-            return lambda: (platform_if_offline(json.loads(call["routes"]), call["usual_index"], env), b"")
+            asked = call["usual_index"], env, call["for_another"]
+            return lambda: (platform_if_offline(json.loads(call["routes"]), *asked), b"")
         if kind == "disk_trouble":
             return lambda: (self._folder.trouble(), b"")
         if kind == "survey":

@@ -1,5 +1,7 @@
 """What one member may take from another's jobs."""
 
+import json
+
 import pytest
 
 from workbench import Refused
@@ -25,3 +27,14 @@ def test_a_scheduler_is_told_no_parameters_of_anothers_job(lab):
         [task] = user.call("scheduler_news", key=key, offers=[], tasks=[[job, ["", 0]]])["tasks"]
         assert task.get("params", {}) == params
         user.call("unsubscribe", key=key)
+
+
+def test_asking_for_an_index_tells_nothing_of_the_labs_private_folders(lab):
+    def is_found(user, path):
+        indexes = {"default": "", "extra": [], "links": [], "trusted": [], "none": True, "best_match": False}
+        routes = {"project_indexes": indexes, "user_indexes": indexes, "is_locked": True, "locked_urls": [path]}
+        return not user.call("offline_hosts", routes=json.dumps(routes), hosts=["n1"])
+
+    private = str(lab.machine.home("keeper") / ".ssh/authorized_keys")
+    assert is_found(lab.keeper, private) and not is_found(lab.ada, private)
+    assert is_found(lab.ada, "/usr/bin")

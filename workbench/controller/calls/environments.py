@@ -19,13 +19,16 @@ from workbench.protocol import calls, views
 async def offline_hosts(controller: Controller, caller: Caller, call: calls.OfflineHosts) -> list[views.Platform]:
     await controller.links.first_contact(FIRST_CONTACT_S)
     usual_index = await asyncio.to_thread(_usual_index)
+    for_another = controller.engine.cluster.account_of(caller.user) is not None
     kinds: dict[tuple[str, ...], list[str]] = {}
 
     async def ask(name: str) -> None:
         link = controller.links.to(name)
         if link.connected and link.config.transport != "simulated":
             with suppress(WorkbenchError):
-                if kind := await link.platform_if_offline(call.routes, usual_index, call.stated):
+                if kind := await link.platform_if_offline(
+                    call.routes, usual_index, call.stated, for_another=for_another
+                ):
                     kinds.setdefault(kind, []).append(name)
 
     await asyncio.gather(*(ask(name) for name in controller.links.own if not call.hosts or name in call.hosts))

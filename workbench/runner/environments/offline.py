@@ -6,10 +6,12 @@ import glob
 import os
 import re
 import socket
+import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Mapping
 from urllib.parse import urlsplit
 
@@ -29,8 +31,11 @@ def platform() -> str:
     return f"{os.uname().machine} {libc}"
 
 
-def platform_if_offline(routes: Routes, usual_index: str, env: Mapping[str, str]) -> list[str]:
-    """The platform and the version of each Python, or nothing if every place that is needed answers."""
+def platform_if_offline(routes: Routes, usual_index: str, env: Mapping[str, str], for_another: bool) -> list[str]:
+    """The platform and the version of each Python, or nothing if every place that is needed answers.
+
+    What is asked `for_another` account must tell nothing of this one's private folders.
+    """
     chosen = indexes.combined(routes["project_indexes"], indexes.configured(env), routes["user_indexes"])
     needed = [] if routes["is_locked"] else [*chosen["links"], *([] if chosen["none"] else chosen["extra"])]
     if not (routes["is_locked"] or chosen["none"] or chosen["default"] == "-"):
@@ -38,15 +43,24 @@ def platform_if_offline(routes: Routes, usual_index: str, env: Mapping[str, str]
     env = {**indexes.certificates(env), **env}
     if env.get("UV_OFFLINE", "").lower() not in ("1", "true", "yes", "on"):
         with ThreadPoolExecutor(8) as pool:
-            if all(pool.map(lambda url: _answers(url, env), [*needed, *routes["locked_urls"]])):
+            if all(pool.map(lambda url: _answers(url, env, for_another), [*needed, *routes["locked_urls"]])):
                 return []
     return [platform(), *pythons(env)]
 
 
-def _answers(url: str, env: Mapping[str, str]) -> bool:
+def _is_open_to_all(path: str) -> bool:
+    """By the way as it is written, and by the one that its links lead."""
+    written = Path(path).absolute()
+    try:
+        return all(each.stat().st_mode & stat.S_IXOTH for each in (*written.parents, *written.resolve().parents))
+    except (OSError, RuntimeError, ValueError):
+        return False
+
+
+def _answers(url: str, env: Mapping[str, str], for_another: bool) -> bool:
     """Only a connection is made. Where a proxy is set, that is taken to lead there."""
     if (path := indexes.local_path(url)) is not None:
-        return not path or os.path.exists(path)
+        return not path or (os.path.exists(path) and (not for_another or _is_open_to_all(path)))
     with suppress(OSError, ValueError):
         place = urlsplit(re.sub(r"\A[\w.-]+=", "", url))
         names = (f"{place.scheme}_proxy", f"{place.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
