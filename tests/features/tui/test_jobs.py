@@ -120,7 +120,7 @@ async def test_the_list_names_partitions_and_gpus_and_modify_closes_by_mouse_and
         await tui.lose_sight_of("Modify job")
         await tui.see("/long ")
         tui.burst("m")
-        await tui.see("Pack +yes +Exclusive +no")
+        await tui.see("Pack +yes", "Exclusive +no")
         tui.app.screen.fill("pack", "No")
         tui.app.screen.fill("exclusive", "perhaps")
         tui.burst("ctrl+s")
