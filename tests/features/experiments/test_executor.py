@@ -3,6 +3,7 @@
 import os
 import sys
 from concurrent.futures import CancelledError, Executor, as_completed, wait
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +71,19 @@ def test_a_waiting_call_is_cancelled_in_the_queue_too(common_lab):
     assert first.result() == 0
     with pytest.raises(CancelledError):
         second.result()
+
+
+def test_calls_get_what_the_projects_defaults_stage(make_lab):
+    lab = make_lab()
+    (lab.project / "conf").mkdir()
+    (lab.project / "conf/a").write_text("staged")
+    (lab.project / "rows").write_text("data")
+    (lab.project / ".workbench.yaml").write_text("stage: [conf]\ndata: ['rows:in']\n")
+    with lab.client.executor() as executor:
+        assert list(executor.map(lambda name: Path(name).read_text(), ("conf/a", "in"))) == ["staged", "data"]
+    (lab.project / ".workbench.yaml").write_text("workdir: /tmp\n")
+    with pytest.raises(InputError, match=r"`workdir` of the project's \.workbench\.yaml"):
+        lab.client.executor()
 
 
 def test_another_version_of_python_is_named(common_lab):

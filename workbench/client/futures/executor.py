@@ -19,6 +19,7 @@ from workbench.client.futures import bundle
 from workbench.client.futures.outcomes import outcome_of
 from workbench.formats.job.options import OPTIONS
 from workbench.formats.job.reading import read_job
+from workbench.formats.job.stage import StagePath
 from workbench.model.errors import InputError, Unavailable, WorkbenchError
 from workbench.protocol import calls, views
 
@@ -57,6 +58,10 @@ class Future(concurrent.futures.Future[T]):
             self.set_result(value) if error is None else self.set_exception(error)
 
 
+def _as_stated(path: StagePath) -> dict[str, object]:
+    return {"source": path.source, "to": path.lands_at or ".", "unpack": path.unpack, "executable": path.executable}
+
+
 class Executor(concurrent.futures.Executor):
     """Made by `Client.executor`. One thread submits, one follows the events, and a few fetch results."""
 
@@ -71,14 +76,21 @@ class Executor(concurrent.futures.Executor):
         flags = {name: value for name, value in flags.items() if value is not None}
         if unfit := [name for name in _NOT_FOR_CALLS if flags.get(name)]:
             raise InputError(f"An executor makes one task for each call, in a sandbox, so it takes no `{unfit[0]}`.")
-        request = read_job("true", None, flags, OPTIONS).request
-        stage = flags.pop("stage", [])
-        self._stage = list(stage) if isinstance(stage, list | tuple) else [stage]
+        request, paths, *_ = read_job("true", None, flags, OPTIONS)
+        if unfit := [name for name in _NOT_FOR_CALLS if getattr(request, name) not in (None, False, (), 0)]:
+            raise InputError(
+                f"An executor makes one task for each call, in a sandbox, so it cannot take the `{unfit[0]}` of "
+                "the project's .workbench.yaml. Pass no_defaults=True."
+            )
+        # Its own `stage` would replace the project's.
+        self._stage = [
+            _as_stated(each) for each in read_job("true", None, flags | {"unpack": [], "data": []}, OPTIONS).stage
+        ]
         self._command = bundle.command(
             python,
             shared_disk=shared_disk,
             has_environment=bool(request.deps or request.image or request.setup),
-            has_files=bool(self._stage) or any(flags.get(name) for name in ("unpack", "data", "from", "from_")),
+            has_files=bool(paths or request.inputs),
         )
         self._connection, self._submit, self._flags = connection, submit, flags
         self._changed = threading.Condition()
