@@ -110,12 +110,14 @@ def _base(asked: Asked, parent: Parent, sandbox: str, secrets: dict[str, str]) -
     }
     base = JobRequest(command=(), submitter_env=env, submit_dir=before.submit_dir)
     is_outside = os.path.basename(sandbox) not in asked.folder.split("/")
-    if before.deps and before.staged and (before.staged.only_carries or not is_outside):
-        base = replace(base, deps=before.deps, staged=before.staged)  # The parent's is on the parent's host alone.
+    if before.deps or not is_outside:  # The parent's environment is on the parent's host alone.
+        base = replace(base, deps=before.deps, staged=before.staged, data=before.data)
     if is_outside:
-        return replace(base, submit_dir=asked.folder) if parent.shared_disk else replace(base, workdir=asked.folder), []
+        has_files = base.staged is not None and not base.staged.only_carries
+        base = replace(base, submit_dir=asked.folder) if parent.shared_disk else base
+        return replace(base, workdir=asked.folder) if has_files or not parent.shared_disk else base, []
     note = (
         f"The new job starts at the top of what was staged for job {parent.job.id}, without the files made since. "
         "`scontrol requeue` keeps a job's files."
     )
-    return replace(base, staged=before.staged), [note]
+    return replace(base, inputs=before.inputs), [note]

@@ -291,3 +291,13 @@ def test_conda_through_a_micromamba_that_is_carried(lab, tmp_path):
 def test_a_missing_module_beside_a_project_file_gets_the_hint(common_lab):
     write({"pyproject.toml": PROJECT, "fit.py": "import alpha"})
     assert "add `--deps .`" in common_lab.wait(common_lab.client.submit(["python3", "fit.py"])).reason
+
+
+@slow
+def test_a_successor_that_is_submitted_from_outside_the_sandbox_keeps_the_environment(lab):
+    write(
+        {"requirements.txt": "alpha\n", "job.sh": "#!/bin/sh\n#SBATCH -t 5\ncd; sbatch -W --wrap 'alpha-says; pwd'\n"}
+    )
+    assert lab.wait(lab.client.submit(file="job.sh", deps=".")).state == "succeeded"
+    assert lab.log(2).split() == ["alpha", "2.0", str(lab.ssh.hosts["n1"].home)]
+    assert lab.client.show(2).options["deps"] == lab.client.show(1).options["deps"]

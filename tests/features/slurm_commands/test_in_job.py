@@ -74,6 +74,18 @@ def test_a_script_submits_its_successor_once_though_the_controller_is_away(make_
     assert (lab.project / "slurm-2.out").read_text() == "staged\nyes\n"
 
 
+@pytest.mark.slow
+def test_a_successor_gets_the_data_and_the_earlier_files_that_its_parent_had(common_lab):
+    lab, source = common_lab, common_lab.client.submit("echo made > model").id
+    (lab.project / "rows").write_text("data\n")
+    (lab.project / "job.sh").write_text(
+        '#!/bin/sh\n#SBATCH -t 5\n[ "$1" ] && exec cat model rows\nsbatch -W job.sh 1\n'
+    )
+    parent = lab.wait(lab.client.submit(file="job.sh", from_=f"{source}:model", data="rows"))
+    assert (parent.state, lab.log(parent.id + 1)) == ("succeeded", "made\ndata\n")
+    assert lab.client.show(parent.id + 1).options["data"] == parent.options["data"]
+
+
 def test_the_tasks_of_arrays_have_small_ids_of_their_own_that_the_commands_take(common_lab):
     lab = common_lab
     text = "echo $SLURM_JOB_ID $(squeue -h -j $SLURM_JOB_ID -o %i | grep _$SLURM_ARRAY_TASK_ID$)"
