@@ -249,7 +249,7 @@ class HostLink:
         reading = results.Reading(self.config.name, self._session, parts, as_hashes)
         return await reading.run(self._content_path, manifest)
 
-    async def has_checkpoint(self, task: str, stamp: str) -> bool:
+    async def has_checkpoint(self, task: str, stamp: str | None = None) -> bool:
         found, _ = await self._call({"op": "has_checkpoint", "task": task, "stamp": stamp})
         return bool(found)
 

@@ -1,5 +1,7 @@
 """A checkpointed job moves to another host with its files."""
 
+import shutil
+
 import pytest
 
 from tests.lab import Lab, until
@@ -53,6 +55,16 @@ def test_a_checkpoint_is_copied_in_its_migrate_segment_and_resumes_on_the_other_
     assert lab.log(job.id).splitlines() == ["n2", saved]
     [lease] = [each for each in lab.client.leases() if each.id == job.lease]
     assert "migrate" in [segment.kind for segment in lease.segments]
+
+
+@pytest.mark.slow
+def test_a_job_whose_checkpoint_was_deleted_starts_afresh(lab):
+    job = checkpointed_on_n1(lab)
+    shutil.rmtree(lab.ssh.hosts["n1"].home / ".local")
+    lab.client.undrain("n2")
+    assert lab.wait(job).state == "succeeded"
+    assert lab.log(job.id) == "afresh\n"
+    assert any("was deleted on n1" in event.message for event in lab.client.events(job=job.id))
 
 
 def test_a_whole_copy_replaces_an_older_one_but_never_one_with_its_own_stamp(tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -10,6 +11,7 @@ from workbench.controller.change_feed import Touched
 from workbench.controller.dispatch.containment import launching
 from workbench.controller.dispatch.launch_spec import attempt_key, launch_message, task_key
 from workbench.controller.engine import Engine
+from workbench.core.jobs import dead_hosts
 from workbench.core.jobs.gangs import is_staging
 from workbench.formats.text.units import format_bytes
 from workbench.hosts.checkpoint_copy import copy_checkpoint
@@ -152,8 +154,17 @@ class CheckpointTransfers:
             way_out = f"`workbench declare-dead {source}` would give the checkpoint up"
             text = f"still trying to copy its checkpoint from {source}: {str(error).rstrip('.')}; {way_out}"
             self._tell(migration, Reason("checkpoint_stuck", text))
+            await self._give_up_if_deleted(migration)
             return False
         return True
+
+    async def _give_up_if_deleted(self, migration: CheckpointTransfer) -> None:
+        """Nothing else could end the wait, since a host that answers cannot be declared dead."""
+        job, source = migration.job, migration.source
+        with suppress(WorkbenchError):
+            if not await self._link_to(source, job.account).has_checkpoint(task_key(job, migration.index)):
+                with self._engine.changing() as state:
+                    dead_hosts.on_checkpoint_deleted(state, source, job.id, migration.index)
 
     def _tell(self, migration: CheckpointTransfer, reason: Reason) -> None:
         migration.reason, migration.told_at = reason, time.monotonic()

@@ -30,6 +30,13 @@ def declare_dead(state: State, name: str, user: str, key_of: Callable[[Job, Task
         )
 
 
+def on_checkpoint_deleted(state: State, name: str, job: int, index: int) -> None:
+    reason = Reason("checkpoint_lost", f"its checkpoint was deleted on {name}, so it starts afresh")
+    for lease in resuming_from(state, name):
+        if any((task.job, task.index) == (job, index) for task in state.tasks_under(lease)):
+            _start_afresh(state, lease, reason)
+
+
 def resuming_from(state: State, name: str) -> list[Lease]:
     """The leases that cannot run until a checkpoint has come from this host."""
     return [

@@ -31,9 +31,12 @@ class Checkpoints:
         self._leaving: dict[str, tuple[str, Iterator[Chunk]]] = {}
         self._arriving: dict[str, _Arrival] = {}
 
-    def has(self, task: str, stamp: str) -> bool:
+    def has(self, task: str, stamp: str | None) -> bool:
+        """Without a stamp, any will do."""
         place = self._folder.checkpoint(task)
         try:
+            if stamp is None:
+                return stat.S_ISDIR(os.stat(place).st_mode)
             with open(f"{place}.stamp") as file:
                 return file.read() == stamp and os.path.isdir(place)
         except FileNotFoundError:
