@@ -1,11 +1,11 @@
-"""Content of which only a part has arrived."""
+"""Content and records of which only a part was written."""
 
 import hashlib
 import os
 
 import pytest
 
-from workbench.runner.files import content
+from workbench.runner.files import content, gc
 from workbench.runner.records import Folder
 
 DIGEST = hashlib.sha256(b"headtail").hexdigest()
@@ -31,3 +31,12 @@ def test_a_copy_that_was_given_up_leaves_nothing(store, tmp_path, monkeypatch):
     monkeypatch.setattr(content, "_GIVEN_UP_S", 0)
     store.keep_reserve()
     assert os.listdir(tmp_path / "content/incoming") == []
+
+
+def test_gc_clears_a_record_that_a_full_disk_left_empty(store, tmp_path):
+    folder = Folder(str(tmp_path))
+    folder.create()
+    (tmp_path / "attempts/1.0.1.record").touch()
+    folder.claim({"key": "2.0.1", "state": "starting", "supervisor": "a"})
+    assert len(gc.clear(folder, store, ["1", "2"], [], 0, False)["problems"]) == 1
+    assert os.listdir(tmp_path / "attempts") == ["2.0.1.record"]

@@ -93,7 +93,7 @@ def _clear_job(folder: Folder, job: str, paths: list[str], dry_run: bool) -> int
     records = {path for path in paths if path.endswith(".record")}
     for path in records:
         record = folder.read(os.path.basename(path)[: -len(".record")])
-        if record and record["state"] != "ended":
+        if record and record["state"] != "ended" and "supervisor" in record:  # A full disk may leave an empty one.
             raise ValueError(f"the attempt {record['key']} has not been seen to end")
     freed = sum(remove(path, dry_run) for path in paths if path not in records)
     if not dry_run and job == job_of(job):  # An instance that has ended is never launched again.
