@@ -38,6 +38,8 @@ AFTER_UPGRADE = ("fill_disk", "fill_controllers_disk", "delete_folder", "delete_
 """Release 0.1 did not promise to survive these."""
 STARTS_BETWEEN_BREAKS = 3
 MEAN_PAUSE_S = 0.22
+MOST_SLOWING = 2.5
+"""On a busy machine, faults at full pace would leave the work no time to start."""
 LONG_SILENCE_S = 22
 """Long enough for the controller to give a link up."""
 
@@ -67,8 +69,8 @@ class Faults:
             host, account = self._random.choice(self._lab.hosts), self._random.choice(ACCOUNTS)
             if not self._is_spared(kind, host) and getattr(self, kind)(host, account):
                 self.counts[kind] += 1
-                is_starved = self.counts.total() > self._all_starts
-                due += self._random.expovariate(1 / MEAN_PAUSE_S) * (2 if is_starved else 1)
+                faults_a_start = self.counts.total() / max(1, self._all_starts)
+                due += self._random.expovariate(1 / MEAN_PAUSE_S) * min(max(1, faults_a_start), MOST_SLOWING)
                 due = max(due, time.monotonic() - 2)
             time.sleep(max(0.01, due - time.monotonic()))
 
@@ -170,11 +172,11 @@ class Faults:
         """Most breaks wait until the host has done some work. On a slow machine it would otherwise never get any."""
         if (host.name, "down") in self._lasting or (kind in AFTER_UPGRADE and not self._lab.is_upgraded):
             return True
-        if kind not in BREAKERS:
-            return False
         started_on = [line.split()[1] for line in self._unread_marks if line.startswith("start ")]
         self._starts.update(started_on)
         self._all_starts += len(started_on)
+        if kind not in BREAKERS:
+            return False
         if self._random.random() > 0.15 and self._starts[host.name] < STARTS_BETWEEN_BREAKS:
             return True
         self._starts[host.name] = 0

@@ -79,14 +79,14 @@ class Workload:
         name = f"{kind}-{next(self._serials)}"
         secret = f"{SECRET}{account}-{name}" * has_secret
         self._lab.mark("submitted", name, uid=uid_of(account), files=files, secrets=secret, gpus=gpus)
-        shared = self._lab.machine.home(account) / "shared"
+        shared = (self._lab.machine.home(account) if kind == "container" else self._lab.folder) / "shared"
         return name, ["bash", f"{shared}/task.sh", f"{shared}/marks", name, str(cpus), str(beats)], secret
 
     def _submit(self, kind, account, inputs=None, **flags):
         """Return its id, and the hashes of the files that it was given."""
         random, project, is_new = self._random, self._projects[account], self._lab.is_upgraded
         size, cpus, beats = 1, random.choice((0.5, 1, 1)), random.randint(0, 10)
-        gpus = random.choice((0, 0, 0, 0.5, 0.5, 1, 2)) if kind in ("array", "stubborn", "gang", "requeue") else 0
+        gpus = random.choice((0, 0, 0, 0.5, 0.5, 1, 2)) if kind in OLD_KINDS else 0
         if kind in ("array", "stubborn", "environment"):
             size = random.randint(2, 6)
             flags["array"] = f"0-{size - 1}"
