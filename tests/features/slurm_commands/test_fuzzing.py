@@ -77,3 +77,14 @@ def test_no_change_makes_a_job_part_of_another(common_lab):
     client._call(calls.Modify([str(job)], {"slurm": place}))
     assert ask(common_lab, "squeue", "-ho", "%i", "-j", job) == (0, f"{job}\n")
     client.cancel(other, job)
+
+
+@pytest.mark.slow
+def test_a_jobs_command_stops_before_it_fills_the_controller(common_lab):
+    client = common_lab.client
+    small, large = (client.sbatch(wrap="true", array=array, hold=True).id for array in ("0-99", "0-100000"))
+    script = f"squeue -rj {small} -o {'%9999i' * 200}; squeue -rj {large}"
+    common_lab.wait(client.sbatch(wrap=script, output=str(common_lab.scratch / "limits.out")))
+    said = (common_lab.scratch / "limits.out").read_text()
+    assert "more than 8 MiB of output" in said and "100,000 waiting tasks at most" in said
+    client.cancel(small, large)
