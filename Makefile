@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo screenshot docs test test-fast test-slow test-containers test-training test-clients test-hdfs test-s3 chaos bench lint format clean
+.PHONY: help install demo screenshot docs test test-fast test-slow test-containers test-training test-clients test-hdfs test-s3 chaos chaos-sabotage bench lint format clean
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -62,8 +62,12 @@ test-s3: $(VENV)/.dev-installed ## Stage from a throw-away S3 store. Needs Seawe
 	$(BIN)/python -c 'import s3fs' 2>/dev/null || $(BIN)/pip install --quiet --editable '.[s3]'
 	WORKBENCH_TEST_S3=1 $(BIN)/pytest tests/features/staging/test_stores.py $(ARGS)
 
-chaos: $(VENV)/.dev-installed ## Inject 1,000 faults into a busy lab. FAULTS=200 SEED=7 changes the run
+chaos: $(VENV)/.dev-installed ## Inject 1,000 faults into a busy lab, as root. FAULTS=200 SEED=7 changes the run
 	$(BIN)/python -m tests.features.chaos.run --faults $(FAULTS) --seed $(SEED)
+
+chaos-sabotage: $(VENV)/.dev-installed ## Break each guarantee on purpose, and see the chaos run catch it
+	$(BIN)/python -c 'from tests.features.chaos.sabotage import SABOTAGES; print(*SABOTAGES)' | \
+		xargs -n 1 $(BIN)/python -m tests.features.chaos.run --sabotage
 
 bench: $(VENV)/.dev-installed build/peers ## Measure Workbench beside its peers. ARGS="dispatch scale" picks some
 	PEERS_PYTHON=$(CURDIR)/build/peers/bin/python $(BIN)/python -m benchmarks $(ARGS)

@@ -10,6 +10,7 @@ import pytest
 from tests.features.chaos.chaoslab import RELEASE, REPOSITORY
 from tests.features.chaos.oracle import LINES_TO_START, History, unaccounted, violations
 from tests.features.chaos.sabotage import SABOTAGES
+from tests.features.containers.image import require
 from tests.features.sharing.machine import require_accounts
 from tests.sshlab import require_sshd
 
@@ -23,6 +24,7 @@ def marks(*lines):
 def test_overlapping_faults_lose_nothing():
     require_accounts()
     require_sshd()
+    require("podman", "runc", "newuidmap", "busybox", "ip")
     if not os.path.exists("/dev/net/tun"):
         pytest.skip("the hosts' network needs /dev/net/tun")
     lacks_history = subprocess.run(["git", "cat-file", "-e", RELEASE], cwd=REPOSITORY, capture_output=True).returncode
