@@ -1,6 +1,7 @@
 """The commands that print a table."""
 
 from collections.abc import Iterable
+from itertools import chain, islice
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from workbench.cli.output import Columns, amount, cpus_used, elapsed, load, note
 from workbench.client.client import Client
 from workbench.client.filters import Filters
 from workbench.formats.text.hostnames import compress
+from workbench.model.sweep import spelt_out
 from workbench.model.wording import counted
 from workbench.protocol import views
 
@@ -136,6 +138,11 @@ TASK_COLUMNS: Columns[views.Task] = {
     "GPU MEM": lambda task: task.used and size(task.used.peak_gpu_mem_mb),
     "REASON": lambda task: task.reason or "",
 }
+SWEEP_COLUMNS: Columns[views.Task] = {
+    "TASK": TASK_COLUMNS["TASK"],
+    "PARAMETERS": lambda task: spelt_out(task.params),
+    **TASK_COLUMNS,
+}
 
 
 def hosts(
@@ -228,7 +235,9 @@ def tasks(
     wanted = None if job is None else job_id(job)
     only = Filters(user=user, mine=mine, state=state, name=name, host=host)
     found = connect(context).iter_tasks(wanted, all=all, **only)
-    report(found, TASK_COLUMNS, as_json=as_json, if_empty=_nothing("tasks", all or wanted is not None, only))
+    first = list(islice(found, 1))
+    columns = SWEEP_COLUMNS if wanted is not None and first and first[0].params else TASK_COLUMNS
+    report(chain(first, found), columns, as_json=as_json, if_empty=_nothing("tasks", all or wanted is not None, only))
 
 
 def _note_simulated(client: Client, as_json: bool) -> None:

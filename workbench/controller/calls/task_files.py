@@ -16,6 +16,7 @@ from workbench.controller.dispatch.launch_spec import attempt_key
 from workbench.hosts.results import Part
 from workbench.model.errors import InputError, Refused, Unavailable, WorkbenchError
 from workbench.model.job import Job, Task
+from workbench.model.sweep import folder_name
 from workbench.protocol import calls, views
 from workbench.protocol.frames import CHUNK_BYTES
 
@@ -35,7 +36,9 @@ async def list_results(controller: Controller, caller: Caller, call: calls.ListR
     by_host: dict[str, list[tuple[str, views.TaskResults]]] = defaultdict(list)
     for task in tasks:
         if task.started_at is not None:
-            found = views.TaskResults(task.id, str(task.index) if has_several else "", [], host=task.host)
+            parameters = job.request.parameters(task.index)
+            folder = folder_name(task.index, parameters) if has_several or job.request.completes else ""
+            found = views.TaskResults(task.id, folder, [], host=task.host)
             found.ended_attempt, found.is_over = task.attempt if task.order is None else None, is_over(controller, task)
             listed.append(found)
             by_host[task.host].append((attempt_key(job, task), found))
