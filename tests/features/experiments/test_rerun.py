@@ -30,6 +30,7 @@ def test_the_failures_of_a_sweep_are_mended_and_its_results_are_whole(common_lab
         (f"{mended.id}.1", "b", "new"),
         (f"{first.id}.2", "c", "old"),
     ]
+    assert client.collect(mended.id, "mended", collect=["fit.sh"]) == ["mended/1-x=b/fit.sh"]
     with pytest.raises(Refused, match="No task of job"):
         client.rerun(mended.id, failed=True)
 
@@ -110,6 +111,19 @@ def test_a_job_goes_on_from_its_checkpoint_after_each_time_limit(common_lab, nod
         trap 'sleep $WORKBENCH_TASK_INDEX; echo $((n + 1)) > n; exit 0' USR1
         [ $n = 2 ] || while :; do sleep 0.05; done
     """
-    job = lab.wait(lab.client.submit(script, time="2s", resume=2, nodes=nodes))
+    job = lab.client.submit(script, time="2s", resume=2, nodes=nodes)
+    assert "booking" not in lab.wb("attach", job.id).err
+    job = lab.wait(job)
     assert job.state == "succeeded"
     assert [lab.log(f"{job.id}.{nodes - 1}", attempt=each) for each in (1, 2, 3)] == ["0 \n", "1 1\n", "2 1\n"]
+
+
+def test_restage_says_when_it_cannot_take_todays_script(common_lab):
+    lab, script = common_lab, common_lab.project / "gone.sh"
+    script.write_text("#!/bin/sh\ncat kept.txt\n")
+    (lab.project / "kept.txt").touch()
+    job = lab.client.sbatch("gone.sh", hold=True)
+    lab.client.cancel(job.id)
+    script.unlink()
+    notes = lab.client.rerun(job.id, restage=True, dry_run=True).notes
+    assert any("gone.sh cannot be read again, so the old job's text runs" in note for note in notes)

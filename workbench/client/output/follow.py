@@ -203,7 +203,7 @@ class _Follower:
         if task.state == "running" and task.reason_code == "will_yield":
             notice = f"{subject} {reason}."
         elif task.reason_code in ("checkpointed", "requeued"):
-            notice = f"{subject} was {task.reason_code} to make room for a booking."
+            notice = f"{subject} was {reason}."
         elif task.state == "suspended":
             notice = suspended
         elif task.state == "running" and before == suspended:

@@ -132,12 +132,9 @@ def _as_of_today(spec: JobSpec) -> JobSpec:
     script = (
         None if request.script is None or isinstance(request.command, str) else os.path.join(folder, request.command[0])
     )
-    if (
-        script
-        and os.path.isfile(script)
-        and "encoding" not in request.slurm
-        and (text := read_text(script)) != request.script
-    ):
+    if script and (not os.path.isfile(script) or "encoding" in request.slurm):
+        notes += (f"{plain(script)} cannot be read again, so the old job's text runs.",)
+    elif script and (text := read_text(script)) != request.script:
         if _directives(text) != _directives(request.script or ""):
             notes += (
                 f"The #SBATCH lines of {plain(script)} have changed, and are not read again. Give flags for that.",
