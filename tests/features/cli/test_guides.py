@@ -49,7 +49,7 @@ def test_the_readmes_first_result(lab):
 
     assert len(re.findall(r"(?m)^2\.\d +succeeded +[\d.]+ +0\.\d+", said["A first result in five minutes"])) == 3
     assert re.search(r"accuracy\n2\.1 ", said["A first result in five minutes"])
-    assert (lab.project / "examples/digits/best/1/model.joblib").stat().st_size > 10**4
+    assert (lab.project / "examples/digits/best/1-alpha=10/model.joblib").stat().st_size > 10**4
 
 
 def test_the_researchers_guide(lab):
