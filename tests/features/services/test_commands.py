@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import threading
 from functools import partial
@@ -97,6 +98,7 @@ def test_published_apps_pass_a_dry_run_or_are_refused_for_what_they_hold(lab):
         app = json.loads(path.read_text())
         container = app.get("container") or {}
         causes = {
+            "not an image": re.search(r":[a-z]+/", container.get("docker", {}).get("image", "")),
             "no persistent volumes": any("persistent" in volume for volume in container.get("volumes", ())),
             "docker run": container.get("docker", {}).get("parameters"),
             "no networks that span hosts": container.get("docker", {}).get("network") == "USER",

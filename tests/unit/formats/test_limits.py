@@ -62,7 +62,8 @@ def test_a_file_beyond_a_limit_is_refused(tmp_path, case):
 def test_a_huge_file_is_refused(tmp_path, kind):
     with open(path := tmp_path / FORMATS[kind].file, "wb") as file:
         file.truncate(2**33)
-    with pytest.raises(InputError, match=f"larger than {128 if kind == 'SWF' else 4} MiB"):
+    most = {"SWF": 128, "pyproject": 64, "uv.lock": 64}.get(kind, 4)
+    with pytest.raises(InputError, match=f"larger than {most} MiB"):
         FORMATS[kind].read(str(path))
     path.unlink()
 

@@ -21,13 +21,18 @@ def job(**fields):
 
 
 def keywords(options):
-    return {name for each in options for name in (each.name, *each.aliases)} - {"in", "for"}
+    return {name for each in options for name in (each.name, *each.aliases)} - {"in", "for", "from"}
 
 
 def test_every_option_is_a_typed_keyword_and_names_real_fields():
     assert set(JobFlags.__annotations__) == keywords(OPTIONS)
     assert set(ReservationFlags.__annotations__) >= keywords(RESERVATION_OPTIONS)
-    assert {each.attribute for each in OPTIONS} - set(JobRequest.__struct_fields__) == {"env_file", "stage", "unpack"}
+    assert {each.attribute for each in OPTIONS} - set(JobRequest.__struct_fields__) == {
+        "env_file",
+        "no_defaults",
+        "stage",
+        "unpack",
+    }
     assert {each.json for each in OPTIONS if each.json} <= set(views.Job.__struct_fields__)
 
 

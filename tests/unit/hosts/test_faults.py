@@ -97,7 +97,7 @@ def test_exit_status_is_recorded_on_a_full_disk(lab, make_rig):
     (host.home / "small").mkdir()
     rig = make_rig("n1", ssh=lab.settings(), work_dir="small").connect()
     inside = ["nsenter", "--mount", "--target", str(rig.facts[0]["pid"])]
-    subprocess.run([*inside, "mount", "-t", "tmpfs", "-o", "size=1m", "none", host.home / "small"], check=True)
+    subprocess.run([*inside, "mount", "-t", "tmpfs", "-o", "size=4m", "none", host.home / "small"], check=True)
     reconnect(rig, host.cut_links)
     assert "MiB of disk is free" in " ".join(rig.link.warnings)
     key = rig.launch("cat /dev/zero > filler; exit 7")

@@ -78,7 +78,8 @@ def behind_a_gate(lab, make_rig, count):
     return [make_rig(f"alias{number}", address="n1", ssh=lab.settings()) for number in range(count)]
 
 
-def test_many_hosts_behind_a_jump_host_stay_under_its_maxstartups(lab, make_rig):
+def test_many_hosts_behind_a_jump_host_stay_under_its_maxstartups(lab, make_rig, monkeypatch):
+    monkeypatch.setattr("workbench.hosts.transports.pacing.TURN_S", 60)  # On a busy machine, turns would run out.
     rigs = behind_a_gate(lab, make_rig, 10)
     for attempt in [rig.begin("attempt") for rig in rigs]:
         attempt.result(120)

@@ -145,5 +145,5 @@ def _is_to_come(instant: datetime | None) -> bool:
 def _original_folder(job: Job) -> str:
     """The clone is submitted from this folder, so its relative paths would otherwise name other files."""
     folder = job.submit_dir or ""
-    is_elsewhere = job.starts_in.startswith(folder) and os.path.realpath(folder) != os.path.realpath(".")
+    is_elsewhere = (job.starts_in or "").startswith(folder) and os.path.realpath(folder) != os.path.realpath(".")
     return folder if is_elsewhere else ""
