@@ -7,6 +7,8 @@ import pytest
 
 from tests.lab import until
 from workbench import Client, InputError, Refused
+from workbench.controller.backups.restore import SKIPPED_IDS
+from workbench.model import task_ids
 
 
 def tally(lab, name, gate=None):
@@ -54,6 +56,8 @@ def test_a_lab_comes_back_on_a_bare_machine_and_runs_nothing_twice(make_lab):
     assert lab.wait(waiting).state == "succeeded" and lab.log(waiting.id) == "staged\n"
     assert [runs(lab, name) for name in ("running", "ran_since", "booked")] == [1, 1, 1]
     assert [each.kind for each in client.events(limit=1000)].count("cluster.restored") == 1
+    array = lab.wait(client.sbatch(wrap="echo $SLURM_JOB_ID", array="0-1"))
+    assert int(lab.log(f"{array.id}.0")) > task_ids.FIRST + SKIPPED_IDS
 
 
 @pytest.mark.slow

@@ -19,11 +19,11 @@ from workbench.controller.backups.folder import (
     SavedFile,
     copy,
     digest_of,
-    flush,
     read_index,
     tree_files,
     write,
 )
+from workbench.controller.store.durable import flush
 from workbench.hosts.transports.ssh_config import route
 from workbench.hosts.transports.stream import LinkFailure
 from workbench.model.cluster import Cluster

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from workbench.controller.store.durable import flush
 from workbench.model.errors import InputError
 
 INDEX = "backup.json"
@@ -53,14 +54,6 @@ def read_index(folder: Path) -> Index:
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def write(path: Path, data: bytes, mode: int = 0o600) -> None:

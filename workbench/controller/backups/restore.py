@@ -7,11 +7,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.controller.backups.folder import Index, SavedFile, copy, digest_of, flush, read_index, tree_files, write
+from workbench.controller.backups.folder import Index, SavedFile, copy, digest_of, read_index, tree_files, write
 from workbench.controller.lock import AlreadyRunning, Lock
 from workbench.controller.store.database import Store
+from workbench.controller.store.durable import flush
 from workbench.formats.cluster.file import cluster_path, find_cluster, read_cluster
 from workbench.formats.text.yaml import load_yaml
+from workbench.model import task_ids
 from workbench.model.cluster import Cluster
 from workbench.model.errors import InputError, Refused
 from workbench.protocol import shared_socket, views
@@ -128,9 +130,9 @@ def _put_store(folder: Path, index: Index, state_dir: Path, stop_forgotten: bool
     store.open_to_write()
     store.close()
     with closing(sqlite3.connect(draft)) as db, db:
-        for key in ("last_job", "last_lease"):
+        for key, least in (("last_job", 0), ("last_lease", 0), ("last_task", task_ids.FIRST)):
             db.execute("INSERT OR IGNORE INTO meta VALUES (?, 0)", (key,))
-            db.execute("UPDATE meta SET value = value + ? WHERE key = ?", (SKIPPED_IDS, key))
+            db.execute("UPDATE meta SET value = max(value + 0, ?) + ? WHERE key = ?", (least, SKIPPED_IDS, key))
         db.execute("INSERT OR REPLACE INTO meta VALUES ('restored', ?)", (stop_forgotten,))
         db.execute("DELETE FROM outbox")
     if former := list(state_dir.glob("store.db*")):

@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
+from workbench.controller.store.durable import flush
 from workbench.model.errors import InputError, Refused
 from workbench.protocol.calls import Piece
 from workbench.runner.files import manifests as manifest_format
@@ -145,7 +146,7 @@ class Content:
             while len(upload.flushes) > (_MOST_UNFLUSHED if more else 0):
                 upload.flushes.popleft().result()
             if not more:
-                _flush(self.folder)
+                flush(self.folder)
         except OSError as error:
             wait(upload.flushes)
             upload.flushes.clear()
@@ -179,16 +180,8 @@ class Content:
 
     def _install(self, whole: Path, digest: str) -> None:
         try:
-            _flush(whole)
+            flush(whole)
             whole.replace(self.path(digest))
         except OSError:
             whole.unlink(missing_ok=True)
             raise
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,10 +1,10 @@
 """Make the store's file, and look at one without changing a byte of it."""
 
-import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from workbench.controller.store.durable import flush
 from workbench.model.errors import Refused
 
 FULLY_CHECKED_BYTES = 16 * 2**20
@@ -23,11 +23,7 @@ def create(path: Path, script: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    flush(path.parent)
 
 
 def open_to_read(path: Path) -> sqlite3.Connection:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from workbench.controller.store.durable import flush
 from workbench.model.errors import Refused
 
 
@@ -24,11 +25,7 @@ class Secrets:
                 file.write(msgspec.json.encode(values))
                 file.flush()
                 os.fsync(file.fileno())
-            folder = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            flush(self._folder)
         except OSError as error:
             self.erase(token)
             raise Refused(f"The controller cannot keep secrets in {self._folder}: {error.strerror}.") from None
