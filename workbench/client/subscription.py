@@ -92,6 +92,7 @@ class Subscription:
             if not submissions:
                 self.decline(offer, filter=filter)
                 return []
+            submissions = [each.with_packages(self._connection, None) for each in submissions]
             self._check_open(offer)
             requests = [(submission.request, new_token()) for submission in submissions]
             for submission, (_, token) in zip(submissions, requests, strict=True):

@@ -27,7 +27,7 @@ def span(seconds: int) -> str:
 
 def listed(names: Iterable[object], most: int = 6) -> str:
     words = [str(name) for name in names]
-    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
 
 
 def no_such(noun: str, name: str, known: Iterable[str]) -> str:

@@ -257,6 +257,25 @@ def test_a_locked_project_reaches_a_host_that_is_said_to_be_offline(lab, index):
 
 
 @slow
+def test_a_task_on_an_offer_gets_its_packages_carried_too(lab):
+    write({"requirements.txt": "alpha"})
+    cut_off(lab)
+    with lab.client.subscribe(offer_timeout=120) as subscription:
+        [job] = subscription.accept(subscription.offers()[0], [{"command": "alpha-says", "deps": "."}])
+    assert (lab.wait(job).state, lab.log(job.id)) == ("succeeded", "alpha 2.0\n")
+
+
+@slow
+def test_a_shell_says_that_its_environment_is_being_built(lab, index):
+    write({"requirements.txt": "gamma"})
+    index.open.clear()
+    shell = lab.spawn("shell", "--deps", ".", "--", "python", "-c", "import gamma")
+    assert any("n1 is building its environment" in line for line in shell.stderr)
+    index.open.set()
+    assert shell.wait(60) == 0
+
+
+@slow
 def test_a_lock_that_names_a_folder_of_wheels_takes_them_along(lab, index):
     make_wheel(Path("wheels"), "delta")
     write({"pyproject.toml": '[project]\nname = "a"\nversion = "1"\ndependencies = ["delta"]'})

@@ -9,17 +9,19 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Protocol
 
 from workbench.client.output.exit_status import standing
 from workbench.client.output.job_logs import Lines, last_words, lines_of
 from workbench.client.output.log_cursor import LogCursor, LogSource
+from workbench.client.output.signals import handling_interrupts
 from workbench.client.output.status_line import StatusLine
 from workbench.client.output.streams import write_whole
 from workbench.formats.text.hostnames import compress
 from workbench.model.errors import Refused, WorkbenchError
+from workbench.model.wording import listed
 from workbench.protocol import views
 
 READERS = 8
@@ -57,7 +59,7 @@ def follow_job(client: JobSource, job: views.Job, *, cancels: bool = True) -> vi
         return job
     with StatusLine() as status:
         follower = _Follower(client, job.id, job, status)
-        signals = _handling_signals(follower.interrupt) if cancels else contextlib.nullcontext()
+        signals = handling_interrupts(follower.interrupt) if cancels else contextlib.nullcontext()
         with signals, client._forwarding(job, status.say):
             for note in job.notes:
                 status.say(note)
@@ -69,7 +71,7 @@ def follow_job(client: JobSource, job: views.Job, *, cancels: bool = True) -> vi
         if ended.collect and ended.started_at is not None:
             paths = client.collect(job.id, progress=status.transfer("Collecting"), note=status.say)
             if paths:
-                status.say(f"Collected {paths[0]}" + (f" and {len(paths) - 1:,} more." if paths[1:] else "."))
+                status.say(f"Collected {listed(paths, 1)}.")
         elif follower.sandboxed_task is not None and not ended.each_host:
             _point_to_new_files(client, follower.sandboxed_task, status)
         for line in last_words(client, ended) if follower.has_buried_errors else filter(None, [ended.advice]):
@@ -80,25 +82,12 @@ def follow_job(client: JobSource, job: views.Job, *, cancels: bool = True) -> vi
 def _point_to_new_files(client: JobSource, task: views.Task, status: StatusLine) -> None:
     with contextlib.suppress(WorkbenchError):
         if paths := client._new_files(task.id):
-            files = paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
+            files = listed(paths, 1)
             status.say(f"The job left {files} on {task.host}. `workbench collect {task.job}` brings its files here.")
 
 
 def _exit_for(signal_number: int) -> BaseException:
     return KeyboardInterrupt() if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
-
-
-@contextlib.contextmanager
-def _handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    # A script's background commands ignore SIGINT, since its Ctrl-C is not meant for them.
-    heeded = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
-    previous = {number: signal.signal(number, handler) for number in heeded}
-    try:
-        yield
-    finally:
-        for number, earlier in previous.items():
-            signal.signal(number, earlier)
 
 
 class _Stream(NamedTuple):

@@ -10,12 +10,14 @@ from workbench.client.connection.connection import Connection, new_token
 from workbench.client.output.exit_status import exit_code, standing
 from workbench.client.output.follow import JobSource, follow_job
 from workbench.client.output.forward import forwarding
+from workbench.client.output.signals import handling
 from workbench.client.output.status_line import StatusLine
-from workbench.client.output.terminal import DETACH_NAME, Ending, Terminal, beat_s, handling, write_all
+from workbench.client.output.terminal import DETACH_NAME, Ending, Terminal, beat_s, write_all
 from workbench.formats.job.variables import read_env
 from workbench.formats.text.located_values import from_python
 from workbench.formats.text.sanitize import plain
 from workbench.model.errors import InputError, Refused, WorkbenchError
+from workbench.model.wording import listed
 from workbench.protocol import calls, views
 from workbench.protocol.streams import Entry, Place
 
@@ -132,9 +134,9 @@ class Shell:
         """What was edited in a staged copy is on the host alone."""
         with suppress(WorkbenchError):
             is_copy = self._view.stage and self._is_pty
-            listed = self._connection.call(calls.ListResults(f"{self._job}.0", [])) if is_copy else []
-            if paths := [file.path for results in listed for file in results.files]:
-                files = paths[0] + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
+            found = self._connection.call(calls.ListResults(f"{self._job}.0", [])) if is_copy else []
+            if paths := [file.path for results in found for file in results.files]:
+                files = listed(paths, 1)
                 self._say(f"The shell left {files} on its host. `workbench collect {self._job}` brings its files here.")
 
     def _say_how_to_return(self, fate: str) -> None:
@@ -159,7 +161,7 @@ class Shell:
             yield
 
     def _await_start(self) -> bool:
-        told, cursor = None, None
+        told, cursor, is_preparing = None, None, False
         while True:
             job = self._show(0)
             if job.state == "running" or job.state in views.ENDED_STATES:
@@ -168,6 +170,10 @@ class Shell:
                 hint = " Ctrl-C cancels it." if self._is_new else " Ctrl-C leaves it waiting."
                 self._say(f"Job {self._job} waits: {job.reason}." + hint * (told is None))
                 told = job.reason
+            if job.state == "starting" and not is_preparing:
+                tasks = self._connection.call(calls.Tasks(self._job))
+                if is_preparing := tasks[0].reason_code == "preparing":
+                    self._say(f"{(tasks[0].reason or '').partition(': ')[0]}.")
             changes = calls.Changes(frozenset(), cursor, wait_s=beat_s(self._patience_s))
             cursor = self._connection.call(changes).cursor
 

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from workbench.client.connection.connection import Connection, new_token
 from workbench.client.connection.stream import Stream, open_stream
+from workbench.client.output.signals import handling
 from workbench.model.backoff import pauses
 from workbench.model.errors import Refused, Unavailable
 from workbench.protocol import calls
@@ -239,14 +240,6 @@ class Terminal:
         with suppress(OSError):
             if os.isatty(1):
                 write_all(1, undo)
-
-
-@contextmanager
-def handling(handlers: dict[signal.Signals, Callable[[int, Any], None]]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for number, handler in handlers.items() if threading.current_thread() is threading.main_thread() else ():
-            stack.callback(signal.signal, number, signal.signal(number, handler))
-        yield
 
 
 @contextmanager

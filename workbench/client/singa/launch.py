@@ -7,7 +7,8 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from workbench.client.output.follow import _exit_for, _handling_signals
+from workbench.client.output.follow import _exit_for
+from workbench.client.output.signals import handling_interrupts
 from workbench.client.singa import hdfs as hdfs_store
 from workbench.client.singa.hdfs import HDFS_SINGA_CONF, Hdfs
 from workbench.client.staging.manifest import Scratch
@@ -186,7 +187,7 @@ class SingaLaunch:
         assert job.id is not None
         files = {f"/singa/{job.id}/job.conf": self.conf.data}
         try:
-            with _handling_signals(_leave):
+            with handling_interrupts(_leave):
                 hdfs.write(files | ({HDFS_SINGA_CONF: self._given.data} if self._given else {}))
                 return replace(client.release(job.id)[0], notes=job.notes) if holds and job.state == "held" else job
         except BaseException as error:
