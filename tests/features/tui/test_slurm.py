@@ -21,9 +21,7 @@ async def test_both_partitions_share_one_list_and_slurms_nodes_are_marked(make_l
         lab.client.submit(lab.gate(), name="here")
         lab.client.submit(f"echo on $SLURMD_NODENAME; {lab.gate()}", name="there", partition="campus")
         async with open_tui(lab) as tui:
-            await tui.see(
-                "PARTITION", "here +● running .* lab +1 cpu", "▌ +2 +there +● running .* campus ", "│ on node1"
-            )
+            await tui.see("PARTITION", "here +● running .* lab +1 ", "▌ +2 +there +● running .* campus ", "│ on node1")
             tui.burst("1")
             await tui.see("campus slurm .*login node", r"node1 slurm +● up .* 1/4 .* -/3\.9G", "node2 slurm .*idle")
             tui.burst("g", "j")

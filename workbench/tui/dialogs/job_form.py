@@ -126,7 +126,7 @@ def form_of(job: Job, *, is_own: bool = True) -> Form:
 def _array_of(job: Job) -> str:
     """A whole sweep keeps only its throttle. Its indexes would cut short a grid that is then made larger."""
     indexes, percent, throttle = (job.array or "").partition("%")
-    sweep = {name: job.options[name] for name in ("grid", "params") if name in job.options}
+    sweep: dict[str, object] = {name: job.options[name] for name in ("grid", "params") if name in job.options}
     with suppress(InputError):  # The file of parameters is gone, which the form will say.
         if sweep and (whole := read_job("true", None, sweep).request.array) and whole.text == indexes:
             return percent + throttle
