@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 import yaml
 
+from tests.features.chaos import sabotage
 from tests.features.chaos.machines import ACCOUNTS, NVIDIA_SMI, OWNER, Host, LabMachine
 from tests.features.containers.image import write_archive
 from tests.features.sharing.machine import GROUP, uid_of
@@ -72,13 +73,13 @@ class Member:
 class ChaosLab:
     """It works on copies of the product, so the source may be edited meanwhile. Its processes end with the run's."""
 
-    def __init__(self, folder, *, from_release, alter=None):
+    def __init__(self, folder, *, from_release, edits=()):
         self.folder = folder
         (folder / "shared").mkdir()
         self.marks = folder / "shared/marks"
         self.marks.touch()
         self.marks.chmod(0o666)
-        self._install(from_release, alter)
+        self._install(from_release, edits)
         key, host_key = make_key(folder / "key"), make_key(folder / "host_key")
         (folder / "homes").mkdir()
         self.machine = LabMachine(folder, "controller")
@@ -110,7 +111,8 @@ class ChaosLab:
         env["WORKBENCH_CLUSTER"] = str(self.folder / "cluster.yaml")
         command = self.machine.as_user(account, sys.executable, *arguments)
         with (self.folder / "clients.log").open("ab") as log:
-            return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
+            streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            return subprocess.Popen(command, env=env, start_new_session=True, **streams)
 
     def controllers(self):
         return [each.pid for each in self.machine.processes() if each.uid == uid_of(OWNER) and "serve" in each.words]
@@ -143,11 +145,11 @@ class ChaosLab:
                 )
                 shutil.copytree(machine.homes, self.folder / "disks" / machine.name, symlinks=True, ignore=large)
 
-    def _install(self, from_release, alter):
+    def _install(self, from_release, edits):
         folder = self.folder
         shutil.copytree(REPOSITORY / "workbench", folder / "today/workbench")
-        if alter:
-            alter(folder / "today/workbench")
+        for edit in edits:
+            sabotage.apply(folder / "today/workbench", *edit)
         self.installed = self._running = folder / ("0.1" if from_release else "today")
         if from_release:
             self.installed.mkdir()

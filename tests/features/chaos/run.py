@@ -26,19 +26,22 @@ FAULTS_BEFORE_UPGRADE = 0.1
 
 def run(folder, arguments):
     """Yield each broken guarantee, and print the figures."""
-    sabotage = SABOTAGES.get(arguments.sabotage)
-    lab = ChaosLab(folder, from_release=arguments.upgrade and not sabotage, alter=sabotage and sabotage.apply)
+    sabotages = [SABOTAGES[name] for name in arguments.sabotage]
+    edits = {each.edit for each in sabotages}
+    lab = ChaosLab(folder, from_release=arguments.upgrade and not sabotages, edits=edits)
     try:
         until(lambda: all(host.state == "up" for host in lab.operator.hosts()))
         began, workload = time.monotonic(), Workload(lab, arguments.seed)
-        only, long_silences = (sabotage.faults, False) if sabotage else (arguments.only, arguments.faults >= 200)
+        only = {kind for each in sabotages for kind in each.faults} or arguments.only
+        long_silences = arguments.faults >= 200 and not sabotages
+        totals = range(10, max(each.most_faults for each in sabotages) + 1, 10) if sabotages else [arguments.faults]
         injector = Faults(lab, Random(f"faults {arguments.seed}"), long_silences=long_silences, only=only)
         workload.begin()
         with _storm(lab, workload, injector, arguments.faults * FAULTS_BEFORE_UPGRADE):
-            for total in range(10, sabotage.most_faults + 1, 10) if sabotage else [arguments.faults]:
+            for total in totals:
                 injector.inject(total)
                 yield from workload.problems
-                yield from oracle.violations(oracle.History(lab.marks.read_text()), HOST_CPUS) if sabotage else ()
+                yield from oracle.violations(oracle.History(lab.marks.read_text()), HOST_CPUS) if sabotages else ()
         print(f"{injector.counts.total()} faults in {time.monotonic() - began:.0f} s: {dict(injector.counts)}")
         yield from workload.problems
         yield from _settle(lab, workload)
@@ -130,13 +133,24 @@ def _clear_up(lab):
         yield from (each for machine in machines for each in leftovers.processes(machine))
 
 
+def _uncaught(names, violations):
+    left = list(names)
+    for violation in violations:
+        for name in [each for each in left if SABOTAGES[each].complaint in violation]:
+            print(f"Caught {name}: {violation}")
+            left.remove(name)
+        if not left:
+            break
+    return left
+
+
 def _arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=WEIGHTS, default=(), metavar="FAULT", help="these kinds alone")
     parser.add_argument("--no-upgrade", dest="upgrade", action="store_false", help="do not begin under release 0.1")
-    parser.add_argument("--sabotage", choices=SABOTAGES, help="break the product so, and pass if that is caught")
+    parser.add_argument("--sabotage", nargs="+", choices=SABOTAGES, default=(), help="pass if these are caught")
     return parser.parse_args()
 
 
@@ -149,11 +163,8 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     print(f"Running with seed {arguments.seed}, in {folder}")
     if arguments.sabotage:
-        complaint = SABOTAGES[arguments.sabotage].complaint
-        caught = next((each for each in run(folder, arguments) if complaint in each), None)
-        if not caught:
-            sys.exit(f"FAILED to catch {arguments.sabotage}. The marks, stores and logs are kept in {folder}.")
-        print(f"Caught {arguments.sabotage}: {caught}")
+        if missed := _uncaught(arguments.sabotage, run(folder, arguments)):
+            sys.exit(f"FAILED to catch {', '.join(missed)}. The marks, stores and logs are kept in {folder}.")
     elif violations := dict.fromkeys(run(folder, arguments)):
         sys.exit("\n".join([*violations, f"FAILED. The marks, stores and logs are kept in {folder}."]))
     else:

@@ -14,13 +14,18 @@ class Sabotage(NamedTuple):
     most_faults: int = 400
     """Few, if it shows only once the faults are over."""
 
-    def apply(self, package):
-        text = (package / self.file).read_text()
-        assert text.count(self.old) == 1, f"{self.file} has changed: bring the sabotage up to date"
-        (package / self.file).write_text(text.replace(self.old, self.new))
+    @property
+    def edit(self):
+        return self.file, self.old, self.new
 
 
-MILD = ("delay",)
+def apply(package, file, old, new):
+    text = (package / file).read_text()
+    assert text.count(old) == 1, f"{file} has changed: bring the sabotage up to date"
+    (package / file).write_text(text.replace(old, new))
+
+
+MILD = ("freeze_supervisor",)
 ATTEMPT = "runner/tasks/attempt.py"
 SPARED_STRAYS = (
     ("kill_supervisor",),

@@ -9,7 +9,7 @@ import pytest
 
 from tests.features.chaos.chaoslab import RELEASE, REPOSITORY
 from tests.features.chaos.oracle import LINES_TO_START, History, unaccounted, violations
-from tests.features.chaos.sabotage import SABOTAGES
+from tests.features.chaos.sabotage import SABOTAGES, apply
 from tests.features.containers.image import require
 from tests.features.sharing.machine import require_accounts
 from tests.sshlab import require_sshd
@@ -38,7 +38,7 @@ def test_each_sabotage_still_fits_the_source(name, tmp_path):
     copy = tmp_path / SABOTAGES[name].file
     copy.parent.mkdir(parents=True)
     shutil.copy(REPOSITORY / "workbench" / SABOTAGES[name].file, copy)
-    SABOTAGES[name].apply(tmp_path)
+    apply(tmp_path, *SABOTAGES[name].edit)
     compile(copy.read_text(), copy, "exec")
 
 
