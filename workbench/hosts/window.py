@@ -9,6 +9,7 @@ _LEAST_BYTES = 16 << 10
 _MOST_BYTES = 4 << 20
 _QUEUE_S = 0.08
 _MOST_GROWTH = 4
+_SLOWED_S = 30.0
 _TYPING_S = 3.0
 _QUEUE_WHILE_TYPING_S = 0.002
 _LEAST_BYTES_WHILE_TYPING = 128 << 10
@@ -21,7 +22,9 @@ class Window:
     """For one direction. It holds what the link was seen to carry in one round trip and `_QUEUE_S` more."""
 
     def __init__(self, round_trip_s: Callable[[], float]) -> None:
-        self._round_trip_s = round_trip_s
+        self._least_round_trip_s = round_trip_s
+        self._slowed_round_trip_s = self._slowed_until = 0.0
+        """The way may grow longer, or the host busier. The least window would then be all that a round trip carries."""
         self._size = 2 * _LEAST_BYTES
         self._in_flight = self._carried = 0
         self._narrow_until = 0.0
@@ -56,6 +59,9 @@ class Window:
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
 
+    def _round_trip_s(self) -> float:
+        return max(self._least_round_trip_s(), self._slowed_round_trip_s * (time.monotonic() < self._slowed_until))
+
     def _room(self) -> int:
         if not self.makes_way:
             return self._size
@@ -69,9 +75,11 @@ class Window:
 
     async def _measure(self, size: int, call: Callable[[], Coroutine[None, None, None]]) -> None:
         clock = asyncio.get_running_loop().time
-        began, carried_before = clock(), self._carried
+        began, carried_before, is_unqueued = clock(), self._carried, self._in_flight <= _LEAST_BYTES == self._size
         await call()
         self._carried += size
+        if is_unqueued and clock() - began > self._round_trip_s() + _QUEUE_S:
+            self._slowed_round_trip_s, self._slowed_until = clock() - began, time.monotonic() + _SLOWED_S
         slack = (1.25 * self._round_trip_s() + _QUEUE_S) / max(clock() - began, 1e-6)
         fitting = int((self._carried - carried_before) * min(slack, _MOST_GROWTH))
         # A quick call that carried little says nothing against a large window.

@@ -19,7 +19,7 @@ from tests.features.chaos.sabotage import SABOTAGES
 from tests.features.chaos.workload import SERVICES, Workload
 from tests.lab import until
 
-SETTLING_S = 150
+SETTLING_S = 240
 FAULTS_BEFORE_UPGRADE = 0.1
 """As a share of all."""
 
