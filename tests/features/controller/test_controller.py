@@ -23,6 +23,22 @@ def test_racing_commands_start_one_controller(make_lab):
     until(lambda: controllers(lab) == list(pids))
 
 
+@pytest.mark.slow
+def test_up_waits_for_a_host_that_is_slow_to_log_in(make_lab):
+    lab = make_lab(ssh=True).up()
+    lab.client.down()
+    host = lab.ssh.hosts["n1"]
+    host.stop()
+    host.sshd_options.append('ForceCommand sleep 2; eval "$SSH_ORIGINAL_COMMAND"')
+    host.start()
+    assert "1 of 1 up" in lab.wb("up").out
+    lab.client.down()
+    host.stop()
+    done = lab.wb("up")
+    assert "0 of 1 up" in done.out
+    assert "`workbench hosts`" in done.err
+
+
 def test_a_state_dir_too_deep_for_a_socket_works_and_a_removed_socket_comes_back(make_lab):
     lab = make_lab()
     lab.rewrite(state_dir=str(lab.folder.joinpath(*["a deep folder"] * 12)))

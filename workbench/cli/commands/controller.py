@@ -1,5 +1,6 @@
 """The commands that start, inspect and stop the controller."""
 
+import time
 from typing import Annotated
 
 import typer
@@ -7,6 +8,8 @@ import typer
 from workbench.cli import output
 from workbench.cli.options import Json, TakeOver, can_ask, connect
 from workbench.protocol import views
+
+_CONNECTING_S = 10
 
 
 def up(
@@ -20,8 +23,16 @@ def up(
 
     Any command that needs it does this too.
     """
-    found = connect(context).up(take_over=take_over, install=install, uninstall=uninstall, note=output.note)
+    client = connect(context)
+    found = client.up(take_over=take_over, install=install, uninstall=uninstall, note=output.note)
+    if found.hosts_up < found.hosts:
+        deadline = time.monotonic() + _CONNECTING_S
+        while any(host.state == "connecting" for host in client.hosts()) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        found = client.status()
     print_status(found, as_json)
+    if found.hosts_up < found.hosts and not as_json:
+        output.note("The controller keeps trying the hosts that are not up. `workbench hosts` shows how each stands.")
 
 
 def status(context: typer.Context, as_json: Json = False) -> None:
