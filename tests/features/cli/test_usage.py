@@ -14,6 +14,11 @@ def test_every_command_is_listed_and_has_help(offline):
         assert re.match(rf"Usage: (workbench )?{command} ", offline(command, "--help").out)
 
 
+@pytest.mark.parametrize("command", ["sbatch", "srun", "salloc"])
+def test_slurms_ways_to_submit_have_examples_in_their_help(offline, command):
+    assert f"workbench {command} -" in offline(command, "--help").out.partition("Examples:")[2]
+
+
 def test_the_help_ends_with_the_five_first_commands_still_on_a_small_screen(offline, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     screen = "\n".join(offline("--help").out.splitlines()[-23:])

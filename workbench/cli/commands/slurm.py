@@ -50,6 +50,9 @@ def slurm_commands(context: typer.Context, folder: Annotated[Path, typer.Argumen
 
 def _command(name: str, text: str, own: Own | None = None) -> Callable[[typer.Context], None]:
     def command(context: typer.Context) -> None:
+        if name in ("srun", "salloc") and unparsed_words(context)[:1] in (["--help"], ["-h"]):
+            print(context.get_help())
+            return
         client = cache(partial(connect, context))
 
         def call(call: Any) -> Any:
@@ -124,6 +127,8 @@ srun = _command(
     "srun",
     """Run a step as a job of its own, or inside one with --jobid, as Slurm's does.
 
+    It takes Slurm's options, and then the command.
+
     Examples:
       workbench srun -n 4 --mem 2G python ranks.py
       workbench srun --gres gpu:1 -t 60 --pty bash
@@ -134,6 +139,8 @@ srun = _command(
 salloc = _command(
     "salloc",
     """Hold hosts for a shell or a command, in which srun starts steps.
+
+    It takes Slurm's options, and then the command, if any.
 
     Examples:
       workbench salloc -N 2 -t 30
