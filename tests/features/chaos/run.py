@@ -22,6 +22,11 @@ from tests.lab import until
 SETTLING_S = 240
 FAULTS_BEFORE_UPGRADE = 0.1
 """As a share of all."""
+ALONE = """
+mount -t tmpfs none /mnt; cp -a /etc /mnt; mount --bind /mnt/etc /etc; umount /mnt
+CHAOS_IS_ALONE=1 "$@"; exit
+"""
+"""It has a copy of /etc, since a `useradd` on the machine would undo the mounts that give the lab its accounts."""
 
 
 def run(folder, arguments):
@@ -156,9 +161,9 @@ def _arguments():
 
 def main():
     arguments = _arguments()
-    if os.getppid() != 1 or os.getpid() != 2:
+    if "CHAOS_IS_ALONE" not in os.environ:
         # In namespaces of its own, the run reaches no other process or address, and whatever it starts ends with it.
-        alone = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", '"$@"; exit', "sh"]
+        alone = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", ALONE, "sh"]
         os.execvp("unshare", [*alone, sys.executable, "-u", "-m", __spec__.name, *sys.argv[1:]])
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     print(f"Running with seed {arguments.seed}, in {folder}")
