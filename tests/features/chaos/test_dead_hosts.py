@@ -70,6 +70,7 @@ def test_a_restarted_hosts_tasks_are_lost_and_follow_their_retries(make_lab):
     assert [task.attempt for task in lab.client.tasks(all=True)] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_dead_hosts_work_moves_and_its_stale_tasks_are_stopped_when_it_returns(make_lab):
     lab = make_lab({"n1": {}, "n2": {}}, ssh=True).up()
     booking = lab.client.reserve(at="+3d", for_="1h", cpus=2)

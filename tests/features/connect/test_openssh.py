@@ -4,6 +4,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from tests.lab import is_alive, until
 from tests.sshlab import free_port, make_key
 
@@ -21,6 +23,7 @@ def test_it_runs_jobs_and_its_ssh_dies_with_a_killed_controller(make_lab):
     until(lambda: not any(map(is_alive, ours)), timeout_s=20)
 
 
+@pytest.mark.slow
 def test_keys_are_verified_whatever_the_config_says_and_approved_through_a_jump_host(make_lab):
     lab = make_lab({"n1": OPENSSH}, ssh=True)
     lab.ssh.add_host("gate")

@@ -31,6 +31,7 @@ def test_a_booking_across_a_clock_change_keeps_its_length(make_lab, month, until
     assert (hours("--for", "12h"), hours("--until", f"{sunday:%Y-%m-%d}T08:00")) == (12, until_hours)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("step_s", "words"), [(2 * 86400, "behind"), (-2 * 86400, "ahead of")])
 def test_a_step_of_the_controllers_clock_spares_running_tasks_and_doctor_names_the_skew(make_lab, step_s, words):
     lab = make_lab({"n1": {"cpus": 3}})

@@ -58,6 +58,7 @@ def test_a_jobs_own_mistake_drains_nothing_and_a_folder_on_one_host_is_found(mak
     assert [host.state for host in lab.client.hosts()] == ["up", "up"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retries", [0, 1])
 def test_a_task_whose_record_was_removed_is_still_found(make_lab, retries):
     lab = make_lab().up()

@@ -46,6 +46,7 @@ def test_gc_frees_a_full_disk_and_a_refused_upload_does_not_stay(make_lab, tmp_p
         assert lab.wait(client.submit(["true"])).state == "succeeded"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [None, "down", "kill"])
 def test_a_full_disk_refuses_new_work_and_loses_nothing(make_lab, tmp_path, monkeypatch, restart):
     lab = make_lab(state_dir=str(tmp_path / "disk" / "state"))

@@ -85,6 +85,7 @@ def idle(count):
     return "".join(f"{index}, GPU-{index}, 24576, 3, 0, [N/A], RTX 4090\n" for index in range(count))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "dead", "visible"),
     [({}, "", "0,1"), ({"gpu_ids": "uuid"}, "", "GPU-0,GPU-1"), ({}, "GPU-0", "GPU-1,GPU-2")],

@@ -20,6 +20,7 @@ def lease_of(lab, lease):
     return next(each for each in lab.client.leases(all=True) if each.id == getattr(lease, "id", lease))
 
 
+@pytest.mark.slow
 def test_a_reservation_suspends_a_counter_which_then_goes_on_from_where_it_stopped(lab):
     tally = lab.scratch / "tally"
     count = f"i=0; until [ -e {lab.scratch}/gate ]; do i=$((i+1)); echo $i >> {tally}; sleep 0.05; done"

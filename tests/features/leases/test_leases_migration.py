@@ -88,6 +88,7 @@ def test_a_whole_copy_replaces_an_older_one_but_never_one_with_its_own_stamp(tmp
     assert copy("task.2") == (["new", "progress"], ["new"])
 
 
+@pytest.mark.slow
 def test_a_checkpoint_waits_for_its_silent_host_through_a_restart_and_then_moves_whole(lab):
     job = checkpointed_on_n1(lab)
     saved = lab.log(job.id).splitlines()[1]

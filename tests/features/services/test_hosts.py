@@ -42,6 +42,7 @@ def pid_of(lab, replica):
     return int(until(lambda: lab.log(replica.task)).split()[0])
 
 
+@pytest.mark.slow
 def test_every_matching_host_keeps_exactly_one_instance(make_lab):
     wanted = {"attributes": {"rack": "a"}}
     lab = make_lab({"n1": wanted}, ssh=True)

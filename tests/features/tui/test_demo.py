@@ -41,6 +41,7 @@ def read_until(terminal, condition):
                 output += os.read(terminal, 65536)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["ctrl-c", "sigterm", "hang-up"])
 def test_the_demo_leaves_nothing_behind(tmp_path, ending):
     terminal, seat = pty.openpty()
@@ -70,6 +71,7 @@ def test_the_demo_leaves_nothing_behind(tmp_path, ending):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_every_scene_is_accepted_and_a_signal_outside_the_tui_clears_the_lab():
     with pytest.raises(SystemExit), throwaway_lab() as cluster_file, Client(cluster_file) as client:
         for scene in SCENES:

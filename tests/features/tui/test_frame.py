@@ -24,6 +24,7 @@ def config(tmp_path, monkeypatch):
     return tmp_path / "workbench"
 
 
+@pytest.mark.slow
 @asynchronous
 async def test_own_keys_and_themes_the_palette_and_one_toast_for_a_failing_array(make_lab, config):
     lab = make_lab({"n1": {}, "n2": {}})

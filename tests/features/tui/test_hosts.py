@@ -124,6 +124,7 @@ def typed_into_shells(monkeypatch):
     return type_into
 
 
+@pytest.mark.slow
 @asynchronous
 async def test_shells_open_on_a_host_and_in_a_booking_and_extend_takes_force(make_lab, typed_into_shells):
     lab = make_lab(2, scheduling={"assumed_time": "1h"})

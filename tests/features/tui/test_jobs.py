@@ -23,6 +23,7 @@ def lab(make_lab):
     return make_lab({"n1": {}, "n2": {}}, scheduling={"shutdown_time": "1s"})
 
 
+@pytest.mark.slow
 @asynchronous
 async def test_a_script_is_judged_while_typing_then_submitted_modified_released_and_collected(lab):
     client = lab.client

@@ -22,6 +22,7 @@ def lab(make_lab):
     return make_lab(1)
 
 
+@pytest.mark.slow
 @asynchronous
 async def test_the_template_is_tried_then_applied_and_the_forms_obey_it(lab):
     lab.client.submit(["true"], name="endless", hold=True)

@@ -20,6 +20,7 @@ def client(lab):
     return lab.client
 
 
+@pytest.mark.slow
 @asynchronous
 async def test_the_form_keeps_its_input_until_the_job_is_submitted_and_clones_it(lab, client):
     async with open_tui(lab) as tui:
@@ -150,6 +151,7 @@ async def test_hosts_offers_and_leases_show_one_running_job(lab, client, monkeyp
     assert client.show(1).state == "running"
 
 
+@pytest.mark.slow
 @asynchronous
 async def test_a_lost_controller_makes_the_data_stale_until_it_is_back(lab, client):
     client.submit(FOREVER, name="train")

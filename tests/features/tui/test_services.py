@@ -76,6 +76,7 @@ async def test_a_per_host_service_shows_each_host_refuses_scaling_and_rolls_back
         await tui.see("monitor runs on every matching host")
 
 
+@pytest.mark.slow
 @asynchronous
 async def test_a_service_that_backs_off_shows_the_log_of_the_failure_and_can_be_restarted(lab):
     lab.client.service_apply({"id": "broken", "cmd": "echo no such model; exit 3", "cpus": 0.1, "backoffSeconds": 200})

@@ -103,6 +103,7 @@ def lab(make_lab):
     return make_lab({"n1": {}, "n2": {}}, scheduling={"shutdown_time": "1s"})
 
 
+@pytest.mark.slow
 @asynchronous
 async def test_a_conflict_offers_the_earliest_start_and_the_booking_can_be_used_extended_and_cancelled(lab):
     first = lab.client.reserve(now=True, for_="2h", host="n1", exclusive=True, name="[b]first")

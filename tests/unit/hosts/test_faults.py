@@ -22,6 +22,7 @@ def kill_runner(rig):
     os.kill(rig.facts[-1]["pid"], signal.SIGKILL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["cut link", "killed runner"])
 def test_every_task_runs_once_through_faults(lab, make_rig, fault):
     host = lab.add_host("n1")

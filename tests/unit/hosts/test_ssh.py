@@ -150,6 +150,7 @@ def test_silent_host_delays_no_other(lab, make_rig):
     assert "check the port" in until(lambda: stuck.reasons)[0]
 
 
+@pytest.mark.slow
 def test_link_comes_back_by_itself_and_disks_are_apart(lab, make_rig):
     host = lab.add_host("n1")
     rig = make_rig("n1", ssh=lab.settings()).connect()
@@ -165,6 +166,7 @@ def test_link_comes_back_by_itself_and_disks_are_apart(lab, make_rig):
     assert not rig.call("sees_file", str(host.home / "probe"), "tex")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shell", "rc_file", "profile", "setting"),
     [

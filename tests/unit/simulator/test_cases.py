@@ -52,6 +52,7 @@ def test_the_start_of_kth_is_the_same_on_one_pool_and_on_many_hosts(site):
     assert summary.mean_bounded_slowdown == pytest.approx(47.745, rel=0.005)
 
 
+@pytest.mark.slow
 @needs_public
 @pytest.mark.parametrize("trace", sorted(PUBLIC.glob("haizea/**/*.[ls]wf")), ids=lambda path: path.name)
 def test_every_entry_of_a_public_haizea_trace_is_accounted_for(trace):

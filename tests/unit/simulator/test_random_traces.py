@@ -5,6 +5,8 @@ import random
 from collections import Counter, defaultdict
 from itertools import accumulate, combinations, pairwise
 
+import pytest
+
 from workbench.core.scheduler.overheads import Overrides
 from workbench.formats.traces.workload import Request
 from workbench.model.cluster import HostConfig, Scheduling
@@ -111,6 +113,7 @@ def check_lease(request, lease):
         assert request.start <= runs[0].start <= request.deadline - request.duration_s
 
 
+@pytest.mark.slow
 def test_random_traces_keep_every_guarantee():
     seen = set()
     for seed in range(SEEDS):
