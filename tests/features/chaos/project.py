@@ -4,7 +4,8 @@ import hashlib
 
 from tests.package_index import make_wheel
 
-SMALL_FILES = 20
+SMALL_FILES = 40
+"""Enough to travel in packs."""
 LARGE_BYTES = 1_300_000
 """More than one chunk."""
 
