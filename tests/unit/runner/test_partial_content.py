@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from workbench.runner import processes
 from workbench.runner.files import content, gc
 from workbench.runner.records import Folder
 
@@ -33,10 +34,11 @@ def test_a_copy_that_was_given_up_leaves_nothing(store, tmp_path, monkeypatch):
     assert os.listdir(tmp_path / "content/incoming") == []
 
 
-def test_gc_clears_a_record_that_a_full_disk_left_empty(store, tmp_path):
+def test_gc_clears_a_record_that_a_full_disk_left_unfinished(store, tmp_path):
     folder = Folder(str(tmp_path))
     folder.create()
     (tmp_path / "attempts/1.0.1.record").touch()
-    folder.claim({"key": "2.0.1", "state": "starting", "supervisor": "a"})
-    assert len(gc.clear(folder, store, ["1", "2"], [], 0, False)["problems"]) == 1
+    folder.claim({"key": "2.0.1", "state": "starting", "boot": processes.boot_id()})
+    folder.claim({"key": "3.0.1", "state": "starting", "boot": "an earlier one"})
+    assert len(gc.clear(folder, store, ["1", "2", "3"], [], 0, False)["problems"]) == 1
     assert os.listdir(tmp_path / "attempts") == ["2.0.1.record"]

@@ -10,6 +10,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Callable
 
+from .. import processes
 from ..loop import in_background
 from ..messages import Cleared, Survey
 from ..records import Folder, explain, job_of
@@ -93,7 +94,8 @@ def _clear_job(folder: Folder, job: str, paths: list[str], dry_run: bool) -> int
     records = {path for path in paths if path.endswith(".record")}
     for path in records:
         record = folder.read(os.path.basename(path)[: -len(".record")])
-        if record and record["state"] != "ended" and "supervisor" in record:  # A full disk may leave an empty one.
+        # One that a full disk left empty, or without its end before a restart, has no process.
+        if record and record["state"] != "ended" and record.get("boot") == processes.boot_id():
             raise ValueError(f"the attempt {record['key']} has not been seen to end")
     freed = sum(remove(path, dry_run) for path in paths if path not in records)
     if not dry_run and job == job_of(job):  # An instance that has ended is never launched again.
