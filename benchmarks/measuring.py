@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,7 +40,12 @@ class Row(NamedTuple):
 
 @contextmanager
 def lab(hosts: Any, **options: Any) -> Iterator[Lab]:
-    with tempfile.TemporaryDirectory(prefix="bench-") as folder, Lab(folder, hosts, **options) as made:
+    """Inside it, the current folder is no Git repository, whose state each submission would look up."""
+    with (
+        tempfile.TemporaryDirectory(prefix="bench-") as folder,
+        Lab(folder, hosts, **options) as made,
+        chdir(made.project),
+    ):
         yield made
 
 
