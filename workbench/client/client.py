@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from workbench.client.output.batch_output import OutputFiles
     from workbench.client.output.forward import Forward
     from workbench.client.periods import Bound
-    from workbench.client.staging.submission import Submission
+    from workbench.client.staging.prepared import Submission
     from workbench.client.subscription import Duration, Subscription
     from workbench.formats.job.options import JobFlags, ReservationFlags
     from workbench.simulator.history import History

@@ -9,7 +9,8 @@ from typing import Any, Self, TypeVar
 from msgspec.structs import replace
 
 from workbench.client.connection.connection import Connection, new_token
-from workbench.client.staging.submission import Submission, prepare_submission
+from workbench.client.staging.prepared import Submission
+from workbench.client.staging.submission import prepare_submission
 from workbench.formats.text.located_values import from_python
 from workbench.model.cluster import Cluster
 from workbench.model.errors import InputError, Refused, Rescinded, Unavailable

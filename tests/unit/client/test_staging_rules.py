@@ -126,7 +126,7 @@ def test_the_home_folder_is_not_staged_by_default(project, monkeypatch):
 @pytest.mark.parametrize("stage", [["data"], [".", "data"]])
 @pytest.mark.parametrize("ignored", ["", "data/"])
 def test_staging_data_keeps_the_code_and_calls_nothing_left_out(project, monkeypatch, stage, ignored):
-    monkeypatch.setattr("workbench.client.staging.submission.DEFAULT_STAGING_LIMIT_BYTES", 100)
+    monkeypatch.setattr("workbench.client.staging.selection.DEFAULT_STAGING_LIMIT_BYTES", 100)
     make(project, {"train.py": "", "model.py": "", "data/set.csv": "1" * 200, ".gitignore": ignored})
     submission = prepare(["python", "train.py"], stage=stage)
     assert {"train.py", "model.py", "data/set.csv"} <= set(manifest(submission))

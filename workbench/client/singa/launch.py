@@ -12,8 +12,9 @@ from workbench.client.output.signals import handling_interrupts
 from workbench.client.singa import hdfs as hdfs_store
 from workbench.client.singa.hdfs import HDFS_SINGA_CONF, Hdfs
 from workbench.client.staging.manifest import Scratch
+from workbench.client.staging.prepared import Submission
 from workbench.client.staging.snapshot import Item, capture
-from workbench.client.staging.submission import Submission, prepare_submission
+from workbench.client.staging.submission import prepare_submission
 from workbench.formats import singa
 from workbench.formats.job.options import SINGA_OPTIONS
 from workbench.formats.job.reading import read_keywords

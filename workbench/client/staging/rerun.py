@@ -7,7 +7,8 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from workbench.client.staging.origin import origin_of
-from workbench.client.staging.submission import Progress, Submission, from_here, with_files, without_secrets
+from workbench.client.staging.prepared import Progress, Submission
+from workbench.client.staging.submission import from_here, with_files, without_secrets
 from workbench.formats.job.arrays import parse_array
 from workbench.formats.job.reading import JobSpec, read_rerun
 from workbench.formats.job.stage import StagePath, is_url, read_stage
