@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from workbench.client.client import Client
-from workbench.formats.cluster.file import find_cluster
+from workbench.formats.cluster.outline import find_outline
 from workbench.formats.text import hostnames
 from workbench.formats.text.sanitize import quoted
 from workbench.model.errors import InputError, WorkbenchError
@@ -61,7 +61,7 @@ def complete_services(context: typer.Context) -> list[str]:
 
 def complete_hosts(context: typer.Context) -> list[str]:
     try:
-        return [host.name for host in find_cluster(cluster_option(context)).hosts]
+        return [host.name for host in find_outline(cluster_option(context)).hosts]
     except WorkbenchError:
         return []
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast, overload
 from msgspec.structs import replace
 
 from workbench.client.connection.connection import Connection, new_token, start_controller
-from workbench.formats.cluster.file import find_cluster
+from workbench.formats.cluster.outline import find_outline
 from workbench.formats.text.located_values import Node, from_python, positive
 from workbench.formats.text.lua import text_and_source
 from workbench.model.errors import InputError, Refused, Unavailable, WorkbenchError
@@ -789,6 +789,7 @@ class Client:
         """Copy the lab, with the controller's SSH keys, into a new folder or an earlier backup."""
         self._refuse_remotely("backup")
         from workbench.controller.backups.backup import back_up
+        from workbench.formats.cluster.file import find_cluster
 
         return back_up(find_cluster(self._cluster.path), _folder(folder))
 
@@ -875,7 +876,7 @@ class Client:
     def reload(self) -> views.Status:
         """Reread the cluster file. A bad file changes nothing."""
         if self._connection.tunnel is None:
-            self._cluster = find_cluster(self._cluster.path)
+            self._cluster = find_outline(self._cluster.path)
         return self._call(calls.Reload(self._cluster.path))
 
     def down(self, *, cancel: bool = False) -> bool:

@@ -10,7 +10,7 @@ from workbench.controller.access.membership import admins_of
 from workbench.controller.dispatch.blocking_io import in_own_thread
 from workbench.controller.engine import Engine
 from workbench.core.jobs import holds, reminders
-from workbench.formats.cluster.access import is_in_group
+from workbench.formats.accounts import is_in_group
 from workbench.model.cluster import Cluster
 from workbench.protocol import signposts
 

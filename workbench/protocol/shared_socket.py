@@ -5,7 +5,7 @@ import socket
 import struct
 from contextlib import suppress
 
-from workbench.formats.cluster.access import user_name
+from workbench.formats.accounts import user_name
 from workbench.model.cluster import Cluster
 from workbench.model.errors import Refused, Unavailable
 

@@ -14,10 +14,11 @@ from functools import cache
 import msgspec
 from msgspec.structs import replace
 
-from workbench.formats.cluster.access import is_in_group, user_name
-from workbench.formats.cluster.file import cluster_path, find_cluster
+from workbench.formats.accounts import is_in_group, user_name
+from workbench.formats.cluster.outline import find_outline, outline
+from workbench.formats.locations import cluster_path
 from workbench.formats.text.sanitize import plain
-from workbench.model.cluster import Cluster, HostConfig
+from workbench.model.cluster import Cluster
 from workbench.model.errors import InputError, WorkbenchError
 from workbench.protocol.shared_socket import connect_as_guest
 
@@ -31,15 +32,7 @@ def put_up(cluster: Cluster) -> str | None:
 
     path, former = None, list(_signposts())
     if cluster.access is not None and cluster.path is not None:
-        told = Cluster(
-            name=cluster.name,
-            path=cluster.path,
-            state_dir=cluster.state_dir,
-            shared_disk=cluster.shared_disk,
-            access=cluster.access,
-            hosts=tuple(HostConfig(name=each.name, transport=each.transport) for each in cluster.hosts),
-        )
-        text = msgspec.json.encode(told)
+        text = msgspec.json.encode(outline(cluster))
         descriptor, path = tempfile.mkstemp(dir=FOLDER, prefix=PREFIX)
         with open(descriptor, "wb") as file:
             file.write(text)
@@ -51,9 +44,9 @@ def put_up(cluster: Cluster) -> str | None:
 
 
 def locate(path: str | None) -> tuple[Cluster, str | None]:
-    """As `find_cluster`, with a warning for the user."""
+    """As `find_outline`, with a warning for the user."""
     try:
-        cluster = find_cluster(path)
+        cluster = find_outline(path)
     except InputError as error:
         if (lab := _running_from(cluster_path(path))) is None or lab.access is None:
             raise

@@ -100,7 +100,7 @@ class Invocation:
 
     def users(self, options: Options, name: str = "user") -> frozenset[str]:
         """From names, uids and `--me`."""
-        from workbench.formats.cluster.access import user_name
+        from workbench.formats.accounts import user_name
 
         named = (user_name(int(each)) if re.fullmatch("[0-9]{1,9}", each) else each for each in options.items_of(name))
         return frozenset([self.site.user] if "me" in options else named)

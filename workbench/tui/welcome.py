@@ -8,7 +8,8 @@ from textual.containers import Vertical
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
-from workbench.formats.cluster.file import built_in_cluster, cluster_path
+from workbench.formats.cluster.file import built_in_cluster
+from workbench.formats.locations import cluster_path
 from workbench.protocol import signposts
 from workbench.tui.cells import in_a_row, key_hint, to_content
 from workbench.tui.settings.themes import dress

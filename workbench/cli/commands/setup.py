@@ -9,7 +9,8 @@ from workbench.cli import output
 from workbench.cli.commands.controller import print_status
 from workbench.cli.options import Json, can_ask, cluster_option, complete_hosts, connect, host_names
 from workbench.client.client import Approval, Client
-from workbench.formats.cluster.file import cluster_path, load_cluster
+from workbench.formats.cluster.file import load_cluster
+from workbench.formats.locations import cluster_path
 from workbench.formats.text.sanitize import plain
 from workbench.protocol import views
 

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from workbench.formats.cluster.file import config_home
+from workbench.formats.locations import config_home
 from workbench.model.cluster import Cluster
 from workbench.model.errors import Refused, Unavailable
 from workbench.protocol import shared_socket

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from workbench.client.connection.connection import Connection
-from workbench.formats.cluster.file import state_home
+from workbench.formats.locations import state_home
 from workbench.formats.slurm.output_files import write_output
 from workbench.formats.text.sanitize import plain
 from workbench.model.cluster import Cluster

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from workbench.client.staging.urls import how_to_install
-from workbench.formats.cluster.file import state_home
+from workbench.formats.locations import state_home
 from workbench.formats.text.sanitize import plain
 from workbench.formats.text.textfile import MAX_TEXT_BYTES
 from workbench.model.cluster import Cluster

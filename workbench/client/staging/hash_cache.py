@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 
+from workbench.formats.locations import cache_folder
+
 _KEPT_DAYS = 90
 
 
@@ -38,7 +40,7 @@ def _today() -> int:
 
 @contextmanager
 def _opened() -> Iterator[sqlite3.Connection]:
-    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "workbench")
+    folder = cache_folder()
     os.makedirs(folder, mode=0o700, exist_ok=True)
     with closing(sqlite3.connect(f"{folder}/hashes.db", timeout=1)) as db, db:
         db.execute("CREATE TABLE IF NOT EXISTS known (key BLOB PRIMARY KEY, hashes TEXT, day INTEGER) WITHOUT ROWID")

@@ -23,6 +23,7 @@ from uv import find_uv_bin
 from workbench.client.staging.carried import bundle
 from workbench.client.staging.environment import Environment
 from workbench.client.staging.snapshot import Content
+from workbench.formats.locations import cache_folder
 from workbench.formats.text.hostnames import compress
 from workbench.formats.text.sanitize import plain
 from workbench.model.errors import Refused
@@ -73,7 +74,7 @@ def _target(platform: str) -> str:
 
 
 def _archive(environment: Environment, target: str, python: str, progress: Progress) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "workbench", "packages")
+    cache = Path(cache_folder(), "packages")
     key = hashlib.sha256(f"{environment.bundles['recipe'][-1].hash} {target} {python}".encode()).hexdigest()[:32]
     archive = cache / key / "packages.tar.gz"
     archive.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

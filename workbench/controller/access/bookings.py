@@ -8,7 +8,7 @@ from workbench.controller.access.caller import Caller
 from workbench.controller.access.request_rules import is_open_to
 from workbench.controller.engine import Engine
 from workbench.core.state import State
-from workbench.formats.cluster.access import is_in_group
+from workbench.formats.accounts import is_in_group
 from workbench.model.cluster import Cluster
 from workbench.model.errors import Refused
 from workbench.model.lease import Lease

@@ -5,7 +5,7 @@ import os
 import time
 from functools import cache
 
-from workbench.formats.cluster.access import is_in_group, user_name
+from workbench.formats.accounts import is_in_group, user_name
 from workbench.model.cluster import Cluster
 from workbench.model.errors import Refused
 

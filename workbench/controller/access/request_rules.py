@@ -6,7 +6,7 @@ from workbench.controller.access import member_limits
 from workbench.controller.access.caller import Caller
 from workbench.core.jobs.reservations import guaranteed_kind, start_of
 from workbench.core.state import State
-from workbench.formats.cluster.access import is_in_group
+from workbench.formats.accounts import is_in_group
 from workbench.model.cluster import Amounts, Cluster, Role
 from workbench.model.errors import Refused
 from workbench.model.job import Job

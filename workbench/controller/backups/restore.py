@@ -11,7 +11,8 @@ from workbench.controller.backups.folder import Index, SavedFile, copy, digest_o
 from workbench.controller.lock import AlreadyRunning, Lock
 from workbench.controller.store.database import Store
 from workbench.controller.store.durable import flush
-from workbench.formats.cluster.file import cluster_path, find_cluster, read_cluster
+from workbench.formats.cluster.file import find_cluster, read_cluster
+from workbench.formats.locations import cluster_path
 from workbench.formats.text.yaml import load_yaml
 from workbench.model import task_ids
 from workbench.model.cluster import Cluster

@@ -18,7 +18,7 @@ from workbench.controller.views.services import service_view
 from workbench.core.jobs import commands, reservations
 from workbench.core.services import deployment
 from workbench.core.state import State
-from workbench.formats.cluster.access import is_in_group
+from workbench.formats.accounts import is_in_group
 from workbench.hosts.transports.stream import LinkFailure
 from workbench.model.cluster import Access, HostConfig
 from workbench.model.errors import Refused, Unavailable

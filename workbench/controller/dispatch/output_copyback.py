@@ -20,7 +20,7 @@ from workbench.controller.dispatch.launch_spec import attempt_key
 from workbench.controller.engine import Engine
 from workbench.controller.lookup import Records
 from workbench.core.state import Changes
-from workbench.formats.cluster.access import user_name
+from workbench.formats.accounts import user_name
 from workbench.formats.slurm.output_files import write_output
 from workbench.hosts.link import HostLink
 from workbench.model.backoff import pauses

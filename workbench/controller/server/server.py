@@ -45,7 +45,7 @@ from workbench.controller.dispatch.stream_relay import relay
 from workbench.controller.server.connection_limits import ConnectionLimits
 from workbench.controller.server.job_commands import JobCommands
 from workbench.controller.server.shared_socket import SharedSocket
-from workbench.formats.cluster.access import user_name
+from workbench.formats.accounts import user_name
 from workbench.formats.cluster.hosts import check_user
 from workbench.model.errors import Conflict, InputError, Refused, WorkbenchError
 from workbench.protocol.frames import ERRORS, LENGTHS, MAX_CALL_BYTES, PROTOCOL, Reply, Request, frame

@@ -1,10 +1,9 @@
 """The cluster file's `access` section."""
 
-import grp
 import os
-import pwd
 from collections.abc import Sequence
 
+from workbench.formats.accounts import user_name
 from workbench.formats.cluster.hosts import check_user, read_gpus
 from workbench.formats.cluster.upkeep import or_off
 from workbench.formats.text.located_values import Node, Reader, positive
@@ -16,21 +15,6 @@ _AMOUNT_KEYS: dict[str, tuple[str, Reader]] = {
     "mem": ("mem_mb", Node.size),
     "gpus": ("gpus_milli", read_gpus),
 }
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
-
-
-def is_in_group(user: str, group: str) -> bool:
-    """As their primary group or a supplementary one."""
-    try:
-        return grp.getgrnam(group).gr_gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
-    except (KeyError, ValueError):
-        return False
 
 
 def read_users(node: Node) -> tuple[str, ...]:

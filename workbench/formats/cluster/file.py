@@ -1,4 +1,4 @@
-"""Finding and reading the cluster file."""
+"""Reading the cluster file. Whatever this depends on besides the file's text belongs in the key of `outline.py`."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from workbench.formats.cluster.notices import read_member_notices, read_notices
 from workbench.formats.cluster.notify import read_notify
 from workbench.formats.cluster.scheduling import read_scheduling
 from workbench.formats.cluster.upkeep import is_off, or_off, read_history, read_idle_gpus
+from workbench.formats.locations import cluster_path, default_path, state_home
 from workbench.formats.text import hostnames
 from workbench.formats.text.located_values import Node, Reader, positive, suggest
 from workbench.formats.text.sanitize import plain, quoted
@@ -85,17 +86,6 @@ def built_in_cluster() -> Cluster:
     )
 
 
-def cluster_path(path: str | None) -> str:
-    """Where the cluster file is looked for, whether or not it exists."""
-    if path == "":
-        raise InputError("The path of the cluster file is empty.")
-    return os.path.abspath(os.path.expanduser(path or os.environ.get("WORKBENCH_CLUSTER") or default_path()))
-
-
-def default_path() -> str:
-    return os.path.join(config_home(), "workbench", "cluster.yaml")
-
-
 def load_cluster(path: str) -> Cluster:
     from workbench.formats.text.yaml import load_yaml
 
@@ -141,19 +131,6 @@ def check_cluster_name(name: str) -> str:
     if not re.fullmatch(r"[^./][^/]{0,59}", name) or plain(name) != name:
         raise InputError(f"{quoted(name)} cannot name a folder. Use up to 60 characters, with no '/' and no '.' first.")
     return name
-
-
-def config_home() -> str:
-    return _base_folder("XDG_CONFIG_HOME", "~/.config")
-
-
-def state_home() -> str:
-    return _base_folder("XDG_STATE_HOME", "~/.local/state")
-
-
-def _base_folder(variable: str, fallback: str) -> str:
-    folder = os.environ.get(variable, "")
-    return folder if os.path.isabs(folder) else os.path.abspath(os.path.expanduser(fallback))
 
 
 def _state_dir(folder: str) -> str:

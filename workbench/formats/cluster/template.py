@@ -7,16 +7,10 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from workbench.formats.cluster.access import user_name
-from workbench.formats.cluster.file import (
-    built_in_cluster,
-    check_cluster_name,
-    cluster_path,
-    default_path,
-    load_cluster,
-    read_cluster,
-)
+from workbench.formats.accounts import user_name
+from workbench.formats.cluster.file import built_in_cluster, check_cluster_name, load_cluster, read_cluster
 from workbench.formats.cluster.hosts import Destination, check_user, parse_destination, parse_port
+from workbench.formats.locations import cluster_path, default_path
 from workbench.formats.text import hostnames
 from workbench.formats.text.located_values import Node, Reader, from_python
 from workbench.formats.text.sanitize import plain

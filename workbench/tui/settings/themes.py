@@ -10,7 +10,7 @@ from textual.color import Color, ColorParseError
 from textual.theme import Theme
 
 from workbench.bundled import bundled_folder
-from workbench.formats.cluster.file import default_path
+from workbench.formats.locations import default_path
 from workbench.formats.text.yaml import load_yaml
 from workbench.model.errors import InputError
 
