@@ -8,7 +8,7 @@ import msgspec
 
 from tests.unit.core.invariants import check_invariants, check_nothing_queued_fits
 from workbench.core import round
-from workbench.core.jobs import admission, commands, dead_hosts, gangs, host_events, manual_launch, reservations
+from workbench.core.jobs import admission, commands, dead_hosts, gangs, holds, host_events, manual_launch, reservations
 from workbench.core.jobs.modify import modify
 from workbench.core.jobs.task_reports import on_task_reported
 from workbench.core.services import deployment, instances
@@ -116,7 +116,7 @@ class Sim:
         host_events.set_drained(self.state, host, reason, "ops")
         self.decide()
 
-    def restart(self, down_s=0):
+    def restart(self, down_s=0, from_backup=False):
         """As the controller does it: only what the records hold survives."""
         old = self.state
 
@@ -137,6 +137,8 @@ class Sim:
         )
         self.state.last_job_id, self.ledger.last_id = old.last_job_id, old.ledger.last_id
         self.ledger.prunes, self.ledger.budget = self.prunes, old.ledger.budget
+        if from_backup:
+            holds.after_restore(self.state, stops_forgotten=False)
         self.jobs |= self.state.jobs
         self.leases |= self.ledger.leases
         self.tasks |= {(task.job, task.index): task for tasks in self.state.tasks.values() for task in tasks.values()}

@@ -52,6 +52,8 @@ class Audited(Sim):
 
     def _check_launch(self, job, task):
         assert job.id not in self.cancelled, f"job {job.id} runs after it was cancelled"
+        is_new = (job.id, task.index, task.attempt) not in self.attempts
+        assert not is_new or job.held_for != "restore", f"task {task.id} may have run after the backup"
         if job.paired_with is not None:
             assert self.tasks[job.paired_with, task.index].state == "succeeded", f"task {task.id} did not wait"
         before = self.attempts.get((job.id, task.index, task.attempt - 1))
@@ -214,3 +216,20 @@ class Rounds(History):
 @pytest.mark.parametrize("seed", dict.fromkeys([*SEEDS, 57, 121, 191, 245]))
 def test_no_mixture_of_events_in_a_round_loses_repeats_or_strands_work(seed):
     check_that_all_work_ends(Rounds(seed), ROUNDS)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nothing_that_a_restore_holds_starts_until_it_is_released(seed):
+    history = Rounds(seed)
+    sim = history.sim
+    for _ in range(ROUNDS // 2):
+        history.step()
+    for task in (task for tasks in sim.state.tasks.values() for task in tasks.values()):
+        if task.order and task.started_at is None:  # Its launch never arrived, or gc has cleared its record.
+            sim.attempts.pop((task.job, task.index, task.attempt), None)
+    sim.in_flight = []
+    sim.restart(down_s=history.rng.choice([0, 20]), from_backup=True)
+    sim.reconnect(*sorted(sim.silent & sim.state.hosts.keys()))
+    for _ in range(5):
+        history.wait()
+    check_that_all_work_ends(history, 0)

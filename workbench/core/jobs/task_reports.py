@@ -77,7 +77,9 @@ def _confirm_step(state: State, lease: Lease) -> None:
 
 def _resync(state: State, job: Job, task: Task, lease: Lease, report: TaskReported) -> None:
     unlaunched = report.state in ("unknown", "starting")
-    if is_staging(lease):
+    if report.state == "unknown" and task.order != "stop" and job.held_for == "restore":  # It may have run since.
+        stop_tasks(state, lease, "waiting", Reason("requeued", "its host has no record of the backup's attempt"))
+    elif is_staging(lease):
         state.changes.effects.append(Stage(job, lease))
     elif unlaunched and task.order in ("run", "suspend"):
         state.changes.effects.append(Launch(job, task, lease))
@@ -259,7 +261,7 @@ def _return_to_queue(state: State, job: Job, lease: Lease, tasks: list[Task], *,
             task.checkpoint_on = task.host
         state.move(task, "suspended" if saved else "waiting")
         kind = "checkpointed" if saved else "requeued"
-        state.note(f"task.{kind}", f"{job.name} was {kind} on {task.host} to make room for a booking", task=task)
+        state.note(f"task.{kind}", f"{job.name} left {task.host}: {task.reason or kind}", task=task)
     lease.paused = job.held
     if saved and lease.phase == "suspend":
         confirm_suspension(state.ledger, lease)
