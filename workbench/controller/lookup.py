@@ -22,11 +22,15 @@ class Records:
 
     def job(self, job_id: int) -> Job:
         job = self._engine.state.jobs.get(job_id) or (self._store.job(job_id) if abs(job_id) < 2**63 else None)
-        if job is None and abs(job_id) < 2**63 and self._store.retention.token(job_id):
+        if job is None and self.is_thinned(job_id):
             raise Refused(f"Job {job_id} ended longer ago than the lab's `history`, so its record is gone.")
         if job is None:
             raise Refused(f"There is no job {job_id}. `workbench jobs --all` lists them.")
         return job
+
+    def is_thinned(self, job_id: int) -> bool:
+        """Whether there was such a job, and the lab's `history` has dropped its record."""
+        return abs(job_id) < 2**63 and bool(self._store.retention.token(job_id)) and self._store.job(job_id) is None
 
     def target(self, text: str) -> tuple[Job, int | None]:
         """`JOB` or `JOB.INDEX`."""

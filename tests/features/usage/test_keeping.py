@@ -44,6 +44,22 @@ def test_only_a_lab_that_sets_history_loses_old_records_and_usage_stays(make_lab
         assert db.execute("SELECT (SELECT count(*) FROM receipts), min(job) FROM tasks").fetchone() == (0, recent.id)
 
 
+def test_a_job_can_run_again_after_the_one_whose_failures_it_took_was_dropped(make_lab):
+    lab = make_lab(history="30d")
+    client = lab.client
+    first = lab.wait(client.submit(f"test $WORKBENCH_TASK_INDEX = 0 -o -e {lab.scratch}/mended", array="0-1"))
+    (lab.scratch / "mended").touch()
+    second = lab.wait(client.rerun(first.id, failed=True))
+    with closing(sqlite3.connect(lab.state_dir / "store.db")) as db, db:
+        db.execute("UPDATE jobs SET ended_at = ended_at - 40 * 86400 WHERE id = ?", (first.id,))
+    client.gc()
+    assert [job.id for job in client.jobs(all=True)] == [second.id]
+    third = lab.wait(client.rerun(second.id))
+    assert (third.state, third.array) == ("succeeded", "1")
+    with pytest.raises(Refused, match="no longer kept"):
+        client.submit("true", from_=f"{third.id}:out")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -18,7 +18,8 @@ def check_may_rerun(caller: Caller, job: Job) -> None:
 def check_earlier_jobs(engine: Engine, caller: Caller, request: JobRequest, *, is_uploaded: bool) -> None:
     """Nothing may be awaited between this and the job's entry, or gc could clear what it counts on."""
     records, retention = Records(engine), engine.store.retention
-    for old in map(records.job, filter(None, (request.rerun_of, request.completes))):
+    completes = None if request.completes and records.is_thinned(request.completes) else request.completes
+    for old in map(records.job, filter(None, (request.rerun_of, completes))):
         check_may_rerun(caller, old)
         if request.staged and request.staged == old.request.staged and not is_uploaded:
             retention.check_kept(old.id, "they cannot run again. Add --restage to take today's")
