@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import yaml
 
 from tests.sshlab import SshLab, end_marked_processes
 from workbench import Client
+from workbench.protocol import signposts
 
 HOST_DEFAULTS = {"cpus": 2, "mem": "4G"}
 
@@ -162,6 +164,10 @@ class Lab:
             self.ssh.close()
         for part in ("cmdline", "environ"):
             end_marked_processes(part, f"{self.folder}/")
+        for path in Path(signposts.FOLDER).glob(f"{signposts.PREFIX}*"):  # A shared lab leaves one.
+            with suppress(OSError):
+                if f'"{self.state_dir}"'.encode() in path.read_bytes():
+                    path.unlink()
 
     def __enter__(self):
         return self

@@ -12,7 +12,7 @@ import pytest
 
 from tests.features.tui.driver import asynchronous, open_tui
 from workbench import Client, Refused
-from workbench.protocol import shared_socket
+from workbench.protocol import shared_socket, signposts
 from workbench.tui import commands
 from workbench.tui.details.log import LogTab
 
@@ -37,6 +37,13 @@ def lab(make_lab, monkeypatch):
         monkeypatch.setattr(shared_socket, "is_guest", lambda cluster: True)
         monkeypatch.setattr(shared_socket, "connect_as_guest", connect_as_member)
         yield lab
+    assert has_signpost(lab)
+    lab.close()
+    assert not has_signpost(lab)
+
+
+def has_signpost(lab):
+    return any(each.state_dir == str(lab.state_dir) for _, _, each in signposts._signposts())
 
 
 @asynchronous
