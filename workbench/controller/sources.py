@@ -51,7 +51,7 @@ class Sources:
                 return waiting
             if state != "succeeded":
                 subject = f"task {task.id}" if job.has_separate_tasks else f"job {job.id}"
-                return Reason("dependency_failed", f"{subject}, whose {wanted.path} it needs, did not succeed")
+                return Reason("dependency_failed", f"{subject}, whose files it needs, did not succeed")
         return None
 
     def check(self, inputs: Sequence[Input]) -> None:

@@ -38,13 +38,13 @@ def test_what_cannot_be_had_is_refused_or_fails_with_the_cause(common_lab):
     )
     lab.open_gate()
     missing, whole = lab.wait(missing), lab.wait(whole)
-    assert missing.state == "failed" and "absent of task" in missing.reason and "left no file there" in missing.reason
+    assert missing.state == "failed" and "absent of task" in missing.advice and "left no file there" in missing.advice
     assert (whole.state, whole.reason_code) == ("cancelled", "dependency_failed")
     assert lab.wait(good).state == "succeeded"
     client.retry(missing.id)
     assert lab.wait(missing).counts == {"failed": 1}
     for value, error, words in (
-        (f"{source}:made", Refused, f"task {source}.1, whose made it needs, did not succeed"),
+        (f"{source}:made", Refused, f"task {source}.1, whose files it needs, did not succeed"),
         (f"{source}.2:made", Refused, "has no task 2"),
         ("999999:made", Refused, "no job 999999"),
         (f"{source}.0:../made", InputError, "names nothing inside"),
@@ -68,7 +68,7 @@ def test_a_waiting_pipeline_outlives_gc_a_silent_host_and_a_crash(make_lab):
     lab.ssh.hosts["n1"].stop()
     lab.open_gate()
     client.release(gang)
-    until(lambda: "still trying to copy a" in client.show(gang).reason)
+    until(lambda: f"still trying to copy the files of task {first}.0" in client.show(gang).reason)
     client.hold(gang)
     lab.kill_controller()
     lab.ssh.hosts["n1"].start()
@@ -89,7 +89,7 @@ def test_files_on_a_dead_host_fail_the_job_that_waits_for_them(make_lab):
     second = lab.client.submit("cat a", from_=f"{first}:a")
     lab.client.declare_dead("n1")
     ended = lab.wait(second)
-    assert ended.state == "failed" and ended.reason.endswith("is on n1, which was declared dead")
+    assert ended.state == "failed" and ended.advice.endswith("is on n1, which was declared dead.")
 
 
 def test_on_a_shared_disk_the_script_is_staged_beside_the_files(make_lab):

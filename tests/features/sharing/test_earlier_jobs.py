@@ -20,6 +20,16 @@ def test_only_its_owner_takes_a_jobs_files_or_results(lab):
     assert ada.finish(ada.rerun(job)).state == "succeeded"
 
 
+def test_the_path_of_from_is_told_only_to_its_owner(lab):
+    ada, bob = lab.ada, lab.bob
+    source = ada.submit(f"{lab.gate('from')}; exit $WORKBENCH_TASK_INDEX", array="0-1", stage=[]).id
+    missing, cancelled = (ada.submit("true", from_=f"{source}.{index}:patient-4711") for index in (0, 1))
+    lab.open_gate("from")
+    assert "patient-4711" in ada.finish(missing).advice and ada.finish(cancelled).state == "cancelled"
+    seen = [bob.jobs(all=True), bob.tasks(all=True), bob.events(), bob.why(missing.id), bob.why(cancelled.id)]
+    assert "could not be had" in str(seen) and "patient-4711" not in str(seen)
+
+
 def test_a_scheduler_is_told_no_parameters_of_anothers_job(lab):
     job = lab.ada.submit("echo {word}", grid="word=private", hold=True).id
     for user, params in ((lab.ada, {"word": "private"}), (lab.bob, {})):

@@ -27,12 +27,16 @@ from workbench.runner.messages import ManifestEntry
 COPIES_AT_ONCE = 8
 COPIES_REMEMBERED = 16
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 10.0
+_NOT_FETCHED = Reason("launch_failed", "could not start: the files of --from could not be had")
 
 log = logging.getLogger(__name__)
 
 
 class InputGatherer:
-    """Only the outcome is stored: after a restart, a copy that was under way begins again."""
+    """Only the outcome is stored: after a restart, a copy that was under way begins again.
+
+    Every member may read a reason, so none names a path. A failure's details go in the job's `advice`.
+    """
 
     def __init__(self, engine: Engine, links: LinkPool, content: Content) -> None:
         self._engine = engine
@@ -87,15 +91,16 @@ class InputGatherer:
         access = self._engine.cluster.access
         files = FetchedFiles(self._content, self._engine.store.has_token, access.max_staged_mb if access else None)
         outcome: Staged | Reason
+        details = None
         try:
             try:
                 outcome = await self._await_sources(job) or await self._fetch_all(job, files)
             except WorkbenchError as error:
-                outcome = Reason("launch_failed", f"could not start: {str(error).rstrip('.')}")
+                outcome, details = _NOT_FETCHED, f"--from: {str(error).rstrip('.')}."
             except Exception as error:  # Or it would wait for good.
                 log.exception("the inputs of job %d could not be fetched", job.id)
-                outcome = Reason("launch_failed", f"could not start: the controller hit a fault ({error!r})")
-            await self._settle(job.id, outcome)
+                outcome, details = _NOT_FETCHED, f"--from: the controller hit a fault ({error!r})."
+            await self._settle(job.id, outcome, details)
         finally:
             files.close()
 
@@ -148,7 +153,7 @@ class InputGatherer:
 
     async def _fetch_persistently(self, job: Job, source: Source, files: FetchedFiles) -> None:
         waits, host = pauses(FIRST_PAUSE_S, LONGEST_PAUSE_S), source.task.host
-        what = f"{source.path} of task {source.task.id}"
+        what, its_files = f"{source.path} of task {source.task.id}", f"the files of task {source.task.id}"
         turn = self._turns.setdefault((source.task.id, source.path), asyncio.Lock())
         self._engine.store.retention.check_kept(source.job.id, f"{what} cannot be had")
         while True:
@@ -158,13 +163,13 @@ class InputGatherer:
                 raise Refused(f"{what} is on {host}, which {fate}")
             try:
                 async with turn, self._reading:
-                    return await self._fetch(job, source, files, f"copying {what} from {host}")
+                    return await self._fetch(job, source, files, f"copying {its_files} from {host}")
             except Unavailable as error:
                 way_out = f"`workbench declare-dead {host}` would give it up"
-                text = f"still trying to copy {what}: {str(error).rstrip('.')}; {way_out}"
+                text = f"still trying to copy {its_files}: {str(error).rstrip('.')}; {way_out}"
                 self._tell(job, Reason("host_silent", text))
             except DiskFull as error:
-                self._await_room(job, what, error)
+                self._await_room(job, its_files, error)
             except Refused as error:
                 raise Refused(f"{what} could not be copied from {host}: {error}") from None
             await asyncio.sleep(next(waits))
@@ -201,7 +206,7 @@ class InputGatherer:
         if len(self._copies) > COPIES_REMEMBERED:
             del self._copies[next(iter(self._copies))]
 
-    async def _settle(self, job_id: int, outcome: Staged | Reason) -> None:
+    async def _settle(self, job_id: int, outcome: Staged | Reason, details: str | None) -> None:
         """The content is spared from gc until the store names it."""
         while True:
             with suppress(Unavailable):  # The controller's disk is full.
@@ -211,7 +216,7 @@ class InputGatherer:
                     elif isinstance(outcome, Staged):
                         on_inputs_gathered(state, job, outcome)
                     else:
-                        on_inputs_failed(state, job, outcome)
+                        on_inputs_failed(state, job, outcome, details)
                 await self._engine.committed()
                 return
             await asyncio.sleep(LONGEST_PAUSE_S)

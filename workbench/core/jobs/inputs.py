@@ -12,7 +12,7 @@ def on_inputs_gathered(state: State, job: Job, files: Staged) -> None:
     reconcile_job(state, job)
 
 
-def on_inputs_failed(state: State, job: Job, reason: Reason) -> None:
+def on_inputs_failed(state: State, job: Job, reason: Reason, advice: str | None) -> None:
     """As with `--after`, it is cancelled if a source did not succeed. Otherwise its first task fails."""
     if reason.code != "dependency_failed" and job.pending:
         index = job.pending.pop_lowest()
@@ -20,6 +20,6 @@ def on_inputs_failed(state: State, job: Job, reason: Reason) -> None:
         task.why, task.ended_at = reason, state.clock
         state.move(task, "failed")
         job.unsuccessful.add(index)
-    job.why, job.awaiting = reason, []
+    job.why, job.advice, job.awaiting = reason, advice, []
     drop_waiting_tasks(state, job, reason)
     reconcile_job(state, job)

@@ -37,6 +37,8 @@ def fetch_why(client: Client, work: Job | Task) -> Facts:
     facts: list[tuple[Cell, Cell | None]] = [(cells.state(work.state), reason or cells.muted("nothing holds it up"))]
     if isinstance(work, Task) and work.state != "waiting":
         return facts
+    if isinstance(work, Job) and work.advice:
+        facts.append(("Advice", work.advice))
     if why.expected_start:
         wait = cells.span(-cells.seconds_between(why.expected_start))
         facts.append(("Expected start", f"{cells.clock(why.expected_start)}, in {wait}"))
