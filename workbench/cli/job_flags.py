@@ -3,7 +3,8 @@
 import inspect
 import keyword
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, wraps
 from typing import Annotated, Any, TypeVar, cast
 
 import typer
@@ -52,42 +53,73 @@ class ShellCommand(WordsCommand):
 
 def takes_shell_flags(function: F) -> F:
     vars(function).update(command_class=ShellCommand)
-    return _with_options(function, SHELL_OPTIONS)
+    return with_options(function, SHELL_OPTIONS)
 
 
 def takes_job_flags(function: F) -> F:
     """Replace a command's `**flags` by an option for each job field."""
     vars(function).update(command_class=WordsCommand)
-    return _with_options(function, OPTIONS)
+    return with_options(function, OPTIONS)
 
 
 def takes_reservation_flags(function: F) -> F:
-    return _with_options(function, RESERVATION_OPTIONS)
+    return with_options(function, RESERVATION_OPTIONS)
 
 
 def takes_change_flags(function: F) -> F:
-    return _with_options(function, CHANGE_OPTIONS)
+    return with_options(function, CHANGE_OPTIONS)
 
 
-def _with_options(function: F, fields: tuple[JobOption, ...]) -> F:
-    own = [each for each in inspect.signature(function).parameters.values() if each.kind is not each.VAR_KEYWORD]
-    parameters = [*own, *map(_parameter, fields)]
-    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    vars(function).update(__signature__=inspect.Signature(parameters))
+def with_options(function: F, fields: tuple[JobOption, ...]) -> F:
+    vars(function).update(for_words=partial(_for_words, function, fields))
     return function
+
+
+def _for_words(
+    function: Callable[..., None], fields: tuple[JobOption, ...], words: Sequence[str] | None
+) -> Callable[..., None]:
+    """The command as Typer sees it. Declaring every option would take a tenth of `submit`."""
+
+    @wraps(function)
+    def command(**given: Any) -> None:
+        function(**dict.fromkeys(map(_keyword, fields)) | given)
+
+    if words and "--" in words and issubclass(getattr(function, "command_class", Command), WordsCommand):
+        words = words[: words.index("--")]
+    own = [each for each in inspect.signature(function).parameters.values() if each.kind is not each.VAR_KEYWORD]
+    switches = {f"--{each.name.removeprefix('as_').replace('_', '-')}" for each in own if each.default is False}
+    needed = fields if words is None else _needed(fields, [word for word in words if word not in switches])
+    parameters = [*own, *map(_parameter, needed)]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    vars(command).update(__signature__=inspect.Signature(parameters))
+    return command
+
+
+def _needed(fields: tuple[JobOption, ...], words: Sequence[str]) -> Sequence[JobOption]:
+    """Those that the words name. Any other flag needs them all, for the help or for a suggestion."""
+    typed = {word.partition("=")[0] for word in words if word.startswith("-")}
+    named = [field for field in fields if not typed.isdisjoint(_flags(field))]
+    return fields if typed.difference(*map(_flags, named)) else named
+
+
+def _flags(field: JobOption) -> list[str]:
+    return [f"--{name.replace('_', '-')}" for name in (field.name, *field.aliases) if not name.endswith("_")]
+
+
+def _keyword(field: JobOption) -> str:
+    return field.name + "_" * keyword.iskeyword(field.name)
 
 
 def _parameter(field: JobOption) -> inspect.Parameter:
     option = typer.Option(
-        *(f"--{name.replace('_', '-')}" for name in (field.name, *field.aliases) if not name.endswith("_")),
+        *_flags(field),
         metavar=field.metavar or None,
         help=field.help + " Repeatable." * (field.kind == "list"),
         rich_help_panel=field.section,
         autocompletion=_COMPLETERS.get(field.name),
     )
     annotation = cast(Any, Annotated)[_TYPES[field.kind], option]
-    name = field.name + "_" * keyword.iskeyword(field.name)
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    return inspect.Parameter(_keyword(field), inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def job_arguments(context: typer.Context, files: list[str] | None, flags: Mapping[str, object]) -> dict[str, Any]:

@@ -122,6 +122,8 @@ class LazyGroup(TyperGroup):
             from workbench.formats.text.sanitize import quoted
 
             ctx.fail(f"There is no command {quoted(args[0])}. {suggest(args[0], _MODULES)}")
+        if not ctx.resilient_parsing:
+            self.commands[args[0]] = _load(args[0], args[1:])
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
@@ -148,13 +150,18 @@ class LazyGroup(TyperGroup):
                 formatter.write_dl([(heading, ", ".join(names)) for heading, names in others])
 
 
-def _load(name: str) -> Any:
-    """A command is a function, or a `Typer` if it has commands of its own. A function may name its `command_class`."""
+def _load(name: str, words: list[str] | None = None) -> Any:
+    """A command is a function, or a `Typer` if it has commands of its own.
+
+    A function may name its `command_class`, and leave it to `for_words` to declare the options that `words` need.
+    """
     found = getattr(import_module(f"workbench.cli.commands.{_WITH_HIDDEN[name]}"), name.replace("-", "_"))
     if isinstance(found, typer.Typer):
         group = typer.main.get_group(found)
         group.name = name
         return group
+    if hasattr(found, "for_words"):
+        found = found.for_words(words)
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command(name, cls=getattr(found, "command_class", Command))(found)
     return typer.main.get_command(app)

@@ -895,12 +895,13 @@ class Client:
     def history(self, since: "Bound") -> "History":
         """The lab's hosts, roles and settings, and what has run since then, for `replay(set=...)`. For admins."""
         from workbench.client.periods import read_period
+        from workbench.protocol import history
         from workbench.simulator.history import History
 
         start, _ = read_period(since, None, "--history")
-        pages = [self._call(calls.History(start or 0))]
+        pages = [self._call(history.History(start or 0))]
         while pages[-1].next is not None:
-            pages.append(self._call(calls.History(start or 0, pages[-1].next)))
+            pages.append(self._call(history.History(start or 0, pages[-1].next)))
         return History(pages[0].lab, [run for page in pages for run in page.runs])
 
     @staticmethod

@@ -15,7 +15,7 @@ Operator = Literal["UNIQUE", "CLUSTER", "GROUP_BY", "LIKE", "UNLIKE", "MAX_PER",
 Fields = Mapping[str, str]
 """A host as constraints see it. See `fields_of`."""
 
-_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(\.[0-9]{1,30})?")
+_NUMBER = r"[+-]?[0-9]{1,30}(\.[0-9]{1,30})?"
 
 
 class Constraint(Struct, frozen=True, array_like=True):
@@ -60,7 +60,7 @@ def fields_of(name: str, attributes: Mapping[str, str], numeric: Iterable[str] =
 
 
 def number_text(text: str) -> str:
-    if not _NUMBER.fullmatch(text):
+    if not re.fullmatch(_NUMBER, text):
         return text
     rounded = Decimal(text).quantize(Decimal("0.001"), ROUND_HALF_EVEN, Context(prec=70))
     return f"{rounded:f}".rstrip("0").rstrip(".")

@@ -28,8 +28,8 @@ FOR_OPERATORS = ("host.*", "maintenance.*", "policy.*", "lease.at_risk")
 FIXED_SERVICES = ("discord", "gchat", "pbul", "pover", "slack", "tgram", "wxteams")
 """Apprise's schemes whose URL cannot name a server."""
 
-_MAILBOX = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+'-]{0,63}(@[A-Za-z0-9.-]{1,253})?")
-_PLAIN_PATH = re.compile(r"[A-Za-z0-9_@#:+=./-]+")
+_MAILBOX = r"[A-Za-z0-9_][A-Za-z0-9_.+'-]{0,63}(@[A-Za-z0-9.-]{1,253})?"
+_PLAIN_PATH = r"[A-Za-z0-9_@#:+=./-]+"
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -50,7 +50,7 @@ class MemberNotices(Struct, frozen=True, kw_only=True):
     remind_before_s: int = 3600
 
     def mailbox(self, text: str) -> str:
-        if not _MAILBOX.fullmatch(text):
+        if not re.fullmatch(_MAILBOX, text):
             raise InputError(f"{text[:80]!r} is neither a mail address nor a URL such as slack://TOKEN.")
         if self.mail is None:
             raise Refused("This lab sends no mail: its cluster file has no `member_notices.mail`.")
@@ -70,7 +70,7 @@ class MemberNotices(Struct, frozen=True, kw_only=True):
             if not self.schemes:
                 raise Refused("This lab opens no URL to members: its cluster file has no `member_notices.schemes`.")
             raise Refused(f"This lab opens to members only the URLs that begin with {listed(self.schemes, 20)}.")
-        if not _PLAIN_PATH.fullmatch(rest := text.removeprefix(start)) or ".." in rest or "://" in rest:
+        if not re.fullmatch(_PLAIN_PATH, rest := text.removeprefix(start)) or ".." in rest or "://" in rest:
             raise Refused(f"After {start} a member's URL has only letters, digits and _@#:+=./-, and no ?options.")
         return text
 

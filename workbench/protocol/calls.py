@@ -3,12 +3,14 @@
 A call's name on the wire is that of its class in snake case. Released names and defaults never change.
 """
 
+from __future__ import annotations  # A client reads none of them.
+
 import re
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
+from types import GenericAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 from msgspec import Meta, Struct, field
 
-from workbench.model.history import HistoryPage
 from workbench.model.request import Count, Instant, JobRequest, Positive
 from workbench.model.service import MOST_INSTANCES, Definition
 from workbench.protocol import views
@@ -32,6 +34,9 @@ class Call(Struct, Generic[R], omit_defaults=True):
 
     operation: ClassVar[str]
     result: ClassVar[Any]
+
+    if not TYPE_CHECKING:  # `Generic`'s own is slow, and every command declares every call.
+        __class_getitem__ = classmethod(GenericAlias)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -149,11 +154,6 @@ class Usage(Query[list[views.Usage]]):
     by: Literal["user", "role", "host", "gpu-model"] = "user"
     since: int | None = None
     until: int | None = None
-
-
-class History(Query[HistoryPage]):
-    since: Annotated[int, Meta(ge=-(2**62), le=2**62)]
-    after: Annotated[int, Meta(ge=0, le=2**62)] = 0
 
 
 # Jobs

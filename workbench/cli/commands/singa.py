@@ -8,7 +8,7 @@ import typer
 
 from workbench.cli import output
 from workbench.cli.commands.submit import DryRun, exit_status, print_dry_run
-from workbench.cli.job_flags import _with_options, given_flags
+from workbench.cli.job_flags import given_flags, with_options
 from workbench.cli.options import connect
 from workbench.cli.registry import Command, unknown_flag
 from workbench.client.output.status_line import StatusLine
@@ -92,4 +92,4 @@ def singa(
 
 
 vars(singa).update(command_class=_LauncherCommand)
-_with_options(singa, SINGA_OPTIONS)
+with_options(singa, SINGA_OPTIONS)

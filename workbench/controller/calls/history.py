@@ -12,13 +12,13 @@ from workbench.model.history import HistoryPage, Lab, PastRun
 from workbench.model.job import Job
 from workbench.model.lease import Lease
 from workbench.model.request import LARGEST
-from workbench.protocol import calls
+from workbench.protocol.history import History
 
 PAGE_LEASES = 500
 
 
-@handles(calls.History, ADMIN)
-async def history(controller: Controller, caller: Caller, call: calls.History) -> HistoryPage:
+@handles(History, ADMIN)
+async def history(controller: Controller, caller: Caller, call: History) -> HistoryPage:
     await controller.links.first_contact(wait_s=1)
     controller.engine.wake()
     state, job_of = controller.engine.state, cache(controller.records.job)

@@ -9,7 +9,7 @@ from workbench.formats.text.located_values import Node
 from workbench.formats.text.sanitize import plain, quoted
 from workbench.model.request import JobRequest
 
-_EXPANDS = re.compile(r"\$\{?[A-Za-z_]|(^|:)~(/|$)")
+_EXPANDS = r"\$\{?[A-Za-z_]|(^|:)~(/|$)"
 _TYPESET = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "–": "--", "—": "--"})
 _TYPESET_SYNTAX = re.compile(r"(^|[\s=])[“”‘]|(^|\s)[–—]\w")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
@@ -30,14 +30,14 @@ def unexpanded(node: Node, shown: Mapping[str, str]) -> Iterator[str]:
     else:
         entries = [(*entry.text().partition("=")[::2], entry) for entry in node.one_or_more()]
     for name, value, place in entries:
-        if shown.get(name) == value and _EXPANDS.search(value):
+        if shown.get(name) == value and re.search(_EXPANDS, value):
             line = _export(name, value)
             yield place.located(f"{name} is set as written, with no $ or ~ expanded. For that, use {line}")
 
 
 def unexpanded_in_file(place: Node, shown: Mapping[str, str]) -> Iterator[str]:
     """The value is not quoted, since such files hold passwords."""
-    if shown.get(place.key) == place.text() and _EXPANDS.search(place.text()):
+    if shown.get(place.key) == place.text() and re.search(_EXPANDS, place.text()):
         yield place.located("this is set as written, with no $ or ~ expanded. For that, export it in --setup.")
 
 

@@ -10,10 +10,9 @@ from workbench.model.sweep import NAME, variable
 
 _BRACES = re.compile(rf"\{{({NAME.pattern})\}}")
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh"})
-_TOKEN = re.compile(
+_TOKEN = (
     rf"""(?P<braces>\{{{NAME.pattern}\}})|\$\{{|\$\(|<<<|<<-?[ \t]*(?P<quote>['"\\]?)(?P<end>[A-Za-z_][\w.-]*)"""
-    r"|\bcase(?=\s[^\n;]{1,200}?\sin\b)|\besac\b|.",
-    re.DOTALL,
+    r"|\bcase(?=\s[^\n;]{1,200}?\sin\b)|\besac\b|."
 )
 _SUM = "))"
 _QUOTED_REFERENCE = {"'": "'\"${%s}\"'", '"': "${%s}", _SUM: "${%s}"}
@@ -66,8 +65,8 @@ def _fill_script(script: str, parameters: Mapping[str, str]) -> str:
     pieces: list[str] = []
     opened = [""]
     documents: list[tuple[str, bool, int]] = []
-    at = 0
-    while found := _TOKEN.match(script, at):
+    at, tokens = 0, re.compile(_TOKEN, re.DOTALL)
+    while found := tokens.match(script, at):
         token, at, inside = found[0], found.end(), opened[-1]
         if found["braces"] and (name := token[1:-1]) in parameters:
             is_plain = shlex.quote(parameters[name]) == parameters[name]

@@ -8,7 +8,7 @@ from workbench.formats.text.sanitize import quoted
 from workbench.model.errors import InputError
 from workbench.model.request import MOST_PORTS
 
-_FORM = re.compile(r"(?:([0-9]{1,5}):)?([0-9]{1,5}|auto)")
+_FORM = r"(?:([0-9]{1,5}):)?([0-9]{1,5}|auto)"
 
 
 class PortPair(NamedTuple):
@@ -22,7 +22,7 @@ class PortPair(NamedTuple):
 
 
 def parse_port(text: str) -> PortPair:
-    found = _FORM.fullmatch(text.strip().lower())
+    found = re.fullmatch(_FORM, text.strip().lower())
     if not found or not all(0 < int(each) < 2**16 for each in found.groups() if each and each != "auto"):
         raise InputError(f"{quoted(text)} is not a port. Give PORT, LOCAL:PORT or auto, with numbers from 1 to 65535.")
     return PortPair(int(found[1]) if found[1] else None, None if found[2] == "auto" else int(found[2]))

@@ -9,10 +9,9 @@ from workbench.model.container import Container, Kind
 from workbench.model.request import Deps
 
 LONGEST_REFERENCE = 1000
-_FILE = re.compile(r"[./~].*|.*\.(sif|tar|tar\.\w+|tgz)", re.IGNORECASE | re.DOTALL)
-_REFERENCE = re.compile(
-    r"((docker|oras|library)://)?([A-Za-z0-9][\w.-]*(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:[0-9a-f]{32,})?",
-    re.ASCII,
+_FILE = r"[./~].*|.*\.(sif|tar|tar\.\w+|tgz)"
+_REFERENCE = (
+    r"((docker|oras|library)://)?([A-Za-z0-9][\w.-]*(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@\w+:[0-9a-f]{32,})?"
 )
 
 
@@ -29,11 +28,11 @@ def read_image(node: Node) -> Container | None:
         return None
     text = re.sub(r"\A(docker|oci)-archive:(?=.)", "", node.word().strip())
     path = node._replace(value=text).path()
-    if _FILE.fullmatch(text) or text != node.word().strip():
+    if re.fullmatch(_FILE, text, re.IGNORECASE | re.DOTALL) or text != node.word().strip():
         return Container(path, _kind_of(node, path))
     if len(text) > LONGEST_REFERENCE:
         raise node.error(f"an image's name has {LONGEST_REFERENCE:,} characters at most.")
-    if not _REFERENCE.fullmatch(text):
+    if not re.fullmatch(_REFERENCE, text, re.ASCII):
         shown = quoted(re.sub(r"[^/]*:[^/]*@(?=.*/)", "", text))
         raise node.error(f"{shown} is not an image. Write it like python:3.12, in lower case, or name a file.")
     return Container(text.removeprefix("docker://"))

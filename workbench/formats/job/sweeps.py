@@ -17,12 +17,12 @@ from workbench.model.errors import InputError
 from workbench.model.request import Array, JobRequest
 from workbench.model.sweep import LONGEST_VALUE, MOST_PARAMETERS, NAME, Axis, Table, variable
 
-_RANGE = re.compile(r"([0-9]{1,12})-([0-9]{1,12})(?::([0-9]{1,12}))?")
+_RANGE = r"([0-9]{1,12})-([0-9]{1,12})(?::([0-9]{1,12}))?"
 _NAME_RULE = "Use up to 64 letters, digits and _ . -, with a letter first."
 _DELIMITERS = ",;\t"
-_OTHER_RANGE = re.compile(r"\{?[0-9]+(?:\.\.\.?|[\u2013\u2014]|:| - )[0-9]+(?:(?:\.\.|:)[0-9]+)?\}?|range\(.*\)")
-_OTHER_LIST = re.compile(r"[\[({].*,.*[\])}]|(?:[0-9][0-9.e+-]*[; ]+)+[0-9][0-9.e+-]*")
-_DECIMAL_COMMA = re.compile(r"\s*-?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?\s*")
+_OTHER_RANGE = r"\{?[0-9]+(?:\.\.\.?|[\u2013\u2014]|:| - )[0-9]+(?:(?:\.\.|:)[0-9]+)?\}?|range\(.*\)"
+_OTHER_LIST = r"[\[({].*,.*[\])}]|(?:[0-9][0-9.e+-]*[; ]+)+[0-9][0-9.e+-]*"
+_DECIMAL_COMMA = r"\s*-?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?\s*"
 
 
 def read_array(node: Node) -> Array:
@@ -56,7 +56,7 @@ def _axis(name: str, values: Node) -> Axis:
         raise values.error(f"{name} has no values. Write it like {name}=0.1,0.01 or {name}=0-4.")
     if isinstance(values.value, list):
         return Axis(name, tuple(each.text() for each in values.value))
-    if (span := _RANGE.fullmatch(values.text().strip())) is None:
+    if (span := re.fullmatch(_RANGE, values.text().strip())) is None:
         return Axis(name, tuple(values.text().split(",")))
     first, last, step = int(span[1]), int(span[2]), int(span[3] or 1)
     if last < first or step == 0:
@@ -68,12 +68,12 @@ def grid_notes(node: Node) -> Iterator[str]:
     for name, values in _entries(node):
         listed = values.value.split(",") if isinstance(values.value, str) and "," in values.value else []
         text = values.value.strip() if isinstance(values.value, str) else ""
-        if _OTHER_RANGE.fullmatch(text) or _OTHER_LIST.fullmatch(text):
+        if re.fullmatch(_OTHER_RANGE, text) or re.fullmatch(_OTHER_LIST, text):
             first = quoted(text.partition(",")[0])
             yield values.located(
                 f"{name} gets the text {first}. Write a list as {name}=0.1,0.01, a range as {name}=0-4."
             )
-        if ranged := next(filter(_RANGE.fullmatch, listed), None):
+        if ranged := next((each for each in listed if re.fullmatch(_RANGE, each)), None):
             yield values.located(f"in a list, {name} is the text {ranged}. Only {name}={ranged} alone is a range.")
         if odd := [value for value in listed if not value or value != value.strip()]:
             yield values.located(f"values are taken as typed, so one of {name} is {quoted(odd[0])}.")
@@ -118,7 +118,7 @@ def _check_names(place: Node, names: list[str]) -> None:
 def table_notes(table: Table) -> Iterator[str]:
     """What a spreadsheet or a hand adds to a value reaches the program."""
     for is_odd, advice in (
-        (_DECIMAL_COMMA.fullmatch, "If that is a number, save it with a decimal point."),
+        (lambda value: re.fullmatch(_DECIMAL_COMMA, value), "If that is a number, save it with a decimal point."),
         (lambda value: value != value.strip(), "Take out the spaces, unless they belong to it."),
     ):
         cells = (cell for row in table.rows for cell in zip(table.names, row, strict=True))

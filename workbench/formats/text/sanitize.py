@@ -3,7 +3,7 @@
 import re
 
 # Control characters, line separators, the overrides that reorder text, and bytes that were not valid UTF-8.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _SPELT = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 CURLY_QUOTES = ("\u201c", "\u201d", "\u201e", "\u2018", "\u2019")
 """What word processors and web pages put in place of straight quotes."""
@@ -12,7 +12,7 @@ QUOTES = "'\"" + "".join(CURLY_QUOTES)
 
 def plain(text: str) -> str:
     """Return `text` on one line, with each character that a terminal would act on spelt as an escape."""
-    return text if text.isprintable() else _UNSAFE.sub(_spell, text)
+    return text if text.isprintable() else re.sub(_UNSAFE, _spell, text)
 
 
 def _spell(match: re.Match[str]) -> str:
