@@ -103,7 +103,11 @@ class OutputCopyback:
     def _is_elsewhere(self, job: Job, task: Task, attempt: int) -> bool:
         in_place = self._engine.state.cluster.shared_disk and task.workdir != task.sandbox
         has_run = task.started_at is not None or attempt < task.attempt
-        return not in_place and has_run
+        if in_place or not has_run:
+            return False
+        # Nobody would come for output that is discarded, and `gc` would spare the job for ever.
+        files = launch_spec_sbatch.output_files(job, task.index, task.hosts[attempt - 1])
+        return any(name != os.devnull for name in files.values())
 
     def _is_for_client(self, job: Job) -> bool:
         """Another user's files must not be written with our rights, and another machine's folder is out of reach."""
