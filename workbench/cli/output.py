@@ -83,6 +83,7 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
         for row in cells:
             padded = (cell + " " * (width - _width(cell)) for cell, width in zip(row[:-1], widths, strict=False))
             print("  ".join([*padded, row[-1]]).rstrip())
+    sys.stdout.flush()  # In a pipe that both streams share, a note that follows would otherwise come first.
 
 
 def _width(text: str) -> int:

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,3 +40,13 @@ def test_init_names_a_host_that_does_not_answer(ssh_lab, offline):
     outcome = offline("init", f"127.0.0.1:{free_port()}", "--ssh-config", ssh_lab.ssh_config, "--json")
     assert outcome.status == 1
     assert [finding["host"] for finding in json.loads(outcome.out) if finding["level"] == "error"] == ["127.0.0.1"]
+
+
+def test_in_one_pipe_init_gives_its_findings_before_its_advice(offline):
+    command = [sys.executable, "-m", "workbench", "init", f"127.0.0.1:{free_port()}"]
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    try:
+        said = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    finally:
+        offline("down")
+    assert said.startswith("error") and said.splitlines()[-1].startswith("Mend the errors above"), said

@@ -96,3 +96,5 @@ def test_doctor_tells_admins_what_is_unbounded_unless_that_is_meant(lab):
     lab.configure(access=ACCESS | {"max_waiting": "off", "max_staged": "1G"})
     assert unbounded(lab.keeper) == ["access.booking_horizon", "access.max_booked", "roles", "history"]
     assert unbounded(lab.ada) == []
+    lab.configure(access=ACCESS, roles={"*": {}})
+    assert "roles" not in unbounded(lab.keeper)

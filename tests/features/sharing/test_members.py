@@ -118,6 +118,7 @@ def test_a_class_submits_into_a_series_by_its_name(lab):
     assert len(lab.ada.lease_cancel(series.occurrences[1], series=True)) == 2
     with pytest.raises(Refused, match="Only an admin may use `drain`"):
         lab.ada.drain("n1", for_="1h")
+    assert "Only an admin may use `simulate --history`" in lab.ada.wb("simulate", "--history", "1d").err
 
 
 @pytest.mark.slow

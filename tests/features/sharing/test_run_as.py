@@ -87,11 +87,18 @@ def test_tasks_outlive_the_controller_and_run_once_and_no_member_starts_another(
     assert tally.read_text() == "ada\nada\n"
 
 
+def test_gc_waits_only_for_output_that_a_member_could_want(lab):
+    discarded, wanted = (lab.ada.sbatch(wrap="true", output=name).id for name in ("none", "kept.out"))
+    until(lambda: {lab.keeper.show(job).state for job in (discarded, wanted)} == {"succeeded"})
+    until(lambda: discarded in lab.keeper.gc(older_than=0, dry_run=True).jobs)
+    assert wanted in [each.job for each in lab.keeper.gc(older_than=0, dry_run=True).spared]
+
+
 def test_a_member_without_the_key_fails_alone_until_they_follow_doctor(lab):
     dee = lab.dee
     job = dee.finish(dee.submit(["true"], array="0-11", host="n1"))
     assert job.counts == {"failed": 12}
-    assert "n1 refused the login as dee; `workbench doctor` gives the fix" in dee.tasks(job.id)[0].reason
+    assert "n1 refused the login as dee; run `workbench members enroll`" in dee.tasks(job.id)[0].reason
     outcome = dee.wb("run", "--host", "n1", "--", "true")
     assert outcome.status == 1 and "n1 refused the login as dee" in outcome.err, outcome
     assert [host.state for host in dee.hosts()] == ["up", "up"]

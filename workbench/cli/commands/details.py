@@ -190,5 +190,5 @@ def events(
             output.print_json(event, one_line=True)
         else:
             at, subject = event.at.astimezone(), event.task or event.job or "-"
-            print(plain(f"{at:%Y-%m-%d %H:%M:%S}  {event.kind:<17} {subject:<7} {event.message}"))
+            print(plain(f"{at:%Y-%m-%d %H:%M:%S}  {event.kind:<21} {subject:<7} {event.message}"))
         sys.stdout.flush()

@@ -53,6 +53,8 @@ def undrain(
     """Let these hosts take work again, also before their maintenance window is over."""
     changed = connect(context).undrain(*host_names(hosts), stop_forgotten=stop_forgotten)
     report(changed, HOST_COLUMNS, as_json=as_json, if_empty="No host changed.")
+    if stop_forgotten and changed:
+        note("Those tasks are being stopped. Each host takes work again once they are gone.")
 
 
 def declare_dead(

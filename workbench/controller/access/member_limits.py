@@ -99,13 +99,17 @@ def unbounded(cluster: Cluster) -> list[str]:
     """For `doctor`."""
     if cluster.access is None:
         return []
+    off = "`off` says that this is meant."
     found = [
-        f"`access.{key}` is not set, so a member may {risk}."
+        f"`access.{key}` is not set, so a member may {risk}. {off}"
         for key, (field, risk) in KEYS.items()
         if getattr(cluster.access, field) is None and key not in cluster.turned_off
     ]
     if "*" not in cluster.roles:
-        found.append('`roles` has no entry "*", so a member whose role has no entry may hold the whole lab at once.')
+        found.append(
+            '`roles` has no entry "*", so a member whose role has no entry may hold the whole lab at once. '
+            'Add one such as `"*": {max: {gpus: 4}}`, or `"*": {}` if this is meant.'
+        )
     if cluster.history_s is None and "history" not in cluster.turned_off:
-        found.append("`history` is not set, so the store keeps every job for ever.")
-    return [f"{each} `off` says that this is meant." if '"*"' not in each else each for each in found]
+        found.append(f"`history` is not set, so the store keeps every job for ever. {off}")
+    return found

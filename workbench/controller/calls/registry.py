@@ -30,7 +30,13 @@ class Operation(NamedTuple):
 
 
 OPERATIONS: dict[str, Operation] = {}
-_COMMANDS = {"maintain": "drain", "offboard": "members offboard"}
+_COMMANDS = {
+    "maintain": "drain",
+    "offboard": "members offboard",
+    "history": "simulate --history",
+    "declare_dead": "declare-dead",
+    "trust": "doctor --accept-host-keys",
+}
 """For the calls that are not named after their command."""
 
 

@@ -159,7 +159,8 @@ class MemberLink:
 
     async def _end_unsent(self) -> None:
         trouble = None if self.is_refused else await self._links.disk_trouble(self._host)
-        problem = f"{self.problem}; `workbench doctor` gives the fix"
+        fix = "run `workbench members enroll`" if self.is_refused else "`workbench doctor` gives the fix"
+        problem = f"{self.problem}; {fix}"
         detail = f"could not start: {problem}"
         for key in self._attempts().keys() - self._maybe_sent if self._is_paused else ():
             report: Report = {"key": key, "state": "ended", "cause": "failed_elsewhere", "detail": detail}
