@@ -8,6 +8,7 @@ from typing import NamedTuple
 from workbench.formats.slurm.sbatch_options import TAKES, Option, read_options
 from workbench.model.errors import InputError, Refused
 from workbench.runner.batch import srun_options
+from workbench.runner.batch.slurm_words import Refusal
 from workbench.slurm_commands import rows
 from workbench.slurm_commands.invocation import VERSION, Failure, Invocation
 
@@ -40,7 +41,7 @@ class Guest(NamedTuple):
 def read_srun(run: Invocation, words: Sequence[str]) -> Allocation | Guest:
     try:
         options, command = srun_options.parse(list(words))
-    except srun_options.Refusal as refusal:
+    except Refusal as refusal:
         raise run.error(str(refusal), 255) from None
     answer_at_once(run, set(options))
     if not command:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from workbench.formats.text.located_values import suggest
 from workbench.formats.text.sanitize import plain, quoted
 from workbench.model.errors import InputError
+from workbench.runner.batch.slurm_words import Refusal, pop_options, takes_of
 
-# A name is followed by = if it needs a value, and by ? if it may have one, which must then be joined to it.
 _HONOURED = (
     "mail-type= mail-user= "
     "account= array= begin= chdir= comment= constraint= cpus-per-gpu= cpus-per-task= deadline= dependency= error= "
@@ -53,15 +53,12 @@ _OURS = {"dry-run": "test-only", "json": "json", "no-defaults": "no-defaults"}
 
 
 def _by_name(groups: dict[str, str]) -> dict[str, str]:
-    return {name.rstrip("=?"): reason for names, reason in groups.items() for name in names.split()}
+    return {name: reason for names, reason in groups.items() for name in takes_of(names)}
 
 
 NO_EFFECT, REFUSED = _by_name(_NO_EFFECT), _by_name(_REFUSED)
 SHORT = {pair[0]: pair[2:] for pair in _SHORT.split()}
-TAKES = {
-    name.rstrip("=?"): name[-1] if name[-1] in "=?" else ""
-    for name in " ".join([_HONOURED, *_NO_EFFECT, *_REFUSED]).split()
-}
+TAKES = takes_of(" ".join([_HONOURED, *_NO_EFFECT, *_REFUSED]))
 _FROM_VARIABLES = (
     "account constraint cpus-per-gpu error exclusive export gpus gpus-per-node gpus-per-task gres ignore-pbs input "
     "job-name mem-per-cpu mem-per-gpu no-requeue open-mode output partition qos requeue reservation signal wait wckey"
@@ -89,30 +86,20 @@ def _error(place: str, problem: str) -> InputError:
 
 def read_options(words: Sequence[str], place: str = "", *, is_salloc: bool = False) -> tuple[list[Option], list[str]]:
     """The options, and the words from the first one on that is not an option."""
-    options, rest = [], list(words)
+    rest = list(words)
     takes, letters = (TAKES | _SALLOCS, SHORT | {"I": "immediate"}) if is_salloc else (TAKES, SHORT)
-    while rest and rest[0].startswith("-") and rest[0] != "-":
-        word = rest.pop(0)
-        if word == "--":
-            break
+
+    def name_of(word: str) -> str:
         if word.startswith("--"):
-            written, equals, joined = word[2:].partition("=")
-            name, value = _full_name(written, place, takes), joined if equals else None
-        elif word[1] not in letters:
-            raise _error(place, f"sbatch has no option {quoted(word[:2])}.")
-        else:
-            name, value = letters[word[1]], word[2:] or None
-            if value and not takes[name]:
-                rest.insert(0, f"-{value}")
-                value = None
-        if value is None and takes.get(name) == "=":
-            if not rest:
-                raise _error(place, f"--{name} needs a value.")
-            value = rest.pop(0)
-        if value is not None and not takes.get(name):
-            raise _error(place, f"--{name} takes no value.")
-        options.append(Option(name, value, place))
-    return options, rest
+            return _full_name(word[2:], place, takes)
+        if word[1] not in letters:
+            raise _error(place, f"sbatch has no option {quoted(word)}.")
+        return letters[word[1]]
+
+    try:
+        return [Option(name, value, place) for name, value in pop_options(rest, takes, name_of)], rest
+    except Refusal as refusal:
+        raise _error(place, f"{refusal}.") from None
 
 
 def _full_name(written: str, place: str, takes: Mapping[str, str]) -> str:

@@ -11,6 +11,7 @@ from workbench.formats.text.units import LONGEST_S, parse_duration, parse_size
 from workbench.model.constraints import Constraint
 from workbench.model.errors import InputError
 from workbench.model.request import Dependency, JobRequest
+from workbench.runner.batch.slurm_words import limit_minutes
 
 INFINITE = 2**32 - 1
 _KINDS: dict[str, Any] = {
@@ -26,18 +27,11 @@ _MOST_FEATURE_TERMS = 64
 
 def parse_minutes(text: str) -> int:
     """Rounded up. No limit is `INFINITE`."""
-    text = text.strip()
-    if text.lower() in ("-1", "unlimited", "infinite"):
-        return INFINITE
-    found = re.fullmatch(r"(?:([0-9]{1,12})-)?([0-9]{1,12}(?::[0-9]{1,12}){0,2})", text)
-    if found is None:
+    if (minutes := limit_minutes(text := text.strip())) is None:
         raise InputError(f"{quoted(text)} is not a time limit. Write minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S.")
-    parts = [int(part) for part in found[2].split(":")]
-    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-    seconds = int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
-    if seconds > LONGEST_S:
+    if 60 * minutes > LONGEST_S:
         raise InputError(f"{quoted(text)} is too long. The most is 100 years.")
-    return -(-seconds // 60) or INFINITE
+    return minutes or INFINITE
 
 
 def parse_memory(text: str) -> int:

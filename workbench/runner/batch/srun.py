@@ -11,7 +11,8 @@ import time
 from contextlib import suppress
 
 from . import host_lists, job_commands, open_mpi, step_gpus, step_programs
-from .srun_options import Options, Refusal, limit_s, number, of_job, parse, without_effect
+from .slurm_words import Refusal
+from .srun_options import Options, limit_s, number, of_job, parse, without_effect
 from .step import Copy, Settings, run_step
 from .step_claims import Share, Shares, claim
 

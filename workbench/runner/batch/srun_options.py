@@ -6,9 +6,10 @@ import os
 import re
 from typing import Dict
 
+from .slurm_words import Refusal, limit_minutes, pop_options, takes_of
+
 Options = Dict[str, str]
 
-# A name is followed by = if it needs a value, and by ? if it may have one, which must then be joined to it.
 _HONOURED = (
     "chdir= cpus-per-gpu= cpus-per-task= distribution= epilog= error= exact exclude= exclusive? export= gpu-bind= "
     "gpus= gpus-per-node= gpus-per-socket= gpus-per-task= gres= help immediate? input= jobid= kill-on-bad-exit? label "
@@ -28,10 +29,7 @@ _WITHOUT_EFFECT = (
 )
 _REFUSED = "container= container-id= gid= het-group= no-allocate test-only uid="
 """To pass over one of these would run something else than was meant."""
-_TAKES = {
-    name.rstrip("=?"): name[-1] if name[-1] in "=?" else ""
-    for name in f"{_HONOURED} {_ALREADY_SO} {_WITHOUT_EFFECT} {_REFUSED}".split()
-}
+_TAKES = takes_of(f"{_HONOURED} {_ALREADY_SO} {_WITHOUT_EFFECT} {_REFUSED}")
 _LETTERS = (
     "A:account B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency E:preserve-env e:error "
     "F:nodefile G:gpus H:hold h:help I:immediate i:input J:job-name K:kill-on-bad-exit k:no-kill L:licenses l:label "
@@ -52,45 +50,23 @@ _VARIABLES = {
 }
 
 
-class Refusal(Exception):
-    pass
-
-
 def parse(words: list[str]) -> tuple[Options, list[str]]:
     """The options by their long names, and the command."""
     options = {name: os.environ[each] for each, name in _VARIABLES.items() if os.environ.get(each, "0") != "0"}
     rest = list(words)
-    while rest and rest[0].startswith("-") and rest[0] != "-":
-        word = rest.pop(0)
-        if word == "--":
-            break
-        if word.startswith("--"):
-            written, equals, joined = word[2:].partition("=")
-            name, value = _full_name(written), joined if equals else None
-        elif word[1] in _SHORT:
-            name, value = _SHORT[word[1]], word[2:] or None
-            if value and (not _TAKES[name] or (name == "kill-on-bad-exit" and not value.isdecimal())):
-                rest.insert(0, f"-{value}")
-                value = None
-        else:
-            raise Refusal(f"option {word[:2]} not recognized")
-        if value is None and _TAKES[name] == "=":
-            if not rest:
-                raise Refusal(f"--{name} needs a value")
-            value = rest.pop(0)
-        if value is not None and not _TAKES[name]:
-            raise Refusal(f"--{name} takes no value")
-        if name in _names(_REFUSED):
+    for name, value in pop_options(rest, _TAKES, _full_name):
+        if name in takes_of(_REFUSED):
             raise Refusal(f"--{name} cannot be honoured here. Leave it out")
         options[name] = value or ""
     return _with_tres(options), rest
 
 
-def _names(group: str) -> list[str]:
-    return [name.rstrip("=?") for name in group.split()]
-
-
-def _full_name(written: str) -> str:
+def _full_name(word: str) -> str:
+    if not word.startswith("--"):
+        if word[1] not in _SHORT:
+            raise Refusal(f"option {word} not recognized")
+        return _SHORT[word[1]]
+    written = word[2:]
     if written in _TAKES or written in _OLD_NAMES:
         return _OLD_NAMES.get(written, written)
     matches = sorted(name for name in _TAKES if name.startswith(written))
@@ -111,7 +87,7 @@ def _with_tres(options: Options) -> Options:
 
 
 def without_effect(options: Options) -> list[str]:
-    names = [name for name in _names(_WITHOUT_EFFECT) if options.get(name, "none") not in ("none", "no")]
+    names = [name for name in takes_of(_WITHOUT_EFFECT) if options.get(name, "none") not in ("none", "no")]
     if options.get("distribution", "").partition(":")[0].partition(",")[0] not in ("", "*", "block", "cyclic"):
         names.append("distribution")
     return [f"--{name}" for name in names]
@@ -130,12 +106,6 @@ def of_job(name: str, default: int) -> int:
 
 
 def limit_s(text: str) -> int | None:
-    if text.lower() in ("-1", "unlimited", "infinite"):
-        return None
-    found = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
-    if found is None:
+    if (minutes := limit_minutes(text)) is None:
         raise Refusal(f"--time takes minutes, M:S, H:M:S or D-H:M:S, not {text!r}")
-    parts = [int(part) for part in found[2].split(":")]
-    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-    seconds = int(found[1] or 0) * 86400 + sum(parts[place] * units[place] for place in range(len(parts)))
-    return -(-seconds // 60) * 60 or None
+    return 60 * minutes or None

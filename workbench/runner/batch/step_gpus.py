@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from .srun_options import Options, Refusal, number, of_job
+from .slurm_words import Refusal
+from .srun_options import Options, number, of_job
 
 _STATING = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "gres", "ntasks-per-gpu")
 

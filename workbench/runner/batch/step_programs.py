@@ -6,7 +6,8 @@ import os
 import re
 import shlex
 
-from .srun_options import Options, Refusal
+from .slurm_words import Refusal
+from .srun_options import Options
 
 # The prolog's lines change the task's variables, or print. The task's status outlasts the epilog.
 _AROUND = r"""
