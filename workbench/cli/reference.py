@@ -17,6 +17,12 @@ from workbench.formats.job.options import OPTIONS, RESERVATION_OPTIONS, JobOptio
 
 WIDTH = 110
 _MODIFY = {"never": "", "waiting": "While it waits", "always": "At any time"}
+_COMMANDS_HEADING = """\
+# Commands
+
+This is each command's `--help`, without the [job options](job-options.md) that several share. `make docs` writes it.
+"""
+_JOB_SECTIONS = re.compile(rf"(?ms)\n\n(?:{'|'.join({each.section for each in OPTIONS})}):\n.*?(?=\n\n|\Z)")
 _OPTIONS_HEADING = """\
 # Job options
 
@@ -40,17 +46,18 @@ def _table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 def _helps(command: Any, name: str, parent: typer.Context | None) -> Iterator[str]:
     context = typer.Context(command, parent, name, terminal_width=WIDTH, help_option_names=["-h", "--help"])
-    yield f"\n## {context.command_path}\n\n```text\n{command.get_help(context).strip()}\n```\n"
+    text, has_job_options = _JOB_SECTIONS.subn("", command.get_help(context).strip())
+    yield f"\n## {context.command_path}\n\n```text\n{text}\n```\n"
+    if has_job_options:
+        yield f"\nIt also takes [job options](job-options.md{'#reservations' * (name == 'reserve')}).\n"
     for each in command.list_commands(context) if hasattr(command, "list_commands") else ():
         yield from _helps(command.get_command(context, each), each, context)
 
 
 def commands() -> str:
     rows = [(topic, ", ".join(f"[{name}](#workbench-{name})" for name in names)) for topic, names in COMMANDS.items()]
-    heading = "# Commands\n\nThis is each command's `--help`. `make docs` writes it.\n"
-    return (
-        heading + _table(("Topic", "Commands"), rows) + "".join(_helps(typer.main.get_command(app), "workbench", None))
-    )
+    helps = _helps(typer.main.get_command(app), "workbench", None)
+    return _COMMANDS_HEADING + _table(("Topic", "Commands"), rows) + "".join(helps)
 
 
 def _flag(option: JobOption) -> str:
