@@ -24,6 +24,21 @@ class Part(Struct, omit_defaults=True):
     """Set in the reply that every connection gets from a controller that is being stopped."""
 
 
+class TerminalSaid(Struct):
+    """The header of a frame inside a terminal's stream. It is checked, since an admin may enter any member's task."""
+
+    to: Literal[1, 2] = 1
+    """The descriptor on which to show the frame's bytes."""
+    count: int | None = None
+    """Of the pieces of output so far."""
+    confirm: bool = False
+    typed: int | None = None
+    """How many bytes of keys have been passed on."""
+    status: Annotated[int, Meta(ge=0, le=255)] | None = None
+    is_stopped: bool = False
+    taken: bool = False
+
+
 class Entry(Struct, omit_defaults=True):
     """What to start inside a running task."""
 

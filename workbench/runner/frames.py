@@ -45,6 +45,12 @@ class Decoder:
             end = text_end + blob_size
             if len(buffer) < end:
                 break
-            frames.append((json.loads(buffer[_HEADER.size : text_end]), bytes(memoryview(buffer)[text_end:end])))
+            try:
+                message = json.loads(buffer[_HEADER.size : text_end])
+            except RecursionError:
+                message = None
+            if type(message) is not dict:
+                raise ValueError(f"stray output {bytes(buffer[:40])!r}")
+            frames.append((message, bytes(memoryview(buffer)[text_end:end])))
             del buffer[:end]
         return frames

@@ -5,17 +5,18 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from typing import Any
 
 import msgspec
 
 from workbench.client.connection.connection import Connection
 from workbench.protocol import calls
-from workbench.protocol.frames import LENGTHS, frame
-from workbench.protocol.streams import CREDIT_STEP_BYTES, WINDOW_BYTES, Part, Place
+from workbench.protocol.frames import LENGTHS, MAX_CALL_BYTES, frame
+from workbench.protocol.streams import CREDIT_STEP_BYTES, WINDOW_BYTES, Part, Place, TerminalSaid
 
 PIECE_BYTES = 255 << 10  # With its header, one read for the controller.
+_LONGEST_HEADER = 256
 _decode = msgspec.json.Decoder(Part).decode
+_decode_terminal = msgspec.json.Decoder(TerminalSaid).decode
 
 
 class Stream:
@@ -70,17 +71,19 @@ class Stream:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
-    def frames(self) -> Iterator[tuple[dict[str, Any], bytes]]:
-        """Read the bytes as frames of their own."""
+    def terminal_frames(self) -> Iterator[tuple[TerminalSaid, bytes]]:
+        """Read the bytes as a terminal's frames. Raise ValueError if they are none."""
         buffer = bytearray()
         while data := self.read():
             buffer += data
             while len(buffer) >= LENGTHS.size:
                 header_size, size = LENGTHS.unpack_from(buffer)
+                if header_size > _LONGEST_HEADER or size > MAX_CALL_BYTES:
+                    raise ValueError("the frame is too large")
                 start = LENGTHS.size + header_size
                 if len(buffer) < start + size:
                     break
-                yield msgspec.json.decode(buffer[LENGTHS.size : start]), bytes(buffer[start : start + size])
+                yield _decode_terminal(buffer[LENGTHS.size : start]), bytes(buffer[start : start + size])
                 del buffer[: start + size]
 
     def _send(self, part: Part, data: bytes = b"") -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from workbench.client.connection.connection import Connection, new_token
@@ -148,30 +149,32 @@ class Terminal:
     def _show_output(self) -> bool:
         """False if the stream broke."""
         assert self._stream
-        frames = self._stream.frames()
+        frames = self._stream.terminal_frames()
         while not self._ending:
             try:
-                message, data = next(frames)
+                said, data = next(frames)
             except (ConnectionError, StopIteration):
                 self._stream.close()
                 return self._over.is_set()
+            except (ValueError, msgspec.DecodeError):
+                raise Refused(f"The shell of job {self._opening.target} sent what no terminal sends.") from None
             if data:
-                self._show(message["to"], data)
+                self._show(said.to, data)
                 self._shown_at = time.monotonic()
                 if self._is_raw and b"\x1b[" in data:
                     self._keys_were_respelt = self._keys_were_respelt or bool(_KEY_SPELLING.search(data))
                     self._modes |= {each: on for numbers, on in _MODE.findall(data) for each in numbers.split(b";")}
-            self._seen = message.get("count", self._seen)
-            if "confirm" in message:
+            self._seen = self._seen if said.count is None else said.count
+            if said.confirm:
                 self._send({"seen": self._seen})
-            if "typed" in message:
+            if said.typed is not None:
                 with self._sending:
-                    del self._keys[: message["typed"] - self._keys_offset]
-                    self._keys_offset = message["typed"]
+                    del self._keys[: said.typed - self._keys_offset]
+                    self._keys_offset = said.typed
                 self._wake()
-            if "status" in message:
-                self.status, self._ending = message["status"], "stopped" if message["is_stopped"] else "exited"
-            if "taken" in message:
+            if said.status is not None:
+                self.status, self._ending = said.status, "stopped" if said.is_stopped else "exited"
+            if said.taken:
                 self._ending = "taken"
         return True
 
