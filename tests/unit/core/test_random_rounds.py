@@ -225,7 +225,7 @@ def test_nothing_that_a_restore_holds_starts_until_it_is_released(seed):
     for _ in range(ROUNDS // 2):
         history.step()
     for task in (task for tasks in sim.state.tasks.values() for task in tasks.values()):
-        if task.order and task.started_at is None:  # Its launch never arrived, or gc has cleared its record.
+        if task.order and task.started_at is None:  # Its launch never arrived, and it may have run elsewhere.
             sim.attempts.pop((task.job, task.index, task.attempt), None)
     sim.in_flight = []
     sim.restart(down_s=history.rng.choice([0, 20]), from_backup=True)
