@@ -37,6 +37,7 @@ class Engine:
         self.store = store
         self.change_feed = ChangeFeed()
 
+        self.before_commit: Callable[[Changes], None] = lambda changes: None
         self.on_committed: list[Callable[[Changes], None]] = []
         self.on_reloaded: list[Callable[[], None]] = []
         """Called once rounds can be stored again, after one that could not."""
@@ -113,6 +114,7 @@ class Engine:
             self._round = None
         try:
             changes = round.decide(self._state)
+            self.before_commit(changes)
             self.store.commit(self._state, changes)
         except Exception as error:
             self._fall_back(error)

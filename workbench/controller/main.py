@@ -119,6 +119,7 @@ def _start_acting(controller: Controller, effects: EffectRunner) -> None:
         if changes.hosts:
             links.follow_cluster()
 
+    engine.before_commit = effects.address_launches
     engine.on_committed = [effects.carry_out, controller.copyback.follow, follow_hosts, controller.notifier.hear]
     engine.on_committed += [controller.notices.follow, controller.health_checks.follow]
     controller.notices.start()

@@ -22,6 +22,7 @@ from workbench.model.backoff import pauses
 from workbench.model.cluster import HostConfig
 from workbench.model.errors import Refused, Unavailable, WorkbenchError
 from workbench.runner.frames import Message
+from workbench.runner.journal import INHERITED
 from workbench.runner.messages import CheckpointPiece, Cleared, Facts, Launch, LogPiece, Report, Results, Survey
 
 __all__ = ["HostLink", "UnknownKey"]
@@ -75,6 +76,11 @@ class HostLink:
     @property
     def connected(self) -> bool:
         return self._session is not None and not self._session.broken.done()
+
+    @property
+    def journal(self) -> str | None:
+        """While connected: the identity of the host's journal. A simulated host never loses its records."""
+        return str(self.facts().get("journal", INHERITED))[:32] if self.connected else None
 
     @property
     def is_refused(self) -> bool:

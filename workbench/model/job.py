@@ -32,6 +32,8 @@ class Task(Explained, Struct, eq=False, omit_defaults=True, gc=False):
     lease: int | None = None
     order: Order | None = None
     """While an attempt may be alive on its host: what that host was last told to do with it."""
+    journal: str | None = "0.1"
+    """The identity of its host's journal (runner/journal.py), once the latest attempt may have been sent there."""
     fate: Fate | None = None
     """The state that it takes once it has stopped as ordered."""
     failures: int = 0

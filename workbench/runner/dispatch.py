@@ -7,6 +7,7 @@ from typing import Callable
 
 from . import processes
 from .frames import Message
+from .journal import Journal
 from .loop import Loop, in_background
 from .messages import Launch, TaskSample
 from .pool import Handle, Pool
@@ -30,11 +31,17 @@ class Live:
 
 class Dispatcher:
     def __init__(
-        self, loop: Loop, folder: Folder, login_env: dict[str, str], announce: Callable[[Record], None]
+        self,
+        loop: Loop,
+        folder: Folder,
+        journal: Journal,
+        login_env: dict[str, str],
+        announce: Callable[[Record], None],
     ) -> None:
         self.pool = Pool(loop, folder, login_env, self._heard, self._died)
         self._loop = loop
         self._folder = folder
+        self._journal = journal
         self._login_env = login_env
         self._announce = announce
         self._boot = processes.boot_id()
@@ -79,7 +86,7 @@ class Dispatcher:
             return
         handle.key = key
         self._live[key] = Live({"key": key, "state": "starting"}, handle, launch, tries)
-        handle.peer.send({"op": "launch", "launch": launch})
+        handle.peer.send({"op": "launch", "launch": {**launch, "journal": self._journal.identity}})
         handle.peer.flush()
         self.pool.keep_spare()
 
@@ -171,7 +178,7 @@ class Dispatcher:
             self._announce(record)
         elif record["state"] != "unknown":
             record.update(live.record)
-        elif not live.launch:  # Someone has deleted the record.
+        elif not live.launch or self._journal.begun([key]):  # Someone has deleted the record.
             self._follow(live.record)
         elif live.tries < _TRIES:
             self.launch(live.launch, live.tries + 1)

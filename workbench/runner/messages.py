@@ -162,6 +162,7 @@ class Launch(RunSpec, total=False):
     shared_disk: bool  # With `home_env`: a home folder of the same path is known to be the same folder.
     secrets: dict[str, str]  # More variables, which nothing may write down.
     files_of: list[str]  # Its sandbox starts with what these tasks left in theirs.
+    journal: str  # The runner adds the identity of its journal. The attempt begins only if it can be noted there.
     is_one_of_many: bool  # A task of an array, whose record is not worth a flush unless it runs for a while.
     manifest: str | None
     only_carries: bool  # The manifest holds nothing for the sandbox.
@@ -259,6 +260,7 @@ class GpuSurvey(_SurveyStage):
 class _OfTheLogin(TypedDict, total=False):
     datasets: list[str]  # The manifests of the `--data` that it holds.
     account: str
+    journal: str  # Its identity, which changes when the folder is lost.
     clock: float  # Only for warning of a difference.
 
 

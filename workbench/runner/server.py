@@ -26,7 +26,9 @@ from .files import datasets, gc, outputs, results
 from .files.checkpoints import Checkpoints
 from .files.content import ContentStore
 from .frames import MARKER, Message
+from .journal import Journal, lost
 from .loop import Loop, Peer, in_background
+from .messages import Cleared, Report
 from .records import Folder, Record, explain, to_report
 from .services.health import Health
 from .sockets import socket_name
@@ -36,6 +38,8 @@ from .streams.pipes import Pipes
 HEARTBEAT_S = 5.0
 _ADOPTION_S = 5.0
 _FENCING_S = 10.0
+_LOCK_BYTES, _LOCK_BYTES_OF_0_1 = 128, 100
+_NEED_THE_FOLDER = ("launch", "fail", "survey", "handovers", "hand_over")
 _FIRST_SURVEY_S = 3.0
 _GATHERED, _GATHERING_S = 3, 0.01
 """Reports that travel together share a commit. With more of them, the host would idle while the controller works."""
@@ -50,12 +54,12 @@ def serve(root: str, server: type[Server], use_login_shell: bool) -> None:
     folder = Folder(root)
     try:
         folder.create()
-        _fence(f"{root}/lock")
+        journal = Journal(root, is_inherited=_fence(f"{root}/lock") == _LOCK_BYTES_OF_0_1)
         content = ContentStore(folder)
     except OSError as error:
         greet({"step": "unwritable", "folder": root, "why": error.strerror})
         return
-    server(folder, content, login_environment if use_login_shell else minimal_environment).run()
+    server(folder, journal, content, login_environment if use_login_shell else minimal_environment).run()
     os._exit(0)  # Threads may be stuck on a dead disk.
 
 
@@ -65,15 +69,16 @@ def greet(message: Message) -> None:
     sys.stdout.buffer.flush()
 
 
-def _fence(path: str) -> None:
-    """Take the folder's lock for life, killing the runner that holds it. A runner may die at any moment."""
+def _fence(path: str) -> int:
+    """Take the folder's lock for life, killing the runner that holds it. Return the size that the lock file had."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    if not os.fstat(descriptor).st_size:  # An earlier runner may hold a lock file that was deleted.
+    size = os.fstat(descriptor).st_size
+    if not size:  # An earlier runner may hold a lock file that was deleted.
         processes.send(processes.in_role("runner", os.path.dirname(path)).keys() - {os.getpid()}, signal.SIGKILL)
     deadline = time.monotonic() + _FENCING_S
     while True:
         with suppress(ValueError):
-            boot, pid, ticks = os.pread(descriptor, 100, 0).decode().split()
+            boot, pid, ticks = os.pread(descriptor, _LOCK_BYTES, 0).decode().split()
             if boot == processes.boot_id() and processes.is_alive(int(pid), int(ticks)):
                 processes.send([int(pid)], signal.SIGKILL)
         try:
@@ -87,20 +92,24 @@ def _fence(path: str) -> None:
             break
     me = processes.look_at(os.getpid())
     assert me
-    os.pwrite(descriptor, f"{processes.boot_id()} {me.pid} {me.started_ticks}".ljust(100).encode(), 0)
+    os.pwrite(descriptor, f"{processes.boot_id()} {me.pid} {me.started_ticks}".ljust(_LOCK_BYTES).encode(), 0)
+    return size
 
 
 class Server:
     _probe: Probe
 
-    def __init__(self, folder: Folder, content: ContentStore, read_environment: Callable[[], Environment]) -> None:
+    def __init__(
+        self, folder: Folder, journal: Journal, content: ContentStore, read_environment: Callable[[], Environment]
+    ) -> None:
         self._read_environment = read_environment
         self._env, self._warnings = login_env, _ = read_environment()
         self._folder = folder
+        self._journal = journal
         self._content = content
         self._checkpoints = Checkpoints(folder)
         self._loop = Loop()
-        self._dispatcher = Dispatcher(self._loop, folder, login_env, self._announce)
+        self._dispatcher = Dispatcher(self._loop, folder, journal, login_env, self._announce)
         self._health = Health(
             self._loop, folder, login_env, lambda message: self._send({"op": "checked", "verdict": message})
         )
@@ -123,7 +132,8 @@ class Server:
         self._dispatcher.pool.keep_spare()
         found = facts.discover(self._folder.root, self._warnings, self._probe.wait(_FIRST_SURVEY_S))
         found["attributes"].update(containers.attributes(self._env))
-        greet({"step": "ready", "facts": {**found, "datasets": datasets.held(self._folder)}})
+        found["datasets"], found["journal"] = datasets.held(self._folder), self._journal.identity
+        greet({"step": "ready", "facts": found})
         self._link = Peer(self._loop, 0, 1, self._receive, self._hang_up)
         in_background(self._store_uploads)
         beat_at = time.monotonic() + 0.5
@@ -175,7 +185,8 @@ class Server:
 
     def _receive(self, message: Message, blob: bytes) -> None:
         kind = message["op"]
-        if kind in ("launch", "fail", "survey") and not (self._folder.is_whole() and os.path.exists(sys.argv[0])):
+        if kind in _NEED_THE_FOLDER and not self._has_its_folder():
+            self._journal.put_back()
             self._hang_up()
             sys.exit("the host's folder was removed")  # The next runner makes it again, and adopts what runs.
         try:
@@ -197,10 +208,24 @@ class Server:
             elif isinstance(error, OSError):  # An order must not vanish. A broken link makes the controller ask again.
                 sys.exit(f"cannot use the host's folder: {explain(error)}")
 
+    def _has_its_folder(self) -> bool:
+        return self._folder.is_whole() and self._journal.is_in_place() and os.path.exists(sys.argv[0])
+
+    def _reports(self, keys: list[str]) -> list[Report]:
+        records = {key: self._record(key) for key in keys}
+        begun = self._journal.begun(key for key, record in records.items() if record["state"] == "unknown")
+        return [lost(key) if key in begun else to_report(records[key]) for key in keys]
+
+    def _clear(self, call: Message) -> Cleared:
+        cleared = gc.clear(
+            self._folder, self._content, call["jobs"], call["content"], call["unused_s"], call["dry_run"]
+        )
+        gc.forget_cleared(self._journal, [] if call["dry_run"] else call["jobs"])
+        return cleared
+
     def _call(self, call: Message, blob: bytes) -> None:
         if call["op"] == "reports":
-            reports = [to_report(self._record(key)) for key in call["keys"]]
-            self._send({"op": "reply", "id": call["id"], "value": reports})
+            self._send({"op": "reply", "id": call["id"], "value": self._reports(call["keys"])})
             self._health.tell_again(call["keys"])
         elif call["op"] == "put":
             self._uploads.put((call["id"], lambda: (self._content.put(call["pieces"], blob), b"")))
@@ -241,8 +266,7 @@ class Server:
         if kind == "survey":
             return lambda: (gc.survey(self._folder, self._content, call["services"]), b"")
         if kind == "clear":
-            wanted = call["jobs"], call["content"], call["unused_s"], call["dry_run"]
-            return lambda: (gc.clear(self._folder, self._content, *wanted), b"")
+            return lambda: (self._clear(call), b"")
         if kind == "has_checkpoint":
             return lambda: (self._checkpoints.has(call["task"], call["stamp"]), b"")
         if kind == "read_checkpoint":

@@ -15,7 +15,7 @@ PODMANS_PAUSE = re.compile(r"\S*(podman|catatonit -P) ")
 """Without root, Podman keeps one such process for all of an account's containers."""
 LASTING_ON_A_HOST = re.compile(
     r"\.profile|\.ssh/authorized_keys|\.local/share/containers/.*|\.config/cni/.*"
-    r"|\.local/state/workbench/hosts/[^/]+/n\d/(workbench-\w+\.pyz|lock|supervisors\.log|supervisors/\w+|cleared/.+)"
+    r"|\.local/state/workbench/hosts/[^/]+/n\d/(workbench-\w+\.pyz|lock|journal|supervisors\.log|supervisors/\w+|cleared/.+)"
 )
 LASTING_IN_THE_STATE = re.compile(r"store\.db(-wal|-shm)?|controller\.(log|lock|sock)")
 LASTING_IN_TMP = re.compile(r"workbench-lab\..*|workbench-researchers-lab/controller\.sock")

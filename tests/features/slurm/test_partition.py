@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -123,6 +124,25 @@ def test_a_controller_killed_in_mid_submission_finds_the_job_again(lab, slurm, a
     assert lab.wait(job).state == "succeeded"
     assert (lab.scratch / "runs").read_text() == "ran\n" and calls(lab, "sbatch") == 1
     assert len(slurm.ask("squeue", "-h", "-t", "all", "-n", name).splitlines()) == 1
+
+
+@pytest.mark.parametrize("deleted", ["*", "*/campus/attempts/*"])
+@pytest.mark.usefixtures("fresh")
+def test_a_job_that_ran_unheard_is_not_sent_again_when_its_files_are_gone(lab, slurm, deleted):
+    remove = ["sh", "-c", f"rm -r {lab.ssh.hosts['login'].home}/.local/state/workbench/hosts/{deleted}"]
+    slurm.ask("scontrol", "update", "partition=main", "state=down")
+    try:
+        job = lab.client.submit(f"echo ran >> {lab.scratch}/runs", partition="campus")
+        slurm_id(lab, job)
+        lab.kill_controller()
+    finally:
+        slurm.ask("scontrol", "update", "partition=main", "state=up")
+    until(lambda: (lab.scratch / "runs").exists() and not slurm.ask("squeue", "-h").strip())
+    subprocess.run(remove, check=True)
+    assert lab.wait(job).reason == "lost: its host has no record of it"
+    assert (lab.scratch / "runs").read_text() == "ran\n" and calls(lab, "sbatch") == 1
+    subprocess.run(remove, check=deleted == "*")
+    assert lab.wait(lab.client.submit(["true"], partition="campus")).state == "succeeded"
 
 
 @pytest.mark.usefixtures("fresh")

@@ -71,6 +71,8 @@ class CheckpointTransfers:
     def _send(self, launch: Launch) -> None:
         job, message = launch.job, launch_message(self._engine.state, launch)
         link = self._link_to(launch.task.host, job.account)
+        if link.journal is None or link.journal != launch.task.journal:
+            return  # Reconciling with the next link launches it, or finds that it may have run.
         if job.request.secret:
             message["secrets"] = self._engine.store.secrets.of(job.token)
             if missing := set(job.request.secret) - message["secrets"].keys():  # As after a backup was restored.

@@ -32,6 +32,13 @@ class EffectRunner:
     def close(self) -> None:
         self._barriers.close()
 
+    def address_launches(self, changes: Changes) -> None:
+        """The journal that a launch is meant for is stored first, and the launch is never sent to another."""
+        for effect in changes.effects:
+            if isinstance(effect, Launch) and (task := effect.task).journal is None:
+                task.journal = self._links.journal(task.host, effect.job.account)
+                changes.tasks[task.job, task.index] = task
+
     def carry_out(self, changes: Changes) -> None:
         state = self._engine.state
         for effect in changes.effects:

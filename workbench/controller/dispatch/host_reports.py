@@ -32,6 +32,7 @@ from workbench.model.job import Job, Task
 from workbench.model.lease import PREPARING
 from workbench.runner.batch.relay import Answer
 from workbench.runner.frames import Message
+from workbench.runner.journal import lost
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
 
 SAMPLE_UPDATE_S = 4.0
@@ -119,7 +120,7 @@ class HostReports:
         if not keys or host not in self._links.own:
             return
         link, member = self._links.to(host, account), self._links.member(host, account)
-        session = link.facts() if link.connected else None
+        session, journal = link.facts() if link.connected else None, link.journal
         while link.connected and link.facts() is session:
             try:
                 reports = await link.reports(keys)
@@ -128,8 +129,17 @@ class HostReports:
                 await asyncio.sleep(1)
             else:
                 for report in reports if member is None else filter(None, map(member.believed, reports)):
-                    self._take_in(report, resync=True)
+                    self._take_in(lost(report["key"]) if self._may_have_run(report, journal) else report, resync=True)
                 return
+
+    def _may_have_run(self, report: Report, journal: str | None) -> bool:
+        """Whether an attempt that its host does not know was sent to a folder that has since been lost."""
+        if report["state"] != "unknown":
+            return False
+        job, index, _ = parse_key(report["key"])
+        with self._engine.changing() as state:  # Reading `state` instead would commit once for every report.
+            task = state.tasks.get(job, {}).get(index)
+        return task is not None and task.journal not in (None, journal)
 
     def disconnected(self, host: str, reason: str) -> None:
         with self._engine.changing() as state:

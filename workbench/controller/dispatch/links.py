@@ -74,6 +74,11 @@ class LinkPool:
     def is_up(self, host: str) -> bool:
         return host in self.own and self.own[host].connected
 
+    def journal(self, host: str, account: str | None) -> str | None:
+        """Its identity, if there is a link."""
+        link = self._existing(host, account)
+        return None if link is None else link.journal
+
     def delegate(self, host: str, account: str | None = None) -> SlurmLink | None:
         link = self._existing(host, account)
         return link if isinstance(link, SlurmLink) else None

@@ -106,7 +106,7 @@ def _launch(state: State, job: Job, task: Task, lease: Lease, host: str) -> None
     if task.checkpoint_on is None:
         task.fresh_attempt = task.attempt
     task.lease, task.order, task.fate, task.unstarted = lease.id, "run", None, None
-    task.why = task.exit_code = task.started_at = task.ended_at = task.used = None
+    task.journal = task.why = task.exit_code = task.started_at = task.ended_at = task.used = None
     if host not in job.ran_on:
         job.ran_on = [*job.ran_on, host]
     task.time_s = job.time_s if lease.shape.delegated else attempt_limit_s(lease)

@@ -16,6 +16,7 @@ from workbench.hosts.slurm.watch import Watch
 from workbench.hosts.staging import EVERYTHING
 from workbench.model.cluster import HostConfig
 from workbench.model.errors import Refused, WorkbenchError
+from workbench.runner.journal import lost
 from workbench.runner.messages import Launch, Report
 from workbench.runner.records import job_of
 
@@ -73,14 +74,13 @@ class SlurmLink(HostLink):
         for key in recorded:
             watch.attempts.setdefault(key, Attempt())
         await watch.recall(sought)
+        begun = await self._login.begun([key for key in sought if key not in watch.attempts])
         for key in watch.attempts.keys() & keys:
             watch.attempts[key].node = None  # So that its start is reported again.
         watch.stirred.set()
         known = watch.attempts.keys() | recorded
-        return [
-            watch.ends_asked_after.get(key) or {"key": key, "state": "starting" if key in known else "unknown"}
-            for key in keys
-        ]
+        ends = {key: lost(key) for key in set(begun) - known} | watch.ends_asked_after
+        return [ends.get(key) or {"key": key, "state": "starting" if key in known else "unknown"} for key in keys]
 
     def standing(self, key: str) -> tuple[str | None, int | None]:
         """In words, how an attempt stands with Slurm, and when Slurm expects it to start."""

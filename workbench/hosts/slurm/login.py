@@ -45,6 +45,11 @@ class Login:
     async def _store(self, name: str, stored: Message) -> Handover:
         return Handover.from_stored(name, stored, await self._ask("hand_over", name=name, handover=stored))
 
+    async def begun(self, keys: list[str]) -> list[str]:
+        """Those that were handed over at some time, even if their files are gone."""
+        found: list[str] = await self._ask("begun", keys=keys)
+        return found
+
     async def handovers(self, keys: list[str]) -> list[Handover]:
         found = await self._ask("handovers", keys=keys)
         return without_moved([Handover.from_stored(each["name"], each["handover"], each["where"]) for each in found])

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Callable
 
 from .. import processes
+from ..journal import Journal
 from ..loop import in_background
 from ..messages import Cleared, Survey
 from ..records import Folder, explain, job_of
@@ -74,6 +75,12 @@ def clear(
     for path in _unused_runners(folder):
         attempt(remove, path)
     return cleared
+
+
+def forget_cleared(journal: Journal, jobs: list[str]) -> None:
+    over = set(jobs)
+    if over:
+        journal.forget(lambda key: job_of(key) in over or _task_of(key) in over)
 
 
 def _task_of(name: str) -> str:

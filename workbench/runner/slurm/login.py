@@ -15,6 +15,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from .. import journal
 from ..discovery import facts
 from ..frames import Message
 from ..loop import Peer, in_background
@@ -33,7 +34,7 @@ class LoginServer(Server):
         self._content.evicts = False
         sampler = facts.Sampler()
         found = facts.discover(self._folder.root, self._warnings, {"devices": [], "problem": None})
-        greet({"step": "ready", "facts": found})
+        greet({"step": "ready", "facts": {**found, "journal": self._journal.identity}})
         self._link = Peer(self._loop, 0, 1, self._receive, self._hang_up)
         in_background(self._store_uploads)
         beat_at = time.monotonic()
@@ -55,6 +56,7 @@ class LoginServer(Server):
             "settle": lambda: self._settle(call["ends"], call["even_if_claimed"]),
             "hand_over": lambda: self._hand_over(call["name"], call["handover"]),
             "handovers": lambda: self._handovers(call["keys"]),
+            "begun": lambda: list(self._journal.begun(call["keys"])),
             "last_words": lambda: [_read(self._folder.attempt(name, "output")) for name in call["names"]],
             "run": lambda: self._run(call["words"], call["env"], tuple(call["without"]), call["wait_s"]),
             "run_once": lambda: self._run_once(
@@ -125,6 +127,8 @@ class LoginServer(Server):
             file.flush()
             os.fsync(file.fileno())
         os.rename(f"{path}.partial", path)
+        keys = [*(attempt["key"] for attempt in handover["attempts"].values()), *handover["holders"]]
+        journal.note_begun(self._folder.root, self._journal.identity, *keys)
         return self._places(name)
 
     def _handovers(self, keys: list[str]) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Callable, Generator
 
-from .. import limits, processes
+from .. import journal, limits, processes
 from ..batch import kept_files, script
 from ..batch.mirror import Mirror
 from ..files.preparations import UNFIT, Holds, PreparationFailed, Steps
@@ -115,6 +115,8 @@ class Attempt:
             except FileExistsError:
                 self._staged = None
                 return False
+            if "journal" in self._launch:
+                journal.note_begun(self._folder.root, self._launch["journal"], record["key"])
             if not self._launch.get("is_one_of_many"):
                 self._flush()
             os.mkdir(place)
