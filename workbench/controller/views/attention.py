@@ -45,7 +45,8 @@ def _of_host(present: Presenter, capacity: HostCapacity) -> Iterator[Concern]:
     if host.drain_reason is not None:
         kind, level = ("host_drained", "note") if host.drained_by is None else ("host_sick", "error")
         yield concern(kind, level, host.drain_reason)
-    sample, mem_mb = contact.sample if contact else None, capacity.inventory.mem_mb
+    # The sample is of the whole machine, of which the cluster file may offer only a part.
+    sample, mem_mb = contact.sample if contact else None, host.found.mem_mb if host.found else 0
     if sample and mem_mb and (used := sample["used_mem_mb"] / mem_mb) >= FULL_MEMORY:
         yield concern("memory_full", "warning", f"{min(1, used):.0%} of its memory is in use")
     if sample and (free_mb := sample.get("disk_free_mb")) is not None and free_mb < FULL_DISK_MB:
