@@ -65,7 +65,10 @@ LEASES = Listing[Lease](
         Column("END", 12, _end, lambda lease: cells.instant_order(lease.end)),
     ],
     identify=lambda lease: lease.id,
-    words=lambda it: (it.id, it.name, it.state, it.kind, it.user, it.role, *it.tasks[:1], *it.hosts),
+    words=lambda it: (
+        *(it.id, it.name, it.state, "at risk" * is_at_risk(it), it.kind, it.user, it.role),
+        *(*it.tasks[:1], *it.hosts),
+    ),
     order=lambda lease: (not is_live(lease), -lease.id),
     empty="Nothing runs or is booked. Press {leases.book} to book.",
     streams=True,
