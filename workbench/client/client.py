@@ -286,13 +286,15 @@ class Client:
         ids = {int(word) for job in jobs if (word := str(job).strip().partition(".")[0]).isdecimal() and len(word) < 19}
         from workbench.client.staging.rerun import stale_files_note
 
-        names = {name for job in ids for name in self.show(job).options.get("secret", ())}
+        options = {job: self.show(job).options for job in ids}
+        names = {name for each in options.values() for name in each.get("secret", ())}
         secrets = {name: os.environ[name] for name in names if name in os.environ}
-        if INDEX_LOGINS in names:
+        logins = {}
+        if projects := {job: each["deps"] for job, each in options.items() if INDEX_LOGINS in each.get("secret", ())}:
             from workbench.client.staging.environment import logins_for
 
-            secrets |= logins_for(next(filter(None, (self.show(job).options.get("deps") for job in ids))))
-        retried = self._call(calls.Retry(_targets(jobs, "retry"), secrets))
+            logins = {str(job): logins_for(project) for job, project in projects.items()}
+        retried = self._call(calls.Retry(_targets(jobs, "retry"), secrets, logins))
         for job in retried:
             if job.id is not None and job.snapshot is not None:
                 with suppress(WorkbenchError):  # The retry has happened, whatever can be told of the folder.

@@ -183,6 +183,8 @@ class Release(Idempotent[list[views.Job]]):
 class Retry(Call[list[views.Job]]):
     targets: list[str]
     secrets: dict[str, str] = {}
+    own_secrets: dict[str, dict[str, str]] = {}
+    """By job: those that differ from one to the next, as the logins of its project's indexes do."""
 
 
 class Modify(Idempotent[list[views.Job]]):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from uv import find_uv_bin
 
 from tests.features.jobs.test_shell import Terminal
 from tests.lab import until
-from tests.package_index import make_channel, make_wheel
+from tests.package_index import PackageIndex, make_channel, make_wheel
 
 slow = pytest.mark.slow
 
@@ -197,6 +198,22 @@ def test_an_indexs_password_is_used_and_written_nowhere(lab, index, monkeypatch,
     until(lambda: not list((lab.state_dir / "secrets").glob("*")))
     files = [path for top in (lab.state_dir, lab.ssh.hosts["n1"].home) for path in top.rglob("*") if path.is_file()]
     assert [path for path in files if path.stat().st_size < 2**23 and b"t-word" in path.read_bytes()] == []
+
+
+@slow
+def test_jobs_that_are_retried_together_each_get_their_own_projects_login(lab, index, tmp_path, monkeypatch):
+    index.login = "nobody:yet"
+    with closing(PackageIndex(tmp_path / "other", login="nobody:yet")) as other:
+        indexes, jobs = {"ada:first-word": index, "bob:second-word": other}, []
+        for number, (login, each) in enumerate(indexes.items()):
+            write({f"{number}/requirements.txt": f"-i http://{login}@{each.address}/\ngamma"})
+            jobs.append(lab.client.submit(["python", "-c", "import gamma"], deps=str(number)).id)
+        assert [lab.wait(job).state for job in jobs] == ["failed"] * 2
+        for login, each in indexes.items():
+            each.login = login
+        monkeypatch.chdir(tmp_path)
+        lab.client.retry(*jobs)
+        assert [lab.wait(job).state for job in jobs] == ["succeeded"] * 2
 
 
 @slow

@@ -111,7 +111,7 @@ async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> 
                 if is_split:  # Each is admitted as the first was. The last answers to the call's token.
                     token = call.token if part is parts[-1] else f"{call.token}-{place}"
                     job = admission.admit(state, part, caller.user, token, ended)
-                with _keeping_secrets(controller, [job], values):
+                with _keeping_secrets(controller, [(job, values)]):
                     admission.enter(state, job, may_force(caller))
             victims = victim_notes(state.changes.events[events:])
     try:
@@ -144,15 +144,15 @@ async def submit(controller: Controller, caller: Caller, call: calls.Submit) -> 
 
 
 @contextmanager
-def _keeping_secrets(controller: Controller, jobs: list[Job], values: dict[str, str]) -> Iterator[None]:
+def _keeping_secrets(controller: Controller, given: list[tuple[Job, dict[str, str]]]) -> Iterator[None]:
     """For jobs that are about to be live, unless they are refused."""
-    secrets, jobs = controller.engine.store.secrets, [job for job in jobs if job.request.secret]
+    secrets, given = controller.engine.store.secrets, [(job, values) for job, values in given if job.request.secret]
     try:
-        for job in jobs:
+        for job, values in given:
             secrets.keep(job.token, check_secrets(job.request, values))
         yield
     except WorkbenchError:
-        for job in jobs:
+        for job, _ in given:
             secrets.erase(job.token)
         raise
 
@@ -293,7 +293,8 @@ async def retry(controller: Controller, caller: Caller, call: calls.Retry) -> li
         tasks = [task for task in tasks if indexes is None or task.index in indexes]
         retries.append(commands.Retry(job, tasks, indexes, records.ended_dependencies(job.request)))
     ended = [each.job for each in retries if each.job.ended_at is not None]
-    with controller.engine.changing() as state, _keeping_secrets(controller, ended, call.secrets):
+    secrets = [(job, call.secrets | call.own_secrets.get(str(job.id), {})) for job in ended]
+    with controller.engine.changing() as state, _keeping_secrets(controller, secrets):
         member_limits.check_queue(state, caller, sum(not member_limits.is_waiting(each.job) for each in retries))
         commands.retry(state, retries, caller.user)
     return await _after_commit(controller, [(each.job, None) for each in retries])
