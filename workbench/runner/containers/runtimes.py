@@ -108,12 +108,16 @@ class Podman(Runtime):
         return [self.program, "rm", "--force", "--ignore", "--time=0", "--volumes", name]
 
     def get(self, shop: Workshop, image: Image, file: str | None, home: str) -> Steps:
-        name = re.sub(r"\Adocker://", "", image["name"])
+        name, env = re.sub(r"\Adocker://", "", image["name"]), self.env
+        # One that is killed would leave whole layers in /var/tmp. But with no runtime folder, its state follows TMPDIR.
+        if "XDG_RUNTIME_DIR" in env:
+            os.mkdir(scratch := f"{home}/scratch")
+            env = {"TMPDIR": scratch, **env}
         if file is not None:
-            said = yield from shop.run(FAILED, [self.program, "load", "--input", file], self.env)
+            said = yield from shop.run(FAILED, [self.program, "load", "--input", file], env)
             name = "".join(re.findall(r"Loaded image[^:]*: *([^\s,]+)", said)[:1])
         elif image.get("always_pull") or not self._id_of(name):
-            yield from shop.run(FAILED, [self.program, "pull", name], self.env)
+            yield from shop.run(FAILED, [self.program, "pull", name], env)
         with open(f"{home}/id", "w") as kept:  # A tag may move to another image.
             kept.write((self._id_of(name) or name) if file else name)
 
