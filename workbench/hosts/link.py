@@ -22,7 +22,7 @@ from workbench.model.backoff import pauses
 from workbench.model.cluster import HostConfig
 from workbench.model.errors import Refused, Unavailable, WorkbenchError
 from workbench.runner.frames import Message
-from workbench.runner.journal import INHERITED
+from workbench.runner.journal import INHERITED, lost
 from workbench.runner.messages import CheckpointPiece, Cleared, Facts, Launch, LogPiece, Report, Results, Survey
 
 __all__ = ["HostLink", "UnknownKey"]
@@ -224,6 +224,10 @@ class HostLink:
             if latest[key]["state"] == "unknown":
                 latest[key] = {"key": key, "state": "starting"}
         return [latest[key] for key in keys]
+
+    def without_record(self, key: str) -> Report:
+        """How an attempt stands that may have begun, though its host does not know it and sees no process of it."""
+        return lost(key)
 
     async def read_log(
         self, key: str, stream: Literal["stdout", "stderr"], offset: int, limit: int, wait_s: float

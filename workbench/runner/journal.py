@@ -16,10 +16,11 @@ from .messages import Report
 
 INHERITED = "0.1"
 """The identity in a folder that release 0.1 made, and of the attempts that it launched. It kept no journal."""
+NO_RECORD = "its host has no record of it"
 
 
 def lost(key: str) -> Report:
-    return {"key": key, "state": "ended", "cause": "lost", "detail": "its host has no record of it"}
+    return {"key": key, "state": "ended", "cause": "lost", "detail": NO_RECORD}
 
 
 def note_begun(root: str, identity: str, *keys: str) -> None:

@@ -39,7 +39,7 @@ HEARTBEAT_S = 5.0
 _ADOPTION_S = 5.0
 _FENCING_S = 10.0
 _LOCK_BYTES, _LOCK_BYTES_OF_0_1 = 128, 100
-_NEED_THE_FOLDER = ("launch", "fail", "survey", "handovers", "hand_over")
+_NEED_THE_FOLDER = ("launch", "fail", "survey", "handovers", "hand_over", "run_once")
 _FIRST_SURVEY_S = 3.0
 _GATHERED, _GATHERING_S = 3, 0.01
 """Reports that travel together share a commit. With more of them, the host would idle while the controller works."""

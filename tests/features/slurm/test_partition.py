@@ -1,6 +1,7 @@
 """A partition that runs on a real Slurm, behind a real sshd."""
 
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -143,6 +144,26 @@ def test_a_job_that_ran_unheard_is_not_sent_again_when_its_files_are_gone(lab, s
     assert (lab.scratch / "runs").read_text() == "ran\n" and calls(lab, "sbatch") == 1
     subprocess.run(remove, check=deleted == "*")
     assert lab.wait(lab.client.submit(["true"], partition="campus")).state == "succeeded"
+
+
+@pytest.mark.usefixtures("fresh")
+def test_jobs_whose_files_are_deleted_are_followed_in_slurm_to_their_ends(lab, slurm):
+    tally = lab.scratch / "tally"
+    script = f"echo start $WORKBENCH_ATTEMPT >>{tally}; {lab.gate()}; echo end $WORKBENCH_ATTEMPT >>{tally}"
+    wanted = lab.client.submit(script, partition="campus", retries=1)
+    unwanted = lab.client.submit(["sleep", "600"], partition="campus", array="1-2")
+    until(lambda: [job.counts for job in lab.client.jobs()] == [{"running": 1}, {"running": 2}])
+    lab.kill_controller()
+    shutil.rmtree(lab.ssh.hosts["login"].home / ".local/state/workbench")
+    until(lambda: lab.host("campus").runner_pid)
+    looks = calls(lab, "squeue")
+    until(lambda: calls(lab, "squeue") > looks + 3)
+    lab.client.cancel(unwanted.id)
+    assert lab.wait(unwanted).state == "cancelled"
+    until(lambda: len(slurm.ask("squeue", "-h").splitlines()) == 1)
+    lab.open_gate()
+    assert lab.wait(wanted).state == "succeeded"
+    assert tally.read_text().splitlines() == ["start 1", "end 1", "start 2", "end 2"]
 
 
 @pytest.mark.usefixtures("fresh")

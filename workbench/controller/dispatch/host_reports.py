@@ -32,7 +32,6 @@ from workbench.model.job import Job, Task
 from workbench.model.lease import PREPARING
 from workbench.runner.batch.relay import Answer
 from workbench.runner.frames import Message
-from workbench.runner.journal import lost
 from workbench.runner.messages import Facts, GpuSurvey, Report, Sample, Verdict
 
 SAMPLE_UPDATE_S = 4.0
@@ -129,17 +128,18 @@ class HostReports:
                 await asyncio.sleep(1)
             else:
                 for report in reports if member is None else filter(None, map(member.believed, reports)):
-                    self._take_in(lost(report["key"]) if self._may_have_run(report, journal) else report, resync=True)
+                    is_forgotten = report["state"] == "unknown" and self._may_have_begun(report["key"], journal)
+                    self._take_in(link.without_record(report["key"]) if is_forgotten else report, resync=True)
                 return
 
-    def _may_have_run(self, report: Report, journal: str | None) -> bool:
-        """Whether an attempt that its host does not know was sent to a folder that has since been lost."""
-        if report["state"] != "unknown":
-            return False
-        job, index, _ = parse_key(report["key"])
+    def _may_have_begun(self, key: str, journal: str | None) -> bool:
+        """Whether its start was heard of, or it was sent to a folder that has since been lost."""
+        job, index, attempt = parse_key(key)
         with self._engine.changing() as state:  # Reading `state` instead would commit once for every report.
             task = state.tasks.get(job, {}).get(index)
-        return task is not None and task.journal not in (None, journal)
+        if task is None or task.order is None or task.attempt != attempt:
+            return False
+        return task.started_at is not None or task.journal not in (None, journal)
 
     def disconnected(self, host: str, reason: str) -> None:
         with self._engine.changing() as state:

@@ -6,6 +6,7 @@ from typing import Literal
 from workbench.hosts.slurm import commands
 from workbench.hosts.slurm.commands import Entry
 from workbench.hosts.slurm.handover import Handover
+from workbench.runner.journal import NO_RECORD
 from workbench.runner.messages import Report
 
 Order = Literal["cancel", "hold", "release"]
@@ -61,6 +62,8 @@ class Attempt:
             return None
         if self.is_stopping:
             return "stopped", "cancelled"
+        if self.handover is not None and self.handover.is_deleted:
+            return "lost", NO_RECORD
         if self.was_removed:
             return commands.CANCELLED
         return (self.entry.end if self.entry else None) or commands.FORGOTTEN

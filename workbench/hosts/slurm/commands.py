@@ -3,11 +3,12 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from workbench.model.cluster import SlurmSettings
 from workbench.runner.messages import Delegation, Outcome
+from workbench.runner.records import job_of
 
 COMMENT = "workbench:"
 """Marks a job with its handover's name, by which it is known: its id may never be heard, or be used again."""
@@ -103,6 +104,11 @@ class Queue:
         for entry in (*self._marked.get(name, ()), *unmarked):
             entries[entry.id.partition("_")[2]].append(entry)
         return entries
+
+    def other_entries(self, job: str, known: Container[str]) -> list[Entry]:
+        """Those of a job's handovers that do not have these names."""
+        names = (name for name in self._marked if job_of(name) == job and name not in known)
+        return [entry for name in names for entry in self._marked[name]]
 
 
 class Node(NamedTuple):

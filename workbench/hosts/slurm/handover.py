@@ -34,6 +34,15 @@ class Handover:
     tried_at: float = 0.0
 
     @classmethod
+    def deleted(cls, job: str) -> "Handover":
+        """It stands for all of a job's handovers whose files are gone. Only the queue still tells of them."""
+        return cls(job, cast(Delegation, {"index": None, "nodes": 1}), {}, {"root": ""}, {}, "sent")
+
+    @property
+    def is_deleted(self) -> bool:
+        return not self.stored
+
+    @classmethod
     def from_stored(cls, name: str, stored: Message, where: dict[str, str]) -> "Handover":
         places = {attempt["key"]: place for place, attempt in stored["attempts"].items()}
         return cls(name, stored["job"], places | dict.fromkeys(stored["holders"], "0"), where, stored)

@@ -16,7 +16,6 @@ from workbench.hosts.slurm.watch import Watch
 from workbench.hosts.staging import EVERYTHING
 from workbench.model.cluster import HostConfig
 from workbench.model.errors import Refused, WorkbenchError
-from workbench.runner.journal import lost
 from workbench.runner.messages import Launch, Report
 from workbench.runner.records import job_of
 
@@ -70,17 +69,24 @@ class SlurmLink(HostLink):
         for key in watch.attempts.keys() & keys:
             watch.attempts[key].is_asked_after = watch.attempts[key].is_stopping
         sought = [key for key in keys if key not in watch.ends_asked_after]
-        recorded = [each["key"] for each in await self._login.records(sought) if each["state"] != "unknown"]
+        recorded = {each["key"] for each in await self._login.records(sought) if each["state"] != "unknown"}
         for key in recorded:
             watch.attempts.setdefault(key, Attempt())
         await watch.recall(sought)
-        begun = await self._login.begun([key for key in sought if key not in watch.attempts])
+        for key in await self._login.begun([key for key in sought if key not in recorded]):
+            watch.follow_unrecorded(key)
         for key in watch.attempts.keys() & keys:
             watch.attempts[key].node = None  # So that its start is reported again.
         watch.stirred.set()
         known = watch.attempts.keys() | recorded
-        ends = {key: lost(key) for key in set(begun) - known} | watch.ends_asked_after
-        return [ends.get(key) or {"key": key, "state": "starting" if key in known else "unknown"} for key in keys]
+        return [
+            watch.ends_asked_after.get(key) or {"key": key, "state": "starting" if key in known else "unknown"}
+            for key in keys
+        ]
+
+    def without_record(self, key: str) -> Report:
+        self._watch.follow_unrecorded(key)
+        return {"key": key, "state": "starting"}
 
     def standing(self, key: str) -> tuple[str | None, int | None]:
         """In words, how an attempt stands with Slurm, and when Slurm expects it to start."""

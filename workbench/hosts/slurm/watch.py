@@ -42,6 +42,8 @@ class Watch:
         self.attempts: dict[str, Attempt] = {}
         self._parts: dict[str, dict[str, Handover]] = {}
         """The handovers of each array, by name."""
+        self._deleted: dict[str, Handover] = {}
+        """By job."""
         self.ends_asked_after: dict[str, Report] = {}
         self.outage: str | None = None
         self.stirred = asyncio.Event()
@@ -65,6 +67,14 @@ class Watch:
             attempt.handover = handover
         if handover.job["index"] is not None:
             self._parts.setdefault(job_of(handover.name), {})[handover.name] = handover
+
+    def follow_unrecorded(self, key: str) -> None:
+        """Slurm may still run an attempt whose files are gone. It is lost once Slurm has nothing that it could be."""
+        attempt, job = self.attempts.setdefault(key, Attempt()), job_of(key)
+        if attempt.handover is None:
+            attempt.handover, attempt.was_sought = self._deleted.setdefault(job, Handover.deleted(job)), True
+            attempt.handover.places[key] = ""
+            self.stirred.set()
 
     async def settle(self, ends: Mapping[str, End], *, even_if_claimed: bool = False) -> None:
         """End attempts of which nothing is left in Slurm, even if the disk is full."""
@@ -129,6 +139,8 @@ class Watch:
         queue, changed = commands.Queue(outcome["out"]), []
         for handover in handovers:
             entries = queue.entries_of(handover.name, handover.slurm_id, handover.where["root"])
+            if handover.is_deleted:
+                entries = {"": queue.other_entries(handover.name, {each.name for each in self._handovers()})}
             if handover.stage == "doubted":
                 await submission.resolve_doubt(self._login, handover, is_queued=bool(entries))
             for key, attempt in self._attempts_of(handover).items() if handover.stage == "sent" else ():
