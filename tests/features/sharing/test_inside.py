@@ -20,6 +20,13 @@ def test_the_owner_and_admins_may_enter_and_run_as_the_owner(lab):
         assert outcome.status == 1 and "belongs to ada" in outcome.err and "goes on" not in outcome.err
 
 
+def test_an_admin_who_attaches_gets_no_file_of_the_members_choosing(lab):
+    job = lab.ada.submit("echo said; echo adas > .profile", collect=".profile", stage=[], host="n1")
+    own = lab.ops.write(".profile", "own\n")
+    assert lab.ops.wb("attach", job.id)[:2] == (0, "said\n") and own.read_text() == "own\n"
+    assert lab.ada.wb("attach", job.id).status == 0 and (lab.ada.project / ".profile").read_text() == "adas\n"
+
+
 def test_another_user_of_this_machine_cannot_use_a_forwarded_port(lab):
     job = lab.ada.submit("echo private >page; exec python3 -m http.server -b 127.0.0.1 $PORT", port="auto", host="n1")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

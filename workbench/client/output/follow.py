@@ -49,7 +49,7 @@ class JobSource(LogSource, Protocol):
     def _forwarding(self, job: views.Job, note: Callable[[str], None]) -> contextlib.AbstractContextManager[None]: ...
 
 
-def follow_job(client: JobSource, job: views.Job, *, cancels: bool = True) -> views.Job:
+def follow_job(client: JobSource, job: views.Job, *, cancels: bool = True, collects: bool = True) -> views.Job:
     """Copy the job's output to ours, collect its results and return it ended.
 
     Ctrl-C or SIGTERM cancels the job, and takes its usual effect once the job has stopped or when it comes again.
@@ -68,7 +68,7 @@ def follow_job(client: JobSource, job: views.Job, *, cancels: bool = True) -> vi
         if follower.signal_number is not None:
             status.say(f"Job {job.id} {'was cancelled' if ended.state == 'cancelled' else 'had ended already'}.")
             raise _exit_for(follower.signal_number)
-        if ended.collect and ended.started_at is not None:
+        if collects and ended.collect and ended.started_at is not None:
             paths = client.collect(job.id, progress=status.transfer("Collecting"), note=status.say)
             if paths:
                 status.say(f"Collected {listed(paths, 1)}.")

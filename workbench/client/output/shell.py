@@ -50,7 +50,8 @@ def attach(client: JobSource, way: Connection, job: views.Job) -> int:
     if job.shell:
         other = "" if job.ended_at else f" `workbench shell --job {job.id}` opens another beside it."
         raise Refused(f"Job {job.id} is a shell without --keep, so it stays with the terminal that opened it.{other}")
-    ended = follow_job(client, job, cancels=False)
+    # An admin's client must not write where a member chose.
+    ended = follow_job(client, job, cancels=False, collects=job.user == way.call(calls.Status()).user)
     if ended.state != "succeeded":
         StatusLine().say(standing(ended.id, ended.state, ended.reason))
     return exit_code(ended)
