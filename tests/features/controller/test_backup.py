@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -100,6 +102,20 @@ def test_nothing_is_lost_to_a_wrong_folder_or_a_damaged_backup(make_lab):
     with pytest.raises(InputError, match="damaged"):
         Client.restore(folder, cluster=lab.cluster_file, force=True)
     assert (lab.state_dir / "store.db").read_bytes() == before
+
+
+@pytest.mark.slow
+def test_nothing_is_taken_from_a_restore_that_was_cut_off(make_lab):
+    lab = make_lab({"n1": {"transport": "simulated"}})
+    job = lab.client.submit(["true"], hold=True)
+    lab.client.backup(folder := lab.folder / "backup")
+    lab.client.down()
+    shutil.copy(folder / "files" / json.loads((folder / "backup.json").read_text())["store"], "other.db")
+    with closing(sqlite3.connect("other.db")) as db:
+        db.executescript("PRAGMA journal_mode = WAL; DELETE FROM jobs")
+        shutil.copy("other.db-wal", lab.state_dir / "restoring.db-wal")
+    Client.restore(folder, cluster=lab.cluster_file, force=True)
+    assert [each.id for each in lab.client.jobs()] == [job.id]
 
 
 @pytest.mark.slow

@@ -126,6 +126,8 @@ def _put_back(file: SavedFile, data: bytes, path: Path, report: views.Restoratio
 def _put_store(folder: Path, index: Index, state_dir: Path, stop_forgotten: bool, report: views.Restoration) -> None:
     for name in tree_files(folder) - tree_files(state_dir):
         copy(folder / name, state_dir / name)
+    for left in state_dir.glob("restoring.db*"):  # The log of a restore that was cut off would be played into this one.
+        left.unlink()
     copy(folder / "files" / index.store, draft := state_dir / "restoring.db")
     store = Store(draft)  # It refuses one of a newer format.
     store.open_to_write()

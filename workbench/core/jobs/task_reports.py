@@ -78,7 +78,7 @@ def _confirm_step(state: State, lease: Lease) -> None:
 def _resync(state: State, job: Job, task: Task, lease: Lease, report: TaskReported) -> None:
     unlaunched = report.state in ("unknown", "starting")
     if report.state == "unknown" and task.order != "stop" and job.held_for == "restore":  # It may have run since.
-        stop_tasks(state, lease, "waiting", Reason("requeued", "its host has no record of the backup's attempt"))
+        stop_tasks(state, lease, "waiting", Reason("requeued", "requeued after a restore, before it had started"))
     elif is_staging(lease):
         state.changes.effects.append(Stage(job, lease))
     elif unlaunched and task.order in ("run", "suspend"):
