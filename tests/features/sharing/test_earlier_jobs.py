@@ -20,6 +20,7 @@ def test_only_its_owner_takes_a_jobs_files_or_results(lab):
     assert ada.finish(ada.rerun(job)).state == "succeeded"
 
 
+@pytest.mark.slow
 def test_the_path_of_from_is_told_only_to_its_owner(lab):
     ada, bob = lab.ada, lab.bob
     source = ada.submit(f"{lab.gate('from')}; exit $WORKBENCH_TASK_INDEX", array="0-1", stage=[]).id
@@ -28,6 +29,15 @@ def test_the_path_of_from_is_told_only_to_its_owner(lab):
     assert "patient-4711" in ada.finish(missing).advice and ada.finish(cancelled).state == "cancelled"
     seen = [bob.jobs(all=True), bob.tasks(all=True), bob.events(), bob.why(missing.id), bob.why(cancelled.id)]
     assert "could not be had" in str(seen) and "patient-4711" not in str(seen)
+
+
+@pytest.mark.slow
+def test_an_admins_retry_hands_none_of_their_own_secrets_to_a_member(lab):
+    submit = "submit", "--secret", "TOKEN", "--", "false"
+    job = lab.ada.wait(int(lab.ada.wb(*submit, env={"TOKEN": "of-ada"}).out), timeout=60)
+    outcome = lab.ops.wb("retry", job.id, env={"TOKEN": "of-ops"})
+    assert outcome.status == 1 and "only they can retry it" in outcome.err
+    assert lab.ada.show(job.id).ended_at == job.ended_at
 
 
 def test_a_scheduler_is_told_no_parameters_of_anothers_job(lab):

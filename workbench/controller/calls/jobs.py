@@ -284,6 +284,8 @@ async def retry(controller: Controller, caller: Caller, call: calls.Retry) -> li
     retries = []
     for job, indexes in sorted(wanted.values(), key=lambda each: each[0].id):
         request_rules.check_account(controller.engine.cluster, caller, job)
+        if job.request.secret and job.ended_at is not None and job.user != caller.user:  # It would get the admin's.
+            raise Refused(f"Job {job.id} needs the secrets of {job.user} again, so only they can retry it.")
         if job.request.terminal:
             raise Refused(f"Job {job.id} was a shell. Open another with `workbench shell`.")
         controller.engine.store.retention.check_kept(job.id, "it cannot be retried. Submit it again")
