@@ -9,6 +9,7 @@ from tests.lab import until
 from workbench import Refused
 
 
+@pytest.mark.slow
 def test_a_slurm_partition_takes_no_shell_and_no_port(make_lab):
     lab = make_lab(0, ssh=True)
     lab.ssh.add_host("login").stop()

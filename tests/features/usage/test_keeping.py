@@ -44,6 +44,7 @@ def test_only_a_lab_that_sets_history_loses_old_records_and_usage_stays(make_lab
         assert db.execute("SELECT (SELECT count(*) FROM receipts), min(job) FROM tasks").fetchone() == (0, recent.id)
 
 
+@pytest.mark.slow
 def test_a_job_can_run_again_after_the_one_whose_failures_it_took_was_dropped(make_lab):
     lab = make_lab(history="30d")
     client = lab.client

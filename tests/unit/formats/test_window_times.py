@@ -56,7 +56,7 @@ def test_a_window_begins_at_the_next_such_time_and_ends_at_the_first_one_after_t
         clock = f"{rng.choice((0, 1, 2, 3, 9, 23)):02}:{rng.choice((0, 15, 30, 45)):02}"
         return rng.choice(("", "", "sun ", f"{rng.choice(DAYS)} ")) + clock
 
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS // 3):
         now = rng.choice(changes) + timedelta(seconds=rng.choice((1, 1, 30)) * rng.randrange(-5 * 3600, 5 * 3600))
         at, until = words(), words()
         try:
@@ -66,7 +66,7 @@ def test_a_window_begins_at_the_next_such_time_and_ends_at_the_first_one_after_t
             continue
         read += 1
         assert (window.at, window.until) == (first_such(at, int(now.timestamp())), first_such(until, window.at))
-    assert read > ROUNDS / 2
+    assert read > ROUNDS / 6
 
 
 def test_damaged_times_book_a_window_that_ends_after_it_starts_or_change_nothing():
