@@ -1,9 +1,11 @@
 """The virtual clock. It stands in for the hosts: it answers the ledger's orders at the moment that they are due."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from operator import attrgetter
+
+from msgspec import Struct
 
 from workbench.core.scheduler import bookings, guaranteed, lease_lifecycle, scheduling_pass
 from workbench.core.scheduler.explain import never_fits
@@ -18,6 +20,16 @@ from workbench.model.lease import FOREVER, WHOLE_GPU, Lease, PreemptMode, Slot
 
 Progress = Callable[[int, int], None]
 """Called with the leases that have ended and the leases in all."""
+
+
+class Entry(Struct):
+    """A request of the trace, and what became of it."""
+
+    request: Request
+    lease: Lease
+    run_plans: list[list[Slot]] = []
+    """Where it was, every time that it started."""
+    rejection: str | None = None
 
 
 class _Array:
@@ -44,18 +56,17 @@ class Engine:
             sum(WHOLE_GPU * len(each.gpus) for each in sizes),
         )
         self.admits_reservations = admits_reservations
-        self.leases: dict[int, Lease] = {}
-        self.rejections: dict[int, str] = {}
-        self.run_plans: dict[int, list[list[Slot]]] = {}
-        """Where each lease was, every time that it started."""
-        self._requests: dict[int, Request] = {}
+        self._arrived = 0
+        self._live: dict[int, Entry] = {}
+        self._ended: list[Entry] = []
         self._arrays: dict[int, _Array] = {}
         self._real_ends: list[tuple[int, int, int]] = []
         """When the work would be done, the lease, and which of its runs that holds for."""
         self._answers: list[tuple[int, int]] = []
         """When a shutdown or suspension is over, and the lease."""
 
-    def run(self, requests: Sequence[Request], progress: Progress | None = None) -> None:
+    def run(self, requests: Sequence[Request], progress: Progress | None = None) -> Iterator[Entry]:
+        """Yield each entry as it ends. Keeping them all would take memory, and much of the garbage collector's time."""
         ledger, coming = self.ledger, deque(sorted(requests, key=attrgetter("arrival")))
         while (now := self._next_instant(coming[0].arrival if coming else FOREVER)) < FOREVER:
             ledger.now = ledger.calendar.now = now
@@ -70,10 +81,12 @@ class Engine:
             scheduling_pass.schedule(ledger)
             ledger.changed.clear()
             ledger.victims.clear()
+            yield from self._ended
+            self._ended.clear()
             if progress is not None:
-                progress(len(self.leases) - len(ledger.leases), len(requests))
-        if ledger.leases:
-            raise RuntimeError(f"lease {min(ledger.leases)} never ended")
+                progress(self._arrived - len(ledger.leases), len(requests))
+        if self._live:
+            raise RuntimeError(f"lease {min(self._live)} never ended")
 
     def _next_instant(self, arrival: int) -> int:
         wake = lease_lifecycle.next_wake(self.ledger)
@@ -87,38 +100,48 @@ class Engine:
     def _end_early(self) -> None:
         while self._real_ends and self._real_ends[0][0] <= self.ledger.now:
             _, lease_id, run_plan = heappop(self._real_ends)
-            lease = self.leases[lease_id]
-            if lease.phase == "run" and run_plan == len(self.run_plans[lease_id]):
+            entry = self._live.get(lease_id)
+            if entry is None or (lease := entry.lease).phase != "run" or run_plan != len(entry.run_plans):
+                continue
+            if not lease.is_guaranteed and not self.ledger.overheads.shutdown_s(lease.shape.nodes):
+                self._release(lease, again=False)  # As when a real task exits.
+            else:
                 lease_lifecycle.begin_shutdown(self.ledger, lease)
                 self.stop(lease)
 
     def _answer(self) -> None:
         while self._answers and self._answers[0][0] <= self.ledger.now:
-            lease = self.leases[heappop(self._answers)[1]]
+            lease = self._live[heappop(self._answers)[1]].lease
             if lease.phase == "suspend":
                 lease_lifecycle.confirm_suspension(self.ledger, lease)
             else:
-                lease_lifecycle.release(self.ledger, lease, again=lease.cut == "requeue")
-                if lease.state == "done" and (array := self._array_of(lease)) is not None:
-                    array.room += 1
-                    self._queue_next(array)
+                self._release(lease, again=lease.cut == "requeue")
+
+    def _release(self, lease: Lease, *, again: bool) -> None:
+        lease_lifecycle.release(self.ledger, lease, again=again)
+        if again:
+            return
+        self._ended.append(entry := self._live.pop(lease.id))
+        if (array := self._array_of(entry.request)) is not None:
+            array.room += 1
+            self._queue_next(array)
 
     def _admit(self, arrivals: list[Request]) -> None:
         """Guaranteed requests are decided first, on a calendar that is up to date."""
         bookings.settle(self.ledger)
-        leases = [self._new_lease(request) for request in arrivals]
-        if len(leases) > 1:
-            leases.sort(key=lambda lease: not lease.is_guaranteed)
-        for lease in leases:
+        entries = [self._new_entry(request) for request in arrivals]
+        if len(entries) > 1:
+            entries.sort(key=lambda entry: not entry.lease.is_guaranteed)
+        for entry in entries:
             try:
-                self._submit(lease)
+                self._submit(entry.request, entry.lease)
             except Refused as refusal:
-                self.rejections[lease.id] = str(refusal)
+                entry.rejection = str(refusal)
+                self._ended.append(self._live.pop(entry.lease.id))
 
-    def _new_lease(self, request: Request) -> Lease:
-        self._requests[request.id] = request
+    def _new_entry(self, request: Request) -> Entry:
         preempt: PreemptMode = "checkpoint" if request.saves_work else "requeue"
-        lease = self.leases[request.id] = Lease(
+        lease = Lease(
             id=request.id,
             kind=request.kind,
             shape=request.shape,
@@ -130,11 +153,13 @@ class Engine:
             user=request.user,
             role=request.role or request.user,
             nice=request.nice,
-            order=len(self.leases),
+            order=self._arrived,
         )
-        return lease
+        self._arrived += 1
+        entry = self._live[request.id] = Entry(request, lease)
+        return entry
 
-    def _submit(self, lease: Lease) -> None:
+    def _submit(self, request: Request, lease: Lease) -> None:
         shares = self.ledger.shares
         if lease.kind == "reservation" and not self.admits_reservations:
             raise Refused("The admission policy is no-ARs.")
@@ -144,16 +169,15 @@ class Engine:
             raise Refused(f"This could never run: {obstacle}.")
         elif shares.has_quota(lease.role) and (excess := shares.excess(lease.role, Amounts(), demand(lease.shape))):
             raise Refused(f"This could never run: {excess}.")
-        elif (member := self._requests[lease.id].array) is None:
+        elif (member := request.array) is None:
             self.ledger.adopt(lease)
         else:
             array = self._arrays.get(member[0]) or self._arrays.setdefault(member[0], _Array(member[1]))
             array.pending.append(lease)
             self._queue_next(array)
 
-    def _array_of(self, lease: Lease) -> _Array | None:
-        member = self._requests[lease.id].array
-        return None if member is None else self._arrays[member[0]]
+    def _array_of(self, request: Request) -> _Array | None:
+        return None if request.array is None else self._arrays[request.array[0]]
 
     def _queue_next(self, array: _Array) -> None:
         if array.pending and array.queued is None and array.room:
@@ -164,17 +188,17 @@ class Engine:
 
     def start(self, lease: Lease) -> None:
         lease_lifecycle.confirm_start(self.ledger, lease, self.ledger.now)
-        run_plans = self.run_plans.setdefault(lease.id, [])
+        entry = self._live[lease.id]
+        run_plans, real_s = entry.run_plans, entry.request.real_s
         run_plans.append(lease.slots)
-        real_s = self._requests[lease.id].real_s
-        if (array := self._array_of(lease)) is not None and array.queued is lease:
+        if (array := self._array_of(entry.request)) is not None and array.queued is lease:
             array.queued = None
             self._queue_next(array)
         if real_s < (lease.duration_s or FOREVER):
             heappush(self._real_ends, (lease.run.start + real_s - lease.done_s, lease.id, len(run_plans)))
 
     def stop(self, lease: Lease) -> None:
-        shutdown, real_s = lease.plan[0], self._requests[lease.id].shutdown_s
+        shutdown, real_s = lease.plan[0], self._live[lease.id].request.shutdown_s
         heappush(
             self._answers, (shutdown.end if real_s is None else min(shutdown.end, shutdown.start + real_s), lease.id)
         )

@@ -20,7 +20,7 @@ from workbench.model.host import Host
 from workbench.model.lease import Lease, Segment
 from workbench.model.wording import no_such
 from workbench.simulator.engine import Engine, Progress
-from workbench.simulator.results import Outcome, Reality, Result, Site, outcome_of, summarise
+from workbench.simulator.results import Outcome, Reality, Result, Site, replay, summarise
 
 CLOSE_S = 60
 _ROLE_KEY = re.compile(r"roles\.(.+)\.(?:weight|max\.(\w+))")
@@ -78,8 +78,7 @@ class History:
         hosts = [Host(host.config, host.found, link="up") for host in lab.hosts if host.is_measured]
         engine = Engine(hosts, lab.scheduling, Overrides())
         engine.ledger.calendar.partitions, engine.ledger.shares.roles = lab.partitions, lab.roles
-        engine.run(self.requests, progress)
-        leases = [outcome_of(request, engine) for request in self.requests]
+        leases = replay(engine, self.requests, progress)
         site = Site(len(hosts), engine.ledger.shares.total.cpus_milli / 1000, "the lab")
         summary, real = summarise(leases, site.cpus, 0), self._reality(leases)
         return Result(summary=summary, site=site, skipped=[], notes=self.notes, leases=leases, real=real)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from workbench.formats.traces.workload import Request, Skipped
 from workbench.model.lease import PREPARING, Kind, Lease, SegmentKind
-from workbench.simulator.engine import Engine
+from workbench.simulator.engine import Engine, Entry, Progress
 
 SHORTEST_RUN_S = 10
 """The bound in bounded slowdown, which keeps very short runs from ruling the mean."""
@@ -86,8 +86,14 @@ class Result(Struct, frozen=True, kw_only=True):
     real: Reality | None = None
 
 
-def outcome_of(request: Request, engine: Engine) -> Outcome:
-    lease, reason = engine.leases[request.id], engine.rejections.get(request.id)
+def replay(engine: Engine, requests: Sequence[Request], progress: Progress | None) -> list[Outcome]:
+    """Run the requests, and return their outcomes in the same order."""
+    outcomes = {entry.request.id: _outcome(entry) for entry in engine.run(requests, progress)}
+    return [outcomes[request.id] for request in requests]
+
+
+def _outcome(entry: Entry) -> Outcome:
+    request, lease, reason = entry.request, entry.lease, entry.rejection
     start, end, run_s = (None, None, 0) if reason else _extent(lease)
     waits = request.kind == "best-effort"
     return Outcome(
@@ -106,7 +112,7 @@ def outcome_of(request: Request, engine: Engine) -> Outcome:
         preemptions=lease.preemptions,
         hosts=tuple(lease.hosts),
         reason=reason,
-        segments=tuple(Span(each.kind, each.start, each.end) for each in lease.past if each.end > each.start),
+        segments=tuple([Span(each.kind, each.start, each.end) for each in lease.past if each.end > each.start]),
     )
 
 

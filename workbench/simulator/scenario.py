@@ -17,7 +17,7 @@ from workbench.model.cluster import HostConfig, Scheduling
 from workbench.model.host import Host, Inventory
 from workbench.model.lease import WHOLE_GPU
 from workbench.simulator.engine import Engine, Progress
-from workbench.simulator.results import Result, Site, outcome_of, summarise
+from workbench.simulator.results import Result, Site, replay, summarise
 
 
 class Scenario:
@@ -55,8 +55,7 @@ class Scenario:
         config = self.config
         hosts = [Host(HostConfig(name=f"host{number}"), each, link="up") for number, each in enumerate(self.hosts, 1)]
         engine = Engine(hosts, settings, config.overrides, admits_reservations=config.admits_reservations)
-        engine.run(self.requests, progress)
-        leases = [outcome_of(request, engine) for request in self.requests]
+        leases = replay(engine, self.requests, progress)
         summary = summarise(leases, self.site.cpus, sum(skipped.count for skipped in self.skipped))
         return Result(summary=summary, site=self.site, skipped=self.skipped, notes=self.notes, leases=leases)
 

@@ -61,10 +61,10 @@ def random_requests(chance):
         )
 
 
-def held_segments(engine, lease):
+def held_segments(entry):
     """Each segment that holds hosts, with the slots of its run."""
-    run_plans, previous, slots = iter(engine.run_plans.get(lease.id, ())), None, None
-    for segment in lease.past:
+    run_plans, previous, slots = iter(entry.run_plans), None, None
+    for segment in entry.lease.past:
         if segment.kind == "resume" or (segment.kind == "run" and previous != "resume"):
             slots = next(run_plans)
         if segment.kind not in PREPARING:
@@ -72,10 +72,10 @@ def held_segments(engine, lease):
         previous = segment.kind
 
 
-def check_hosts(engine, host, settings):
+def check_hosts(entries, host, settings):
     changes, turns = defaultdict(Counter), []
-    for lease in engine.leases.values():
-        for segment, slots in held_segments(engine, lease):
+    for entry in entries:
+        for segment, slots in held_segments(entry):
             if segment.kind in ("suspend", "resume") and segment.start < segment.end:
                 turns.append((segment, {slot.host for slot in slots}))
             for slot in slots:
@@ -89,8 +89,8 @@ def check_hosts(engine, host, settings):
             assert first.end <= second.start or second.end <= first.start
 
 
-def check_image_server(engine, settings):
-    transfers = [(s, lease.image) for lease in engine.leases.values() for s in lease.past if s.kind == "transfer"]
+def check_image_server(entries, settings):
+    transfers = [(s, entry.lease.image) for entry in entries for s in entry.lease.past if s.kind == "transfer"]
     for (first, image), (second, other) in combinations(transfers, 2):
         joined = settings.transfer == "multicast" and (first.start, image) == (second.start, other)
         assert joined or min(first.end, second.end) <= max(first.start, second.start)
@@ -123,17 +123,18 @@ def test_random_traces_keep_every_guarantee():
         hosts = [Host(HostConfig(name=f"host{n}"), host, link="up") for n in range(1, chance.randint(1, 4) + 1)]
         engine = Engine(hosts, settings, Overrides())
         try:
-            engine.run(requests)
-            check_hosts(engine, host, settings)
-            check_image_server(engine, settings)
-            for request in requests:
-                if request.id in engine.rejections:
-                    assert not engine.leases[request.id].past
-                    assert request.kind != "best-effort" or "never" in engine.rejections[request.id]
+            entries = list(engine.run(requests))
+            assert sorted(entry.request.id for entry in entries) == sorted(request.id for request in requests)
+            check_hosts(entries, host, settings)
+            check_image_server(entries, settings)
+            for entry in entries:
+                if entry.rejection is not None:
+                    assert not entry.lease.past
+                    assert entry.request.kind != "best-effort" or "never" in entry.rejection
                 else:
-                    check_lease(request, engine.leases[request.id])
+                    check_lease(entry.request, entry.lease)
         except Exception as error:
             error.add_note(f"seed {seed}: {settings}")
             raise
-        seen |= {segment.kind for lease in engine.leases.values() for segment in lease.past}
+        seen |= {segment.kind for entry in entries for segment in entry.lease.past}
     assert seen == {"transfer", "migrate", "resume", "run", "suspend", "shutdown"}
