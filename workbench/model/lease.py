@@ -221,12 +221,14 @@ class Lease(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
     @property
     def start(self) -> int:
         """When the plan first holds its hosts."""
-        return next(segment.start for segment in self.plan if segment.kind not in PREPARING)
+        plan = self.plan
+        return (plan[1] if plan[0].kind in PREPARING else plan[0]).start
 
     @property
     def run(self) -> Segment:
         """The run in progress, or the next one."""
-        return next(segment for segment in self.plan if segment.kind == "run")
+        plan = self.plan
+        return plan[0] if plan[0].kind == "run" else next(segment for segment in plan if segment.kind == "run")
 
     @property
     def is_parked(self) -> bool:
@@ -234,7 +236,7 @@ class Lease(Explained, Struct, eq=False, omit_defaults=True, kw_only=True):
 
     @property
     def will_suspend(self) -> bool:
-        return any(segment.kind == "suspend" for segment in self.plan)
+        return "suspend" in [segment.kind for segment in self.plan]
 
 
 def node_slots(slots: list[Slot]) -> list[Slot]:

@@ -189,12 +189,13 @@ class Calendar:
     def book(self, lease: Lease) -> None:
         """Write a lease's plan into the timelines. It is the caller who checks that it fits."""
         ranges: list[tuple[int, int, bool]] = []
+        resumes = False
         for segment in lease.plan:
             if segment.kind not in PREPARING:
                 parked = segment.kind == "parked" or lease.parked_at_end
-                joins = bool(ranges) and ranges[-1][2] == parked
-                ranges.append((ranges.pop()[0] if joins else segment.start, segment.end, parked))
-        resumes = any(parked for _, _, parked in ranges)
+                start = ranges.pop()[0] if ranges and ranges[-1][2] == parked else segment.start
+                ranges.append((start, segment.end, parked))
+                resumes |= parked
         kept = self.vectors(lease, lease.slots, parked=True) if resumes else {}
         is_guarantee = resumes or (lease.is_guaranteed and not lease.has_started)
         claims, now, is_open_ended = self.claims.setdefault(lease.id, {}), self.now, lease.is_open_ended
@@ -214,9 +215,12 @@ class Calendar:
                 capacity.open_ended.add(lease.id)
         if lease.shape.within is None:
             cpus = sum([slot.cpus_milli for slot in lease.slots])
-            self._cpu_claims[lease.id] = [(start, end, cpus) for start, end, parked in ranges if not parked]
             self.all_cpus.forget_before(now)
-            self._count_cpus(lease, 1)
+            own = self._cpu_claims[lease.id] = []
+            for start, end, parked in ranges:
+                if not parked:
+                    own.append((start, end, cpus))
+                    self.all_cpus.add(start, end, cpus)
 
     def unbook(self, lease: Lease) -> None:
         claimed = self.claims.pop(lease.id, None)
@@ -231,8 +235,8 @@ class Calendar:
                 capacity.guarantees.discard(lease.id)
                 capacity.open_ended.discard(lease.id)
             self.freed[capacity] = None
-        self._count_cpus(lease, -1)
-        self._cpu_claims.pop(lease.id, None)
+        for start, end, cpus in self._cpu_claims.pop(lease.id, ()):
+            self.all_cpus.add(start, end, -cpus)
 
     def cut_short(self, lease: Lease, end: int) -> None:
         """Give back what lies after `end` of a running lease's one claim on each host."""
@@ -249,21 +253,14 @@ class Calendar:
         timeline.add(end, planned_end, -vector)
         claims[0] = start, end, vector
 
-    def _count_cpus(self, lease: Lease, sign: int) -> None:
-        for start, end, cpus in self._cpu_claims.get(lease.id, ()):
-            self.all_cpus.add(start, end, sign * cpus)
-
     def earliest_start_bound(self, lease: Lease, start: int, length: int) -> int:
         """No plan of this length can start earlier, since the cluster as a whole lacks the CPUs."""
         shape = lease.shape
-        if shape.within is not None or shape.exclusive:
+        if shape.within is not None or shape.exclusive or not shape.cpus_milli:
             return start
-        if lease.id not in self._cpu_claims:
-            return self.all_cpus.first_fit(shape.cpus_milli * shape.nodes, start, length)
-        self._count_cpus(lease, -1)
-        soonest = self.all_cpus.first_fit(shape.cpus_milli * shape.nodes, start, length)
-        self._count_cpus(lease, 1)
-        return soonest
+        own = self._cpu_claims.get(lease.id)  # Where its own claim begins, it has the CPUs.
+        free_from = max(start, own[0][0]) if own else FOREVER
+        return self.all_cpus.first_fit(shape.cpus_milli * shape.nodes, start, length, free_from)
 
     def mark_started(self, lease: Lease) -> None:
         """A booking that begins as planned keeps its claims, but counts differently in worst cases."""

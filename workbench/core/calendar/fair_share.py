@@ -23,6 +23,11 @@ class Shares:
         self._served: dict[Owner, tuple[int, float]] = {}
         self._charges: dict[int, Amounts] = {}
 
+    @property
+    def are_read(self) -> bool:
+        """By the order, or by a quota."""
+        return self.keeps_use or bool(self.roles)
+
     def set_charge(self, lease: Lease, charge: Amounts | None, now: int) -> None:
         old, new = self._charges.pop(lease.id, NO_CHARGE), charge or NO_CHARGE
         if charge is not None:

@@ -21,12 +21,10 @@ class Timeline:
     def add(self, start: int, end: int, vector: int) -> None:
         """Take `vector` over a range; a negative one gives it back. The part before the origin is ignored."""
         times, used = self.times, self.used
-        if start < times[0]:
-            start = times[0]
-        if start >= end or not vector:
+        if start >= end or times[0] >= end or not vector:
             return
-        first = bisect_left(times, start)
-        if first == len(times) or times[first] != start:
+        first = bisect_left(times, start) if start > times[0] else 0
+        if first and (first == len(times) or times[first] != start):
             times.insert(first, start)
             used.insert(first, used[first - 1])
         last = bisect_left(times, end, first)
@@ -73,16 +71,16 @@ class Timeline:
                 return max(start, self.times[step])
         return FOREVER
 
-    def first_fit(self, vector: int, start: int, length: int) -> int:
-        """The first instant from `start` on at which `vector` fits for `length`."""
-        needed = guards_of_used_lanes(vector, self.guards)
-        spare, times, used = (self.capacity | self.guards) - vector, self.times, self.used
+    def first_fit(self, amount: int, start: int, length: int, free_from: int) -> int:
+        """Of a single resource: the first instant from `start` on at which `amount` fits for `length`."""
+        spare, times, used, end = self.capacity - amount, self.times, self.used, start + length
         for step in range(bisect_right(times, start) - 1, len(times)):
-            if times[step] >= start + length:
+            if times[step] >= end or times[step] >= free_from:
                 break
-            if (spare - used[step]) & needed != needed:
+            if used[step] > spare:
                 start = times[step + 1] if step + 1 < len(times) else FOREVER
-        return start
+                end = start + length
+        return start if start < free_from else free_from
 
     def busy_until(self, start: int) -> int:
         """The first instant from `start` on at which nothing is taken but what is taken for ever."""

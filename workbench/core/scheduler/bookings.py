@@ -78,13 +78,13 @@ def _start_due(ledger: Ledger, lease: Lease) -> None:
 def replan_bookings(ledger: Ledger) -> None:
     """Book again, in order, every lease that holds a future booking. The first can only gain by it."""
     ledger.needs_replan, ledger.moves, ledger.booked_last = False, None, {}
-    for lease in [lease for lease in ledger.handling.values() if lease.phase == "parked"]:
+    for lease in [lease for lease in ledger.handling.values() if lease.phase == "parked"] if ledger.handling else ():
         continue_sooner(ledger, lease)
     if ledger.has_many_bookings:
         booked = _set_jobs_aside(ledger)
     else:
         ledger.booking_index, booked = None, _movable(ledger, _all_bookings(ledger))
-        if len(booked) == 1 and stays_put(ledger, booked[0]):
+        if (len(booked) == 1 and stays_put(ledger, booked[0])) or not (booked or ledger.calendar.kept):
             return
     # Under the fair order a booking keeps the rank at which it was made, so that nobody newer can push it back.
     booked.sort(key=(lambda lease: (lease.booking,)) if ledger.queue.fair else position)
@@ -212,6 +212,8 @@ def accept(ledger: Ledger, lease: Lease, plan: Plan) -> bool:
     ledger.calendar.steps += PLAN_STEPS + len(plan.slots)
     ledger.queue.discard(lease)
     lease.state = "booked"
+    if starts:  # It needs no timer for its start.
+        lease.phase = first.kind
     apply_plan(ledger, lease, plan)
     if starts:
         begin(ledger, lease)

@@ -198,7 +198,7 @@ class Ledger:
     def hold(self, lease: Lease) -> None:
         self.calendar.hold(lease)
         # Work inside a reservation is paid for by the reservation, and maintenance by nobody.
-        if lease.shape.within is None and not lease.shape.maintenance:
+        if lease.shape.within is None and not lease.shape.maintenance and self.shares.are_read:
             charge = lease.charged = self.calendar.charge(lease, lease.slots)
             held = Amounts(0, charge.mem_mb, charge.gpus_milli) if lease.is_parked else charge
             self.shares.set_charge(lease, held, self.now)

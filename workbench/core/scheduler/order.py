@@ -37,6 +37,7 @@ class Order:
         self.served_at_meeting: dict[str, float] = {}
         """By role: all that it had had when the latest role began to wait."""
         self._waiting: set[Owner] = set()
+        self._waiting_users: set[tuple[str, str]] = set()
 
     def note_waiting(self, queue: Queue) -> None:
         """Call it before and after each pass."""
@@ -45,7 +46,9 @@ class Order:
             self.note_backlogs(queue)
 
     def note_backlogs(self, queue: Queue) -> None:
-        now = self.calendar.now
+        if queue.user_queues.keys() == self._waiting_users:
+            return
+        now, self._waiting_users = self.calendar.now, set(queue.user_queues)
         waiting: set[Owner] = {*queue.user_queues, *[(role, None) for role, _ in queue.user_queues]}
         for owner in waiting - self._waiting:
             if owner not in self.backlogs or now > self.backlogs[owner].last_start + PAUSE_S:

@@ -25,7 +25,7 @@ def find_plan(
     not_before: int = 0,
 ) -> Plan | None:
     """A plan that starts as soon as its copies allow, or with `later` at the first time that has room."""
-    first = max(ledger.now, not_before)
+    first = not_before if not_before > ledger.now else ledger.now
     if not needs_copies(ledger, lease):
         if ledger.prunes and timelines is None:
             soonest = ledger.calendar.earliest_start_bound(lease, first, shortest_slot_s(ledger, lease, first))
@@ -45,10 +45,10 @@ def _searches(
     """First the hosts that need no copy, then all of them."""
     if lease.saved_on:
         quota = nodes_by_host(lease.saved_on)
-        yield Search(
-            ledger.calendar, lease, [capacity for capacity in capacities if capacity.name in quota], timelines, quota
-        )
-        if not ledger.settings.migration:
+        own = [capacity for capacity in capacities if capacity.name in quota]
+        yield Search(ledger.calendar, lease, own, timelines, quota)
+        has_nowhere_else = len(capacities) == len(own) == len(quota) == 1
+        if has_nowhere_else or not ledger.settings.migration:
             return
     else:
         yield Search(

@@ -31,7 +31,7 @@ class Exhaustive:
             ledger.passed_layout = calendar.layout
             ledger.queue.try_all_again()
             ledger.carried.start_over()
-        self.freed = [capacity for capacity in calendar.freed if capacity.has_room]
+        self.freed: Collection[HostCapacity] = calendar.freed
         if calendar.freed:  # Those that failed before the budget ran out come first for what has come free since.
             ledger.carried.start_over()
         calendar.freed = {}
@@ -95,7 +95,7 @@ class Pruned(Exhaustive):
         ledger, calendar, queue = self.ledger, self.ledger.calendar, self.ledger.queue
         if not queue.waiting:
             return False
-        freed = self.freed = self.freed and [capacity for capacity in self.freed if capacity.has_room]
+        freed = self.freed = [capacity for capacity in self.freed if capacity.has_room] if self.freed else []
         if len(freed) > FILTERED_HOSTS:
             fit_filter.cpus = fit_filter.mem_mb = fit_filter.gpus = LARGEST
         elif len(freed) > 1:
@@ -124,8 +124,9 @@ class Pruned(Exhaustive):
     def sample(self, lease: Lease, candidates: Collection[HostCapacity]) -> Plan | None:
         """Where very many hosts have room, the best of a few that nothing speaks against will do."""
         ledger, shape = self.ledger, lease.shape
-        is_plain = shape.nodes == 1 and not ledger.overheads.simulated and not needs_copies(ledger, lease)
-        if len(candidates) <= FILTERED_HOSTS or not is_plain or lease.failed_on:
+        if len(candidates) <= FILTERED_HOSTS or ledger.overheads.simulated:
+            return None
+        if shape.nodes > 1 or lease.failed_on or needs_copies(ledger, lease):
             return None
         plain = [each for each in candidates if not each.guarantees and (shape.gpus_milli or not each.gpu_lanes)]
         if packing.is_packed(ledger.calendar, lease):

@@ -1,7 +1,6 @@
 """The leases that wait, kept so that requests of one shape are tried once."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections import Counter
 from collections.abc import Container, Hashable
 from operator import attrgetter, itemgetter
 from typing import TypeVar
@@ -22,6 +21,7 @@ Domain = str | int | None
 SERVICES = -1
 """The domain of services' leases. They always hold a booking, and never stand in the queue."""
 NOTHING = Shape(cpus_milli=0)
+_PLACE = itemgetter(0)
 FEW_UNTRIED = 16
 """Up to this many are quicker to look through than a user's classes."""
 
@@ -112,9 +112,10 @@ class UserQueue:
         """None of its classes needs less."""
 
     def note_class(self, shape_class: ShapeClass) -> None:
-        is_first = not self.demands
-        self.least_cpus = shape_class.cpus if is_first else min(self.least_cpus, shape_class.cpus)
-        self.least_mem_mb = shape_class.mem_mb if is_first else min(self.least_mem_mb, shape_class.mem_mb)
+        if not self.demands or shape_class.cpus < self.least_cpus:
+            self.least_cpus = shape_class.cpus
+        if not self.demands or shape_class.mem_mb < self.least_mem_mb:
+            self.least_mem_mb = shape_class.mem_mb
         self.demands[shape_class.demand] = self.demands.get(shape_class.demand, 0) + 1
 
 
@@ -126,7 +127,7 @@ class Queue:
         """Those in which anything waits."""
         self._all_user_queues: dict[tuple[str, str], UserQueue] = {}
         self.class_of: dict[int, ShapeClass] = {}
-        self.waiting: Counter[Domain] = Counter()
+        self.waiting: dict[Domain, int] = {}
         self.untried: set[ShapeClass] = set()
         """The classes that may fit on hosts where nothing has changed."""
         self._classes: dict[Hashable, ShapeClass] = {}
@@ -151,7 +152,7 @@ class Queue:
         insort(shape_class.leases, (position(lease), lease))
         self._list(shape_class)
         self.class_of[lease.id] = shape_class
-        self.waiting[shape_class.domain] += 1
+        self.waiting[shape_class.domain] = self.waiting.get(shape_class.domain, 0) + 1
 
     def discard(self, lease: Lease) -> None:
         shape_class = self.class_of.pop(lease.id, None)
@@ -206,7 +207,7 @@ class Queue:
 
     def next_class(self, user_queue: UserQueue, after: Place | None, fit_filter: FitFilter | None) -> ShapeClass | None:
         heads, untried = user_queue.heads, self.untried
-        first = 0 if after is None else bisect_right(heads, after, key=itemgetter(0))
+        first = 0 if after is None else bisect_right(heads, after, key=_PLACE)
         if fit_filter is None:
             return heads[first][1] if first < len(heads) else None
         cpus, mem_mb, gpus, total_cpus = fit_filter.cpus, fit_filter.mem_mb, fit_filter.gpus, fit_filter.total_cpus
@@ -250,7 +251,8 @@ class Queue:
     def _list(self, shape_class: ShapeClass) -> None:
         shape_class.place = self._place(shape_class.leases[0][1])
         user_queue = shape_class.user_queue
-        user_queue.listed_first = min(user_queue.listed_first, shape_class.place)
+        if shape_class.place < user_queue.listed_first:
+            user_queue.listed_first = shape_class.place
         insort(user_queue.heads, (shape_class.place, shape_class))
 
     @staticmethod

@@ -23,7 +23,7 @@ class Plan(Struct):
 
 def remaining_s(ledger: Ledger, lease: Lease) -> int:
     if lease.duration_s is not None:
-        return max(1, lease.duration_s - lease.done_s)
+        return lease.duration_s - lease.done_s if lease.duration_s > lease.done_s else 1
     return ledger.settings.assumed_time_s if lease.shape.within is None else FOREVER
 
 
