@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import yaml
 
 from tests.features.chaos import sabotage
-from tests.features.chaos.machines import ACCOUNTS, NVIDIA_SMI, OWNER, Host, LabMachine
+from tests.features.chaos.machines import ACCOUNTS, NVIDIA_SMI, OWNER, Host, LabMachine, LoginNode
 from tests.features.containers.image import write_archive
 from tests.features.sharing.machine import GROUP, uid_of
 from tests.sshlab import make_key
@@ -83,7 +83,8 @@ class ChaosLab:
         key, host_key = make_key(folder / "key"), make_key(folder / "host_key")
         (folder / "homes").mkdir()
         self.machine = LabMachine(folder, "controller")
-        self.hosts = [Host(folder, number, key) for number in range(1, HOSTS + 1)]
+        self.login = LoginNode(folder, HOSTS + 1, key)
+        self.hosts = [*(Host(folder, number, key) for number in range(1, HOSTS + 1)), self.login]
         self.state_dir = self.machine.homes / OWNER / ".local/state/workbench/lab"
         for account in ACCOUNTS:
             self.machine.write(account, "project/.keep", "")
@@ -168,14 +169,19 @@ class ChaosLab:
         (folder / "bin/nvidia-smi").chmod(0o755)
 
     def _write_cluster_file(self):
+        own = self.hosts[:HOSTS]
         keys = {
             "name": "lab",
             "shared_disk": False,
             "access": {"group": GROUP, "run_as": "submitter"},
             "scheduling": {"shutdown_time": "1s", "checkpoint_time": "1s"},
             "hosts": [
-                {"name": host.name, "address": host.wire.address, "cpus": HOST_CPUS, "mem": "4G"} for host in self.hosts
+                {"name": each.name, "address": each.wire.address, "cpus": HOST_CPUS, "mem": "4G"} for each in own
             ],
+            "partitions": {
+                "lab": {"hosts": [each.name for each in own], "default": True},
+                self.login.name: {"slurm": {"login": self.login.wire.address, "partition": "main", "poll": "1s"}},
+            },
         }
         (self.folder / "cluster.yaml").write_text(yaml.safe_dump(keys))
         os.chown(self.folder / "cluster.yaml", uid_of(OWNER), -1)

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from tests.features.chaos.chaoslab import Failed
 from tests.features.chaos.machines import ACCOUNTS, send
@@ -32,6 +33,8 @@ WEIGHTS = {
     "delete_folder": 3,
     "delete_content": 3,
     "spoil_host": 2,
+    "freeze_slurm": 1,
+    "restart_slurm": 0.3,
 }
 BREAKERS = ("kill_controller", "kill_runner", "kill_sshd", "cut_link", "restart_host", "declare_dead", "delete_folder")
 AFTER_UPGRADE = ("fill_disk", "fill_controllers_disk", "delete_folder", "delete_content", "spoil_host")
@@ -119,7 +122,22 @@ class Faults:
                 self._lab.operator.declare_dead(host.name)
             host.start()
 
-        return self._power_cut(host, declare)
+        return host is not self._lab.login and self._power_cut(host, declare)  # Slurm's nodes would not be dead.
+
+    def freeze_slurm(self, _host, _account):
+        """Its commands time out after 2 s, and an sbatch may then take effect all the same."""
+        login = self._lab.login
+        stop, go = (partial(send, [login.slurm.controller_pid], each) for each in (signal.SIGSTOP, signal.SIGCONT))
+        return self._for_a_while(login, "slurm", self._random.uniform(0.5, 4), stop, go)
+
+    def restart_slurm(self, _host, _account):
+        slurm = self._lab.login.slurm
+
+        def restart():
+            slurm.stop_controller()
+            slurm.start_controller()
+
+        return self._for_a_while(self._lab.login, "slurm", 0, lambda: None, restart)
 
     def partition(self, host, _account):
         ways = self._random.choice(([True, True], [True, True], [True, False], [False, True]))

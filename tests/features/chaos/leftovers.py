@@ -10,7 +10,7 @@ from tests.features.chaos.project import signature
 from tests.features.chaos.workload import SECRET
 from tests.features.sharing.machine import uid_of
 
-LISTENING, SSH_PORT = "0A", 22
+LISTENING = "0A"
 PODMANS_PAUSE = re.compile(r"\S*(podman|catatonit -P) ")
 """Without root, Podman keeps one such process for all of an account's containers."""
 LASTING_ON_A_HOST = re.compile(
@@ -55,8 +55,14 @@ def _is_open_to_others(top, path):
 def listeners(machine):
     for table in ("tcp", "tcp6"):
         for row in map(str.split, Path(f"/proc/{machine.pid}/net/{table}").read_text().splitlines()[1:]):
-            if row[3] == LISTENING and (port := int(row[1].partition(":")[2], 16)) != SSH_PORT:
-                yield f"a listener is left on {machine.name}: port {port}"
+            if row[3] == LISTENING and row[7] != "0":  # Root's are sshd and Slurm.
+                yield f"a listener is left on {machine.name}: port {int(row[1].partition(':')[2], 16)}"
+
+
+def slurm_jobs(login):
+    return [
+        f"a job is left in Slurm: {each}" for each in login.slurm.ask("squeue", "-h", "-o", "%i %T %k").splitlines()
+    ]
 
 
 def containers(host):

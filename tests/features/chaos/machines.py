@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tests.features.chaos.wire import Wire
 from tests.features.sharing.machine import Machine, uid_of
+from tests.features.slurm.cluster import Slurm
 from tests.lab import until
 from tests.sshlab import SSHD
 
@@ -162,6 +163,18 @@ class Host(LabMachine):
 
     def folders(self, account):
         return list((self.homes / account / ".local/state/workbench/hosts").glob(f"*/{self.name}"))
+
+
+class LoginNode(Host):
+    """Its Slurm shares its disk and network but not its processes, so jobs there outlast its power cuts."""
+
+    def __init__(self, folder, number, key):
+        super().__init__(folder, number, key)
+        self.slurm = Slurm(folder)
+        self.slurm.start(self.enter, own_network=False)
+        for account in ACCOUNTS:
+            profile = PROFILE.format(folder=self.folder) + f"export SLURM_CONF={self.slurm.folder}/slurm.conf\n"
+            self.write(account, ".profile", profile)
 
 
 def send(pids, number):

@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-UNPREEMPTED_KINDS = ("array", "stubborn", "producer", "consumer", "server", "environment", "container")
+UNPREEMPTED_KINDS = ("array", "stubborn", "producer", "consumer", "server", "environment", "container", "campus")
 """These run again only if they failed or a fault destroyed them."""
+GANGS = ("gang", "script")
 OTHER_ENDS = {"booked": ("timed_out", "cancelled", "failed"), "overdue": ("timed_out",), "greedy": ("failed",)}
 """A job in a booking cannot outlast it, nor be retried once it is over. The others are made to pass their limits."""
 LINES_TO_START = 200
@@ -198,7 +199,7 @@ def _needless_reruns(history):
 
 def _needless_gang_reruns(history):
     """A fault on any rank's host excuses all. If a rank left no mark, nothing tells where or when it was lost."""
-    for ranks in _grouped((each for each in history.attempts if each.kind == "gang"), lambda each: each.job).values():
+    for ranks in _grouped((each for each in history.attempts if each.kind in GANGS), lambda each: each.job).values():
         size = len({rank.index for rank in ranks})
         for earlier, later in pairwise(_grouped(ranks, lambda each: each.number).values()):
             if len(earlier) == size:

@@ -30,6 +30,7 @@ class Project:
         self._folder = machine.homes / account / "project"
         self._hashes = {}
         self._version = None
+        machine.write(account, "project/job.sbatch", '#!/bin/sh\n#SBATCH --output=/dev/null\nsrun "$@"\n')
         for folder in ("in", "set"):
             for name in ("large", *range(SMALL_FILES)):
                 self._write(f"{folder}/{name}")

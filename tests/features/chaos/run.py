@@ -126,6 +126,8 @@ def _clear_up(lab):
         yield from leftovers.crossings(machine)
     for host in lab.hosts:
         yield from leftovers.containers(host)
+    if not _comes_true(lambda: not leftovers.slurm_jobs(lab.login), 20):
+        yield from leftovers.slurm_jobs(lab.login)
     for name in SERVICES:
         client.service_remove(f"/{name}")
     _comes_true(lambda: not client.services(), 30)

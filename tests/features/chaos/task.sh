@@ -2,8 +2,9 @@
 exec 8>>"$1" 9<> <(:)
 marks=$1 name=$2 kind=${2%-*} cpus=$3 beats=$4 LC_ALL=C
 shopt -s nullglob
+# Slurm's nodes go by the name of their login node, whose disk they share.
 mark() {
-    echo "$1 $WORKBENCH_HOST $kind $WORKBENCH_JOB_ID $WORKBENCH_TASK_INDEX $WORKBENCH_ATTEMPT $cpus ${*:2}" >&8
+    echo "$1 ${WORKBENCH_HOST/node?/n5} $kind $WORKBENCH_JOB_ID $WORKBENCH_TASK_INDEX $WORKBENCH_ATTEMPT $cpus ${*:2}" >&8
 }
 fail() {
     mark failed

@@ -12,6 +12,7 @@ from tests.features.chaos.oracle import LINES_TO_START, History, unaccounted, vi
 from tests.features.chaos.sabotage import SABOTAGES, apply
 from tests.features.containers.image import require
 from tests.features.sharing.machine import require_accounts
+from tests.features.slurm.cluster import require_slurm
 from tests.sshlab import require_sshd
 
 pytestmark = pytest.mark.slow
@@ -24,6 +25,7 @@ def marks(*lines):
 def test_overlapping_faults_lose_nothing():
     require_accounts()
     require_sshd()
+    require_slurm()
     require("podman", "runc", "newuidmap", "busybox", "ip")
     if not os.path.exists("/dev/net/tun"):
         pytest.skip("the hosts' network needs /dev/net/tun")

@@ -17,7 +17,8 @@ from tests.features.chaos.typist import Typist
 from tests.features.sharing.machine import uid_of
 
 OLD_KINDS = ("array", "array", "array", "stubborn", "gang", "suspend", "suspend", "checkpoint", "requeue")
-KINDS = (*OLD_KINDS, "producer", "producer", "environment", "environment", "container", "overdue", "greedy")
+OLD_KINDS += ("campus", "campus")
+KINDS = (*OLD_KINDS, "producer", "producer", "environment", "environment", "container", "overdue", "greedy", "script")
 MOST_LIVE_JOBS = 16
 SERVICES = {"counted": 2, "everywhere": "*"}
 SECRET = "a-secret-of-"
@@ -90,6 +91,12 @@ class Workload:
         if kind in ("array", "stubborn", "environment"):
             size = random.randint(2, 6)
             flags["array"] = f"0-{size - 1}"
+        elif kind == "campus":
+            size, gpus, flags["partition"] = random.choice((1, 1, 3)), 0, self._lab.login.name
+            flags |= {"array": f"0-{size - 1}"} if size > 1 else {}
+        elif kind == "script":
+            size = random.randint(1, 2)
+            flags |= {"file": "job.sbatch", "nodes": size}
         elif kind == "gang":
             size = flags["nodes"] = random.randint(2, 3)
         elif kind in ("suspend", "checkpoint", "requeue"):
@@ -108,12 +115,16 @@ class Workload:
             files, version = dict(inputs or {}), ""
             if kind == "environment":
                 flags["deps"], version = "requirements.txt", self._package_version(project)
-            if kind in ("producer", "server", "environment") or random.random() < 0.6:
+            if kind in ("producer", "server", "environment", "script") or random.random() < 0.6:
                 flags["stage"], files = ["in"], files | project.hashes("in")
             if is_new and random.random() < 0.4:
                 flags["data"], files = ["set"], files | project.hashes("set")
+            if kind == "script":  # It takes its whole folder along.
+                files |= project.hashes("set")
             seen = digest(files) + version
-            name, command, secret = self._announce(kind, account, cpus, beats, seen, gpus, is_new and size < 4)
+            # Slurm counts its own CPUs, and takes no secrets.
+            counted_cpus, has_secret = (0, False) if kind == "campus" else (cpus, is_new and size < 4)
+            name, command, secret = self._announce(kind, account, counted_cpus, beats, seen, gpus, has_secret)
             if secret:
                 flags |= {"secret": [f"TOKEN_{account}"], "environment": {f"TOKEN_{account}": secret}}
             job = self._clients[account].submit(command, cpus=cpus, gpus=gpus or None, name=name, **flags)

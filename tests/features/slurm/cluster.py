@@ -56,15 +56,15 @@ def require_slurm():
 
 
 class Slurm:
-    def __init__(self):
+    def __init__(self, parent=None):
         require_slurm()
-        self.folder = Path(tempfile.mkdtemp(prefix="slurm-"))  # Munge wants a path that everyone may pass.
+        self.folder = Path(tempfile.mkdtemp(prefix="slurm-", dir=parent))  # Munge wants a path that everyone may pass.
         self.folder.chmod(0o755)
         self._marker = f"TEST_SLURM={secrets.token_hex(8)}"
         self._env = {"PATH": PATH, "SLURM_CONF": f"{self.folder}/slurm.conf", "TEST_SLURM": self._marker.split("=")[1]}
         self._daemons = []
 
-    def start(self, within=()):
+    def start(self, within=(), own_network=True):
         """`within` enters a mount namespace, whose accounts Slurm then knows."""
         folder = self.folder
         (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
@@ -74,9 +74,8 @@ class Slurm:
         (folder / "state").mkdir()
         # The C library finds no IPv4 at all while 127.0.0.1 is the only address.
         network = "hostname localhost; ip link set lo up; ip address add 127.0.0.2/8 dev lo; echo; exec sleep infinity"
-        holder = subprocess.Popen(
-            [*within, "unshare", "--net", "--uts", "sh", "-ec", network], env=self._env, stdout=subprocess.PIPE
-        )
+        unshare = [*within, "unshare", *["--net"] * own_network, "--uts"]
+        holder = subprocess.Popen([*unshare, "sh", "-ec", network], env=self._env, stdout=subprocess.PIPE)
         self._daemons.append(holder)
         with holder.stdout:
             holder.stdout.readline()
@@ -95,6 +94,10 @@ class Slurm:
     def start_controller(self):
         self._controller = self._daemon("slurmctld", "-D")
         until(lambda: "is UP" in self.ask("scontrol", "ping"))
+
+    @property
+    def controller_pid(self):
+        return self._controller.pid
 
     def stop_controller(self):
         self._controller.terminate()
