@@ -191,3 +191,14 @@ def test_a_passing_health_check_does_not_end_the_drain_of_a_restore():
     host_events.set_drained_by(state, "a", "restore", "forgotten tasks")
     host_events.set_drained_by(state, "a", "health_check", None)
     assert state.hosts["a"].drain_reason == "forgotten tasks"
+
+
+def test_a_restore_launches_nothing_of_an_array_that_its_user_had_held():
+    sim = lab("a")
+    job = sim.submit(array="0-7")
+    sim.hold(job)
+    for task in sim.state.tasks[job].values():
+        task.started_at = None
+    sim.attempts, sim.in_flight = {}, []
+    sim.restart(from_backup=True)
+    assert not any(task.order == "run" for task in sim.state.tasks[job].values())

@@ -32,7 +32,7 @@ def after_restore(state: State, *, stops_forgotten: bool) -> None:
         if not host.config.delegated and host.config.transport != "simulated":
             host.forgotten_tasks = "stop" if stops_forgotten else "await"
     for job in list(state.jobs.values()):
-        if job.held_for == "membership":
+        if job.held_for == "membership" or (job.held and job.has_separate_tasks and state.job_leases[job.id]):
             job.held_for, state.changes.jobs[job.id] = "restore", job
         elif _can_hold(job):
             set_held(state, job, True, None, held_for="restore")
