@@ -130,3 +130,16 @@ def test_a_reservation_that_nobody_uses_is_warned_of_and_cancelled_but_no_mainte
     assert (ended.id, ended.reason_code) == (unused.id, "left_idle")
     assert [event.lease for event in client.events() if event.kind == "lease.idle"] == [unused.id]
     assert [row.name for row in client.usage(by="host") if row.idle_cpu_hours] == ["a"]
+
+
+@pytest.mark.slow
+def test_a_reservation_that_runs_only_short_jobs_is_in_use(make_lab):
+    lab = make_lab(2, idle_gpus={"warn_after": "2s", "stop_after": "6s"}).up()
+    used, unused = (lab.client.reserve(now=True, for_="1h", cpus=2, host=host) for host in ("n1", "n2"))
+
+    def use_and_look():
+        lab.wait(lab.client.submit(["true"], in_=used.id))
+        return lab.client.leases(state="cancelled")
+
+    until(use_and_look)
+    assert [event.lease for event in lab.client.events(limit=10_000) if event.kind == "lease.idle"] == [unused.id]

@@ -170,6 +170,8 @@ class HostReports:
                     if reported.state == "ended" and task.order is not None and task.attempt == attempt:
                         used = self.meters.finish(task, report.get("used"), state.clock - reported.ended_ago_s)
                         reported = msgspec.structs.replace(reported, used=used)
+                        if (booking := state.jobs[job].shape.within) is not None:
+                            self.idle.note_use(booking, task.host)
                     if resync and reported.state in ("running", "suspended") and task.attempt == attempt:
                         holds.on_seen_alive(state, state.jobs[job])
                 on_task_reported(state, job, index, reported, resync=resync)

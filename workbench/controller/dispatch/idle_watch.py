@@ -113,6 +113,11 @@ class IdleWatch:
                 with suppress(Unavailable):
                     self._judge(state, lease, now)
 
+    def note_use(self, booking: int, host: str) -> None:
+        """A short job may come and go between two heartbeats."""
+        if spell := self._spells[host].pop((booking, ""), None):
+            self._engine.store.unsaved_periods += spell.unstored(self._shortest_s)
+
     # For `usage`
 
     @property
