@@ -124,6 +124,7 @@ def _start_acting(controller: Controller, effects: EffectRunner) -> None:
     engine.on_committed += [controller.notices.follow, controller.health_checks.follow]
     controller.notices.start()
     engine.on_reloaded = [links.follow_cluster, controller.reports.hear_everything_again, engine.wake]
+    engine.on_reloaded.append(controller.notices.start)
     links.start(controller.reports)
     controller.copyback.resume()
     engine.on_committed.append(controller.inputs.follow)

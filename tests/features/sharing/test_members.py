@@ -102,6 +102,16 @@ def test_members_hear_of_their_own_work_at_addresses_that_the_owner_allows(lab):
         assert mail.text_for("ada@example.org").count("is not stopped for maintenance") == 1
         until(lambda: "cancelled by ops" in web.text_for("/people/bob"))
         assert "n1: maintenance from" in web.text_for("/people/bob") and "Job" not in web.text_for("/people/bob")
+        ada.notices_set(f"{web.url}/people/ada", events="maintenance.*")
+        lab.machine.set_group(set(MEMBERS) - {"cy", "ada"})
+        try:
+            window = lab.ops.drain("n2", at="+1h", for_="1h")
+            lab.ops.lease_cancel(window.id)
+            until(lambda: "n2: maintenance from" in web.text_for("/people/bob"))
+            assert not web.text_for("/people/ada")
+        finally:
+            lab.machine.set_group(set(MEMBERS) - {"cy"})
+        until(lambda: ada.wb("notices", "off").status == 0)
         lab.configure()
         assert "opens no URL" in bob.notices().problem and ada.notices().to is None
         bob.notices_off()

@@ -15,6 +15,7 @@ from workbench.controller.notices.routing import Router
 from workbench.controller.notifier import run_command
 from workbench.controller.store.outbox import Notice, Recipient
 from workbench.core.state import Changes, State
+from workbench.formats.accounts import is_in_group
 from workbench.model.backoff import pauses
 from workbench.model.cluster import Notify
 from workbench.model.errors import WorkbenchError
@@ -125,7 +126,7 @@ class Notices:
             del self._workers[recipient]
 
     async def _send_waiting(self, recipient: Recipient) -> str | None:
-        if not self._is_allowed(recipient):
+        if not await self._is_allowed(recipient):
             self._outbox.discard(recipient)
         if not (rows := self._outbox.waiting(recipient)):
             return None
@@ -140,8 +141,8 @@ class Notices:
                 log.warning("gave up %d notices to %s", len(done), without_secrets(recipient.address))
         return problem
 
-    def _is_allowed(self, recipient: Recipient) -> bool:
-        """The cluster file may have changed since the address was chosen."""
+    async def _is_allowed(self, recipient: Recipient) -> bool:
+        """The cluster file and the group may have changed since the address was chosen."""
         cluster = self._engine.cluster
         if not recipient.user:
             return any(each.to == recipient.address for each in cluster.notices)
@@ -149,7 +150,9 @@ class Notices:
             cluster.member_notices.address(recipient.address, is_owner=recipient.user == admins_of(cluster)[0])
         except WorkbenchError:
             return False
-        return True
+        if cluster.access is None or recipient.user in admins_of(cluster):
+            return True
+        return await asyncio.to_thread(is_in_group, recipient.user, cluster.access.group)
 
     async def _deliver(self, recipient: Recipient, title: str, body: str | None) -> str | None:
         cluster, mailbox = self._engine.cluster, recipient.address if is_mailbox(recipient.address) else None
