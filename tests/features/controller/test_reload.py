@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.lab import is_alive, until
@@ -64,3 +66,14 @@ def test_a_new_work_dir_waits_for_the_task_that_runs_in_the_old_one(make_lab):
     lab.client.reload()
     later = lab.wait(lab.client.submit("echo $WORKBENCH_SANDBOX"))
     assert lab.log(later.id).startswith(str(lab.folder / "moved"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(shutil.which("apptainer", path="/usr/local/bin:/usr/bin"), reason="the host has it already")
+def test_the_first_job_after_a_start_is_not_refused_for_what_a_host_lacked_before(make_lab):
+    lab = make_lab(ssh=True).up()
+    with pytest.raises(Refused, match="has no apptainer"):
+        lab.client.submit(["true"], image="library://tiny", dry_run=True)
+    lab.client.down()
+    (lab.ssh.hosts["n1"].home / "bin/apptainer").symlink_to("/bin/false")
+    assert lab.client.submit(["true"], image="library://tiny", hold=True).state == "held"

@@ -280,13 +280,9 @@ def _runtime(request: JobRequest) -> tuple[Constraint, ...]:
 
 
 def is_decidable(state: State, request: JobRequest) -> bool:
-    """False while only hosts that have never answered could run it."""
-    shape, capacities = shape_of(state, request), state.ledger.calendar.capacities.values()
-    return (
-        shape.delegated
-        or all(capacity.host.found is not None and capacity.host.has_counted_gpus for capacity in capacities)
-        or bool(state.ledger.calendar.eligible(shape, request.role or ""))
-    )
+    """False if no host is known to fit it. One that is still connecting may have changed since it last answered."""
+    shape = shape_of(state, request)
+    return shape.delegated or bool(state.ledger.calendar.eligible(shape, request.role or ""))
 
 
 def check_is_no_service(job: Job) -> None:
