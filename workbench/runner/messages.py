@@ -213,7 +213,7 @@ class Report(TypedDict, total=False):
     signalled: bool  # Whether a signal ended the main process, as opposed to an exit with such a code.
     # With launch_failed, whom the trouble touches on this host: host, account or job.
     # It is `preparation` if the job's environment or image is at fault, and `unfit` if another host may make that.
-    # With exited, `program` if that could not be run.
+    # It is `deleted` if its files were deleted as they were prepared. With exited, `program` if that could not be run.
     fault: str
     detail: str | None  # For the user: what failed, or how much memory was used.
     used: Totals

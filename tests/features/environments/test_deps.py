@@ -164,6 +164,19 @@ def test_building_is_shown_and_does_not_count_against_the_time_limit(lab, index)
 
 
 @slow
+@pytest.mark.parametrize("part", ["", "prepared"])
+def test_a_build_whose_folder_is_deleted_begins_again_without_a_retry(lab, index, part):
+    write({"requirements.txt": "gamma"})
+    index.open.clear()
+    job = lab.client.submit(["python", "-c", "import gamma"], deps=".", array="1-2")
+    until(lambda: index.downloads)
+    [prepared] = lab.ssh.hosts["n1"].home.glob("**/prepared")
+    shutil.rmtree(prepared.parent / part, ignore_errors=True)  # The task that waits puts some of it back.
+    index.open.set()
+    assert lab.wait(job).counts == {"succeeded": 2}, [task.reason for task in lab.client.tasks(job.id)]
+
+
+@slow
 def test_a_cancelled_build_leaves_nothing_and_a_waiting_task_takes_it_over(lab, index):
     write({"requirements.txt": "gamma"})
     index.open.clear()

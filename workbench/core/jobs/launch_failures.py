@@ -31,6 +31,9 @@ def note_failure(state: State, task: Task, report: TaskReported) -> None:
         return
     if report.fault == "preparation" and state.jobs[task.job].started_at is None:
         return  # Any other host would only fail in the same way.
+    if report.fault == "deleted":  # The next launch makes the folder again.
+        task.unstarted = "host"
+        return
     is_everyones = report.fault == "host" or (report.fault == "account" and not state.cluster.runs_as_submitter)
     task.unstarted = "host" if is_everyones else "job"
     host = state.hosts[task.host]
@@ -45,7 +48,8 @@ def note_failure(state: State, task: Task, report: TaskReported) -> None:
 def wait_again(state: State, job: Job, lease: Lease, tasks: list[Task]) -> bool:
     """Requeue an ended lease if it failed only for where it was put. It keeps its retries, age and checkpoint.
 
-    This cannot go on for ever: each time brings a host nearer to its drain, or takes one from the job's choice.
+    This cannot go on for ever: each time brings a host nearer to its drain, takes one from the job's choice, or
+    needs someone to delete a host's folder again.
     """
     unstarted = [task for task in tasks if task.unstarted]
     if not unstarted or not _may_wait(job, lease, tasks):

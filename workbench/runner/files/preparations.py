@@ -63,6 +63,9 @@ class Holds:
             finally:
                 os.close(making)
 
+    def were_deleted(self) -> bool:
+        return any(os.fstat(descriptor).st_nlink == 0 for descriptor in self._held)
+
     def keep(self, descriptor: int) -> None:
         """One more lock, to be let go with the others."""
         self._kept.append(descriptor)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _MEMORY_CHECK_S = 0.25
 _MEMORY_GRACE_S = 2.0  # A task that is eating the host's memory gets little time to go on.
 _DEFAULT_GRACE_S = 10.0
+_DELETION_S = 0.25
 _FLUSH_AFTER_S = 0.25
 _START_REPORT_S = 0.025
 """A task that ends sooner is reported once, not twice, which spares the controller a commit."""
@@ -123,7 +124,7 @@ class Attempt:
         except OSError as error:
             self._end("launch_failed", f"cannot write to the host's folder: {explain(error)}", folder_fault(error))
             return True
-        self._preparing = self._prepare()
+        self._preparing = self._unless_deleted(self._prepare())
         self.advance()
         return True
 
@@ -146,6 +147,24 @@ class Attempt:
                 self._launch = yield from with_environment(shop, self._launch, self._login_env)
         while record["state"] == "suspended":
             yield math.inf
+
+    def _unless_deleted(self, steps: Steps) -> Generator[float | None, None, None]:
+        """A tool whose files are taken from under it fails as if the job were at fault."""
+        try:
+            yield from steps
+        except (PreparationFailed, OSError):
+            yield _DELETION_S  # One that is under way may not yet have reached the files that show it.
+            raise
+        if self._was_deleted():
+            raise PreparationFailed
+
+    def _was_deleted(self) -> bool:
+        return self._holds.were_deleted() or not os.path.exists(self._folder.attempt(self.record["key"], "record"))
+
+    def _end_unprepared(self, detail: str, fault: str | None = None) -> None:
+        if self._was_deleted():
+            detail, fault = "its files on the host were deleted while they were being prepared", "deleted"
+        self._end("launch_failed", detail, fault)
 
     def _ask_for_content(self, manifest: str) -> Steps:
         self.record["lacks"] = manifest
@@ -177,7 +196,7 @@ class Attempt:
             self._limit_s = order["time_s"]
         elif kind == "resent":
             if self.record.pop("lacks", None) and order["failure"]:
-                self._end("launch_failed", order["failure"])
+                self._end_unprepared(order["failure"])
             else:
                 self._tell()
         elif kind == "signal":
@@ -231,10 +250,10 @@ class Attempt:
             self._spawn()
         except PreparationFailed as failure:
             text = str(failure)
-            self._end("launch_failed", text.lstrip(UNFIT), "unfit" if text.startswith(UNFIT) else "preparation")
+            self._end_unprepared(text.lstrip(UNFIT), "unfit" if text.startswith(UNFIT) else "preparation")
         except (OSError, ValueError, KeyError, TypeError) as error:
             shutil.rmtree(self.record["sandbox"], ignore_errors=True)  # Half a copy would only take others' room.
-            self._end("launch_failed", f"cannot stage the task's files: {explain(error)}")
+            self._end_unprepared(f"cannot stage the task's files: {explain(error)}")
 
     def _spawn(self) -> None:
         self.record["started"] = time.time()
