@@ -56,7 +56,8 @@ class Typist:
                         break
                     output += more
             terminal.terminate()
-        answers = re.findall(r"got (\w+)\r", output.decode())
-        if answers != LINES[: len(answers)]:
-            self.complaint = f"{self._name} lost or repeated output: it showed {answers}"
+        for screen in output.decode().split("This was its last screen."):
+            answers = re.findall(r"got (\w+)\r", screen)
+            if answers != LINES[: len(answers)]:
+                self.complaint = f"{self._name} lost or repeated output: it showed {answers}"
         return bool(self.complaint) or len(answers) == end

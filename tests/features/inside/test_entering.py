@@ -122,6 +122,21 @@ def test_kept_shell_works_on_unwatched_and_leaves_its_last_screen(lab):
     assert outcome.status == 4 and outcome.out.endswith("499999\n500000\n") and len(outcome.out) < 1 << 20
 
 
+@pytest.mark.slow
+def test_kept_shell_that_ends_out_of_reach_says_that_its_screen_is_shown_again(lab):
+    line = f"echo ready; {lab.gate('unheard')}; echo finished"
+    with Terminal(lab.spawn, "shell", "--keep", "--", "sh", "-c", line) as terminal:
+        job = int(terminal.expect(r"Job (\d+) is a shell")[1])
+        terminal.expect("ready")
+        terminal.process.send_signal(signal.SIGSTOP)
+        lab.kill_controller()
+        lab.open_gate("unheard")
+        lab.wait(job)
+        terminal.process.send_signal(signal.SIGCONT)
+        terminal.expect(r"its last screen\.\]\s+ready\s+finished")
+        assert terminal.process.wait(30) == 0
+
+
 def test_shell_in_a_project_has_its_files_and_defaults(lab):
     (lab.project / "notes.txt").write_text("mine\n")
     (defaults := lab.project / ".workbench.yaml").write_text("gpus: 1\nretries: 2\n")

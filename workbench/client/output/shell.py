@@ -98,6 +98,7 @@ class Shell:
         self._job = job.id
         self._view = job
         self._is_kept, self._is_new = job.shell == "kept", is_new
+        self._has_joined = False
         self._patience_s = patience_s
         self._is_pty = self._is_kept or _wants_pty(has_command)
         self._connection = way.another(start=True)
@@ -188,6 +189,7 @@ class Shell:
         )
         if not terminal.connect():
             return "gone", None
+        self._has_joined = True
         if self._is_pty:
             how = f"{DETACH_NAME} detaches, and `exit` ends it." if self._is_kept else "Leaving it ends the job."
             self._say(f"Job {self._job} is a shell on {terminal.host}. {how}")
@@ -205,7 +207,10 @@ class Shell:
         for descriptor in (1, 2) if self._is_kept and status is None else (2,):
             with suppress(WorkbenchError):
                 log = calls.ReadLog(str(job.id), stderr=descriptor == 2)
-                write_all(descriptor, self._connection.call_for_bytes(log)[1])
+                text = self._connection.call_for_bytes(log)[1]
+                if text and descriptor == 1 and self._has_joined:  # Much of it has been shown already.
+                    write_all(1, b"[The shell ended while it was out of reach. This was its last screen.]\r\n")
+                write_all(descriptor, text)
         self._say(f"Job {self._job} {job.state.replace('_', ' ')}" + (f": {job.reason}." if job.reason else "."))
         return exit_code(job)
 
