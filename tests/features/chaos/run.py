@@ -153,7 +153,7 @@ def _uncaught(names, violations):
 
 def _arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--faults", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=WEIGHTS, default=(), metavar="FAULT", help="these kinds alone")
     parser.add_argument("--no-upgrade", dest="upgrade", action="store_false", help="do not begin under release 0.1")
