@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from workbench.client.output.download import temporary_name
 from workbench.client.staging.submission import prepare_submission
 from workbench.model.errors import InputError
 
@@ -146,6 +147,11 @@ def test_what_git_tracks_is_staged_and_what_it_excludes_is_not(project, tmp_path
     make(project, {".git/info/exclude": "mine.txt\n"})
     assert set(manifest(prepare(stage="."))) == {".gitignore", "kept.csv", "data", "data/kept", "train.py"}
     assert "data/deep/other" in manifest(prepare(stage="data"))
+
+
+def test_a_file_that_collect_is_still_writing_is_not_staged(project):
+    make(project, {temporary_name("out"): "", ".workbench-notes": ""})
+    assert set(manifest(prepare(stage="."))) == {".workbench-notes", "out"}
 
 
 def test_a_named_file_that_is_ignored_is_pointed_out(project):

@@ -1,6 +1,7 @@
 """Listing the files that a job carries to its hosts."""
 
 import os
+import re
 import stat
 from collections.abc import Container, Mapping, Sequence
 
@@ -14,6 +15,8 @@ from workbench.model.errors import InputError
 __all__ = ["Content", "Item", "Listing", "TooLarge", "capture"]
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+_NEVER_STAGED = re.compile(r"\.git|\.workbench-[0-9a-f]{16}")
+"""The second is a file that `collect` is still writing."""
 
 
 class TooLarge(Exception):
@@ -93,7 +96,7 @@ class Listing:
                 except FileNotFoundError:  # An editor's temporary file, say, that has gone since the listing.
                     continue
                 is_folder = stat.S_ISDIR(found.st_mode)
-                if name == ".git" or (is_folder and os.path.realpath(source) == self._state_dir):
+                if _NEVER_STAGED.fullmatch(name) or (is_folder and os.path.realpath(source) == self._state_dir):
                     continue
                 if (taken := self._beside.get(path)) and not (is_folder and taken.kind == "folder"):
                     continue
