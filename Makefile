@@ -62,7 +62,7 @@ test-s3: $(VENV)/.dev-installed ## Stage from a throw-away S3 store. Needs Seawe
 	$(BIN)/python -c 'import s3fs' 2>/dev/null || $(BIN)/pip install --quiet --editable '.[s3]'
 	WORKBENCH_TEST_S3=1 $(BIN)/pytest tests/features/staging/test_stores.py $(ARGS)
 
-chaos: $(VENV)/.dev-installed ## Inject 10,000 faults into a busy lab, as root, in 40 minutes. FAULTS=200 SEED=7 changes the run
+chaos: $(VENV)/.dev-installed ## Inject 10,000 faults into a busy lab, as root, in 45 minutes. FAULTS=200 SEED=7 changes the run
 	$(BIN)/python -m tests.features.chaos.run --faults $(FAULTS) --seed $(SEED)
 
 chaos-sabotage: $(VENV)/.dev-installed ## Break each guarantee on purpose, and see the chaos run catch it
