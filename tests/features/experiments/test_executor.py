@@ -11,7 +11,7 @@ from tests.lab import until
 from workbench import InputError, TaskFailed
 
 SCRIPT = """
-import dataclasses
+import dataclasses, time
 from helpers.maths import double
 from workbench import Client
 
@@ -24,7 +24,7 @@ def work(number):
 
 executor = Client().executor()
 print(list(executor.map(work, range(3))) == [Box(0), Box(2), Box(4)])
-executor.submit(work, 4).add_done_callback(lambda future: print(future.result()))
+executor.submit(work, 4).add_done_callback(lambda future: time.sleep(0.3) or print(future.result()))
 """
 
 

@@ -106,10 +106,11 @@ class Executor(concurrent.futures.Executor):
         self._ended: SimpleQueue[tuple[Future[Any], views.Task | None, float] | None] = SimpleQueue()
         self._noted: set[str] = set()
         self._last_event = 0
-        self._sender = threading.Thread(target=self._send_all, daemon=True)
-        self._sender.start()
-        for work in (self._follow_events, *[self._fetch_all] * FETCHERS):
-            threading.Thread(target=work, daemon=True).start()
+        works = self._send_all, *[self._fetch_all] * FETCHERS
+        self._workers = [threading.Thread(target=work, daemon=True) for work in works]
+        """They run the futures' callbacks."""
+        for thread in (*self._workers, threading.Thread(target=self._follow_events, daemon=True)):
+            thread.start()
         atexit.register(self.shutdown)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
@@ -139,7 +140,9 @@ class Executor(concurrent.futures.Executor):
         if wait:
             atexit.unregister(self.shutdown)
             try:
-                self._sender.join()
+                for worker in self._workers:
+                    if worker is not threading.current_thread():
+                        worker.join()
             except KeyboardInterrupt:
                 self._abort()
                 raise

@@ -62,6 +62,7 @@ class Forward:
     def wait(self) -> str | None:
         """Until it is closed. Return the reason, if that was the job's end."""
         self._closed.wait()
+        self.close()  # Whoever began that may not have freed the port yet.
         return self._why_closed
 
     def close(self) -> None:
