@@ -11,7 +11,8 @@ def shared_lab(tmp_path_factory):
 
 
 @pytest.fixture
-def lab(shared_lab):
+def lab(shared_lab, monkeypatch):
+    monkeypatch.chdir(shared_lab.project)
     yield shared_lab
     live = [job.id for job in shared_lab.client.jobs() if not job.ended_at]
     for job in live:
