@@ -39,13 +39,14 @@ def test_a_script_sees_what_it_sees_under_plain_sbatch(lab, slurm, header):
 
 
 def test_the_early_signal_reaches_the_steps_or_the_script(lab):
+    """Slurm looks every 30 s, and signals up to as much too soon. That must not be before the steps have begun."""
     waits = "trap 'echo warned; exit 0' {}; while :; do sleep 0.1; done"
     steps = lab.client.sbatch(
-        wrap=f'srun sh -c "{waits.format("USR1")}"', ntasks=2, time=2, signal="USR1@110", partition="campus"
+        wrap=f'srun sh -c "{waits.format("USR1")}"', ntasks=2, time=2, signal="USR1@75", partition="campus"
     )
     # The script's TERM must not be taken for the end of the job.
-    script = lab.client.sbatch(wrap=waits.format("TERM"), time=2, signal="B:TERM@85", partition="campus")
-    until(lambda: all(lab.client.show(job.id).ended_at for job in (steps, script)), 55)
+    script = lab.client.sbatch(wrap=waits.format("TERM"), time=2, signal="B:TERM@75", partition="campus")
+    until(lambda: all(lab.client.show(job.id).ended_at for job in (steps, script)), 90)
     assert [lab.log(job.id).count("warned") for job in (steps, script)] == [2, 1]
     assert [lab.wait(job).state for job in (steps, script)] == ["succeeded"] * 2
 

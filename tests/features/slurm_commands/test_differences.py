@@ -140,7 +140,8 @@ sinfo
 sinfo -o %P
 sinfo -s
 sinfo -l
-sinfo -N -o '%9N %.6D %.9P %6t'
+sinfo -N -o '%9N %.6D %.9P %6t' -p short
+sinfo -N -o '%N %P' | sort
 sinfo -R
 sinfo -p short -n node2 -o '%N %c %m %C %G %F %T %L %f'
 sinfo -h -p main -O partitionname,nodelist,gres,allocmem,cpusstate
