@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from concurrent.futures import CancelledError, Executor, as_completed, wait
 from pathlib import Path
 
@@ -106,3 +107,18 @@ def test_calls_outlive_a_crash_of_the_controller_and_a_broken_link(make_lab):
         futures[0].result(timeout=60)
         lab.ssh.hosts["n1"].cut_links()
     assert [future.result() for future in futures] == list(range(6))
+
+
+@pytest.mark.slow
+def test_callbacks_that_shut_the_executor_down_do_not_wait_for_each_other(common_lab):
+    executor, both, returned = common_lab.client.executor(), threading.Barrier(2, timeout=30), []
+
+    def shut_down(future):
+        both.wait()
+        executor.shutdown()
+        returned.append(future.result())
+
+    for number in (-1, -2):
+        executor.submit(abs, number).add_done_callback(shut_down)
+    until(lambda: sorted(returned) == [1, 2], 30)
+    executor.shutdown()

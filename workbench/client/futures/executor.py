@@ -137,12 +137,11 @@ class Executor(concurrent.futures.Executor):
             unfinished = list(self._open)
         for future in unfinished if cancel_futures else ():
             future.cancel()
-        if wait:
+        if wait and threading.current_thread() not in self._workers:  # Callbacks would wait for each other.
             atexit.unregister(self.shutdown)
             try:
                 for worker in self._workers:
-                    if worker is not threading.current_thread():
-                        worker.join()
+                    worker.join()
             except KeyboardInterrupt:
                 self._abort()
                 raise
